@@ -1,0 +1,1 @@
+"""Number formats, the error budget, comparisons and numpy truths."""

@@ -1,0 +1,1 @@
+"""Ready-made truths in plain numpy."""
