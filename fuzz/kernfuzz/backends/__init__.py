@@ -1,0 +1,22 @@
+"""Backends move arrays to a framework and back. Each framework is imported only by its own module."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernfuzz.backends.interface import Backend
+
+BACKENDS = {
+    "numpy": "kernfuzz.backends.numpy_backend",
+    "torch": "kernfuzz.backends.torch_backend",
+    "jax": "kernfuzz.backends.jax_backend",
+}
+DEVICE_TYPES = ("cpu", "cuda", "npu", "mps", "xpu", "tpu")
+# How many workers share this worker's device, and so its memory.
+SHARERS_VARIABLE = "KERNFUZZ_DEVICE_SHARERS"
+
+
+def open_backend(name: str, device: str | None) -> "Backend":
+    """The backend on `device`, or on the framework's accelerator if it has one and `device` is None."""
+    backend: Backend = importlib.import_module(BACKENDS[name]).open_device(device)
+    return backend

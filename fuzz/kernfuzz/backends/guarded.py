@@ -1,0 +1,76 @@
+"""A strided array between guard bands, as bytes."""
+
+import numpy as np
+
+from kernfuzz.generate.layouts import placement
+
+# What device allocators give, and so what kernels may assume of a dense array.
+ALIGNMENT = 512
+# A band holds a tile's tail or two more rows. Its cost is one fill and one comparison a call.
+MIN_BAND, MAX_BAND = 8 * 2**10, 2**20
+
+
+class GuardedBytes:
+    """The host's side of a buffer. Backends on other devices override `current`."""
+
+    def __init__(self, values: np.ndarray, layout: str, guard: int) -> None:
+        self.shape, self.dtype, self.layout = values.shape, values.dtype, layout
+        self.placement = placement(layout, values.shape)
+        rows = 2 * max(self.placement.strides, default=0) * values.itemsize
+        self.band = -(-min(max(rows, MIN_BAND), MAX_BAND) // ALIGNMENT) * ALIGNMENT
+        self.length = self.placement.span(values.shape) * values.itemsize
+        size = -(-self.length // 8) * 8 + 2 * self.band
+        allocation = np.empty(size + ALIGNMENT, np.uint8)
+        start = -allocation.__array_interface__["data"][0] % ALIGNMENT
+        self.memory = allocation[start : start + size]
+        self._write(values, guard)
+
+    def elements(self, memory: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
+        """The array within `memory`. By default as unsigned integers, which copy and compare bit for bit."""
+        size = self.dtype.itemsize
+        strides = tuple(stride * size for stride in self.placement.strides)
+        offset = self.band + self.placement.offset * size
+        return np.ndarray(self.shape, f"u{size}" if dtype is None else dtype, memory.data, offset, strides)
+
+    def _write(self, values: np.ndarray, guard: int) -> None:
+        self.memory.fill(guard)
+        self.elements(self.memory)[...] = values.view(f"u{values.itemsize}")
+        self._pristine = self.memory.copy()
+
+    def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
+        fits = (values.shape, values.dtype, layout) == (self.shape, self.dtype, self.layout)
+        if fits:
+            self._write(values, guard)
+        return fits
+
+    def current(self) -> np.ndarray:
+        return self.memory
+
+    def _differences(self) -> np.ndarray | None:
+        now = self.current()
+        if not (now.view(np.uint64) != self._pristine.view(np.uint64)).any():
+            return None
+        return np.asarray(now ^ self._pristine)
+
+    def changed(self) -> str | None:
+        differences = self._differences()
+        if differences is None or not (touched := self.elements(differences) != 0).any():
+            return None
+        first = [int(index) for index in np.unravel_index(touched.argmax(), self.shape)]
+        return f"{np.count_nonzero(touched)} of {touched.size} elements changed, the first at {first}"
+
+    def overrun(self) -> str | None:
+        differences = self._differences()
+        if differences is None:
+            return None
+        self.elements(differences)[...] = 0
+        size = self.dtype.itemsize
+        places = np.unique(np.flatnonzero(differences) // size) - self.band // size
+        if not len(places):
+            return None
+        first, end = int(places[0]), self.length // size
+        if first < self.placement.offset:
+            where = f"{self.placement.offset - first} before its start"
+        else:
+            where = f"{first - end + 1} past its last element" if first >= end else "in a gap between its elements"
+        return f"{len(places)} element{'s' * (len(places) > 1)} written outside it, the first {where}"

@@ -1,0 +1,80 @@
+"""What the checks need of a framework."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+Arrays = dict[str, Any]
+# Runs the kernel on these arguments, and gives its outputs by name.
+Forward = Callable[[Arrays], Arrays]
+# From upstream gradients by output name to gradients by input name; None where there is none.
+Pullback = Callable[[Arrays], Arrays]
+
+
+class Buffer(Protocol):
+    """An array on the device, as the kernel gets it."""
+
+    array: Any
+
+    def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
+        """Put new values in the same memory. False if they do not fit it."""
+
+    def changed(self) -> str | None:
+        """What happened to the elements since they were placed, if anything."""
+
+    def overrun(self) -> str | None:
+        """What was written outside the elements, if anything."""
+
+
+class Backend:
+    """The defaults are those of a framework that runs on the host."""
+
+    device = "cpu"
+    # Whether its arrays can be written in place, and so be outputs, or be overwritten by a later call.
+    writable = True
+
+    def place(self, values: np.ndarray, layout: str, guard: int) -> Buffer:
+        """Put values on the device in `layout`, with the byte `guard` in the gaps and on both sides."""
+        raise NotImplementedError
+
+    def to_numpy(self, value: Any) -> np.ndarray:
+        """A dense copy on the host, bit for bit."""
+        return np.array(value, order="C")
+
+    def differentiate(
+        self, forward: Forward, arguments: Arrays, wrt: Collection[str], mutated: Collection[str]
+    ) -> tuple[Arrays, Pullback]:
+        raise NotImplementedError
+
+    def narrows_integers(self, dtype: str) -> bool:
+        """Whether, in a case of this dtype, 64-bit integers become 32-bit ones."""
+        return False
+
+    @contextlib.contextmanager
+    def running(self, dtype: str, stress: bool) -> Iterator[None]:
+        """Surrounds the placing of a case's arrays and its calls."""
+        yield
+
+    def dirty(self, byte: int, sizes: Collection[int]) -> None:
+        """Fill the memory that the framework's allocator would hand out next for these byte counts."""
+
+    def wait(self) -> None:
+        """Until the device is idle. Raises if its context is spoiled."""
+
+    def forget_shapes(self) -> None:
+        """Drop what was compiled for earlier shapes."""
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, MemoryError)
+
+    def own_dtype(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def own_device(self) -> Any:
+        return self.device
+
+    def hardware(self) -> str:
+        """The name of the device's model, where it is not the host's processor."""
+        return ""

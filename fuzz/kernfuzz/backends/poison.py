@@ -1,0 +1,40 @@
+"""Dirty memory on the host: what a kernel finds in an allocation that it has not written."""
+
+import contextlib
+import ctypes
+import platform
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+# Repeated, 0xFF is NaN in every float format and 0x7B is large and finite. Both are needed: max and
+# comparisons swallow NaN, and a multiplication by zero swallows a finite value.
+FILLS = {"nan": 0xFF, "large": 0x7B, "zero": 0x00}
+# Around an array that the kernel writes, NaN would hide a stray `+=` or a copy of an input's NaN guard.
+WRITABLE_GUARDS = FILLS | {"nan": 0xA5}
+
+_M_PERTURB = -6
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+# glibc's per-thread cache hands back small blocks without the fill.
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+# numpy keeps this many freed blocks of each size below this one, and reuses them without calling malloc.
+NUMPY_CACHE_DEPTH, NUMPY_CACHE_BYTES = 7, 1024
+
+
+@contextlib.contextmanager
+def poisoned_heap(byte: int, sizes: Collection[int]) -> Iterator[None]:
+    """Have malloc fill what it returns. No framework can tell, so each picks its usual kernels."""
+    fill = bytes([byte])
+    for size in sizes:
+        if 0 < size < NUMPY_CACHE_BYTES:
+            block = np.frombuffer(fill * size, np.uint8)
+            cached = [block.copy() for _ in range(NUMPY_CACHE_DEPTH)]
+            del cached
+    if _LIBC is not None:
+        # glibc fills with the complement of the low byte; the high bit keeps a zero from meaning "off".
+        _LIBC.mallopt(_M_PERTURB, 0x100 | (byte ^ 0xFF))
+    try:
+        yield
+    finally:
+        if _LIBC is not None:
+            _LIBC.mallopt(_M_PERTURB, 0)

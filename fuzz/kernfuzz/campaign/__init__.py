@@ -1,0 +1,1 @@
+"""Whole runs: fuzzing and replay, as a stream of events."""

@@ -1,0 +1,1 @@
+"""What a user writes: sizes, inputs, ops and targets."""

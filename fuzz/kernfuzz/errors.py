@@ -1,0 +1,46 @@
+"""Faults of the harness: everything that ends in exit code 2 and is never blamed on a kernel."""
+
+import traceback
+from pathlib import Path
+
+import kernfuzz_oracles
+
+_OURS = tuple(f"{Path(file).parent}/" for file in (__file__, kernfuzz_oracles.__file__))
+_TRUTHS = str(Path(kernfuzz_oracles.__file__).parent / "truths")
+# Compilers raise pages of text; the start says what is wrong.
+MAX_MESSAGE = 600
+
+
+class HarnessError(Exception):
+    """Bad usage, or a broken declaration, truth or corpus. The message is written for the user."""
+
+
+def short_path(path: str | Path) -> str:
+    try:
+        return str(Path(path).relative_to(Path.cwd()))
+    except ValueError:
+        return str(path)
+
+
+def user_line(error: BaseException) -> str:
+    """`file:line` of the innermost frame that the user wrote, or else of any that is not ours."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{short_path(error.filename)}:{error.lineno}"
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    foreign = [
+        (file, line)
+        for file, line in frames
+        if file.startswith(_TRUTHS) or not (file.startswith(_OURS) or file.startswith("<") or "/lib/python" in file)
+    ]
+    libraries = [(file, line) for file, line in frames if not file.startswith((*_OURS, "<"))]
+    for file, line in (foreign or libraries[:1])[-1:]:
+        return f"{short_path(file)}:{line}"
+    return ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception in a line or a few: its type, its message, and where the user's code raised it."""
+    text = str(error).strip()
+    text = text if len(text) <= MAX_MESSAGE else text[:MAX_MESSAGE] + " ..."
+    line = user_line(error)
+    return f"{type(error).__name__}{': ' if text else ''}{text}" + (f" (at {line})" if line else "")

@@ -1,0 +1,1 @@
+"""From a declaration to recipes, and from a recipe to arrays."""

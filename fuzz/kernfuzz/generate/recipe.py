@@ -1,0 +1,72 @@
+"""Recipes and cases: the small descriptions that arrays are expanded from."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from kernfuzz.generate.layouts import DENSE
+
+# The version of the code that expands a recipe: stream.py, values.py, indices.py and layouts.py.
+RECIPE_VERSION = 1
+
+
+@attrs.frozen
+class ArrayRecipe:
+    pattern: str
+    seed: int = 0
+    scale: int = 0  # an exponent of two
+    layout: str = DENSE
+    special: str = "none"  # non-finite values in a tensor; the share of sentinels among indices
+
+
+@attrs.frozen
+class Recipe:
+    dtype: str
+    dims: dict[str, int]
+    options: dict[str, Any]
+    arrays: dict[str, ArrayRecipe]
+    poison: str = "nan"  # what fresh memory and output buffers hold
+    guard: str = "nan"  # what surrounds every buffer
+    reuse: bool = False  # write the inputs into the previous call's buffers, where they fit
+    stress: bool = False  # on a GPU, a side stream under load; in the TPU interpreter, the other DMA order
+
+
+@attrs.frozen(eq=False)
+class Case:
+    """A recipe, and the arrays that are given outright instead of being expanded from it."""
+
+    recipe: Recipe
+    literals: dict[str, np.ndarray] = attrs.field(factory=dict)
+    pinned: bool = False  # chosen by the user, so it may lie outside what the target declares
+    raises: str | None = None  # the name of the exception that the kernel must raise
+
+    def with_recipe(self, **changes: Any) -> "Case":
+        return attrs.evolve(self, recipe=attrs.evolve(self.recipe, **changes))
+
+    def with_array(self, name: str, **changes: Any) -> "Case":
+        """The case with one array's recipe changed. A change to its values drops its literals."""
+        arrays = self.recipe.arrays | {name: attrs.evolve(self.recipe.arrays[name], **changes)}
+        literals = self.literals
+        if changes.keys() - {"layout"}:
+            literals = {key: array for key, array in literals.items() if slot_of(key) != name}
+        return attrs.evolve(self, recipe=attrs.evolve(self.recipe, arrays=arrays), literals=literals)
+
+    def with_literal(self, name: str, array: np.ndarray) -> "Case":
+        return attrs.evolve(self, literals=self.literals | {name: array})
+
+    def dense(self) -> "Case":
+        """The same recipe with every layout dense."""
+        arrays = {name: attrs.evolve(array, layout=DENSE) for name, array in self.recipe.arrays.items()}
+        return self.with_recipe(arrays=arrays)
+
+
+@attrs.frozen(eq=False)
+class Call:
+    target: str
+    case: Case
+
+
+def slot_of(array_name: str) -> str:
+    """The recipe entry behind an array: `grad_out.lse` and `grad_out.out` both come from `grad_out`."""
+    return array_name.partition(".")[0]

@@ -1,0 +1,128 @@
+"""The order of a target's calls: seeded draws, mutations of the closest calls, and hostile histories."""
+
+import collections
+import random
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from kernfuzz.generate.draw import draw_layouts, draw_recipe, mutate, plain_recipe, redraw
+from kernfuzz.generate.profile import Profile
+from kernfuzz.generate.recipe import Call, Case, Recipe
+from kernfuzz.generate.strategy import hypothesis_recipes
+
+# Value draws per shape. jax compiles for each shape, so it gets more of them.
+DRAWS = {"jax": (4, 8, 12)}
+DEFAULT_DRAWS = (1, 1, 2, 3, 4)
+# A case above this weight takes longer than a compilation, and is drawn at most twice per shape.
+HEAVY = 2**16
+HYPOTHESIS_BATCH = 32
+ELITES = 8
+# Saved cases join the mutations only after this many shapes: a short run does not depend on the corpus.
+CORPUS_AFTER = 1000
+
+
+@attrs.frozen
+class Step:
+    """A call. Only a `case` is counted; a `repeat` is judged too; a `bystander` is only there to leave state."""
+
+    call: Call
+    role: str = "case"
+
+
+class Sampler:
+    """An endless stream of steps. It depends on the seed, and on how close earlier cases came to failing."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        seed: int,
+        *,
+        hypothesis_share: float,
+        neighbours: Sequence[Profile] = (),
+        saved: Sequence[Recipe] = (),
+    ) -> None:
+        self._profile, self._space = profile, profile.space
+        self._neighbours, self._saved = neighbours, saved
+        self._hypothesis_share = hypothesis_share
+        # Separate streams, so that other targets and feedback leave the blind draws as they are.
+        self._random, self._mutating, self._mixing = (
+            random.Random(f"{seed} {profile.name} {purpose}") for purpose in ("draw", "mutate", "mix")
+        )
+        self._elites: list[tuple[float, Recipe]] = []
+        self._from_hypothesis: list[Recipe] = []
+        self._earlier: collections.deque[Case] = collections.deque(maxlen=16)
+        self._shapes = 0
+        self.steps = self._steps()
+
+    def learn(self, recipe: Recipe, ratio: float) -> None:
+        """Keep the passing cases that came nearest to their budget."""
+        ratio = round(ratio, 2)  # so that the order of a sum seldom changes the choice
+        if ratio > 0 and (len(self._elites) < ELITES or ratio > self._elites[-1][0]):
+            others = [elite for elite in self._elites if elite[1].dims != recipe.dims or elite[0] >= ratio]
+            self._elites = sorted([*others, (ratio, recipe)], key=lambda elite: -elite[0])[:ELITES]
+
+    def _step(self, recipe: Recipe) -> Step:
+        return Step(Call(self._profile.name, Case(recipe)))
+
+    def _steps(self) -> Iterator[Step]:
+        for example in self._profile.examples:
+            yield from (Step(call, "bystander") for call in example.calls[:-1])
+            yield Step(example.calls[-1])
+            yield from (Step(example.calls[-1], "repeat") for _ in range(example.repeats - 1))
+        draws = DRAWS.get(self._profile.backend, DEFAULT_DRAWS)
+        while True:
+            self._shapes += 1
+            yield from self._group(self._head(), self._random.choice(draws))
+            parents = [recipe for _, recipe in self._elites]
+            parents += self._saved if self._shapes > CORPUS_AFTER else []
+            if self._hypothesis_share < 1 and parents and self._mutating.random() < 0.3:
+                yield self._step(mutate(self._mutating.randrange, self._space, self._mutating.choice(parents)))
+
+    def _head(self) -> Recipe:
+        if self._random.random() < self._hypothesis_share:
+            if not self._from_hypothesis:
+                batch = hypothesis_recipes(self._space, self._random.getrandbits(64), HYPOTHESIS_BATCH)
+                self._from_hypothesis = batch[1:] or batch  # every batch starts with the same simplest recipe
+            return self._from_hypothesis.pop()
+        return draw_recipe(self._random.randrange, self._space)
+
+    def _group(self, recipe: Recipe, draws: int) -> Iterator[Step]:
+        """Cases at one shape, with what provokes state between them."""
+        chance, name = self._random.random, self._profile.name
+        heavy = self._space.weight(recipe.dims) > HEAVY
+        for index in range(min(draws, 2) if heavy else draws):
+            recipe = self._varied(recipe) if index else recipe
+            yield from self._bystanders(recipe)
+            step = self._step(recipe)
+            yield step
+            if chance() < (0.5 if self._profile.deterministic else 0.06 if index else 0.2):
+                yield Step(Call(name, step.call.case.with_recipe(stress=not recipe.stress)), "repeat")
+        if self._earlier and chance() < 0.05:
+            yield Step(Call(name, self._random.choice(self._earlier)), "repeat")
+        if not heavy:
+            self._earlier.append(step.call.case)
+
+    def _varied(self, recipe: Recipe) -> Recipe:
+        choose, kind = self._random.randrange, self._random.random()
+        if kind < 0.25:
+            return attrs.evolve(redraw(choose, self._space, recipe, same_layouts=True), reuse=True)
+        if kind < 0.35:  # the same values in other layouts: their truth is already computed
+            layouts = draw_layouts(choose, self._space, recipe.dims)
+            arrays = {name: attrs.evolve(array, layout=layouts[name]) for name, array in recipe.arrays.items()}
+            if arrays != recipe.arrays:
+                return attrs.evolve(recipe, arrays=arrays, reuse=False)
+        elif kind < 0.43:
+            recipe = attrs.evolve(recipe, dtype=self._random.choice(self._space.dtypes))
+        return redraw(choose, self._space, recipe)
+
+    def _bystanders(self, recipe: Recipe) -> Iterator[Step]:
+        """Now and then, another target just before this one: at the same sizes where it takes them."""
+        if self._neighbours and self._mixing.random() < 0.03:
+            other = self._mixing.choice(self._neighbours)
+            space = other.space
+            dtype = recipe.dtype if recipe.dtype in space.dtypes else space.dtypes[0]
+            first = plain_recipe(space, dtype, recipe.dims, self._mixing.getrandbits(24))
+            if space.objection(first) or space.excess(first.dims, HEAVY) > 1:
+                first = attrs.evolve(first, dims=space.smallest)
+            yield Step(Call(other.name, Case(first)), "bystander")

@@ -1,0 +1,108 @@
+"""Drawing hostile sizes."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from kernfuzz.declare.sizes import Dim, position_of
+from kernfuzz.generate.space import Space
+
+# Every driver is a source of these: an int in [0, n), where 0 is the simplest answer.
+Chooser = Callable[[int], int]
+T = TypeVar("T")
+
+TILES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
+# The weight limits of cases, and how often each is drawn: most cases are small, a few as large as allowed.
+WEIGHTS = {2**7: 14, 2**11: 36, 2**14: 28, 2**17: 17, 2**19: 3, 2**62: 2}
+# A space whose sizes seldom fit together falls back on its smallest case rather than stall.
+MAX_ATTEMPTS = 40
+
+
+def pick(choose: Chooser, weights: Mapping[T, int]) -> T:
+    bounds = list(itertools.accumulate(weights.values()))
+    return list(weights)[bisect.bisect_right(bounds, choose(bounds[-1]))]
+
+
+def is_prime(number: int) -> bool:
+    """Fermat's test to three bases: the rare composite that passes is as awkward a size as a prime."""
+    return number in (2, 3, 5) or (number > 5 and all(pow(base, number - 1, number) == 1 for base in (2, 3, 5)))
+
+
+def _spread(choose: Chooser, lo: int, hi: int) -> int:
+    """Uniform in the logarithm."""
+    bits = lo.bit_length() + choose(hi.bit_length() - lo.bit_length() + 1)
+    least, most = max(lo, 2**bits // 2), min(hi, 2**bits - 1)
+    return least + choose(most - least + 1)
+
+
+def _near_power(choose: Chooser, lo: int, hi: int) -> int:
+    return 2 ** max(_spread(choose, lo, hi + 1).bit_length() - 1, 0) + (0, 1, -1)[choose(3)]
+
+
+def _near_tile(choose: Chooser, lo: int, hi: int) -> int:
+    tile = TILES[choose(max(bisect.bisect_right(TILES, hi), 1))]
+    return tile * _spread(choose, max(lo // tile, 1), max(hi // tile, 1)) + (0, 1, -1)[choose(3)]
+
+
+def _prime(choose: Chooser, lo: int, hi: int) -> int:
+    return next((size for size in range(_spread(choose, lo, hi), lo, -1) if is_prime(size)), lo)
+
+
+_KINDS: dict[Callable[[Chooser, int, int], int], int] = {
+    lambda choose, lo, hi: lo: 6,
+    lambda choose, lo, hi: 1: 3,
+    lambda choose, lo, hi: lo + 1 + choose(8): 16,
+    _near_power: 22,
+    _near_tile: 18,
+    _prime: 7,
+    _spread: 10,
+    lambda choose, lo, hi: lo + choose(hi - lo + 1): 10,
+    lambda choose, lo, hi: hi: 8,
+}
+
+
+def draw_size(choose: Chooser, dim: Dim, at_most: int | None = None) -> int:
+    sizes = dim.sizes
+    last = len(sizes) - 1 if at_most is None else position_of(dim, at_most)
+    if not isinstance(sizes, range) or last < 8:
+        return sizes[choose(last + 1)]
+    # In units of the step, "one past a power of two" stays just past one.
+    units = pick(choose, _KINDS)(choose, sizes[0] // sizes.step, sizes[last] // sizes.step)
+    return min(max(units * sizes.step, sizes[0]), sizes[last])
+
+
+def fit(choose: Chooser, space: Space, dims: dict[str, int], weight: int) -> bool:
+    """Redraw dims, lower each time, until the case is light enough. Says whether the result is possible."""
+    ranks = [shape.rank.name for shape in space.shapes]
+    while (excess := space.excess(dims, weight)) > 1:
+        loose = [name for name, size in space.active(dims).items() if size > max(space.dims[name].lo, 1)]
+        loose = [name for name in loose if name not in ranks] or loose
+        if not loose:
+            return False
+        name = loose[choose(len(loose))]
+        limit = min(max(int(dims[name] / excess), math.isqrt(dims[name])), dims[name] - 1)
+        dims[name] = draw_size(choose, space.dims[name], limit)
+        if dims[name] == 0:  # emptiness is drawn on purpose, not as a way to save memory
+            dims[name] = space.dims[name].sizes[position_of(space.dims[name], limit)]
+    return space.possible(dims)
+
+
+def draw_dims(choose: Chooser, space: Space) -> dict[str, int]:
+    tier = pick(choose, WEIGHTS)
+    weight = max(tier, space.weight(space.smallest) * max(tier // 2**9, 2))
+    largest = tier == max(WEIGHTS) and choose(3) == 2
+    for attempt in range(MAX_ATTEMPTS):
+        dims: dict[str, int] = {}
+        for name, dim in space.dims.items():
+            twins = [size for size in dims.values() if size > 1 and size in dim.sizes]
+            if largest and attempt == 0:
+                dims[name] = dim.hi
+            elif twins and choose(8) == 7:  # square shapes, and full permutations
+                dims[name] = twins[choose(len(twins))]
+            else:
+                dims[name] = draw_size(choose, dim)
+        if fit(choose, space, dims, weight):
+            return dims
+    return dict(space.smallest)

@@ -1,0 +1,75 @@
+"""Hypothesis as a driver: over recipes for the engine, and over inputs for a user's own tests."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from kernfuzz.declare.op import Op
+from kernfuzz.declare.target import Target, truth_as_target
+from kernfuzz.generate.draw import draw_recipe
+from kernfuzz.generate.expand import expand_inputs
+from kernfuzz.generate.profile import space_of
+from kernfuzz.generate.recipe import Case, Recipe
+from kernfuzz.generate.space import Space
+from kernfuzz_oracles import DeclarationError, Discard
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+# Older releases of Hypothesis keep global state.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def _recipes(space: Space) -> "SearchStrategy[Recipe]":
+    from hypothesis import strategies
+
+    @strategies.composite
+    def recipes(draw: Any) -> Recipe:
+        return draw_recipe(lambda bound: draw(strategies.integers(0, bound - 1)), space)
+
+    return recipes()
+
+
+def hypothesis_recipes(space: Space, seed: int, count: int) -> list[Recipe]:
+    """Up to `count` recipes. Hypothesis only generates: failures go to our reducer, which survives crashes."""
+    import hypothesis
+
+    drawn: list[Recipe] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        derandomize=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(_recipes(space))
+    def collect(recipe: Recipe) -> None:
+        drawn.append(recipe)
+
+    with _ONE_AT_A_TIME:
+        collect()
+    return drawn
+
+
+def cases(subject: Op | Target) -> "SearchStrategy[dict[str, Any]]":
+    """A Hypothesis strategy for the inputs of an op (in float32) or a target, as a dict of numpy values."""
+    import hypothesis
+
+    if isinstance(subject, Op):
+        declared = truth_as_target(subject)
+    elif isinstance(subject, Target):
+        declared = subject
+    else:
+        raise DeclarationError(f"cases takes an op or a target, not {subject!r}")
+
+    def expand(recipe: Recipe) -> dict[str, Any]:
+        try:
+            inputs = expand_inputs(declared, Case(recipe))
+        except Discard:
+            hypothesis.reject()
+        return {name: value.copy() if hasattr(value, "dtype") else value for name, value in inputs.items()}
+
+    return _recipes(space_of(declared)).map(expand)

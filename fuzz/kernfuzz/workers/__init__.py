@@ -1,0 +1,1 @@
+"""The processes that run kernels, and the handle that survives them."""
