@@ -1,5 +1,6 @@
 """A differential fuzzer for accelerator kernels. The names here are its public API."""
 
+from kernfuzz.cuda.kernel import CudaKernel
 from kernfuzz.declare.inputs import Choice, Derived, DType, Indices, Offsets, Seed, Tensor
 from kernfuzz.declare.op import op
 from kernfuzz.declare.options import Example, Input, Out, Output, skip
@@ -19,6 +20,7 @@ from kernfuzz_oracles import (
 
 __all__ = [
     "Choice",
+    "CudaKernel",
     "DType",
     "DeclarationError",
     "Derived",

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 import attrs
 
+from kernfuzz.cuda.compiler import CudaCompileError
+
 # Each has `prepare(device)`, `watching(watch, backend, device, stress)` and `kind_of(error)`.
-_MODULES: tuple[str, ...] = ()
+_MODULES = ("triton_interpreter", "pallas_interpreter")
 _INTERPRETERS = [importlib.import_module(f"kernfuzz.interpreters.{name}") for name in _MODULES]
 
 
@@ -37,4 +39,6 @@ def watching(backend: str, device: str, stress: bool) -> Iterator[Watch]:
 
 def kind_of(error: BaseException) -> str:
     """The kind of finding that an exception from a kernel is: "out-of-bounds", "lowering" or "exception"."""
+    if isinstance(error, CudaCompileError):
+        return "lowering"
     return next(filter(None, (interpreter.kind_of(error) for interpreter in _INTERPRETERS)), "exception")

@@ -1,0 +1,1 @@
+"""CUDA C++ kernels, compiled by NVRTC and launched on torch tensors."""

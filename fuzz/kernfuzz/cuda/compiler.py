@@ -1,0 +1,97 @@
+"""From CUDA C++ to a cubin through NVRTC, which needs no GPU."""
+
+import functools
+import re
+from typing import Any
+
+import attrs
+
+from kernfuzz.declare.options import skip
+
+_PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)\s[^,\[]*(?:\[(\d+)\])?")
+
+
+class CudaCompileError(Exception):
+    """NVRTC rejected a source. The message is the compiler's."""
+
+
+@attrs.frozen
+class Parameter:
+    kind: str  # PTX's letter: u or s for an integer or a pointer, f for a float, b for untyped bits
+    size: int  # in bytes
+
+
+@attrs.frozen
+class Compiled:
+    cubin: bytes
+    symbol: str
+    parameters: tuple[Parameter, ...]
+
+
+@functools.cache
+def has_nvrtc() -> bool:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):  # the bindings load the library at their first call
+        return False
+    return True
+
+
+def unwrap(result: tuple[Any, ...]) -> Any:
+    """NVIDIA's bindings return a status, and then the value if there is one."""
+    status, *values = result
+    if int(status) != 0:
+        raise RuntimeError(f"CUDA error: {status.name}")
+    return values[0] if values else None
+
+
+def _include_options() -> list[str]:
+    """Where cuda_fp16.h and its kin are. A source that includes nothing compiles without them."""
+    try:
+        from cuda.pathfinder import find_nvidia_header_directory
+    except ImportError:
+        return []
+    folders = [find_nvidia_header_directory(library) for library in ("cudart", "cccl")]
+    return [f"--include-path={folder}" for folder in folders if folder]
+
+
+def _fetch(program: Any, size_of: Any, read: Any) -> bytes:
+    content = bytes(unwrap(size_of(program)))  # the bindings fill it in place
+    if len(content) > 1:  # shorter bytes objects are shared by the whole interpreter
+        unwrap(read(program, content))
+    return content
+
+
+def _parameters(ptx: str, symbol: str) -> tuple[Parameter, ...]:
+    entry = re.search(rf"\.entry\s+{re.escape(symbol)}\s*\(([^)]*)\)", ptx)
+    if entry is None:
+        raise CudaCompileError(f"{symbol} is not a __global__ function")
+    return tuple(
+        Parameter(kind, int(bits) // 8 * int(count or 1))
+        for kind, bits, count in _PARAMETER.findall(entry[1])
+    )
+
+
+@functools.cache
+def compile_source(source: str, name: str, architecture: str) -> Compiled:
+    """Compile the `__global__` function `name` for an architecture such as "sm_90"."""
+    if not has_nvrtc():
+        skip("NVRTC is not installed: pip install 'kernfuzz[cuda]'")
+    from cuda.bindings import nvrtc
+
+    options = [f"--gpu-architecture={architecture}", "--std=c++17", *_include_options()]
+    program = unwrap(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    try:
+        unwrap(nvrtc.nvrtcAddNameExpression(program, name.encode()))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if int(status) != 0:
+            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            raise CudaCompileError(log.decode(errors="replace").strip("\0\n ") or status.name)
+        symbol = unwrap(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode()
+        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode(errors="replace")
+        cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return Compiled(cubin, symbol, _parameters(ptx, symbol))

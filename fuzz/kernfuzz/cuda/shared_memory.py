@@ -1,0 +1,34 @@
+"""Dirty shared memory: it is not cleared between launches, so a kernel finds what the last one left."""
+
+from kernfuzz.cuda.compiler import has_nvrtc
+from kernfuzz.cuda.kernel import DEFAULT_SHARED_LIMIT, CudaKernel
+
+# The stores are volatile because nothing reads them, and the compiler would otherwise drop them.
+FILL = CudaKernel(
+    """
+__global__ void fill_shared_memory(unsigned word, int words) {
+    extern __shared__ unsigned memory[];
+    volatile unsigned* kept = memory;
+    for (int i = threadIdx.x; i < words; i += blockDim.x) kept[i] = word;
+}
+""",
+    "fill_shared_memory",
+)
+THREADS = 256
+# A block that takes all the shared memory has its multiprocessor to itself. CUDA promises no placement,
+# so there are spare blocks for those that are busy at first.
+BLOCKS_PER_MULTIPROCESSOR = 4
+
+
+def dirty_shared_memory(byte: int) -> None:
+    """Fill every multiprocessor's shared memory. A zero byte leaves it as the previous kernel did."""
+    if byte == 0 or not has_nvrtc():
+        return
+    import torch
+
+    if torch.version.hip:
+        return
+    properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+    size = getattr(properties, "shared_memory_per_block_optin", DEFAULT_SHARED_LIMIT)
+    blocks = BLOCKS_PER_MULTIPROCESSOR * properties.multi_processor_count
+    FILL.launch(blocks, THREADS, byte * 0x01010101, size // 4, shared=size)

@@ -1,0 +1,123 @@
+"""Adapting jax's interpreters, at the first Pallas kernel that is traced for the host.
+
+jax has no public way to learn of a race or of a launch, so this module rests on its private names.
+"""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax._src import dispatch
+from jax._src.interpreters import mlir
+from jax._src.pallas import pallas_call
+from jax._src.pallas.mosaic.interpret import interpret_pallas_call, race_detection_state, shared_memory
+from jax.experimental.pallas import tpu as pltpu
+
+from kernfuzz.declare.options import skip
+from kernfuzz.errors import short_path
+from kernfuzz.interpreters.imports import wrap
+from kernfuzz.interpreters.pallas_interpreter import cases
+from kernfuzz.interpreters.pallas_kernels import Parameters, equations
+
+TPU_NAME, GENERIC_NAME = "Pallas TPU interpreter", "Pallas generic interpreter"
+# Each DMA takes an entry of the vector clock, and a race between two that share one is missed. By default
+# they all share one. Here they take turns, so that happens only to DMAs about this many apart.
+CLOCK_ENTRIES = 1024
+DETECTING = pltpu.InterpretParams(
+    detect_races=True,
+    vector_clock_size=CLOCK_ENTRIES,
+    uninitialized_memory="nan",
+    out_of_bounds_reads="raise",
+)
+_ACCESS = re.compile(
+    r"^\s*(read|write) of \((\S+?),.*?\)\[(.*)\] from \d+, \d+,? (.*?)(?::\d+ \(.*)?$", re.MULTILINE
+)
+_dma_numbers = itertools.count()
+
+
+def _needs_gpu(equation: Any) -> bool:
+    """Masked loads, atomics and arrays as indices of a Ref: a TPU has none, nor has its interpreter."""
+    name = equation.primitive.name
+    if name in ("get", "swap", "addupdate"):
+        indices = equation.invars[1 if name == "get" else 2 :]
+        return any(index.aval.shape for index in indices)
+    return name.startswith(("atomic_", "masked_load"))
+
+
+def _note_generic_launch() -> None:
+    for case in cases:
+        case.watch.interpreter = case.watch.interpreter or GENERIC_NAME
+
+
+def interpreted(parameters: Parameters) -> Parameters:
+    """A kernel's parameters, with the interpreter that suits it switched on."""
+    chosen = parameters.get("interpret")
+    if chosen in (DETECTING, GENERIC_NAME):  # transformations bind a kernel again
+        return parameters
+    steps = list(equations(parameters))
+    if any(step.primitive.name == "prng_random_bits" for step in steps):
+        skip("the Pallas TPU interpreter returns zeros for the hardware generator")
+    if isinstance(chosen, pltpu.InterpretParams):  # its author may want several cores, or padded bounds
+        checks = {"detect_races": True, "vector_clock_size": CLOCK_ENTRIES, "uninitialized_memory": "nan"}
+        return parameters | {"interpret": dataclasses.replace(chosen, **checks)}
+    if chosen not in (None, False, True):
+        return parameters
+    options = parameters.get("compiler_params")
+    if (options is not None and not isinstance(options, pltpu.CompilerParams)) or any(map(_needs_gpu, steps)):
+        jax.debug.callback(_note_generic_launch)
+        return parameters | {"interpret": GENERIC_NAME}  # any true value selects it
+    return parameters | {"interpret": DETECTING}
+
+
+def _lower(context: Any, *operands: Any, **parameters: Any) -> Any:
+    try:
+        return pallas_call._pallas_call_lowering(context, *operands, **parameters)
+    except NotImplementedError as error:
+        if cases and parameters["interpret"]:
+            skip(f"the Pallas interpreter does not implement this: {error}")
+        raise
+
+
+def _begin_launch(initialize: Callable[..., Any], *args: Any, interpret_params: Any) -> Any:
+    """The order of DMAs is chosen here, at run time, so that both orders share one compilation."""
+    for case in cases[-1:]:
+        case.watch.interpreter = TPU_NAME
+        order = "eager" if case.eager_dma else "on_wait"
+        interpret_params = dataclasses.replace(interpret_params, dma_execution_mode=order)
+    return initialize(*args, interpret_params=interpret_params)
+
+
+def _clock_entry(_: Any, memory: Any) -> int:
+    return int(memory.num_cores + next(_dma_numbers) % (memory.vector_clock_size - memory.num_cores))
+
+
+def _region(ranges: str) -> str:
+    return re.sub(r"slice\((\w+), (\w+), \w+\)", r"\1:\2", ranges).replace("None", "").strip("(,)")
+
+
+def _note_race(report: str) -> None:
+    """The detector never raises: it prints both accesses, each with its whole vector clock."""
+    accesses = [
+        f"a {verb} of {space.strip(chr(39))}[{_region(ranges)}] at {short_path(place)}"
+        for verb, space, ranges, place in _ACCESS.findall(report)
+    ]
+    for case in cases:
+        case.watch.race = case.watch.race or f"nothing orders {' and '.join(accesses) or 'two accesses'}"
+
+
+def settle() -> None:
+    """Wait for the case's launches. A failed one would otherwise fail every later launch too."""
+    try:
+        jax.effects_barrier()
+    except jax.errors.JaxRuntimeError:  # the kernel's outputs carry the same error
+        dispatch.runtime_tokens.clear()
+    pltpu.reset_tpu_interpret_mode_state()
+
+
+mlir.register_lowering(pallas_call.pallas_call_p, _lower)
+wrap(interpret_pallas_call, "_initialize_shared_memory", _begin_launch)
+wrap(shared_memory.SharedMemory, "get_random_virtual_device_id", _clock_entry)
+race_detection_state.print = _note_race

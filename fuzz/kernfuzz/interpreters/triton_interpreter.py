@@ -1,0 +1,82 @@
+"""Triton kernels on the host: choosing the interpreter, and noticing its launches."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernfuzz.declare.options import skip
+from kernfuzz.interpreters import triton_defects
+from kernfuzz.interpreters.imports import when_imported, wrap
+
+if TYPE_CHECKING:
+    from kernfuzz.interpreters import Watch
+
+NAME = "Triton interpreter"
+VARIABLE = "TRITON_INTERPRET"
+# What the drivers of NVIDIA, AMD, WSL and Ascend create. Asking torch would cost its import.
+DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/davinci_manager")
+_COMPILER_ERRORS = {"CompilationError", "PTXASError", "OutOfResources"}
+_WANTS_A_GPU = ("0 active drivers", "cannot be accessed from Triton")
+
+_watches: list["Watch"] = []
+
+
+def _has_gpu() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and any(os.path.exists(path) for path in DEVICE_FILES)
+
+
+def _launch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    for watch in _watches:
+        watch.interpreter = NAME
+    try:
+        with np.errstate(all="ignore"):  # a GPU overflows in silence, and masked lanes often do
+            return run(*args, **kwargs)
+    except Exception as error:
+        triton_defects.skip_if_unimplemented(error)
+        raise
+
+
+def _adapt(interpreter: ModuleType) -> None:
+    wrap(interpreter.InterpretedFunction, "run", _launch)
+    triton_defects.guard(interpreter)
+
+
+@functools.cache
+def _install() -> None:
+    when_imported("triton.runtime.interpreter", _adapt)
+    if os.environ.get(VARIABLE) == "1":
+        when_imported("triton.language.extra.libdevice", triton_defects.guard_libdevice)
+        when_imported("triton.runtime.autotuner", triton_defects.guard_autotuner)
+
+
+def prepare(device: str | None) -> None:
+    if (device.partition(":")[0] == "cpu") if device else not _has_gpu():
+        os.environ.setdefault(VARIABLE, "1")
+    _install()
+
+
+@contextlib.contextmanager
+def watching(watch: "Watch", backend: str, device: str, stress: bool) -> Iterator[None]:
+    _install()
+    _watches.append(watch)
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if device == "cpu" and "triton" in sys.modules and any(text in str(error) for text in _WANTS_A_GPU):
+            hint = "" if os.environ.get(VARIABLE) == "1" else "; --device cpu selects the interpreter"
+            skip(f"this call needs Triton's GPU driver{hint}")
+        raise
+    finally:
+        _watches.pop()
+
+
+def kind_of(error: BaseException) -> str | None:
+    names = {kind.__name__ for kind in type(error).__mro__ if kind.__module__.startswith("triton.")}
+    return "lowering" if names & _COMPILER_ERRORS else None
