@@ -1,0 +1,289 @@
+"""Adding, multiplying and dividing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .ball import (
+    Ball,
+    Kind,
+    is_whole,
+    is_wild,
+    magnitude,
+    number,
+    peak,
+    radius_of,
+    record,
+    spread_to,
+    unjudge,
+    widen,
+)
+from .rounding import finish, lowered
+from .rules import REACH, Rules, current, whole_limit
+
+# A few additions in a row (a bias, a residual, a small stencil) are steps, each of which a kernel may round
+# to compute. Any more are a sum, and are held to accumulate.
+SHORT_CHAIN = 16
+
+# Integers sum exactly, but a kernel may scale them first, or keep a running mean. When something other than
+# an integer is made of their sum, it carries this many roundings of Σ|x|.
+WHOLE_SUM_ROUNDINGS = 16
+
+# A GPU's fast division and square root are good to about this many more roundings in its registers.
+APPROXIMATE_ROUNDINGS = 2
+
+# tanh, erf and their kin are often computed from one another, which leaves an absolute error of this many
+# register roundings. Their gradients come from the rounded output, as in 1 − y².
+FLOOR_ROUNDINGS = 2
+GRADIENT_FLOOR_ROUNDINGS = 4
+
+_FROM_EXP = (Kind.EXP, Kind.ONE_PLUS_EXP, Kind.SUM_OF_EXP)
+
+
+def sum_error(count: Any, mass: Any, size: Any, whole: bool, rules: Rules) -> Any:
+    """What adding `count` terms in any order may lose. `mass` is Σ|x| and `size` is |Σx|."""
+    error = (mass + size) * (count * (rules.sum_unit / 4))
+    if whole:
+        fits = mass <= whole_limit(rules.accumulate)
+        error = np.where(fits, np.minimum(error, mass * (WHOLE_SUM_ROUNDINGS * rules.fine)), error)
+    return error + count * rules.sum_tiny
+
+
+def sums_exactly(mass: Any, size: Any, rules: Rules) -> bool:
+    """Whether sums of integers are exact, and stay so when rounded to compute."""
+    return bool(peak(mass) <= whole_limit(rules.accumulate) and peak(size) <= rules.whole)
+
+
+def negative(x: Ball) -> Ball:
+    result = Ball(-x.value, x.radius, x.exact, pair=x.pair, chain=x.chain, whole=x.whole)
+    return record(result, (x, negative))
+
+
+def add(x: Ball, y: Ball) -> Ball:
+    result = _add(x, y, np.add)
+    if x.least >= 0 and y.least >= 0:
+        result.least = lowered(x.least + y.least, current().rules)
+    if x.kind is Kind.OTHER and y.kind is Kind.OTHER:
+        return record(result, (x, _same), (y, _same))
+    for tagged, other in ((x, y), (y, x)):
+        if tagged.kind is Kind.EXP and other.constant and other.value.ndim == 0 and other.value == 1:
+            result.kind, result.source = Kind.ONE_PLUS_EXP, tagged.source
+            break
+        if tagged.kind in _FROM_EXP:
+            result.kind = Kind.SUM_OF_EXP
+        if tagged.kind is Kind.LOG_SUM_EXP and tagged.value.size == result.value.size:
+            return record(result, (tagged, lambda grad: from_saved_log(grad, result)), (other, _same))
+    return record(result, (x, _same), (y, _same))
+
+
+def subtract(x: Ball, y: Ball) -> Ball:
+    result = _add(x, y, np.subtract)
+    if x.kind in _FROM_EXP or y.kind in _FROM_EXP:
+        result.kind = Kind.SUM_OF_EXP
+    return record(result, (x, _same), (y, negative))
+
+
+def _same(grad: Ball) -> Ball:
+    return grad
+
+
+def from_saved_log(grad: Ball, saved: Ball) -> Ball:
+    """A backward pass gets its weights as exp(x − lse), so the error of lse scales the gradient."""
+    size = abs(grad.value) + REACH * radius_of(grad)
+    return widen(grad, size * np.expm1(REACH * radius_of(saved)) / REACH)
+
+
+def _add(x: Ball, y: Ball, function: np.ufunc) -> Ball:
+    rules = current().rules
+    value = function(x.value, y.value)
+    if x.chain is not None or (x.pair is not None and y.chain is None):
+        return _extend_chain(value, x, y, function, (x, y), rules)
+    if y.chain is not None or y.pair is not None:
+        return _extend_chain(value, y, x, function, (x, y), rules)
+    mass = magnitude(x) + magnitude(y)
+    radius = abs(value)
+    radius *= rules.unit
+    # Kernels rescale before they subtract, as in exp2(x·c − max·c), and so round each operand.
+    radius += mass * rules.fine
+    for operand in (x, y):
+        if operand.radius is not None:
+            radius += operand.radius
+    result = finish(value, radius, function, (x, y), rules)
+    result.pair = mass
+    result.exact = result.whole = is_whole(x) and is_whole(y) and bool(peak(mass) <= rules.whole)
+    return result
+
+
+def chain_of(ball: Ball) -> tuple[Any, Any, Any] | None:
+    if ball.pair is None:
+        return ball.chain
+    return np.full(ball.value.shape, 2.0), ball.pair, ball.radius
+
+
+def _extend_chain(
+    value: Any, total: Ball, term: Ball, function: np.ufunc, operands: tuple[Ball, Ball], rules: Rules
+) -> Ball:
+    """One more term of a sum that is spelled as a loop. It gets the budget of a sum in any order."""
+    before = abs(total.value)
+    if total.chain is None:
+        count, mass, inherited = np.float64(2), total.pair, total.radius
+    else:
+        count, mass, inherited = total.chain
+        inherited = inherited + before * ((count <= SHORT_CHAIN) * rules.unit)
+        if not count.all():
+            # These elements of an array were last written by something other than an addition.
+            alone = count == 0
+            mass, inherited = np.where(alone, before, mass), np.where(alone, radius_of(total), inherited)
+            count = np.maximum(count, 1)
+    count, mass = count + 1, mass + magnitude(term)
+    if term.radius is not None:
+        inherited = inherited + term.radius
+    size = abs(value)
+    whole = is_whole(total) and is_whole(term)
+    radius = sum_error(count, mass, size, whole, rules) + inherited + size * rules.unit + mass * rules.fine
+    result = finish(value, radius, function, operands, rules)
+    if not peak(mass) <= rules.sum_limit or peak(result.radius) == np.inf:
+        result = unjudge(result, (mass > rules.sum_limit) & np.isfinite(value))
+        inherited = np.where(np.isinf(result.radius), np.inf, inherited)
+    result.chain = (spread_to(count, value.shape), mass, spread_to(inherited, value.shape))
+    result.exact = result.whole = whole and sums_exactly(mass, size, rules)
+    return result
+
+
+def multiply(x: Ball, y: Ball) -> Ball:
+    rules = current().rules
+    value = x.value * y.value
+    result = _masked(value, x, y) or _masked(value, y, x)
+    if result is None:
+        positive = x is y or (x.least >= 0 and y.least >= 0)
+        size = value if positive else abs(value)
+        radius = size * rules.unit
+        if x.radius is not None:
+            radius += x.radius * (magnitude(y) if y.radius is None else magnitude(y) + REACH * y.radius)
+        if y.radius is not None:
+            radius += y.radius * magnitude(x)
+        result = finish(value, radius, np.multiply, (x, y), rules)
+        result.exact = result.whole = is_whole(x) and is_whole(y) and bool(peak(size) <= rules.whole)
+        if positive:
+            result.least = lowered(max(x.least, 0.0) * max(y.least, 0.0), rules)
+        for product, scale in ((x, y), (y, x)):
+            if product.kind is Kind.PRODUCT and scale.value.ndim == 0 and not result.exact:
+                result = _scaled_first(result, product, scale.value, rules)
+    return record(result, (x, lambda grad: multiply(grad, y)), (y, lambda grad: multiply(grad, x)))
+
+
+def _masked(value: Any, x: Ball, mask: Ball) -> Ball | None:
+    """Multiplying finite numbers by zeros and ones rounds nothing."""
+    if mask.kind is not Kind.MASK or mask.radius is not None or is_wild(x).any():
+        return None
+    radius = None if x.radius is None else x.radius * mask.value
+    kind = x.kind if x.kind in (Kind.MASK, Kind.SOFTMAX, Kind.EXP) else Kind.OTHER
+    return Ball(value, radius, x.exact, least=min(x.least, 0.0), kind=kind)
+
+
+def _scaled_first(result: Ball, product: Ball, scale: Any, rules: Rules) -> Ball:
+    """(q @ k) · c is as often computed as (q · c) @ k, which rounds every term and not just their sum."""
+    if abs(np.frexp(scale)[0]) == 0.5:
+        return result
+    return widen(result, np.where(np.isfinite(result.value), product.source * abs(scale) * rules.unit, 0.0))
+
+
+def square(x: Ball) -> Ball:
+    return multiply(x, x)
+
+
+def divide(x: Ball, y: Ball) -> Ball:
+    rules = current().rules
+    value = x.value / y.value
+    size = magnitude(y)
+    # A kernel may multiply by 1 / y, which can underflow.
+    relative = size * rules.tiny + (rules.unit + APPROXIMATE_ROUNDINGS * rules.fine)
+    lowest = highest = size
+    if y.radius is not None:
+        reach = REACH * y.radius
+        lowest, highest = np.maximum(size - reach, max(y.least, 0.0)), size + reach
+        relative += y.radius / lowest
+    if not peak(highest) <= rules.compute.largest:
+        # The divisor may have become infinite, and the quotient zero.
+        relative = np.where(highest > rules.compute.largest, np.maximum(relative, 1.0), relative)
+    positive = x.least >= 0 and y.least >= 0
+    radius = (value if positive else abs(value)) * relative
+    if x.radius is not None:
+        radius += x.radius * (1 / lowest) if x.radius.size > lowest.size else x.radius / lowest
+    logistic = y.kind is Kind.ONE_PLUS_EXP and (x.kind not in _FROM_EXP or _is_its_exp(x, y))
+    if logistic:
+        radius += (1.0 if x.kind is Kind.EXP else magnitude(x)) * (FLOOR_ROUNDINGS * rules.fine)
+    result = finish(value, radius, np.divide, (x, y), rules)
+    if y.radius is not None and not lowest.all():
+        result = unjudge(result, (lowest == 0) & (y.radius > 0))
+    if positive:
+        result.least = 0.0
+    if x.kind is Kind.PRODUCT and y.value.ndim == 0:
+        result = _scaled_first(result, x, 1 / y.value, rules)
+    elif x.kind is Kind.EXP and not logistic:
+        result.kind = Kind.SOFTMAX
+    if x.node is None and y.node is None:
+        return result
+    if logistic and y.source is not None:
+        return _record_logistic(result, x, y)
+    return record(
+        result,
+        (x, lambda grad: _pull_dividend(grad, x, y, result)),
+        (y, lambda grad: _pull_divisor(grad, x, y, result)),
+    )
+
+
+def _is_its_exp(x: Ball, y: Ball) -> bool:
+    return x.kind is Kind.EXP and np.array_equal(x.value + 1, y.value, equal_nan=True)
+
+
+def _pull_dividend(grad: Ball, x: Ball, y: Ball, quotient: Ball) -> Ball:
+    pulled = divide(grad, y)
+    if x.kind is not Kind.EXP:
+        return pulled
+    # Softmax's backward pass multiplies by its saved output, which may have underflowed.
+    return widen(pulled, abs(pulled.value) * np.fmin(current().rules.tiny / abs(quotient.value), 1.0))
+
+
+def _pull_divisor(grad: Ball, x: Ball, y: Ball, quotient: Ball) -> Ball:
+    rules = current().rules
+    pulled = negative(divide(multiply(grad, quotient), y))
+    # Backward passes form 1 / y², and 1 / y³ when y is a root, which leave the range before the gradient does.
+    size = abs(y.value)
+    power, back = (size**3, 2 * size) if y.kind is Kind.ROOT else (size**2, 1.0)
+    if peak(power) * rules.wide.smallest_normal < rules.fine and peak(1 / power) < rules.limit:
+        return pulled
+    lost = abs(grad.value * x.value) * back * rules.wide.smallest_normal
+    return unjudge(widen(pulled, lost), 1 / power > rules.limit)
+
+
+def _record_logistic(result: Ball, x: Ball, y: Ball) -> Ball:
+    """x / (1 + exp(t)) is a sigmoid however it is spelled, and has a sigmoid's gradient."""
+    exponent = y.source
+
+    def slope(grad: Ball) -> Ball:
+        falling = divide(number(1), y)
+        rising = subtract(number(1), falling)
+        return with_gradient_floor(multiply(grad, multiply(falling, rising)), grad)
+
+    if x.kind is Kind.EXP:
+        return record(result, (exponent, slope))
+    return record(
+        result,
+        (x, lambda grad: divide(grad, y)),
+        (exponent, lambda grad: negative(slope(multiply(grad, x)))),
+    )
+
+
+def with_gradient_floor(pulled: Ball, grad: Ball) -> Ball:
+    rules = current().rules
+    size = abs(grad.value)
+    # Rounding a saturated output moves it no further than to its limit, so the slope also bounds that error.
+    rounded = np.minimum(size * rules.unit, abs(pulled.value))
+    return widen(pulled, (rounded + size * rules.fine) * GRADIENT_FLOOR_ROUNDINGS)
+
+
+def reciprocal(x: Ball) -> Ball:
+    return divide(number(1), x)

@@ -1,0 +1,82 @@
+"""Moves of data. Whatever a function does to the values, it does to the radii and to the positions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from .ball import Ball, Kind, is_exact, radius_of, record
+from .rules import current
+
+
+@attrs.frozen(eq=False)
+class Scattered:
+    """A gradient for some flat positions of an array, which may repeat."""
+
+    positions: np.ndarray
+    grad: Ball
+
+
+def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: Any = None) -> Ball:
+    """Select or rearrange elements of one ball. `copy` when its arrays are about to be written."""
+
+    def moved(array: Any) -> Any:
+        return function(array).copy() if copy else function(array)
+
+    result = Ball(moved(x.value) if value is None else value, None, x.exact, x.least, x.constant)
+    if x.radius is not None:
+        result.radius = moved(x.radius)
+    if x.chain is not None:
+        count, mass, inherited = x.chain
+        result.chain = (moved(count), moved(mass), moved(inherited))
+    if x.kind is Kind.PRODUCT:
+        result.source = moved(x.source)
+    result.kind, result.whole = x.kind, x.whole or None
+    run = current()
+    if x.node is not None and run.tape is not None:
+        positions = np.asarray(function(run.positions(x.value.shape)))
+        record(result, (x, lambda grad: Scattered(positions, grad)))
+    return result
+
+
+def reshape(x: Ball, shape: Sequence[int]) -> Ball:
+    """A move that keeps the row-major order, and so needs no positions."""
+    result = move(attrs.evolve(x, node=None), lambda array: array.reshape(shape))
+    return record(result, (x, lambda grad: reshape(grad, x.value.shape)))
+
+
+def transpose_matrices(x: Ball) -> Ball:
+    return move(x, lambda array: array.swapaxes(-1, -2))
+
+
+def gather(x: Ball, positions: np.ndarray) -> Ball:
+    return move(x, lambda array: array.reshape(-1)[positions])
+
+
+def combine(sources: Sequence[Ball], function: Callable[[list[Any]], Any]) -> Ball:
+    """Assemble elements of several balls, with zeros wherever the function puts its own."""
+    result = Ball(function([ball.value for ball in sources]))
+    result.exact = all(is_exact(ball) for ball in sources)
+    result.constant = all(ball.constant for ball in sources)
+    result.least = min(0.0, *(ball.least for ball in sources))
+    if any(ball.radius is not None for ball in sources):
+        result.radius = function([radius_of(ball) for ball in sources])
+    if all(ball.node is None for ball in sources):
+        return result
+    starts = np.cumsum([1] + [ball.value.size for ball in sources])
+    numbered = [
+        current().positions(ball.value.shape) + start for ball, start in zip(sources, starts, strict=False)
+    ]
+    origins = np.asarray(function(numbered)).reshape(-1)
+    # Sorted once, so that stacking n rows costs n log n and not n².
+    order = np.argsort(origins, kind="stable")
+    bounds = np.searchsorted(origins[order], starts)
+
+    def pull(index: int) -> Callable[[Ball], Scattered]:
+        places = order[bounds[index] : bounds[index + 1]]
+        return lambda grad: Scattered(origins[places] - starts[index], gather(grad, places))
+
+    return record(result, *((ball, pull(index)) for index, ball in enumerate(sources)))

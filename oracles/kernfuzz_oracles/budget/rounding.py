@@ -1,0 +1,77 @@
+"""What every elementwise step shares: its own rounding, and the care that NaN, infinity and overflow need."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .ball import Ball, distance, peak, radius_of, spread_to
+from .rules import REACH, Rules
+
+
+def finish(
+    value: Any, radius: Any, function: Callable[..., Any], operands: Sequence[Ball], rules: Rules
+) -> Ball:
+    """The ball of a step. `radius` is a fresh array that includes a rounding of the value."""
+    radius += rules.tiny
+    if not peak(radius) <= rules.calm:
+        radius = _mend(value, radius, function, operands, rules)
+    return Ball(value, radius)
+
+
+def corner_spread(function: Callable[..., Any], centre: Any, operands: Sequence[Ball]) -> Any:
+    """The radius passed on by a function that is monotonic in each operand within its reach."""
+    ends = [
+        (ball.value,)
+        if ball.radius is None
+        else (np.maximum(ball.value - REACH * ball.radius, ball.least), ball.value + REACH * ball.radius)
+        for ball in operands
+    ]
+    spread = np.zeros(centre.shape)
+    if any(ball.radius is not None for ball in operands):
+        for corner in itertools.product(*ends):
+            spread = np.maximum(spread, distance(function(*corner), centre))
+    for ball in operands:
+        if ball.radius is not None and peak(ball.radius) == np.inf:
+            spread = np.where(np.isinf(ball.radius), np.inf, spread)
+    return spread / REACH
+
+
+def _mend(
+    value: Any, radius: Any, function: Callable[..., Any], operands: Sequence[Ball], rules: Rules
+) -> Any:
+    """Redo the elements whose formula met NaN, an infinity or the limit."""
+    odd = np.asarray(~(abs(value) + REACH * radius <= rules.limit))
+    if not odd.any():
+        return radius
+
+    def pick(array: Any) -> np.ndarray:
+        return np.asarray(spread_to(array, odd.shape))[odd]
+
+    centre = pick(value)
+    picked = [
+        Ball(pick(ball.value), None if ball.radius is None else pick(radius_of(ball)), least=ball.least)
+        for ball in operands
+    ]
+    finite = np.isfinite(centre)
+    from_finite = np.logical_and.reduce([np.isfinite(ball.value) for ball in picked])
+    mended = corner_spread(function, centre, picked)
+    mended += np.where(finite, abs(centre) * rules.unit + rules.tiny, 0.0)
+    # Every pole (x / 0, log 0, arctanh 1) has an operand of 0 or ±1. Any other new infinity is an overflow.
+    at_pole = np.logical_or.reduce([(ball.value == 0) | (abs(ball.value) == 1) for ball in picked])
+    overflowed = np.where(
+        finite,
+        (abs(centre) + REACH * mended > rules.limit) | (from_finite & ~np.isnan(pick(radius))),
+        from_finite & np.isinf(centre) & ~at_pole,
+    )
+    radius = np.array(radius)
+    radius[odd] = np.where(overflowed, np.inf, mended)
+    return radius
+
+
+def lowered(bound: float, rules: Rules) -> float:
+    """A non-negative lower bound, after the rounding of a step."""
+    return max(min(bound, rules.limit) * (1 - 4 * REACH * rules.unit) - rules.tiny, 0.0)

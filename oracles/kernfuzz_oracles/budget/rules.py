@@ -1,0 +1,130 @@
+"""The figures of the budget for one precision, and the state of the truth that is running."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from ..formats import FLOAT32, FLOAT64, Format, format_of, is_float, numpy_dtype
+from ..precision import Precision
+
+if TYPE_CHECKING:
+    from .ball import Node
+
+# An element fails beyond this many radii. That distance is its reach, and every step keeps an honest kernel
+# within it: steep functions and comparisons are therefore evaluated a whole reach away.
+REACH = 2.0
+
+# The radius of a jump of 1 (a branch, a rounding boundary). Its reach covers the jump, with a fifth to spare
+# for later roundings on the other side, and does not cover a second jump.
+JUMP = 0.6
+
+
+def roundoff(target: Format) -> float:
+    """The unit roundoff, doubled for float64, where the truth rounds as much as the kernel."""
+    return target.unit_roundoff * (2 if target == FLOAT64 else 1)
+
+
+def flushes(target: Format) -> bool:
+    """Whether hardware may flush the format's subnormals. Narrow exponents are widened first, so are safe."""
+    return target.exponent_bits >= FLOAT32.exponent_bits
+
+
+def underflow(target: Format) -> float:
+    """The smallest magnitude that the format is sure to keep."""
+    return target.smallest_normal if flushes(target) else target.smallest
+
+
+def whole_limit(target: Format) -> float:
+    """Every integer up to this one is a number of the format."""
+    return min(2.0 ** (target.mantissa_bits + 1), target.largest)
+
+
+@attrs.frozen(eq=False)
+class Rules:
+    compute: Format
+    accumulate: Format
+    matmul: Format | None
+    compute_declared: bool
+    # The format of registers: float32, unless the kernel computes in something wider.
+    wide: Format
+    # The unit roundoffs of compute, of accumulate and of wide.
+    unit: float
+    sum_unit: float
+    fine: float
+    # What underflow may lose in one step, and in one term of a sum.
+    tiny: float
+    sum_tiny: float
+    # Beyond these, a step or a sum has overflowed.
+    limit: float
+    sum_limit: float
+    # A radius below this proves that its value is finite and far from the limit.
+    calm: float
+    whole: float
+
+
+@functools.lru_cache(maxsize=256)
+def rules_for(dtype: str, precision: Precision | None) -> Rules:
+    declared = precision or Precision()
+    case_dtype = numpy_dtype(dtype)
+    default = format_of(dtype) if is_float(case_dtype) and case_dtype.itemsize > 1 else FLOAT32
+    compute = format_of(declared.compute or default)
+    wide = FLOAT64 if compute.mantissa_bits > FLOAT32.mantissa_bits else FLOAT32
+    accumulate = format_of(declared.accumulate or wide)
+    limit = min(wide.largest, compute.largest) if flushes(compute) else wide.largest
+    return Rules(
+        compute=compute,
+        accumulate=accumulate,
+        matmul=None if declared.matmul is None else format_of(declared.matmul),
+        compute_declared=declared.compute is not None,
+        wide=wide,
+        unit=roundoff(compute),
+        sum_unit=roundoff(accumulate),
+        fine=roundoff(wide),
+        tiny=underflow(compute),
+        sum_tiny=max(underflow(accumulate), wide.smallest_normal),
+        limit=limit,
+        sum_limit=min(limit, accumulate.largest),
+        calm=limit * min(roundoff(compute), roundoff(wide)) / 4,
+        whole=whole_limit(compute),
+    )
+
+
+@attrs.define(eq=False)
+class Run:
+    """One call of a truth."""
+
+    rules: Rules
+    plain: bool = False
+    # The steps so far, when gradients are wanted.
+    tape: list[Node] | None = None
+    # The truth acted on something that a kernel may see otherwise, so nothing after it can be judged.
+    in_doubt: bool = False
+    has_unspecified: bool = False
+    _counting: np.ndarray | None = None
+
+    def positions(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Each element's place in row-major order. Shared, so that a loop over rows stays linear."""
+        size = math.prod(shape)
+        if self._counting is None or self._counting.size < size:
+            self._counting = np.arange(size)
+        return self._counting[:size].reshape(shape)
+
+
+class _Current(threading.local):
+    run: Run | None = None
+
+
+CURRENT = _Current()
+
+
+def current() -> Run:
+    run = CURRENT.run
+    if run is None:
+        raise RuntimeError("an array of a truth was used after the truth returned")
+    return run

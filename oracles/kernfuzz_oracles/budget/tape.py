@@ -1,0 +1,139 @@
+"""Reverse mode over the tape, in the same arithmetic as the truth, so that gradients have radii too."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import moves, sums
+from .arithmetic import SHORT_CHAIN, sum_error, sums_exactly
+from .ball import Ball, Node, is_exact, is_whole, spread_to
+from .moves import Scattered
+from .rules import REACH, current
+
+
+class _Gradient:
+    """The contributions to one array's gradient. They are one sum, in any order."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self.only: Ball | Scattered | None = None
+        # Rows: the total, the inherited radius, Σ|x| and the count of terms.
+        self.table: np.ndarray | None = None
+        self.contributions = 0
+        self.whole = True
+
+    def add(self, part: Ball | Scattered) -> None:
+        if self.table is None and self.only is None:
+            self.only = part
+        else:
+            self._enter(self._open(), part)
+
+    def _open(self) -> np.ndarray:
+        if self.table is None:
+            self.table = np.zeros((4, math.prod(self.shape)))
+            if self.only is not None:
+                self._enter(self.table, self.only)
+                self.only = None
+        return self.table
+
+    def _enter(self, table: np.ndarray, part: Ball | Scattered) -> None:
+        grad = part.grad if isinstance(part, Scattered) else part
+        where: Any = part.positions.reshape(-1) if isinstance(part, Scattered) else slice(None)
+        self.whole = self.whole and is_whole(grad)
+        self.contributions += 1
+        value = np.ravel(grad.value)
+        if 1 < self.contributions <= SHORT_CHAIN:
+            # Autograd adds its few branches in the tensor's own dtype, in an order of its own.
+            table[1, where] += table[2, where] * (current().rules.unit * (table[3, where] > 1))
+        radius = None if grad.radius is None else np.ravel(grad.radius)
+        for row, terms in zip(table, (value, radius, abs(value), 1.0), strict=True):
+            if terms is not None and isinstance(where, slice):
+                row += terms
+            elif terms is not None:
+                np.add.at(row, where, terms)
+
+    def _summed(self, columns: np.ndarray) -> Ball:
+        rules = current().rules
+        value, inherited, mass, count = columns
+        size = abs(value)
+        rounding = sum_error(count, mass, size, self.whole, rules) + size * rules.unit + rules.tiny
+        radius = inherited + np.where(count > 1, rounding, 0.0)
+        radius = np.where(mass + REACH * radius <= rules.sum_limit, radius, np.inf)
+        return Ball(value, radius, exact=self.whole and sums_exactly(mass, size, rules))
+
+    def total(self) -> Ball:
+        if isinstance(self.only, Ball):
+            return self.only
+        if self.only is not None:
+            placed = self._placed(self.only)
+            if placed is not None:
+                return placed
+        return moves.reshape(self._summed(self._open()), self.shape)
+
+    def _placed(self, part: Scattered) -> Ball | None:
+        """The gradient of a move that reads no element twice is a move too."""
+        size = math.prod(self.shape)
+        seen = np.zeros(size, bool)
+        seen[part.positions] = True
+        if np.count_nonzero(seen) < part.positions.size:
+            return None
+
+        def place(array: Any) -> np.ndarray:
+            placed = np.zeros(size)
+            placed[part.positions] = array
+            return placed.reshape(self.shape)
+
+        radius = None if part.grad.radius is None else place(part.grad.radius)
+        return Ball(place(part.grad.value), radius, is_exact(part.grad))
+
+    def take(self, positions: np.ndarray) -> Ball:
+        """Remove the gradient of some elements, at a cost that does not depend on the array's size."""
+        table, flat = self._open(), positions.reshape(-1)
+        taken = self._summed(table[:, flat])
+        table[:, flat] = 0
+        return moves.reshape(taken, positions.shape)
+
+
+def _fit(grad: Ball, shape: tuple[int, ...]) -> Ball:
+    """Undo broadcasting."""
+    have = grad.value.shape
+    if have == shape:
+        return grad
+    full = np.broadcast_shapes(have, shape)
+    if full != have:
+        grad = moves.move(grad, lambda array: spread_to(array, full))
+    padded = (1,) * (len(full) - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(full) if size != padded[axis])
+    return moves.reshape(sums.total(grad, axes, True), shape)
+
+
+def pull_back(tape: list[Node], seeds: list[tuple[Node, Ball]], leaves: list[Node]) -> list[Ball]:
+    """The gradients of the leaves, given those of the outputs."""
+    pending: dict[Node, _Gradient] = {}
+
+    def give(node: Node, part: Ball | Scattered) -> None:
+        if node not in pending:
+            pending[node] = _Gradient(node.shape)
+        pending[node].add(_fit(part, node.shape) if isinstance(part, Ball) else part)
+
+    for node, seed in seeds:
+        give(node, seed)
+    for node in reversed(tape):
+        gradient = pending.pop(node, None)
+        if gradient is None:
+            continue
+        if node.overwrote is None:
+            grad = gradient.total()
+        else:
+            before, positions = node.overwrote
+            grad = gradient.take(positions)
+            if before in pending:
+                give(before, gradient.total())
+            elif before is not None:
+                pending[before] = gradient
+        for operand, pull in node.pulls:
+            give(operand, pull(grad))
+    return [pending[leaf].total() if leaf in pending else Ball(np.zeros(leaf.shape)) for leaf in leaves]

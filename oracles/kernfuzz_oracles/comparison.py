@@ -1,0 +1,201 @@
+"""Holding a kernel's output against what was expected of it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import attrs
+import numpy as np
+
+from .budget.ball import Ball, peak
+from .budget.ordering import Ties
+from .budget.rules import REACH, flushes
+from .evaluation import Expected
+from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
+from .winners import MIXED, Contest
+
+# Enough elements for a median that is good to a few percent.
+SLACK_SAMPLE = 256
+
+# Frameworks convert float64 to 16 bits through float32, which can move a value this far past a tie.
+DOUBLE_ROUNDING = 1 + 2.0**-12
+
+
+@attrs.frozen(eq=False)
+class Comparison:
+    """The verdict on one output."""
+
+    # Each element's error over its allowed error. Above 1 is wrong.
+    ratios: np.ndarray
+    allowed: np.ndarray
+    # The largest ratio and where it is, or 0 and None when there are no elements.
+    ratio: float
+    worst: tuple[int, ...] | None
+    # The worst element is wrong, and it or its truth is NaN or infinite.
+    nonfinite: bool
+    # How many elements would have failed had they been zero, or are zero in truth.
+    judged: int
+    # The truth, with the winners that the kernel chose.
+    value: np.ndarray
+    # For any_winner, by contested row: the update that won, −1 for a mixture, −2 for none of them.
+    winners: dict[int, int] | None = None
+    mixed: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.ratio > 1
+
+    @property
+    def elements(self) -> int:
+        return self.ratios.size
+
+    @functools.cached_property
+    def wrong(self) -> np.ndarray:
+        return np.asarray(self.ratios > 1)
+
+    @functools.cached_property
+    def slack(self) -> float | None:
+        """The median allowed error, as a share of the value, over judged elements that are not zero."""
+        # An odd stride does not stay in one column of a tile.
+        for stride in ((self.elements // SLACK_SAMPLE) | 1, 1):
+            size, allowed = abs(self.value.flat[::stride].astype(np.float64)), self.allowed.flat[::stride]
+            telling = (size > allowed) & (size < np.inf)
+            shares = np.sort(allowed[telling] / size[telling])
+            if shares.size:
+                return float(shares[shares.size // 2])
+        return None
+
+
+@attrs.frozen
+class _Tolerance:
+    rtol: float
+    atol: float
+
+
+def _allowed(value: np.ndarray, size: np.ndarray, radius: Any, stored: Format | None) -> np.ndarray:
+    """The budget, and the rounding of the output to its dtype."""
+    if stored is None:
+        return (
+            np.zeros(value.shape) if radius is None else np.where(radius * REACH < 0.5, 0.0, radius * REACH)
+        )
+    floor = stored.smallest_normal if flushes(stored) else stored.smallest / 2
+    if radius is not None:
+        allowed = size * (stored.unit_roundoff / REACH)
+        allowed += radius
+        allowed *= REACH
+        allowed += floor
+        if radius.all():
+            return allowed
+    exact = np.zeros(value.shape)
+    if stored != FLOAT64:
+        inexact = nearest(value, stored) != value
+        exact = np.where(inexact, spacing(value, stored) * (DOUBLE_ROUNDING / 2), 0.0)
+    if flushes(stored):
+        exact = np.where(size < stored.smallest_normal, np.maximum(size, exact), exact)
+    return exact if radius is None else np.where(radius == 0, exact, allowed)
+
+
+def _integer_error(got: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Exact for 64-bit integers too, which float64 cannot tell apart."""
+    error = abs(got.astype(np.float64) - value.astype(np.float64))
+    return np.where(got == value, 0.0, np.maximum(error, 1.0))
+
+
+def _measure(
+    got: np.ndarray, ball: Ball, tolerance: _Tolerance | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each element's ratio, its allowed error, and the size of its truth. The arrays have an axis at least."""
+    stored = format_of(got.dtype) if is_float(got.dtype) else None
+    value = ball.value.astype(np.float64, copy=False)
+    size = abs(value)
+    if stored is None and ball.value.dtype.kind != "f":
+        error = _integer_error(got, ball.value)
+    else:
+        error = got.astype(np.float64)
+        error -= value
+        np.abs(error, out=error)
+    ordinary = peak(error) < np.inf
+    if tolerance is not None:
+        allowed = size * tolerance.rtol + tolerance.atol
+        allowed = allowed if ball.radius is None else allowed + REACH * ball.radius
+    elif ball.radius is None and ordinary and not error.any():
+        return error, error, size
+    else:
+        allowed = _allowed(value, size, ball.radius, stored)
+    ratios = error / allowed
+    if not (ordinary and peak(ratios) <= 1):
+        ratios[error == 0] = 0
+        allowed = np.where(np.isfinite(value), allowed, 0.0)
+        if ball.radius is not None:
+            allowed[np.isinf(ball.radius)] = np.inf
+        _judge_extremes(ratios, got.astype(np.float64), value, allowed, stored)
+    return ratios, allowed, size
+
+
+def _judge_extremes(
+    ratios: np.ndarray, got: np.ndarray, value: np.ndarray, allowed: np.ndarray, stored: Format | None
+) -> None:
+    """Decide, in place, the elements that involve NaN, an infinity or the end of the output's range."""
+    ratios[~(np.isfinite(got) & np.isfinite(value))] = np.inf
+    legal = (got == value) | (np.isnan(got) & np.isnan(value)) | np.isinf(allowed)
+    if stored is not None:
+        for sign in (1, -1):
+            furthest = sign * value + allowed
+            beyond = furthest > stored.largest
+            if stored.has_infinity:
+                legal |= beyond & (got == sign * np.inf)
+            else:
+                legal |= beyond & (np.isnan(got) | (got == sign * stored.largest))
+    ratios[legal] = 0
+
+
+def compare(
+    got: np.ndarray, expected: Expected, *, rtol: float | None = None, atol: float | None = None
+) -> Comparison:
+    """Judge an output, in the dtype that the kernel gave it, by the budget or else by a plain tolerance."""
+    got = np.asarray(got)
+    if got.shape != expected.value.shape:
+        raise ValueError(f"the output has shape {got.shape}, and its truth {expected.value.shape}")
+    tolerance = None if rtol is None and atol is None else _Tolerance(rtol or 0.0, atol or 0.0)
+    with np.errstate(all="ignore"):
+        if tolerance is None or expected.value.dtype.kind != "f":
+            return _compare(got, expected, expected.radius, tolerance)
+        free = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
+        comparison = _compare(got, expected, free, tolerance)
+        if comparison.failed and expected.leeway is not None:
+            return _compare(got, expected, expected.leeway(), tolerance)
+        return comparison
+
+
+def _compare(got: np.ndarray, expected: Expected, radius: Any, tolerance: _Tolerance | None) -> Comparison:
+    shape, winners, mixed = got.shape, None, False
+    ball, alternatives = Ball(expected.value, radius), expected.alternatives
+    if isinstance(alternatives, Contest):
+        ball, winners = alternatives.resolve(got, lambda rows, updates: _measure(rows, updates, tolerance)[0])
+        mixed = not alternatives.elementwise and MIXED in winners.values()
+    elif isinstance(alternatives, Ties):
+        ball = Ball(np.where(alternatives.accepts(got), got, expected.value))
+    if not shape:
+        got, ball = got[None], Ball(ball.value[None], None if ball.radius is None else ball.radius[None])
+    ratios, allowed, size = _measure(got, ball, tolerance)
+    if ratios.size == 0:
+        return Comparison(ratios, allowed, 0.0, None, False, 0, ball.value, winners)
+    worst = int(ratios.argmax())
+    ratio = float(ratios.flat[worst])
+    judged = np.count_nonzero(size > allowed)
+    if judged < size.size:
+        judged = np.count_nonzero((size > allowed) | (~(size > 0) & (allowed < np.inf)))
+    finite = ratio <= 1 or (np.isfinite(float(got.flat[worst])) and np.isfinite(ball.value.flat[worst]))
+    index = tuple(int(axis) for axis in np.unravel_index(worst, shape))
+    return Comparison(
+        ratios.reshape(shape),
+        allowed.reshape(shape),
+        ratio,
+        index,
+        not finite,
+        int(judged),
+        ball.value.reshape(shape),
+        winners,
+        mixed,
+    )

@@ -1,0 +1,228 @@
+"""Running a truth on a case's inputs, for its outputs and their gradients."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from .budget import tape
+from .budget.ball import Ball, Node, constant_error, from_input, is_exact, is_wild, radius_of, unjudge
+from .budget.rules import CURRENT, Rules, Run, rules_for
+from .errors import DeclarationError
+from .following.operands import lift
+from .following.redirect import call_redirected
+from .following.tracked import Tracked
+from .formats import is_float
+from .precision import Precision
+
+Result = TypeVar("Result")
+
+
+@attrs.frozen(eq=False)
+class Expected:
+    """What one output, or one gradient, should be."""
+
+    # float64, or the integers or booleans that the truth returned.
+    value: np.ndarray
+    # None when exact, and infinite where an element is not judged.
+    radius: np.ndarray | None = None
+    unspecified: np.ndarray | None = None
+    # Other right answers: tied indices, or the updates that may win a row.
+    alternatives: Any = None
+    # The part of the radius that is choice and not rounding, which a plain tolerance must still allow.
+    leeway: Callable[[], np.ndarray | None] | None = None
+
+
+@attrs.frozen(eq=False)
+class _Call:
+    truth: Callable[..., Any]
+    inputs: Mapping[str, Any]
+    rules: Rules
+    wrt: tuple[str, ...]
+
+
+@attrs.frozen(eq=False)
+class _Recording:
+    """A call of the truth with a tape."""
+
+    run: Run
+    steps: list[Node]
+    outputs: dict[str, Ball]
+    leaves: list[Node]
+
+
+@attrs.frozen(eq=False)
+class Evaluation:
+    """The truth of one case."""
+
+    form: str
+    outputs: dict[str, Expected]
+    _call: _Call
+    _recordings: dict[Rules, _Recording] = attrs.Factory(dict)
+
+    def gradients(self, grad_out: Mapping[str, np.ndarray]) -> dict[str, Expected]:
+        """The gradient of each input in `wrt`, given those of the outputs by name."""
+        for name, grad in grad_out.items():
+            if name not in self.outputs or np.shape(grad) != self.outputs[name].value.shape:
+                shapes = {name: output.value.shape for name, output in self.outputs.items()}
+                raise ValueError(
+                    f"grad_out[{name!r}] has shape {np.shape(grad)}, but the outputs are {shapes}"
+                )
+        # In float64 next to nothing is rounding, so what radius is left belongs to kinks and ties.
+        kinks = functools.cache(lambda: self._pull_back(grad_out, rules_for("float64", None)))
+
+        def leeway(name: str) -> np.ndarray | None:
+            return kinks()[name].radius
+
+        return {
+            name: Expected(ball.value, ball.radius, leeway=functools.partial(leeway, name))
+            for name, ball in self._pull_back(grad_out, self._call.rules).items()
+        }
+
+    def _pull_back(self, grad_out: Mapping[str, np.ndarray], rules: Rules) -> dict[str, Ball]:
+        if rules not in self._recordings:
+            self._recordings[rules] = _record(self._call, rules)
+        recording = self._recordings[rules]
+
+        def backward() -> dict[str, Ball]:
+            seeds = [
+                (output.node, _seed(np.asarray(grad), output, rules))
+                for name, grad in grad_out.items()
+                if (output := recording.outputs[name]).node is not None
+            ]
+            balls = tape.pull_back(recording.steps, seeds, recording.leaves)
+            # Whether a gradient is NaN or infinite depends on how the backward pass is written.
+            return {
+                name: _settled(unjudge(ball, is_wild(ball)), recording.run)
+                for name, ball in zip(self._call.wrt, balls, strict=True)
+            }
+
+        return _within(recording.run, backward)
+
+
+def _within(run: Run, action: Callable[[], Result]) -> Result:
+    outer, CURRENT.run = CURRENT.run, run
+    try:
+        with np.errstate(all="ignore"):
+            return action()
+    finally:
+        CURRENT.run = outer
+
+
+def _given(thing: Any, run: Run) -> Any:
+    """An input as the truth sees it: its own copy."""
+    if isinstance(thing, np.ndarray):
+        if not is_float(thing.dtype):
+            return thing.copy()
+        return thing.astype(np.float64) if run.plain else Tracked(from_input(thing, run.rules))
+    if isinstance(thing, dict):
+        return {key: _given(value, run) for key, value in thing.items()}
+    if type(thing) in (tuple, list):
+        return type(thing)(_given(item, run) for item in thing)
+    return thing
+
+
+def _named(returned: Any, run: Run) -> tuple[str, dict[str, Ball]]:
+    if isinstance(returned, dict):
+        form, named = "dict", returned
+    elif isinstance(returned, tuple | list):
+        form, named = "tuple", {f"out{index}": item for index, item in enumerate(returned)}
+    else:
+        form, named = "array", {"out": returned}
+    balls = {name: _output(name, item, run) for name, item in named.items() if item is not None}
+    if not balls:
+        raise DeclarationError(f"the truth returned {returned!r}; it must return at least one array")
+    return form, balls
+
+
+def _output(name: Any, item: Any, run: Run) -> Ball:
+    if not isinstance(name, str):
+        raise DeclarationError(f"the truth returned a dict with the key {name!r}; its keys must be strings")
+    if isinstance(item, Tracked):
+        return item.read()
+    if isinstance(item, np.ndarray | np.generic | int | float):
+        array = np.asarray(item)
+        if is_float(array.dtype):
+            return Ball(array.astype(np.float64), constant=not run.plain)
+        if array.dtype.kind in "biu":
+            return Ball(array)
+        if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], float | Tracked):
+            return lift(array)
+    what = f"an array of {item.dtype}" if isinstance(item, np.ndarray) else f"a {type(item).__name__}"
+    raise DeclarationError(
+        f"the truth returned {what} for {name!r}; it must return a real array or number, "
+        "or a flat tuple or dict of them"
+    )
+
+
+def _settled(ball: Ball, run: Run) -> Ball:
+    """An output's value and radius as arrays, with nothing that was only for later steps."""
+    value = np.asarray(ball.value)
+    if run.in_doubt:
+        return Ball(value, np.full(value.shape, np.inf))
+    if ball.constant and value.dtype.kind == "f" and not run.plain:
+        # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.
+        return Ball(value, constant_error(value, run.rules) * (abs(value) != 1))
+    return Ball(value, None if is_exact(ball) else np.asarray(ball.radius), alternatives=ball.alternatives)
+
+
+def _record(call: _Call, rules: Rules) -> _Recording:
+    """The truth is run again for its gradients, because on a tape a comparison on its boundary is a kink."""
+    steps: list[Node] = []
+    run = Run(rules, tape=steps)
+
+    def forward() -> _Recording:
+        inputs = _given(dict(call.inputs), run)
+        leaves = [Node(inputs[name].shape, []) for name in call.wrt]
+        for name, leaf in zip(call.wrt, leaves, strict=True):
+            inputs[name].read().node = leaf
+        _, outputs = _named(call_redirected(call.truth, inputs), run)
+        run.tape = None
+        return _Recording(run, steps, outputs, leaves)
+
+    return _within(run, forward)
+
+
+def _seed(grad: np.ndarray, output: Ball, rules: Rules) -> Ball:
+    seed = from_input(grad if is_float(grad.dtype) else grad.astype(np.float64), rules)
+    # A backward pass may start from the saved output, which is of no use where it has overflowed.
+    useless = ~(abs(output.value) <= rules.compute.largest) | np.isinf(radius_of(output))
+    return unjudge(seed, useless | is_wild(seed))
+
+
+def evaluate(
+    truth: Callable[..., Any],
+    inputs: Mapping[str, Any],
+    *,
+    dtype: str,
+    precision: Precision | None = None,
+    wrt: Iterable[str] = (),
+    plain: bool = False,
+) -> Evaluation:
+    """Call `truth(**inputs)` in float64, following how far an honest kernel of that precision may be off.
+
+    With `plain` the truth gets ordinary arrays, and its outputs have no radii.
+    """
+    call = _Call(truth, inputs, rules_for(dtype, precision), tuple(wrt))
+    for name in call.wrt:
+        if not isinstance(inputs.get(name), np.ndarray) or not is_float(inputs[name].dtype):
+            raise DeclarationError(
+                f"there is no gradient for {name!r}, which is not a float array among the inputs"
+            )
+    run = Run(rules_for("float64", None) if plain else call.rules, plain=plain)
+
+    def forward() -> Evaluation:
+        given = {name: _given(thing, run) for name, thing in inputs.items()}
+        form, balls = _named(truth(**given) if plain else call_redirected(truth, given), run)
+        outputs = {}
+        for name, ball in balls.items():
+            free = np.isinf(ball.radius) if run.has_unspecified and ball.radius is not None else None
+            ball = _settled(ball, run)
+            outputs[name] = Expected(ball.value, ball.radius, free, ball.alternatives)
+        return Evaluation(form, outputs, call)
+
+    return _within(run, forward)

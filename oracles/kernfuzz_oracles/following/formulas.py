@@ -1,0 +1,126 @@
+"""numpy's functions that choose, round, or are short formulas of other steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..budget import branches
+from ..budget.rules import current
+from .operands import lift, nominal, promoted, settle
+from .tracked import FUNCTIONS, follows, store, track, wrap
+
+
+@follows(np.where)
+def where(condition: Any, *branches_given: Any) -> Any:
+    if not branches_given:
+        return np.nonzero(settle(track(condition) != 0))
+    flags = branches.truthiness(lift(track(condition)))
+    x, y = promoted(branches_given)
+    result = branches.where(flags, x, y)
+    if result.value.dtype.kind != "f":
+        result.value = result.value.astype(np.result_type(*map(nominal, branches_given)))
+    result.constant = x.constant and y.constant and flags.radius is None
+    return wrap(result)
+
+
+@follows(np.clip)
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    result = track(a).copy() if low is None else np.maximum(a, low)
+    return store(result if high is None else np.minimum(result, high), out)
+
+
+@follows(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    result = default
+    for condition, choice in zip(reversed(condlist), reversed(choicelist), strict=True):
+        result = where(condition, choice, result)
+    return result
+
+
+@follows(np.choose)
+def _choose(a: Any, choices: Any) -> Any:
+    return _select([a == index for index in range(len(choices))], list(choices))
+
+
+@follows(np.round, np.around)
+def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    if a.dtype.kind != "f" and decimals >= 0:
+        return store(a.copy(), out)
+    return store(np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a), out)
+
+
+@follows(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    largest = current().rules.compute.largest
+    result = where(np.isnan(x), nan, x)
+    result = where(np.isposinf(x), largest if posinf is None else posinf, result)
+    result = where(np.isneginf(x), -largest if neginf is None else neginf, result)
+    return result if copy else store(result, x)
+
+
+@follows(np.isclose)
+def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    return ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+
+
+@follows(np.diff)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    rows = np.moveaxis(a, axis, 0)
+
+    def edge(given: Any) -> Any:
+        return np.moveaxis(given, axis, 0) if np.ndim(given) else np.broadcast_to(given, (1, *rows.shape[1:]))
+
+    rows = np.concatenate([edge(part) for part in (prepend, a, append) if part is not None])
+    for _ in range(n):
+        rows = rows[1:] != rows[:-1] if rows.dtype.kind == "b" else rows[1:] - rows[:-1]
+    return np.moveaxis(rows, 0, axis)
+
+
+@follows(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    result = np.zeros_like(track(x), dtype=np.float64)
+    for coefficient in p:
+        result = result * x + coefficient
+    return result
+
+
+@follows(np.apply_along_axis)
+def _apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: Any, *arguments: Any, **options: Any
+) -> Any:
+    axis %= arr.ndim
+    rows = np.moveaxis(arr, axis, -1)
+    results = np.stack([func1d(rows[index], *arguments, **options) for index in np.ndindex(rows.shape[:-1])])
+    shaped = results.reshape(rows.shape[:-1] + results.shape[1:])
+    added = results.ndim - 1
+    return np.moveaxis(shaped, range(-added, 0), range(axis, axis + added))
+
+
+@follows(np.cov)
+def _cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+    rows = np.atleast_2d(m if rowvar else m.T)
+    centred = rows - rows.mean(1, keepdims=True)
+    return np.squeeze(centred @ centred.T / (rows.shape[1] - ((not bias) if ddof is None else ddof)))
+
+
+@follows(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = np.pi * where(x == 0, 1e-20, x)
+    return np.sin(angle) / angle
+
+
+FUNCTIONS.update(
+    {
+        np.fix: np.trunc,
+        np.isposinf: lambda x: np.isinf(x) & (x > 0),
+        np.isneginf: lambda x: np.isinf(x) & (x < 0),
+        np.divmod: lambda x, y: (x // y, x % y),
+        np.modf: lambda x: (x - np.trunc(x), np.trunc(x)),
+    }
+)

@@ -1,0 +1,92 @@
+"""Reading and writing through an index that is itself uncertain: a mask near its threshold, a tied argmax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..budget import branches, moves
+from ..budget.ball import Ball, radius_of, record, unjudge
+from ..budget.rules import current
+from .cell import Cell
+from .operands import cells_in, nominal, settle
+
+
+def is_mask(index: Any) -> bool:
+    return any(cell.dtype.kind == "b" for cell in cells_in(index))
+
+
+def _parts(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _with(index: Any, part: Cell, replacement: Any) -> tuple[Any, ...]:
+    return tuple(replacement if other is part else nominal(other) for other in _parts(index))
+
+
+def _unsure_results(shape: tuple[int, ...], index: Any) -> np.ndarray:
+    """Which elements of array[index] come through an uncertain integer: those that move when it does."""
+    positions = current().positions(shape)
+    unsure = np.zeros(np.shape(positions[nominal(index)]), bool)
+    for part in _parts(index):
+        if isinstance(part, Cell):
+            ball = part.read()
+            other = np.where(radius_of(ball) > 0, np.where(ball.value == 0, -1, 0), ball.value)
+            unsure |= positions[_with(index, part, other)] != positions[nominal(index)]
+        else:
+            settle(part)
+    return unsure
+
+
+def gathered(source: Ball, result: Ball, unsure: Any) -> Ball:
+    """The result of a gather, given which of its elements a kernel may have taken from elsewhere."""
+    if not np.any(unsure):
+        return result
+    anywhere = Ball(np.zeros(source.value.shape), np.full(source.value.shape, np.inf))
+    result = unjudge(result, unsure)
+    if source.node is None:
+        return result
+    return record(Ball(result.value, result.radius), (source, lambda grad: anywhere))
+
+
+def read_through(array: Cell, index: Any) -> Ball:
+    source, plain = array.read(), nominal(index)
+    result = moves.move(source, lambda values: values[plain])
+    return result if is_mask(index) else gathered(source, result, _unsure_results(array.shape, index))
+
+
+def lose(array: Cell, where: Any) -> None:
+    """Stop judging some elements, and whatever gradient passes through them."""
+    ball = unjudge(array.read(), where)
+    lost = Ball(ball.value, ball.radius)
+    array.replace(record(lost, (ball, lambda grad: unjudge(grad, where))))
+
+
+def write_through(array: Cell, index: Any, ball: Ball) -> None:
+    parts = list(cells_in(index))
+    mask = parts[0]
+    if len(parts) > 1 or mask.dtype.kind != "b" or not any(mask is part for part in _parts(index)):
+        array.write(nominal(index), with_lost_gradient(ball, np.True_))
+        lose(array, np.True_)
+        return
+    flags = mask.read()
+    chosen, unsure = np.zeros(array.shape, bool), np.zeros(array.shape, bool)
+    chosen[nominal(index)] = True
+    unsure[_with(index, mask, radius_of(flags) > 0)] = True
+    if ball.value.ndim == 0:
+        array.replace(branches.where(branches.decision(chosen, unsure), ball, array.read()))
+        return
+    array.write(nominal(index), ball)
+    lose(array, unsure)
+    # What the other branch would have read gets a gradient that is on no tape.
+    if unsure.any() and current().tape is not None:
+        current().in_doubt = True
+
+
+def with_lost_gradient(ball: Ball, where: Any) -> Ball:
+    """For values that a kernel may write elsewhere."""
+    if ball.node is None or not np.any(where):
+        return ball
+    lost = where if ball.value.ndim and np.shape(where)[:-1] == ball.value.shape[:-1] else np.True_
+    return record(Ball(ball.value, ball.radius), (ball, lambda grad: unjudge(grad, lost)))

@@ -1,0 +1,38 @@
+"""The message for a step that the budget cannot follow."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+
+from ..errors import Unfollowable
+
+# Their code is never a truth's: it is not redirected, and not blamed.
+LIBRARIES = frozenset({"numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "attr", "attrs"})
+
+WAYS_OUT = (
+    "Wrap the step in kf.opaque(fn, rtol=...) to declare its error, or judge the output by a plain tolerance "
+    'with outputs={"out": kf.Output(rtol=..., atol=...)}.'
+)
+
+
+def is_library(module: str | None) -> bool:
+    package, _, rest = (module or "").partition(".")
+    if package == "kernfuzz_oracles":
+        return not rest.startswith("truths")
+    return package in LIBRARIES or package in sys.stdlib_module_names
+
+
+def truth_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame
+
+
+def unfollowable(step: str, advice: str = "") -> Unfollowable:
+    frame = truth_frame()
+    place = "" if frame is None else f" at {frame.f_code.co_filename}:{frame.f_lineno}"
+    return Unfollowable(
+        f"the error budget cannot follow {step}{place}. {advice}{' ' * bool(advice)}{WAYS_OUT}"
+    )
