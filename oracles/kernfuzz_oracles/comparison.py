@@ -105,7 +105,7 @@ def _integer_error(got: np.ndarray, value: np.ndarray) -> np.ndarray:
 def _measure(
     got: np.ndarray, ball: Ball, tolerance: _Tolerance | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each element's ratio, its allowed error, and the size of its truth. The arrays have an axis at least."""
+    """Each element's ratio, its allowed error, and the size of its truth. The arrays are not 0-d."""
     stored = format_of(got.dtype) if is_float(got.dtype) else None
     value = ball.value.astype(np.float64, copy=False)
     size = abs(value)

@@ -250,7 +250,7 @@ def _pull_dividend(grad: Ball, x: Ball, y: Ball, quotient: Ball) -> Ball:
 def _pull_divisor(grad: Ball, x: Ball, y: Ball, quotient: Ball) -> Ball:
     rules = current().rules
     pulled = negative(divide(multiply(grad, quotient), y))
-    # Backward passes form 1 / y², and 1 / y³ when y is a root, which leave the range before the gradient does.
+    # Backward passes form 1 / y², and 1 / y³ when y is a root, which leave the range before the gradient.
     size = abs(y.value)
     power, back = (size**3, 2 * size) if y.kind is Kind.ROOT else (size**2, 1.0)
     if peak(power) * rules.wide.smallest_normal < rules.fine and peak(1 / power) < rules.limit:

@@ -187,7 +187,7 @@ def constant(data: Any, rules: Rules) -> Ball:
     """Numbers that the truth made itself. A kernel makes them too, and rounds them."""
     if isinstance(data, int | float):
         # The cache would take -0.0 for 0.0.
-        return attrs.evolve(_constant_number(data, math.copysign(1, data), rules))
+        return _constant_number(data, math.copysign(1, data), rules)
     data = np.asarray(data)
     value = data.astype(np.float64)
     if data.dtype.kind == "b":
@@ -207,7 +207,7 @@ def constant(data: Any, rules: Rules) -> Ball:
 
 @functools.lru_cache(maxsize=1024)
 def _constant_number(number: float, sign: float, rules: Rules) -> Ball:
-    ball = constant(np.float64(number), rules)
+    ball = constant(np.array(number, np.float64), rules)
     ball.value = ball.value[()]
     ball.radius = None if ball.radius is None else ball.radius[()]
     return ball

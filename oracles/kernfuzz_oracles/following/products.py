@@ -66,7 +66,7 @@ def _contract(
 
 
 def _parse(operands: tuple[Any, ...]) -> tuple[list[tuple[Any, list[Any]]], list[Any]]:
-    """einsum's arguments as labelled arrays, and the labels of the result. An ellipsis becomes negative ints."""
+    """einsum's arguments as labelled arrays, and the result's labels. An ellipsis becomes negative ints."""
     if isinstance(operands[0], str):
         given, arrow, result = operands[0].replace(" ", "").replace("...", ".").partition("->")
         terms, arrays = given.split(","), operands[1:]

@@ -5,6 +5,7 @@ Only their own modules' names are rebound. numpy itself, and every other library
 
 from __future__ import annotations
 
+import builtins
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -13,8 +14,9 @@ from typing import Any
 
 import attrs
 
+from ..budget.rules import CURRENT
 from .refusal import is_library
-from .stand_ins import BUILTINS, stand_in_for
+from .stand_ins import BUILTINS, MODULES, stand_in_for
 
 # Two threads must not rebind and restore the same names at once.
 _LOCK = threading.RLock()
@@ -109,7 +111,20 @@ def _plan(truth: Callable[..., Any]) -> _Plan:
             if replacement is not None:
                 plan.names.append((space, name, value, replacement))
         plan.names += [(space, name, _ABSENT, BUILTINS[name]) for name in used & BUILTINS.keys()]
+    if any(used & MODULES - space.keys() for space, used in spaces.values()):
+        original = builtins.__import__
+        plan.names.append((vars(builtins), "__import__", original, _importer(original, set(spaces))))
     return plan
+
+
+def _importer(original: Callable[..., Any], spaces: set[int]) -> Callable[..., Any]:
+    """For a truth that imports numpy in its own body."""
+
+    def redirected(name: str, globals: Any = None, *arguments: Any, **options: Any) -> Any:
+        module = original(name, globals, *arguments, **options)
+        return (id(globals) in spaces and CURRENT.run is not None and stand_in_for(module)) or module
+
+    return redirected
 
 
 def call_redirected(truth: Callable[..., Any], inputs: dict[str, Any]) -> Any:

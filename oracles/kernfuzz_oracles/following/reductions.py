@@ -110,7 +110,7 @@ def _tree(ufunc: np.ufunc, array: Tracked) -> Any:
 
 
 def _in_any_order(product: Tracked, factors: Tracked, multiply: Callable[[Any], Any]) -> Tracked:
-    """In another order, a product's large factors may meet first and overflow, or its small ones underflow."""
+    """In another order, the large factors may meet first and overflow, or the small ones underflow."""
     rules, size = current().rules, abs(factors.read().value)
     ordinary = np.isfinite(size) & (size > 0)
     highest = multiply(np.where(ordinary, np.maximum(size, 1.0), 1.0))

@@ -231,7 +231,7 @@ _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.item
 
 BUILTINS = {name: _STAND_INS[getattr(builtins, name)] for name in ("float", "max", "min")}
 
-_MODULES = ("numpy", "math", "scipy", "scipy.special")
+MODULES = frozenset({"numpy", "math", "scipy", "scipy.special"})
 _SCIPY_FUNCTIONS = {
     function.__name__: function
     for function in (reductions.softmax, reductions.log_softmax, reductions.logsumexp)
@@ -272,7 +272,7 @@ def stand_in_for(thing: Any) -> Any:
     """What a truth should see in place of this value, or None."""
     if id(thing) in _BY_IDENTITY:
         return _BY_IDENTITY[id(thing)]
-    if type(thing) is ModuleType and thing.__name__ in _MODULES:
+    if type(thing) is ModuleType and thing.__name__ in MODULES:
         return _module(thing.__name__)
     if type(thing) is np.vectorize:
         return _vectorize(thing)

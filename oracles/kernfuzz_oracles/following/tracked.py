@@ -1,6 +1,6 @@
 """The array that a truth sees in place of a float ndarray.
 
-It is not an ndarray subclass, which numpy would silently strip of its radii. Whatever it cannot follow raises.
+It is not an ndarray subclass, which numpy would silently strip of its radii. What it cannot follow raises.
 """
 
 from __future__ import annotations
