@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,6 +26,9 @@ def intercept() -> None:
     for module, name in _PRIMITIVES:
         primitive = getattr(importlib.import_module(f"jax._src.pallas.{module}"), name, None)
         wrap(primitive, "bind", _bind)
+    # Pipelines and some lowering rules ask which chip they are for, and jax refuses to answer on a CPU.
+    chips = sys.modules[importlib.import_module("jax.experimental.pallas.tpu").ChipVersion.__module__]
+    chips.registry.setdefault("cpu", lambda: chips.get_tpu_info_for_chip(chips.ChipVersion.TPU_V5E, 1))
 
 
 def equations(parameters: Parameters) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -24,7 +23,7 @@ DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/davinci_manager"
 _COMPILER_ERRORS = {"CompilationError", "PTXASError", "OutOfResources"}
 _WANTS_A_GPU = ("0 active drivers", "cannot be accessed from Triton")
 
-_watches: list["Watch"] = []
+_watches: list[tuple["Watch", str]] = []  # the case in flight, and its device
 
 
 def _has_gpu() -> bool:
@@ -33,7 +32,7 @@ def _has_gpu() -> bool:
 
 
 def _launch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    for watch in _watches:
+    for watch, _ in _watches:
         watch.interpreter = NAME
     try:
         with np.errstate(all="ignore"):  # a GPU overflows in silence, and masked lanes often do
@@ -65,18 +64,17 @@ def prepare(device: str | None) -> None:
 @contextlib.contextmanager
 def watching(watch: "Watch", backend: str, device: str, stress: bool) -> Iterator[None]:
     _install()
-    _watches.append(watch)
+    _watches.append((watch, device))
     try:
         yield
-    except (RuntimeError, ValueError) as error:
-        if device == "cpu" and "triton" in sys.modules and any(text in str(error) for text in _WANTS_A_GPU):
-            hint = "" if os.environ.get(VARIABLE) == "1" else "; --device cpu selects the interpreter"
-            skip(f"this call needs Triton's GPU driver{hint}")
-        raise
     finally:
         _watches.pop()
 
 
 def kind_of(error: BaseException) -> str | None:
+    # Libraries probe for the driver and catch this error, so it is a skip only once the kernel has raised it.
+    if _watches and _watches[-1][1] == "cpu" and any(text in str(error) for text in _WANTS_A_GPU):
+        hint = "" if os.environ.get(VARIABLE) == "1" else "; --device cpu selects the interpreter"
+        skip(f"this call needs Triton's GPU driver{hint}")
     names = {kind.__name__ for kind in type(error).__mro__ if kind.__module__.startswith("triton.")}
     return "lowering" if names & _COMPILER_ERRORS else None
