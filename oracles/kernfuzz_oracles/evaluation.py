@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from .budget import tape
-from .budget.ball import Ball, Node, constant_error, from_input, is_exact, is_wild, radius_of, unjudge
+from .budget.ball import Ball, Node, constant_error, from_input, is_exact
 from .budget.rules import CURRENT, Rules, Run, rules_for
 from .errors import DeclarationError
 from .following.operands import lift
@@ -89,16 +89,10 @@ class Evaluation:
         recording = self._recordings[rules]
 
         def backward() -> dict[str, Ball]:
-            seeds = [
-                (output.node, _seed(np.asarray(grad), output, rules))
-                for name, grad in grad_out.items()
-                if (output := recording.outputs[name]).node is not None
-            ]
-            balls = tape.pull_back(recording.steps, seeds, recording.leaves)
-            # Whether a gradient is NaN or infinite depends on how the backward pass is written.
+            given = [(recording.outputs[name], np.asarray(grad)) for name, grad in grad_out.items()]
+            balls = tape.gradients(recording.steps, given, recording.leaves)
             return {
-                name: _settled(unjudge(ball, is_wild(ball)), recording.run)
-                for name, ball in zip(self._call.wrt, balls, strict=True)
+                name: _settled(ball, recording.run) for name, ball in zip(self._call.wrt, balls, strict=True)
             }
 
         return _within(recording.run, backward)
@@ -185,13 +179,6 @@ def _record(call: _Call, rules: Rules) -> _Recording:
         return _Recording(run, steps, outputs, leaves)
 
     return _within(run, forward)
-
-
-def _seed(grad: np.ndarray, output: Ball, rules: Rules) -> Ball:
-    seed = from_input(grad if is_float(grad.dtype) else grad.astype(np.float64), rules)
-    # A backward pass may start from the saved output, which is of no use where it has overflowed.
-    useless = ~(abs(output.value) <= rules.compute.largest) | np.isinf(radius_of(output))
-    return unjudge(seed, useless | is_wild(seed))
 
 
 def evaluate(

@@ -1,11 +1,13 @@
-"""Ordinary numpy gives the same values when it is followed, honest float32 stays inside, and gradients are right."""
+"""Ordinary numpy keeps its values when it is followed, gets a telling budget, and has right gradients."""
 
 import math
 from math import exp as imported_exp
 
 import numpy as np
 import pytest
+import scipy.special  # noqa: F401 (named in FORMULAS)
 from numpy import zeros
+from numpy.lib.stride_tricks import sliding_window_view  # noqa: F401 (named in FORMULAS)
 
 import kernfuzz_oracles as oracles
 
@@ -133,46 +135,86 @@ def local_import(x, y):
 
 
 FORMULAS = """
-x + y; 2 - x; x * y / 3; 1 / x; -x + abs(y); +x; x ** 2; x ** 3; x ** -1; abs(x) ** 0.3; 2.5 ** x; abs(x) ** y; x ** 5
-x % y; np.fmod(x, 0.7); x // y; divmod(x, 2)[1]; np.modf(x)[0]; np.square(x); np.reciprocal(x); np.float_power(abs(x), 1.5)
-np.exp(x); np.exp2(x); np.expm1(x); np.log(abs(x)); np.log2(abs(x)); np.log10(abs(x)); np.log1p(abs(x)); np.sqrt(abs(x)); np.cbrt(x)
-np.sin(x); np.cos(x); np.tan(x); np.sinh(x); np.cosh(x); np.tanh(x); np.arctan(x); np.arcsinh(x); np.arctan2(x, y); np.hypot(x, y)
-np.arcsin(x / 9); np.arccos(x / 9); np.arctanh(x / 9); np.arccosh(1.5 + x * x); np.deg2rad(x); np.degrees(x); np.sinc(x)
-np.logaddexp(x, y); np.logaddexp2(x, y); np.logaddexp.reduce(x, 1); np.logaddexp.accumulate(x, 1); np.ldexp(x, 3); np.copysign(x, y)
-1 / (1 + np.exp(-x)); x / (1 + np.exp(-x)); np.exp(x) / (np.exp(x) + 1); (np.exp(x) - 1) / (np.exp(x) + 1); np.log(1 + np.exp(x))
-oracles.erf(x); VECTORIZED_ERF(x); np.vectorize(math.tanh)(x); np.vectorize(lambda v: v * v if v > 0 else -v)(x)
-np.frompyfunc(math.erf, 1, 1)(x).astype(np.float64); math.sqrt(abs(x).sum()) * y; math.log(abs(x[0, 0]), 2); math.fsum(x[0])
-scipy.special.erf(x); scipy.special.erfc(x); scipy.special.expit(x); scipy.special.ndtr(x); scipy.special.xlogy(x, abs(y))
-scipy.special.softmax(x, axis=-1); scipy.special.log_softmax(x, axis=0); scipy.special.logsumexp(x, axis=1); scipy.special.log_expit(x)
-np.maximum(x, y); np.minimum(x, 0); np.fmax(x, y); np.clip(x, -0.5, y); x.clip(min=0); np.clip(x, None, 1); np.heaviside(x, 0.5) * y
-np.floor(x) + y; np.ceil(x) * y; np.round(x, 1) + y; x.round() * y; np.trunc(x) * y; np.sign(x) * y; (x * 9).astype(np.int32) * y
-np.where(x > y, x, 0.1 * y); x * (y > 0); x * ((x > 0) & ~(y > 1) | MASK); np.select([x > 1, x < 0], [x, y], 2); np.choose(MASK, [x, y])
-np.nan_to_num(x); np.where(np.isfinite(x) & ~np.isnan(y), x, 0); x[x > 0].sum(); x[np.where(y > 0)]; x[np.nonzero(y > 0)]; np.where(MASK, 0, -1.5) + x
-x.sum(); x.sum(0); np.sum(x, (0, 1), keepdims=True); x.sum(1, where=MASK, initial=2); np.add.reduce(x); sum(x); np.sum([x, y], axis=0)
-x.mean(-1); np.mean(x, 1, where=MASK); x.var(1); np.var(x, ddof=1); x.std(0, keepdims=True); np.average(x, 1, abs(y[0])); np.cov(x)
-x.prod(1); np.cumprod(x, 1); x.cumsum(); np.cumsum(x, 0); np.add.accumulate(x, 1); np.maximum.accumulate(x, 1); np.diff(x, 2, prepend=0)
-x.max(); x.min(1); np.max(x, 0, initial=0.3); np.ptp(x, 1); max(x[0]); min(x[0, 0], 0.5, y[0, 0]); np.add.reduceat(x, [0, 3, 2], axis=1)
-np.nansum(np.where(MASK, x, np.nan), 1); np.nanmean(np.where(MASK, x, np.nan), 1); np.nanmax(np.where(MASK, x, np.nan), 1); np.nanstd(x, 0)
-np.median(x, 1); np.median(x); np.quantile(x, [0.3, 0.9], axis=1); np.percentile(x, 40); np.trace(x); np.count_nonzero(x > 0) * y
-np.linalg.norm(x); np.linalg.norm(x, axis=1, keepdims=True); np.linalg.norm(x, 1); np.linalg.norm(x[0], np.inf); np.linalg.norm(x, 3, 0)
-np.sort(x); np.sort(x, 0)[::-1]; np.take_along_axis(y, np.argsort(-x), 1); y[np.arange(4), x.argmax(1)]; np.partition(x, 2)[:, 2]; y.flat[x.argmin()]
-x @ y.T; x[0] @ y.T; x @ y[0]; x[0] @ y[0]; MASK @ x.T; np.matmul(x[:, None], y.T); x.dot(y.T); np.dot(x, np.stack([y.T, x.T])); np.dot(2, x)
-np.inner(x, y); np.outer(x, y[0]); np.vdot(x, y); np.vecdot(x, y); np.tensordot(x, y); np.tensordot(x, y, ([0], [0])); np.kron(x, y[0])
-np.einsum("ij,kj->ik", x, y); np.einsum("ij,ij", x, y); np.einsum("...j,...j->...", x, y[0]); np.einsum("ij->j", x); np.einsum("ji", x)
-np.einsum("ii->i", x[:, :4]); np.einsum("ij,kj,kl->li", x, y, x, optimize=True); np.einsum("i,j", x[0], y[0]); np.einsum("ij,kl->i", x, y)
-np.einsum(x, [0, 1], y, [2, 1], [2, 0]); np.linalg.multi_dot([x, y.T, x[:, 0]]); np.multiply.outer(x[0], y); np.cross(x[:, :3], y[:, :3])
-np.convolve(x[0], y[0, :2]); np.convolve(x[0, :4], y[0], "same"); np.correlate(x[0], y[0, :3]); np.correlate(x[0, :2], y[0], "full"); np.polyval(y[0], x)
-np.bincount(ROWS, weights=x[0], minlength=6); np.apply_along_axis(np.cumsum, 0, x); x[ROWS]; x[ROWS, ::-1][:, None]; x[..., [1, 1]]; x[MASK]
-x.T; x.mT; x.reshape(2, -1); x.reshape((10, 2), order="F"); x.T.ravel(); x.flatten(); np.squeeze(x[:1]); np.expand_dims(x, 1); x.swapaxes(0, 1)
-np.moveaxis(x, 0, 1); np.transpose(x, (1, 0)); np.flip(x); np.rot90(x); np.roll(x, 2, 1); np.tile(x, (2, 1)); x.repeat(2, axis=0); np.delete(x, 1, 0)
-np.broadcast_to(x, (3, 4, 5)); np.broadcast_arrays(x[0], y)[0]; np.atleast_3d(x); np.diagonal(x); np.diag(x[0]); np.tril(x); np.triu(x, 1)
-np.concatenate([x, y, MASK], 1); np.stack((x, y), -1); np.hstack([x[0], 1.5]); np.vstack([x, y[0]]); np.block([[x, y], [y, x]]); np.append(x, y[0, 0])
-np.split(x, 2)[1]; np.array_split(x, 2, axis=1)[0]; np.insert(x, 1, y[0], 0); np.meshgrid(x[0], y[1])[1]; np.take(x, ROWS, 1); np.compress(MASK[0], x, 1)
-np.pad(x, 1); np.pad(x, ((0, 1), (2, 0)), constant_values=0.3); np.pad(x, 2, "reflect"); np.pad(x, 1, mode="edge"); np.pad(x, 6, "wrap")
-sliding_window_view(x, (2, 2)).max((-1, -2)); np.lib.stride_tricks.sliding_window_view(x, 3, axis=1) @ y[0, :3]; helper(x)
-np.asarray(x, dtype=np.float32) * y; np.array([x[0], y[1]]); np.array([[x[0, 0], 1], [2.5, y[0, 0]]]); np.ascontiguousarray(x.T); np.float32(x[0, 0]) * y
-x.astype(float); x.astype("float32", copy=False); np.full((2, 2), x[0, 0]); np.eye(4) @ x; x * np.tril(np.ones((4, 5))); x[0, 0].item() * y; x.item(3)
-x * np.linalg.inv(np.eye(5) * 2)[0, 0]; x * np.finfo(np.float32).eps; x if isinstance(x, np.ndarray) and x.dtype != np.int32 else y; x[:0].sum(0) + y
+x + y; 2 - x; x * y / 3; 1 / x; -x + abs(y); +x; x ** 2; x ** 3; x ** -1; abs(x) ** 0.3; 2.5 ** x; abs(x) ** y
+x ** 5
+x % y; np.fmod(x, 0.7); x // y; divmod(x, 2)[1]; np.modf(x)[0]; np.square(x); np.reciprocal(x)
+np.float_power(abs(x), 1.5)
+np.exp(x); np.exp2(x); np.expm1(x); np.log(abs(x)); np.log2(abs(x)); np.log10(abs(x)); np.log1p(abs(x))
+np.sqrt(abs(x)); np.cbrt(x)
+np.sin(x); np.cos(x); np.tan(x); np.sinh(x); np.cosh(x); np.tanh(x); np.arctan(x); np.arcsinh(x)
+np.arctan2(x, y); np.hypot(x, y)
+np.arcsin(x / 9); np.arccos(x / 9); np.arctanh(x / 9); np.arccosh(1.5 + x * x); np.deg2rad(x); np.degrees(x)
+np.sinc(x)
+np.logaddexp(x, y); np.logaddexp2(x, y); np.logaddexp.reduce(x, 1); np.logaddexp.accumulate(x, 1)
+np.ldexp(x, 3); np.copysign(x, y)
+1 / (1 + np.exp(-x)); x / (1 + np.exp(-x)); np.exp(x) / (np.exp(x) + 1); (np.exp(x) - 1) / (np.exp(x) + 1)
+np.log(1 + np.exp(x))
+oracles.erf(x); VECTORIZED_ERF(x); np.vectorize(math.tanh)(x)
+np.vectorize(lambda v: v * v if v > 0 else -v)(x)
+np.frompyfunc(math.erf, 1, 1)(x).astype(np.float64); math.sqrt(abs(x).sum()) * y; math.log(abs(x[0, 0]), 2)
+math.fsum(x[0])
+scipy.special.erf(x); scipy.special.erfc(x); scipy.special.expit(x); scipy.special.ndtr(x)
+scipy.special.xlogy(x, abs(y))
+scipy.special.softmax(x, axis=-1); scipy.special.log_softmax(x, axis=0); scipy.special.logsumexp(x, axis=1)
+scipy.special.log_expit(x)
+np.maximum(x, y); np.minimum(x, 0); np.fmax(x, y); np.clip(x, -0.5, y); x.clip(min=0); np.clip(x, None, 1)
+np.heaviside(x, 0.5) * y
+np.floor(x) + y; np.ceil(x) * y; np.round(x, 1) + y; x.round() * y; np.trunc(x) * y; np.sign(x) * y
+(x * 9).astype(np.int32) * y
+np.where(x > y, x, 0.1 * y); x * (y > 0); x * ((x > 0) & ~(y > 1) | MASK)
+np.select([x > 1, x < 0], [x, y], 2); np.choose(MASK, [x, y])
+np.nan_to_num(x); np.where(np.isfinite(x) & ~np.isnan(y), x, 0); x[x > 0].sum(); x[np.where(y > 0)]
+x[np.nonzero(y > 0)]; np.where(MASK, 0, -1.5) + x
+x.sum(); x.sum(0); np.sum(x, (0, 1), keepdims=True); x.sum(1, where=MASK, initial=2); np.add.reduce(x); sum(x)
+np.sum([x, y], axis=0)
+x.mean(-1); np.mean(x, 1, where=MASK); x.var(1); np.var(x, ddof=1); x.std(0, keepdims=True)
+np.average(x, 1, abs(y[0])); np.cov(x)
+x.prod(1); np.cumprod(x, 1); x.cumsum(); np.cumsum(x, 0); np.add.accumulate(x, 1); np.maximum.accumulate(x, 1)
+np.diff(x, 2, prepend=0)
+x.max(); x.min(1); np.max(x, 0, initial=0.3); np.ptp(x, 1); max(x[0]); min(x[0, 0], 0.5, y[0, 0])
+np.add.reduceat(x, [0, 3, 2], axis=1)
+np.nansum(np.where(MASK, x, np.nan), 1); np.nanmean(np.where(MASK, x, np.nan), 1)
+np.nanmax(np.where(MASK, x, np.nan), 1); np.nanstd(x, 0)
+np.median(x, 1); np.median(x); np.quantile(x, [0.3, 0.9], axis=1); np.percentile(x, 40); np.trace(x)
+np.count_nonzero(x > 0) * y
+np.linalg.norm(x); np.linalg.norm(x, axis=1, keepdims=True); np.linalg.norm(x, 1)
+np.linalg.norm(x[0], np.inf); np.linalg.norm(x, 3, 0)
+np.sort(x); np.sort(x, 0)[::-1]; np.take_along_axis(y, np.argsort(-x), 1); y[np.arange(4), x.argmax(1)]
+np.partition(x, 2)[:, 2]; y.flat[x.argmin()]
+x @ y.T; x[0] @ y.T; x @ y[0]; x[0] @ y[0]; MASK @ x.T; np.matmul(x[:, None], y.T); x.dot(y.T)
+np.dot(x, np.stack([y.T, x.T])); np.dot(2, x)
+np.inner(x, y); np.outer(x, y[0]); np.vdot(x, y); np.vecdot(x, y); np.tensordot(x, y)
+np.tensordot(x, y, ([0], [0])); np.kron(x, y[0])
+np.einsum("ij,kj->ik", x, y); np.einsum("ij,ij", x, y); np.einsum("...j,...j->...", x, y[0])
+np.einsum("ij->j", x); np.einsum("ji", x)
+np.einsum("ii->i", x[:, :4]); np.einsum("ij,kj,kl->li", x, y, x, optimize=True); np.einsum("i,j", x[0], y[0])
+np.einsum("ij,kl->i", x, y)
+np.einsum(x, [0, 1], y, [2, 1], [2, 0]); np.linalg.multi_dot([x, y.T, x[:, 0]]); np.multiply.outer(x[0], y)
+np.cross(x[:, :3], y[:, :3])
+np.convolve(x[0], y[0, :2]); np.convolve(x[0, :4], y[0], "same"); np.correlate(x[0], y[0, :3])
+np.correlate(x[0, :2], y[0], "full"); np.polyval(y[0], x)
+np.bincount(ROWS, weights=x[0], minlength=6); np.apply_along_axis(np.cumsum, 0, x); x[ROWS]
+x[ROWS, ::-1][:, None]; x[..., [1, 1]]; x[MASK]
+x.T; x.mT; x.reshape(2, -1); x.reshape((10, 2), order="F"); x.T.ravel(); x.flatten(); np.squeeze(x[:1])
+np.expand_dims(x, 1); x.swapaxes(0, 1)
+np.moveaxis(x, 0, 1); np.transpose(x, (1, 0)); np.flip(x); np.rot90(x); np.roll(x, 2, 1); np.tile(x, (2, 1))
+x.repeat(2, axis=0); np.delete(x, 1, 0)
+np.broadcast_to(x, (3, 4, 5)); np.broadcast_arrays(x[0], y)[0]; np.atleast_3d(x); np.diagonal(x)
+np.diag(x[0]); np.tril(x); np.triu(x, 1)
+np.concatenate([x, y, MASK], 1); np.stack((x, y), -1); np.hstack([x[0], 1.5]); np.vstack([x, y[0]])
+np.block([[x, y], [y, x]]); np.append(x, y[0, 0])
+np.split(x, 2)[1]; np.array_split(x, 2, axis=1)[0]; np.insert(x, 1, y[0], 0); np.meshgrid(x[0], y[1])[1]
+np.take(x, ROWS, 1); np.compress(MASK[0], x, 1)
+np.pad(x, 1); np.pad(x, ((0, 1), (2, 0)), constant_values=0.3); np.pad(x, 2, "reflect")
+np.pad(x, 1, mode="edge"); np.pad(x, 6, "wrap")
+sliding_window_view(x, (2, 2)).max((-1, -2))
+np.lib.stride_tricks.sliding_window_view(x, 3, axis=1) @ y[0, :3]; helper(x)
+np.asarray(x, dtype=np.float32) * y; np.array([x[0], y[1]]); np.array([[x[0, 0], 1], [2.5, y[0, 0]]])
+np.ascontiguousarray(x.T); np.float32(x[0, 0]) * y
+x.astype(float); x.astype("float32", copy=False); np.full((2, 2), x[0, 0]); np.eye(4) @ x
+x * np.tril(np.ones((4, 5))); x[0, 0].item() * y; x.item(3)
+x * np.linalg.inv(np.eye(5) * 2)[0, 0]; x * np.finfo(np.float32).eps
+x if isinstance(x, np.ndarray) and x.dtype != np.int32 else y; x[:0].sum(0) + y
 """
 TRUTHS = {
     formula.strip(): eval(f"lambda x, y: {formula}")

@@ -21,7 +21,7 @@ from .ball import (
     widen,
 )
 from .rounding import finish, lowered
-from .rules import REACH, Rules, current, whole_limit
+from .rules import HEADROOM, REACH, Rules, current, whole_limit
 
 # A few additions in a row (a bias, a residual, a small stencil) are steps, each of which a kernel may round
 # to compute. Any more are a sum, and are held to accumulate.
@@ -92,7 +92,9 @@ def _same(grad: Ball) -> Ball:
 def from_saved_log(grad: Ball, saved: Ball) -> Ball:
     """A backward pass gets its weights as exp(x − lse), so the error of lse scales the gradient."""
     size = abs(grad.value) + REACH * radius_of(grad)
-    return widen(grad, size * np.expm1(REACH * radius_of(saved)) / REACH)
+    rules = current().rules
+    radius = radius_of(saved) + abs(saved.value) * (rules.saved_unit - rules.unit)
+    return widen(grad, size * np.expm1(REACH * radius) / REACH)
 
 
 def _add(x: Ball, y: Ball, function: np.ufunc) -> Ball:
@@ -110,10 +112,19 @@ def _add(x: Ball, y: Ball, function: np.ufunc) -> Ball:
     for operand in (x, y):
         if operand.radius is not None:
             radius += operand.radius
+    if x.terms or y.terms:
+        radius += _started_from(x, y, value.size, rules) + _started_from(y, x, value.size, rules)
     result = finish(value, radius, function, (x, y), rules)
     result.pair = mass
     result.exact = result.whole = is_whole(x) and is_whole(y) and bool(peak(mass) <= rules.whole)
     return result
+
+
+def _started_from(total: Ball, other: Ball, size: int, rules: Rules) -> Any:
+    """A kernel may start a sum from what is added to it, such as a bias, and so round that with every term."""
+    if not total.terms or total.value.size < size:
+        return 0.0
+    return magnitude(other) * (total.terms * rules.sum_unit / 2)
 
 
 def chain_of(ball: Ball) -> tuple[Any, Any, Any] | None:
@@ -140,6 +151,8 @@ def _extend_chain(
     count, mass = count + 1, mass + magnitude(term)
     if term.radius is not None:
         inherited = inherited + term.radius
+    if term.terms:
+        inherited = inherited + _started_from(term, total, value.size, rules)
     size = abs(value)
     whole = is_whole(total) and is_whole(term)
     radius = sum_error(count, mass, size, whole, rules) + inherited + size * rules.unit + mass * rules.fine
@@ -168,9 +181,11 @@ def multiply(x: Ball, y: Ball) -> Ball:
         result.exact = result.whole = is_whole(x) and is_whole(y) and bool(peak(size) <= rules.whole)
         if positive:
             result.least = lowered(max(x.least, 0.0) * max(y.least, 0.0), rules)
-        for product, scale in ((x, y), (y, x)):
-            if product.kind is Kind.PRODUCT and scale.value.ndim == 0 and not result.exact:
-                result = _scaled_first(result, product, scale.value, rules)
+        if x is y and not peak(value) <= rules.limit / HEADROOM:
+            result = unjudge(result, (value > rules.limit / HEADROOM) & np.isfinite(x.value))
+        for total, scale in ((x, y), (y, x)):
+            if total.terms and scale.value.ndim == 0:
+                result = _scaled_first(result, total, scale.value, rules)
     return record(result, (x, lambda grad: multiply(grad, y)), (y, lambda grad: multiply(grad, x)))
 
 
@@ -183,11 +198,14 @@ def _masked(value: Any, x: Ball, mask: Ball) -> Ball | None:
     return Ball(value, radius, x.exact, least=min(x.least, 0.0), kind=kind)
 
 
-def _scaled_first(result: Ball, product: Ball, scale: Any, rules: Rules) -> Ball:
+def _scaled_first(result: Ball, total: Ball, scale: Any, rules: Rules) -> Ball:
     """(q @ k) · c is as often computed as (q · c) @ k, which rounds every term and not just their sum."""
-    if abs(np.frexp(scale)[0]) == 0.5:
-        return result
-    return widen(result, np.where(np.isfinite(result.value), product.source * abs(scale) * rules.unit, 0.0))
+    if total.kind is Kind.PRODUCT and not result.exact and abs(np.frexp(scale)[0]) != 0.5:
+        result = widen(
+            result, np.where(np.isfinite(result.value), total.source * abs(scale) * rules.unit, 0.0)
+        )
+    result.terms = total.terms
+    return result
 
 
 def square(x: Ball) -> Ball:
@@ -220,12 +238,13 @@ def divide(x: Ball, y: Ball) -> Ball:
         result = unjudge(result, (lowest == 0) & (y.radius > 0))
     if positive:
         result.least = 0.0
-    if x.kind is Kind.PRODUCT and y.value.ndim == 0:
+    if x.terms and y.value.ndim == 0:
         result = _scaled_first(result, x, 1 / y.value, rules)
     elif x.kind is Kind.EXP and not logistic:
         result.kind = Kind.SOFTMAX
     if x.node is None and y.node is None:
         return result
+    current().reads_output |= y.node is not None
     if logistic and y.source is not None:
         return _record_logistic(result, x, y)
     return record(
@@ -244,19 +263,21 @@ def _pull_dividend(grad: Ball, x: Ball, y: Ball, quotient: Ball) -> Ball:
     if x.kind is not Kind.EXP:
         return pulled
     # Softmax's backward pass multiplies by its saved output, which may have underflowed.
-    return widen(pulled, abs(pulled.value) * np.fmin(current().rules.tiny / abs(quotient.value), 1.0))
+    return widen(pulled, abs(pulled.value) * np.fmin(current().rules.saved_tiny / abs(quotient.value), 1.0))
 
 
 def _pull_divisor(grad: Ball, x: Ball, y: Ball, quotient: Ball) -> Ball:
     rules = current().rules
     pulled = negative(divide(multiply(grad, quotient), y))
-    # Backward passes form 1 / y², and 1 / y³ when y is a root, which leave the range before the gradient.
-    size = abs(y.value)
+    # Backward passes form grad · x, x / y², 1 / y², and 1 / y³ when y is a root, and may sum before they
+    # divide. Any of these may leave the range before the gradient does.
+    size, scaled = abs(y.value), abs(grad.value * x.value)
     power, back = (size**3, 2 * size) if y.kind is Kind.ROOT else (size**2, 1.0)
-    if peak(power) * rules.wide.smallest_normal < rules.fine and peak(1 / power) < rules.limit:
-        return pulled
-    lost = abs(grad.value * x.value) * back * rules.wide.smallest_normal
-    return unjudge(widen(pulled, lost), 1 / power > rules.limit)
+    vanishes = np.where(size**2 > rules.compute.largest, size**-2.0, 0.0)
+    lost = scaled * np.maximum(back * rules.tiny, vanishes) + abs(grad.value) * rules.saved_tiny
+    summed = scaled * (grad.value.size / max(y.value.size, 1))
+    overflows = (summed > rules.limit) | (np.maximum(scaled, 1 / power) > rules.compute.largest)
+    return unjudge(widen(pulled, lost), overflows)
 
 
 def _record_logistic(result: Ball, x: Ball, y: Ball) -> Ball:
@@ -281,7 +302,7 @@ def with_gradient_floor(pulled: Ball, grad: Ball) -> Ball:
     rules = current().rules
     size = abs(grad.value)
     # Rounding a saturated output moves it no further than to its limit, so the slope also bounds that error.
-    rounded = np.minimum(size * rules.unit, abs(pulled.value))
+    rounded = np.minimum(size * rules.saved_unit, abs(pulled.value))
     return widen(pulled, (rounded + size * rules.fine) * GRADIENT_FLOOR_ROUNDINGS)
 
 

@@ -68,6 +68,8 @@ class Ball:
     # For the result of one addition, |x| + |y|; of several, each element's (count, Σ|x|, inherited radius).
     pair: Any = None
     chain: tuple[Any, Any, Any] | None = None
+    # For a sum or a matrix product, how many terms each element has.
+    terms: int = 0
     # The other right answers, when this ball is an output.
     alternatives: Any = None
     whole: bool | None = None

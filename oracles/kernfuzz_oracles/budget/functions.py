@@ -70,6 +70,7 @@ def monotonic(function: Function, x: Ball, *, floor: bool = False) -> Ball:
 
 def _smooth(result: Ball, x: Ball, pull: Callable[[Ball], Ball]) -> Ball:
     """Record a step whose derivative at NaN or infinity depends on how it is written."""
+    current().reads_output = True
     return record(result, (x, lambda grad: unjudge(pull(grad), is_wild(x))))
 
 
@@ -90,8 +91,17 @@ def exp(x: Ball) -> Ball:
     result.least, result.kind = 0.0, Kind.EXP
     if x.node is None:
         return result
-    result.source = x
-    return record(result, (x, lambda grad: multiply(grad, result)))
+    result.source, run = x, current()
+    run.reads_output = True
+
+    def pull(grad: Ball) -> Ball:
+        pulled = multiply(grad, result)
+        if run.reads_log and rules.saved_unit > rules.unit:
+            # log_softmax's backward pass gets this exponent back from its rounded output.
+            pulled = widen(pulled, abs(pulled.value * np.where(value > 0, x.value, 0.0)) * rules.saved_unit)
+        return pulled
+
+    return record(result, (x, pull))
 
 
 def exp2(x: Ball) -> Ball:
@@ -109,7 +119,7 @@ def logarithm(function: np.ufunc, base: float, x: Ball) -> Ball:
     result = monotonic(function, x, floor=True)
     of_exponentials = x.kind in (Kind.SUM_OF_EXP, Kind.ONE_PLUS_EXP)
     if of_exponentials:
-        result.kind = Kind.LOG_SUM_EXP
+        result.kind, current().reads_log = Kind.LOG_SUM_EXP, True
 
     def pull(grad: Ball) -> Ball:
         pulled = divide(from_saved_log(grad, result) if of_exponentials else grad, x)

@@ -34,7 +34,7 @@ def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: 
         result.chain = (moved(count), moved(mass), moved(inherited))
     if x.kind is Kind.PRODUCT:
         result.source = moved(x.source)
-    result.kind, result.whole = x.kind, x.whole or None
+    result.kind, result.terms, result.whole = x.kind, x.terms, x.whole or None
     run = current()
     if x.node is not None and run.tape is not None:
         positions = np.asarray(function(run.positions(x.value.shape)))

@@ -24,6 +24,10 @@ REACH = 2.0
 # for later roundings on the other side, and does not cover a second jump.
 JUMP = 0.6
 
+# Rearranged, a step may pass through numbers this much larger: a squared difference in Welford's update
+# is up to 4 times the squared deviation, and a backward pass scales late what the tape scales early.
+HEADROOM = 16.0
+
 
 def roundoff(target: Format) -> float:
     """The unit roundoff, doubled for float64, where the truth rounds as much as the kernel."""
@@ -60,6 +64,10 @@ class Rules:
     # What underflow may lose in one step, and in one term of a sum.
     tiny: float
     sum_tiny: float
+    # The roundoff and range of an output that a backward pass reads back, in the case's dtype at best.
+    saved_unit: float
+    saved_tiny: float
+    saved_largest: float
     # Beyond these, a step or a sum has overflowed.
     limit: float
     sum_limit: float
@@ -88,6 +96,9 @@ def rules_for(dtype: str, precision: Precision | None) -> Rules:
         fine=roundoff(wide),
         tiny=underflow(compute),
         sum_tiny=max(underflow(accumulate), wide.smallest_normal),
+        saved_unit=max(roundoff(compute), roundoff(default)),
+        saved_tiny=max(underflow(compute), underflow(default)),
+        saved_largest=min(compute.largest, default.largest),
         limit=limit,
         sum_limit=min(limit, accumulate.largest),
         calm=limit * min(roundoff(compute), roundoff(wide)) / 4,
@@ -106,6 +117,9 @@ class Run:
     # The truth acted on something that a kernel may see otherwise, so nothing after it can be judged.
     in_doubt: bool = False
     has_unspecified: bool = False
+    # The tape has a step whose derivative is usually taken from its output, and one that is a log-sum-exp.
+    reads_output: bool = False
+    reads_log: bool = False
     _counting: np.ndarray | None = None
 
     def positions(self, shape: tuple[int, ...]) -> np.ndarray:

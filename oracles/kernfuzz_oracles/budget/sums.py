@@ -65,6 +65,7 @@ def total(x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
 
     if count > 1:
         result = _summed(x, add_up, count)
+        result.terms = count
     else:
         radius = None if x.radius is None else add_up(x.radius)
         result = Ball(add_up(x.value), radius, x.exact, least=min(x.least, 0.0))
@@ -138,6 +139,7 @@ def matmul(x: Ball, y: Ball, *, rounds_terms: bool = False) -> Ball:
     result = Ball(
         value, radius, exact, least=0.0 if x.least >= 0 and y.least >= 0 else -math.inf, whole=exact
     )
+    result.terms = count
     if rules.unit > rules.fine:
         mass *= min(1.0, UNRELATED_ROUNDINGS / math.sqrt(max(count, 1)))
         result.kind, result.source = Kind.PRODUCT, mass

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..formats import is_float
 from . import moves, sums
 from .arithmetic import SHORT_CHAIN, sum_error, sums_exactly
-from .ball import Ball, Node, is_exact, is_whole, spread_to
+from .ball import Ball, Node, from_input, is_exact, is_whole, is_wild, peak, spread_to, unjudge, widen
 from .moves import Scattered
-from .rules import REACH, current
+from .rules import HEADROOM, REACH, current
 
 
 class _Gradient:
@@ -110,8 +111,39 @@ def _fit(grad: Ball, shape: tuple[int, ...]) -> Ball:
     return moves.reshape(sums.total(grad, axes, True), shape)
 
 
-def pull_back(tape: list[Node], seeds: list[tuple[Node, Ball]], leaves: list[Node]) -> list[Ball]:
-    """The gradients of the leaves, given those of the outputs."""
+def _in_range(grad: Ball) -> Ball:
+    """Autograd keeps every gradient in compute, so near the end of that range they may overflow."""
+    largest = current().rules.compute.largest / HEADROOM
+    size = abs(grad.value)
+    return grad if peak(size) <= largest else unjudge(grad, size > largest)
+
+
+def _seed(grad: np.ndarray, output: Ball) -> Ball:
+    run = current()
+    seed = from_input(grad if is_float(grad.dtype) else grad.astype(np.float64), run.rules)
+    if run.reads_output and run.rules.saved_unit > run.rules.unit:
+        # The output was rounded to its dtype when it was saved, and may be a factor twice over.
+        seed = widen(seed, abs(seed.value) * (2 * run.rules.saved_unit))
+    # A saved output is of no use where it has overflowed.
+    useless = ~(abs(output.value) <= run.rules.saved_largest) | is_wild(output)
+    return unjudge(seed, useless | is_wild(seed))
+
+
+def gradients(tape: list[Node], given: list[tuple[Ball, np.ndarray]], leaves: list[Node]) -> list[Ball]:
+    """The gradients of the leaves, given each output with its own."""
+    seeds = [(output.node, _seed(grad, output)) for output, grad in given if output.node is not None]
+    largest = max((peak(np.where(is_wild(seed), 0.0, abs(seed.value))) for _, seed in seeds), default=0.0)
+    results = []
+    for grad in _pull_back(tape, seeds, leaves):
+        if current().reads_output and not is_exact(grad):
+            # A kernel may form the derivative first, and lose it to underflow before the gradient scales it.
+            grad = widen(grad, (grad.radius > 0) * (largest * current().rules.saved_tiny))
+        # Whether a gradient is NaN or infinite depends on how the backward pass is written.
+        results.append(unjudge(grad, is_wild(grad)))
+    return results
+
+
+def _pull_back(tape: list[Node], seeds: list[tuple[Node, Ball]], leaves: list[Node]) -> list[Ball]:
     pending: dict[Node, _Gradient] = {}
 
     def give(node: Node, part: Ball | Scattered) -> None:
@@ -126,7 +158,7 @@ def pull_back(tape: list[Node], seeds: list[tuple[Node, Ball]], leaves: list[Nod
         if gradient is None:
             continue
         if node.overwrote is None:
-            grad = gradient.total()
+            grad = _in_range(gradient.total())
         else:
             before, positions = node.overwrote
             grad = gradient.take(positions)
