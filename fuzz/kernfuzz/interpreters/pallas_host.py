@@ -5,6 +5,7 @@ jax has no public way to learn of a race or of a launch, so this module rests on
 
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -26,15 +27,17 @@ TPU_NAME, GENERIC_NAME = "Pallas TPU interpreter", "Pallas generic interpreter"
 # Each DMA takes an entry of the vector clock, and a race between two that share one is missed. By default
 # they all share one. Here they take turns, so that happens only to DMAs about this many apart.
 CLOCK_ENTRIES = 1024
+# The detector compares each access with every earlier one to its buffer, so it keeps only the latest.
+REMEMBERED_ACCESSES = 256
+# The TPU interpreter spends about 10 ms on a point of the grid, and a long grid would pass for a hang.
+MAX_POINTS, MAX_POINTS_WITH_DMAS = 128, 512
 DETECTING = pltpu.InterpretParams(
     detect_races=True,
     vector_clock_size=CLOCK_ENTRIES,
     uninitialized_memory="nan",
     out_of_bounds_reads="raise",
 )
-_ACCESS = re.compile(
-    r"^\s*(read|write) of \((\S+?),.*?\)\[(.*)\] from \d+, \d+,? (.*?)(?::\d+ \(.*)?$", re.MULTILINE
-)
+_ACCESS = re.compile(r"(read|write) of \W*(\w+).*?\)\[(.*)\] from .*?,? (\S+?:\d+|pallas_call)")
 _dma_numbers = itertools.count()
 
 
@@ -45,6 +48,28 @@ def _needs_gpu(equation: Any) -> bool:
         indices = equation.invars[1 if name == "get" else 2 :]
         return any(index.aval.shape for index in indices)
     return name.startswith(("atomic_", "masked_load"))
+
+
+def _points(parameters: Parameters) -> int:
+    grid = parameters["grid_mapping"].grid if "grid_mapping" in parameters else ()
+    return math.prod(size for size in grid if isinstance(size, int))
+
+
+def _suits_generic(parameters: Parameters, steps: list[Any]) -> bool:
+    """Whether the TPU interpreter would misjudge the kernel, or take minutes over it."""
+    options = parameters.get("compiler_params")
+    if (options is not None and not isinstance(options, pltpu.CompilerParams)) or any(map(_needs_gpu, steps)):
+        return True
+    if "grid_mapping" not in parameters:
+        return False
+    if any(step.primitive.name.startswith(("dma_", "semaphore_")) for step in steps):
+        if _points(parameters) > MAX_POINTS_WITH_DMAS:
+            skip(f"the Pallas TPU interpreter is too slow for grids of over {MAX_POINTS_WITH_DMAS} points")
+        return False
+    # A GPU's aliased output starts as the input, and a TPU's block of it does not. A kernel that asks for
+    # the generic interpreter and names no TPU option may be written for either.
+    in_place = parameters["interpret"] and parameters["input_output_aliases"] and options is None
+    return bool(in_place) or _points(parameters) > MAX_POINTS
 
 
 def _note_generic_launch() -> None:
@@ -60,13 +85,14 @@ def interpreted(parameters: Parameters) -> Parameters:
     steps = list(equations(parameters))
     if any(step.primitive.name == "prng_random_bits" for step in steps):
         skip("the Pallas TPU interpreter returns zeros for the hardware generator")
+    if _points(parameters) == 0:
+        skip("the Pallas interpreters read a first block even of an empty grid")
     if isinstance(chosen, pltpu.InterpretParams):  # its author may want several cores, or padded bounds
         checks = {"detect_races": True, "vector_clock_size": CLOCK_ENTRIES, "uninitialized_memory": "nan"}
         return parameters | {"interpret": dataclasses.replace(chosen, **checks)}
     if chosen not in (None, False, True):
         return parameters
-    options = parameters.get("compiler_params")
-    if (options is not None and not isinstance(options, pltpu.CompilerParams)) or any(map(_needs_gpu, steps)):
+    if _suits_generic(parameters, steps):
         jax.debug.callback(_note_generic_launch)
         return parameters | {"interpret": GENERIC_NAME}  # any true value selects it
     return parameters | {"interpret": DETECTING}
@@ -94,14 +120,31 @@ def _clock_entry(_: Any, memory: Any) -> int:
     return int(memory.num_cores + next(_dma_numbers) % (memory.vector_clock_size - memory.num_cores))
 
 
+def _forgetting(check: Callable[..., None], detector: Any, *args: Any, **options: Any) -> None:
+    check(detector, *args, **options)
+    with detector.lock:
+        for history in (detector.reads, detector.writes):
+            for buffer, accesses in history.items():
+                if len(accesses) > REMEMBERED_ACCESSES:  # a new list, as another core may be reading this one
+                    history[buffer] = accesses[-REMEMBERED_ACCESSES:]
+
+
+def _overlap(overlap: Callable[..., bool], *parts: slice | int) -> bool:
+    """The detector's own test asserts that no slice has a step."""
+    if slice(None) in parts or all(getattr(part, "step", None) in (None, 1) for part in parts):
+        return overlap(*parts)
+    first, second = (range(p.start, p.stop, p.step or 1) if isinstance(p, slice) else [p] for p in parts)
+    return any(index in second for index in first)
+
+
 def _region(ranges: str) -> str:
-    return re.sub(r"slice\((\w+), (\w+), \w+\)", r"\1:\2", ranges).replace("None", "").strip("(,)")
+    return re.sub(r"slice\((\w+), (\w+), \w+\)", r"\1:\2", ranges).replace("None", "").strip("(,)") or "..."
 
 
 def _note_race(report: str) -> None:
     """The detector never raises: it prints both accesses, each with its whole vector clock."""
     accesses = [
-        f"a {verb} of {space.strip(chr(39))}[{_region(ranges)}] at {short_path(place)}"
+        f"a {verb} of {space}[{_region(ranges)}] at {short_path(place)}"
         for verb, space, ranges, place in _ACCESS.findall(report)
     ]
     for case in cases:
@@ -120,4 +163,7 @@ def settle() -> None:
 mlir.register_lowering(pallas_call.pallas_call_p, _lower)
 wrap(interpret_pallas_call, "_initialize_shared_memory", _begin_launch)
 wrap(shared_memory.SharedMemory, "get_random_virtual_device_id", _clock_entry)
+wrap(race_detection_state.RaceDetectionState, "check_read", _forgetting)
+wrap(race_detection_state.RaceDetectionState, "check_write", _forgetting)
+wrap(race_detection_state, "_slices_overlap", _overlap)
 race_detection_state.print = _note_race

@@ -1,0 +1,1 @@
+"""Lowering a target's kernels for an accelerator that is not here."""

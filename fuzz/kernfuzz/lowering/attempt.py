@@ -1,0 +1,109 @@
+"""Lowering one target, inside a worker."""
+
+import importlib
+
+import attrs
+
+from kernfuzz.backends import DEVICE_TYPES
+from kernfuzz.checks.call import KernelRaised, Malformed
+from kernfuzz.checks.runner import Runner
+from kernfuzz.checks.support import require_support
+from kernfuzz.checks.truth import Expectation
+from kernfuzz.declare.arguments import unknown
+from kernfuzz.declare.options import Skip, skip
+from kernfuzz.declare.sizes import position_of
+from kernfuzz.declare.target import Target
+from kernfuzz.errors import HarnessError, describe
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import Profile
+from kernfuzz.generate.recipe import Case
+from kernfuzz.lowering.result import PLATFORMS, TPU, Lowered
+from kernfuzz_oracles import Discard
+
+# A size of 1 is a constant to Triton and no tile to Mosaic. These are tried in turn, as ordinary sizes.
+USUAL_SIZES = (128, 32, 8, 2)
+# Lowering needs any one case, and a truth or a derived input may discard some.
+SEEDS = 20
+
+
+def default_platform(backend: str) -> str:
+    return TPU if backend == "jax" else "sm_90"
+
+
+def _sizes(profile: Profile, given: dict[str, int]) -> dict[str, int]:
+    """The given sizes; the others from the first example that fits them, or else ordinary ones."""
+    space = profile.space
+    examples = [pinned.calls[-1].case for pinned in profile.examples]
+    usual = [
+        {name: dim.sizes[position_of(dim, size)] for name, dim in space.dims.items()} for size in USUAL_SIZES
+    ]
+    small = [dims for dims in usual if space.excess(dims, space.max_elements) <= 1]
+    for dims in (*(case.recipe.dims for case in examples if not case.raises), *small, space.smallest):
+        if space.possible(dims | given):
+            return dims | given
+    raise HarnessError(f"no case of it has the sizes {given}")
+
+
+def _without_its_device(target: Target) -> Target:
+    kept = [
+        need
+        for need in target.requires
+        if (need not in DEVICE_TYPES if isinstance(need, str) else not need.takes("device"))
+    ]
+    return attrs.evolve(target, requires=tuple(kept))
+
+
+def _call(runner: Runner, target: Target, case: Case) -> None:
+    backend = runner.backend_of(target)
+    require_support(target, case.recipe, backend)
+    if target.grads:  # only the truth knows the shapes of the upstream gradients
+        expectation = runner.expectation_of(target, case)
+    else:
+        expectation = Expectation(target, case.recipe.dtype, runner.inputs_of(target, case), "dict", {})
+    with backend.running(case.recipe.dtype, False):
+        runner.placed(expectation, case).run(target.kernel)
+
+
+def _lower(runner: Runner, profile: Profile, platform: str, dims: dict[str, int], lowered: Lowered) -> None:
+    target = _without_its_device(runner.targets[profile.name])
+    for name in target.lowers.keys() - set(PLATFORMS):
+        raise HarnessError(f"lowers= has an {unknown('platform', name, PLATFORMS)}")
+    lowered.expected = target.lowers.get(platform, True)
+    kernels, backend, module = (
+        ("Pallas", "jax", "mosaic") if platform == TPU else ("Triton or CUDA", "torch", "gpu")
+    )
+    if target.backend != backend:
+        skip(f"only {backend} targets lower for {platform}")
+    if lowered.dtype not in target.dtypes:
+        skip(f"{lowered.dtype} is not among its dtypes")
+    sizes = _sizes(profile, dims)
+    lowered.dims = profile.space.active(sizes)
+    runner.backend_of(target)
+    with importlib.import_module(f"kernfuzz.lowering.{module}").intercepting(lowered, platform):
+        for seed in range(SEEDS):
+            try:
+                _call(
+                    runner, target, Case(plain_recipe(profile.space, lowered.dtype, sizes, seed), pinned=True)
+                )
+                break
+            except Discard:
+                continue
+        else:
+            raise HarnessError("every case at these sizes is discarded: choose others with --dims")
+    if not lowered.listings:
+        skip(f"it launches no {kernels} kernel")
+
+
+def lower_target(
+    runner: Runner, profile: Profile, platform: str, dims: dict[str, int], dtype: str | None
+) -> Lowered:
+    lowered = Lowered(dtype=dtype or profile.space.dtypes[0])
+    try:
+        _lower(runner, profile, platform, dims, lowered)
+    except Skip as reason:
+        lowered.skipped = str(reason)
+    except KernelRaised as raised:
+        lowered.problem = f"on the host, its adapter raised {describe(raised.error)}"
+    except (HarnessError, Malformed) as error:
+        lowered.problem = str(error)
+    return lowered
