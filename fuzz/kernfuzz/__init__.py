@@ -6,6 +6,7 @@ from kernfuzz.declare.op import op
 from kernfuzz.declare.options import Example, Input, Out, Output, skip
 from kernfuzz.declare.sizes import Dim, Shape
 from kernfuzz.declare.target import target
+from kernfuzz.generate.strategy import cases
 from kernfuzz_oracles import (
     DeclarationError,
     Format,
@@ -38,6 +39,7 @@ __all__ = [
     "Tensor",
     "any_winner",
     "assume",
+    "cases",
     "cast",
     "erf",
     "op",

@@ -30,7 +30,8 @@ def user_line(error: BaseException) -> str:
     foreign = [
         (file, line)
         for file, line in frames
-        if file.startswith(_TRUTHS) or not (file.startswith(_OURS) or file.startswith("<") or "/lib/python" in file)
+        if file.startswith(_TRUTHS)
+        or not (file.startswith(_OURS) or file.startswith("<") or "/lib/python" in file)
     ]
     libraries = [(file, line) for file, line in frames if not file.startswith((*_OURS, "<"))]
     for file, line in (foreign or libraries[:1])[-1:]:

@@ -46,23 +46,18 @@ class GuardedBytes:
     def current(self) -> np.ndarray:
         return self.memory
 
-    def _differences(self) -> np.ndarray | None:
-        now = self.current()
-        if not (now.view(np.uint64) != self._pristine.view(np.uint64)).any():
-            return None
-        return np.asarray(now ^ self._pristine)
+    def intact(self) -> bool:
+        return not (self.current().view(np.uint64) != self._pristine.view(np.uint64)).any()
 
     def changed(self) -> str | None:
-        differences = self._differences()
-        if differences is None or not (touched := self.elements(differences) != 0).any():
+        touched = self.elements(self.current()) != self.elements(self._pristine)
+        if not touched.any():
             return None
         first = [int(index) for index in np.unravel_index(touched.argmax(), self.shape)]
         return f"{np.count_nonzero(touched)} of {touched.size} elements changed, the first at {first}"
 
     def overrun(self) -> str | None:
-        differences = self._differences()
-        if differences is None:
-            return None
+        differences = self.current() ^ self._pristine
         self.elements(differences)[...] = 0
         size = self.dtype.itemsize
         places = np.unique(np.flatnonzero(differences) // size) - self.band // size
@@ -72,5 +67,9 @@ class GuardedBytes:
         if first < self.placement.offset:
             where = f"{self.placement.offset - first} before its start"
         else:
-            where = f"{first - end + 1} past its last element" if first >= end else "in a gap between its elements"
+            where = (
+                f"{first - end + 1} past its last element"
+                if first >= end
+                else "in a gap between its elements"
+            )
         return f"{len(places)} element{'s' * (len(places) > 1)} written outside it, the first {where}"

@@ -21,6 +21,9 @@ class Buffer(Protocol):
     def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
         """Put new values in the same memory. False if they do not fit it."""
 
+    def intact(self) -> bool:
+        """Whether every byte is as it was placed."""
+
     def changed(self) -> str | None:
         """What happened to the elements since they were placed, if anything."""
 
@@ -47,6 +50,9 @@ class Backend:
         self, forward: Forward, arguments: Arrays, wrt: Collection[str], mutated: Collection[str]
     ) -> tuple[Arrays, Pullback]:
         raise NotImplementedError
+
+    def has_device(self, kind: str) -> bool:
+        return self.device.partition(":")[0] == kind
 
     def narrows_integers(self, dtype: str) -> bool:
         """Whether, in a case of this dtype, 64-bit integers become 32-bit ones."""

@@ -20,6 +20,9 @@ class JaxBuffer:
     def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
         return False
 
+    def intact(self) -> bool:
+        return self.changed() is None
+
     def changed(self) -> str | None:
         if self.array.is_deleted():
             return "it was donated, and can no longer be used"
@@ -53,7 +56,9 @@ class JaxBackend(Backend):
         floats, vjp, others = jax.vjp(split, {name: arguments[name] for name in wrt}, has_aux=True)
 
         def pullback(grad_out: Arrays) -> Arrays:
-            zeros = {name: np.zeros(out.shape, out.dtype) for name, out in floats.items() if name not in grad_out}
+            zeros = {
+                name: np.zeros(out.shape, out.dtype) for name, out in floats.items() if name not in grad_out
+            }
             return dict(vjp(zeros | grad_out)[0])
 
         return floats | others, pullback
@@ -69,7 +74,9 @@ class JaxBackend(Backend):
 
     def dirty(self, byte: int, sizes: Collection[int]) -> None:
         if self.device != "cpu":
-            jax.block_until_ready([jax.device_put(np.full(size, byte, np.uint8), self._device) for size in sizes])
+            jax.block_until_ready(
+                [jax.device_put(np.full(size, byte, np.uint8), self._device) for size in sizes]
+            )
 
     def wait(self) -> None:
         if self.device != "cpu":  # a spoiled context fails any transfer

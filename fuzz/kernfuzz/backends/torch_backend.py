@@ -116,7 +116,8 @@ class TorchBackend(Backend):
         if self._module is None:
             return
         blocks = [
-            torch.full((size,), byte, dtype=torch.uint8, device=self._device) for size in (*sizes, *_POOL_BLOCKS)
+            torch.full((size,), byte, dtype=torch.uint8, device=self._device)
+            for size in (*sizes, *_POOL_BLOCKS)
         ]
         del blocks
         if self._device.type == "cuda":

@@ -58,7 +58,9 @@ class Target(Properties):
         """
         if not self.grads:
             raise DeclarationError(f"{self.name!r} has a backward but no grads=[...] to check")
-        self.declared_backward = self._taking(function, "backward", GRAD_OUT, "result", "state", *self.buffers)
+        self.declared_backward = self._taking(
+            function, "backward", GRAD_OUT, "result", "state", *self.buffers
+        )
         return function
 
 
@@ -101,6 +103,12 @@ def _grads(op: Op, names: Any) -> tuple[str, ...]:
     return grads
 
 
+def _mutates(op: Op, names: Any) -> tuple[str, ...]:
+    """Inputs, and `grad_out`, which a backward pass may use as its scratch."""
+    inputs = [name for name in several(names) if name != GRAD_OUT]
+    return _arrays(op, inputs, "mutates") + ((GRAD_OUT,) if GRAD_OUT in several(names) else ())
+
+
 def _buffers(op: Op, buffers: Any) -> dict[str, Out]:
     declared: dict[str, Out] = mapping_of(buffers, Out, "buffers", '{"out": kf.Out(like="x")}')
     for name, buffer in declared.items():
@@ -119,7 +127,9 @@ def _input_rules(op: Op, rules: Any, buffers: Mapping[str, Out]) -> dict[str, In
             _arrays(op, name, "inputs")
         sets_values = rule.values or rule.low is not None or rule.high is not None or rule.nonfinite
         if sets_values and name != GRAD_OUT and not isinstance(op.inputs.get(name), Tensor):
-            raise DeclarationError(f"low, high, values and nonfinite apply to a Tensor, and {name!r} is not one")
+            raise DeclarationError(
+                f"low, high, values and nonfinite apply to a Tensor, and {name!r} is not one"
+            )
     return declared
 
 
@@ -214,7 +224,7 @@ def target(
         "dtypes": tuple(dict.fromkeys(names)),
         "dims": _dims(op, dims),
         "grads": _grads(op, grads),
-        "mutates": _arrays(op, mutates, "mutates"),
+        "mutates": _mutates(op, mutates),
         "contiguous": flag(contiguous, "contiguous"),
         "nonfinite": flag(nonfinite, "nonfinite"),
         "deterministic": flag(deterministic, "deterministic"),

@@ -30,7 +30,9 @@ def _scale_class(scale: int) -> str:
 def classes_of(space: Space, recipe: Recipe) -> list[str]:
     """Each as `what: class`, in a fixed order."""
     met = [f"dtype: {recipe.dtype}"]
-    met += [f"size {name}: {_size_class(space.dims[name], n)}" for name, n in space.active(recipe.dims).items()]
+    met += [
+        f"size {name}: {_size_class(space.dims[name], n)}" for name, n in space.active(recipe.dims).items()
+    ]
     met += [f"option {name}: {recipe.options[name]}" for name in space.choices]
     for name, slot in space.slots.items():
         array = recipe.arrays[name]

@@ -38,6 +38,24 @@ def dim_values(target: Target, recipe: Recipe) -> dict[str, Any]:
     }
 
 
+def scalar_inputs(target: Target, recipe: Recipe) -> dict[str, Any]:
+    """The inputs that are neither arrays nor derived."""
+    inputs: dict[str, Any] = {}
+    for name, spec in target.inputs.items():
+        if isinstance(spec, Choice):
+            text = json_text(recipe.options[name])
+            inputs[name] = next((v for v in spec.values if json_text(v) == text), recipe.options[name])
+        elif isinstance(spec, Seed):
+            inputs[name] = recipe.options[name]
+        elif isinstance(spec, DType):
+            inputs[name] = recipe.dtype
+        elif isinstance(spec, Shape):
+            inputs[name] = shape_of([spec], recipe.dims)
+        elif isinstance(spec, Size):
+            inputs[name] = size_of(spec, recipe.dims)
+    return inputs
+
+
 def widened(value: Any) -> Any:
     """A copy for the user's numpy code, with floats as float64."""
     if not isinstance(value, np.ndarray):
@@ -94,7 +112,11 @@ def _legal(spec: ArrayInput, array: np.ndarray, dims: dict[str, int]) -> bool:
     ordered = np.sort(values)
     inside = (values >= 0) & (values < size_of(spec.below, dims)) | (values == spec.sentinel)
     repeated = (np.diff(ordered) == 0) & (ordered[..., 1:] != spec.sentinel)
-    return bool(inside.all() and not (spec.unique and repeated.any()) and (not spec.sorted or (ordered == values).all()))
+    return bool(
+        inside.all()
+        and not (spec.unique and repeated.any())
+        and (not spec.sorted or (ordered == values).all())
+    )
 
 
 def _frozen(array: np.ndarray, layout: str) -> np.ndarray:
@@ -117,7 +139,7 @@ def _derived(spec: Derived, known: dict[str, Any], dtype: str, narrow: bool) -> 
 
 def expand_inputs(target: Target, case: Case, *, narrow: bool = False) -> dict[str, Any]:
     """Every input by name, arrays dense and read-only. `narrow` makes 64-bit integers 32-bit ones."""
-    recipe, inputs = case.recipe, dict[str, Any]()
+    recipe, inputs = case.recipe, scalar_inputs(target, case.recipe)
     for name, spec in target.inputs.items():
         if isinstance(spec, ArrayInput):
             dtype = spec.dtype or recipe.dtype
@@ -130,17 +152,6 @@ def expand_inputs(target: Target, case: Case, *, narrow: bool = False) -> dict[s
             else:
                 array = _array(target, name, spec, recipe, dtype)
             inputs[name] = _frozen(array, recipe.arrays[name].layout)
-        elif isinstance(spec, Choice):
-            text = json_text(recipe.options[name])
-            inputs[name] = next((v for v in spec.values if json_text(v) == text), recipe.options[name])
-        elif isinstance(spec, Seed):
-            inputs[name] = recipe.options[name]
-        elif isinstance(spec, DType):
-            inputs[name] = recipe.dtype
-        elif isinstance(spec, Shape):
-            inputs[name] = shape_of([spec], recipe.dims)
-        elif isinstance(spec, Size):
-            inputs[name] = size_of(spec, recipe.dims)
     for name in target.op.derived_order:
         spec = target.inputs[name]
         assert isinstance(spec, Derived)

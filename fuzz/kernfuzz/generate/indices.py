@@ -21,7 +21,9 @@ def _identity(stream: Stream, rows: int, length: int, below: int) -> np.ndarray:
 
 def _unique(stream: Stream, rows: int, length: int, below: int) -> np.ndarray:
     """As few duplicates as the sizes allow."""
-    order = np.argsort(stream.words(rows * max(length, min(below, 4 * length))).reshape(rows, -1), kind="stable")
+    order = np.argsort(
+        stream.words(rows * max(length, min(below, 4 * length))).reshape(rows, -1), kind="stable"
+    )
     if below <= 4 * length:
         return order[:, :length] % below
     stride = below // (4 * length)  # a wide table is cut into strides, with at most one index in each

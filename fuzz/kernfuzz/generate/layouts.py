@@ -19,7 +19,9 @@ class Placement:
         """How many elements the buffer needs."""
         if 0 in shape:
             return self.offset
-        return self.offset + 1 + sum((size - 1) * step for size, step in zip(shape, self.strides, strict=True))
+        return (
+            self.offset + 1 + sum((size - 1) * step for size, step in zip(shape, self.strides, strict=True))
+        )
 
 
 def _strides(

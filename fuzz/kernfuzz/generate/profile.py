@@ -100,11 +100,15 @@ def _slot(target: Target, name: str, spec: ArrayInput | Derived) -> Slot:
         return Slot(None, _layouts(target, name, stride_zero=False))
     if isinstance(spec, Offsets):
         patterns = {key: weight for key, (_, weight) in OFFSET_PATTERNS.items()}
-        return Slot(spec.shape, _layouts(target, name, stride_zero=False), patterns, spec.dtype, indexing=spec)
+        return Slot(
+            spec.shape, _layouts(target, name, stride_zero=False), patterns, spec.dtype, indexing=spec
+        )
     return Slot(
         shape=spec.shape,
         layouts=_layouts(target, name, stride_zero=not spec.unique and name not in target.mutates),
-        patterns={key: INDEX_PATTERNS[key][1] for key in (UNIQUE_PATTERNS if spec.unique else INDEX_PATTERNS)},
+        patterns={
+            key: INDEX_PATTERNS[key][1] for key in (UNIQUE_PATTERNS if spec.unique else INDEX_PATTERNS)
+        },
         dtype=spec.dtype,
         specials=("none",) if spec.sentinel is None else SENTINELS,
         indexing=spec,
@@ -116,7 +120,9 @@ def _smallest(space: Space) -> dict[str, int]:
     if space.possible(lowest):
         return lowest
     choose = random.Random(0).randrange
-    draws = ({name: draw_size(choose, dim) for name, dim in space.dims.items()} for _ in range(SEARCH_ATTEMPTS))
+    draws = (
+        {name: draw_size(choose, dim) for name, dim in space.dims.items()} for _ in range(SEARCH_ATTEMPTS)
+    )
     possible = [dims for dims in draws if space.possible(dims)]
     if not possible:
         raise DeclarationError(
@@ -158,7 +164,9 @@ def space_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Space:
     dims = {name: dim for name, dim in target.dims.items() if isinstance(dim, Dim)}
     dims |= {dim.name: dim for shape in shapes for dim in (shape.rank, *shape.axes)}
     inputs = target.inputs.items()
-    slots = {name: _slot(target, name, spec) for name, spec in inputs if isinstance(spec, ArrayInput | Derived)}
+    slots = {
+        name: _slot(target, name, spec) for name, spec in inputs if isinstance(spec, ArrayInput | Derived)
+    }
     for name, buffer in target.buffers.items():
         shape = slots[buffer.like].shape if buffer.like else buffer.shape
         slots[name] = Slot(shape, _layouts(target, name, stride_zero=False))
@@ -206,15 +214,22 @@ def _dims_from(spec: ArrayInput, array: np.ndarray) -> dict[str, int]:
 
 
 def _pinned(target: Target, space: Space, example: Example, dtype: str, seed: int) -> Pinned:
-    dims = {name: dim.sizes[min(1, len(dim.sizes) - 1)] if dim.lo == 0 else dim.lo for name, dim in space.dims.items()}
+    dims = {
+        name: dim.sizes[min(1, len(dim.sizes) - 1)] if dim.lo == 0 else dim.lo
+        for name, dim in space.dims.items()
+    }
     for name in example.dims:
         one_of(name, dims, "dim in an Example:")
-    recipe = plain_recipe(space, dtype, (dims if space.possible(dims) else space.smallest) | example.dims, seed)
+    recipe = plain_recipe(
+        space, dtype, (dims if space.possible(dims) else space.smallest) | example.dims, seed
+    )
     raises = example.raises.__name__ if example.raises else None
     case = with_inputs(target, Case(recipe, pinned=True, raises=raises), example.inputs)
     case = case.with_recipe(dims=case.recipe.dims | example.dims)
     if not space.possible(case.recipe.dims):
-        raise DeclarationError(f"the sizes of an Example do not fit together: {space.active(case.recipe.dims)}")
+        raise DeclarationError(
+            f"the sizes of an Example do not fit together: {space.active(case.recipe.dims)}"
+        )
     for name, array in case.literals.items():
         declared = space.slots[name].shape
         if not raises and declared is not None and array.shape != shape_of(declared, case.recipe.dims):
@@ -259,4 +274,6 @@ def profile_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Prof
             raise DeclarationError(f"an Example is beyond the memory limit of {memory_limit / 2**30:.3g} GiB")
     strict = target.deterministic or any(rule.deterministic for rule in target.output_rules.values())
     signature = {name: _signature(spec) for name, spec in target.inputs.items()}
-    return Profile(target.name, target.op.name, target.file, target.backend, signature, space, examples, strict)
+    return Profile(
+        target.name, target.op.name, target.file, target.backend, signature, space, examples, strict
+    )

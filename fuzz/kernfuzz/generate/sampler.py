@@ -77,7 +77,9 @@ class Sampler:
             parents = [recipe for _, recipe in self._elites]
             parents += self._saved if self._shapes > CORPUS_AFTER else []
             if self._hypothesis_share < 1 and parents and self._mutating.random() < 0.3:
-                yield self._step(mutate(self._mutating.randrange, self._space, self._mutating.choice(parents)))
+                yield self._step(
+                    mutate(self._mutating.randrange, self._space, self._mutating.choice(parents))
+                )
 
     def _head(self) -> Recipe:
         if self._random.random() < self._hypothesis_share:
@@ -109,7 +111,9 @@ class Sampler:
             return attrs.evolve(redraw(choose, self._space, recipe, same_layouts=True), reuse=True)
         if kind < 0.35:  # the same values in other layouts: their truth is already computed
             layouts = draw_layouts(choose, self._space, recipe.dims)
-            arrays = {name: attrs.evolve(array, layout=layouts[name]) for name, array in recipe.arrays.items()}
+            arrays = {
+                name: attrs.evolve(array, layout=layouts[name]) for name, array in recipe.arrays.items()
+            }
             if arrays != recipe.arrays:
                 return attrs.evolve(recipe, arrays=arrays, reuse=False)
         elif kind < 0.43:

@@ -27,7 +27,9 @@ def pick(choose: Chooser, weights: Mapping[T, int]) -> T:
 
 def is_prime(number: int) -> bool:
     """Fermat's test to three bases: the rare composite that passes is as awkward a size as a prime."""
-    return number in (2, 3, 5) or (number > 5 and all(pow(base, number - 1, number) == 1 for base in (2, 3, 5)))
+    return number in (2, 3, 5) or (
+        number > 5 and all(pow(base, number - 1, number) == 1 for base in (2, 3, 5))
+    )
 
 
 def _spread(choose: Chooser, lo: int, hi: int) -> int:

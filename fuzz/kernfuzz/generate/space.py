@@ -30,7 +30,9 @@ class Slot:
     @property
     def plain_pattern(self) -> str:
         """What an ordinary test would use."""
-        return next((name for name in ("normal", "random", "unique", *self.patterns) if name in self.patterns), "")
+        return next(
+            (name for name in ("normal", "random", "unique", *self.patterns) if name in self.patterns), ""
+        )
 
 
 @attrs.frozen

@@ -125,7 +125,9 @@ def representable_range(dtype: str, low: float | None, high: float | None) -> tu
         number_format = format_of(dtype)
 
         def at_most(bound: float) -> float:
-            spacing = max(2.0 ** (math.frexp(bound)[1] - 1 - number_format.mantissa_bits), number_format.smallest)
+            spacing = max(
+                2.0 ** (math.frexp(bound)[1] - 1 - number_format.mantissa_bits), number_format.smallest
+            )
             return min(math.floor(bound / spacing) * spacing, number_format.largest)
 
         least = -number_format.largest if low is None else -at_most(-max(low, -number_format.largest))

@@ -1,0 +1,3 @@
+from kernfuzz.cli import main
+
+main()

@@ -1,0 +1,138 @@
+"""The one stream of events behind the terminal and every report."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from kernfuzz.corpus.finding import Finding
+
+PASSED, FAILED, SKIPPED, INCONCLUSIVE = "passed", "failed", "skipped", "inconclusive"
+
+
+@attrs.define(eq=False)
+class Sighting:
+    """A finding as one run met it."""
+
+    finding: Finding
+    found_at: int  # the number of the first failing case
+    seconds: float = 0.0  # from the start of the run
+    folder: Path | None = None  # None if it could not be saved
+    duplicates: int = 0  # later failures that were put down to it
+
+
+@attrs.frozen(kw_only=True)
+class TargetResult:
+    name: str
+    status: str
+    reason: str = ""  # why it was skipped or is inconclusive
+    error: str = ""  # a fault of the truth, the declaration or the corpus
+    cases: int = 0
+    unjudged: int = 0
+    findings: list[Sighting] = attrs.field(factory=list)
+    known: list[Sighting] = attrs.field(factory=list)
+    seconds: float = 0.0
+    where: dict[str, int] = attrs.field(factory=dict)  # cases by device or interpreter
+    judged_share: float | None = None  # the mean, over cases, of the share of elements that were judged
+    slack: dict[str, float] = attrs.field(factory=dict)  # by dtype: the median budget over the value
+    left_out: dict[str, int] = attrs.field(factory=dict)  # cases that did not count, by reason
+    refused: dict[str, int] = attrs.field(factory=dict)
+    notes: list[str] = attrs.field(factory=list)
+    ratios: dict[int, int] = attrs.field(
+        factory=dict
+    )  # passing cases, by the power of two above error/budget
+    classes_met: list[str] = attrs.field(factory=list)
+    classes_missed: list[str] = attrs.field(factory=list)
+    pairs: tuple[int, int] = (0, 0)  # pairs of classes: met, and conceivable
+
+
+@attrs.frozen
+class Replayed:
+    """One saved case, run again."""
+
+    id: str
+    target: str
+    status: str  # passed, failed, known, fixed (known, and now passing), skipped or error
+    detail: str = ""
+    finding: Finding | None = None
+    runs: int = 0
+    seconds: float = 0.0
+    where: str = ""
+
+
+@attrs.frozen
+class Started:
+    targets: list[str]
+    seed: int | None  # None for a replay
+    seconds: float | None = None
+    cases: int | None = None
+
+
+@attrs.frozen
+class Progress:
+    target: str
+    cases: int
+    findings: int
+
+
+@attrs.frozen
+class Examining:
+    """A failure that is being reproduced and shrunk. It is already in the corpus."""
+
+    target: str
+    case: int
+    kind: str
+
+
+@attrs.frozen
+class Found:
+    sighting: Sighting
+
+
+@attrs.frozen
+class Problem:
+    message: str
+
+
+@attrs.frozen(kw_only=True)
+class Summary:
+    targets: list[TargetResult]
+    problems: list[str]
+    seed: int | None = None
+    seconds: float = 0.0
+    interrupted: bool = False
+    replayed: list[Replayed] | None = None  # None for a run
+    notes: list[str] = attrs.field(factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        statuses = {target.status for target in self.targets}
+        if self.problems or any(target.error for target in self.targets):
+            return 2
+        if FAILED in statuses:
+            return 1
+        return 2 if INCONCLUSIVE in statuses else 0
+
+
+Event = Started | Progress | Examining | Found | Problem | TargetResult | Replayed | Summary
+Emit = Callable[[Event], None]
+
+
+class Recorder:
+    """Passes events on one at a time, and keeps what the summary needs."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit, self._lock = emit, threading.RLock()
+        self.problems: list[str] = []
+        self.results: dict[str, TargetResult] = {}
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            if isinstance(event, Problem):
+                if event.message in self.problems:
+                    return
+                self.problems.append(event.message)
+            elif isinstance(event, TargetResult):
+                self.results[event.name] = event
+            self._emit(event)

@@ -1,0 +1,281 @@
+"""Replaying saved cases."""
+
+import collections
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from kernfuzz.campaign.events import (
+    FAILED,
+    INCONCLUSIVE,
+    PASSED,
+    SKIPPED,
+    Emit,
+    Problem,
+    Recorder,
+    Replayed,
+    Sighting,
+    Started,
+    Summary,
+    TargetResult,
+)
+from kernfuzz.campaign.options import Options
+from kernfuzz.campaign.rerun import rerun
+from kernfuzz.checks.verdict import GRADIENTS, VALUES, Outcome, Verdict
+from kernfuzz.corpus.capture import freeze
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.corpus.store import Corpus
+from kernfuzz.declare.arguments import unknown
+from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.errors import HarnessError, short_path
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.recipe import Call
+from kernfuzz.triage.rates import CONFIDENCE, chance_to_see, interval
+from kernfuzz.workers.discover import Catalog
+from kernfuzz.workers.worker import Interrupted, Worker
+
+KNOWN, FIXED, ERROR = "known", "fixed", "error"
+
+
+@attrs.frozen(kw_only=True)
+class Selection:
+    """Which cases to replay, and on what."""
+
+    full: bool = False  # every case in the corpus, so that one without a target is an error
+    ids: tuple[str, ...] = ()
+    against: str | None = None
+
+
+def retargeted(finding: Finding, name: str) -> Finding:
+    calls = tuple(Call(name, call.case) if call.target == finding.target else call for call in finding.calls)
+    return attrs.evolve(finding, calls=calls, known=None)
+
+
+def fitted(finding: Finding, catalog: Catalog) -> Finding:
+    """The finding with recipes that today's targets can expand. Raises HarnessError if they have changed."""
+    calls = []
+    for call in finding.calls:
+        if call.target not in catalog.profiles:
+            role = "its target" if call is finding.victim else "the target of an earlier call,"
+            gone = f"{role} {call.target} is gone, or is not among the TARGETS"
+            was = f" (it was in {finding.source})" if finding.source and call is finding.victim else ""
+            raise HarnessError(catalog.broken.get(call.target) or gone + was)
+        profile, recipe = catalog.profiles[call.target], call.case.recipe
+        space = profile.space
+        if call.target == finding.victim.target and profile.signature != finding.signature:
+            changes = [
+                f"{name} was {finding.signature.get(name, 'absent')} and is {profile.signature.get(name, 'absent')}"
+                for name in finding.signature | profile.signature
+                if finding.signature.get(name) != profile.signature.get(name)
+            ]
+            raise HarnessError(f"{call.target} has another signature: {'; '.join(changes)}")
+        if recipe.dims.keys() != space.dims.keys() or recipe.options.keys() != {*space.choices, *space.seeds}:
+            raise HarnessError(f"{call.target} has another signature: its dims were {', '.join(recipe.dims)}")
+        # Buffers and gradients belong to a kernel, and may have come or gone since.
+        plain = plain_recipe(space, recipe.dtype, recipe.dims).arrays
+        arrays = {name: recipe.arrays.get(name, array) for name, array in plain.items()}
+        if profile.backend == "jax":  # the values are in the literals; the strides mean nothing to it
+            arrays = {name: attrs.evolve(array, layout=plain[name].layout) for name, array in arrays.items()}
+        calls.append(Call(call.target, call.case.with_recipe(arrays=arrays)))
+    return attrs.evolve(finding, calls=tuple(calls))
+
+
+def _unsupported(finding: Finding, catalog: Catalog) -> str | None:
+    """Why the target no longer claims to handle the case."""
+    victim = finding.victim
+    space, recipe = catalog.profiles[victim.target].space, victim.case.recipe
+    if finding.symptom == GRADIENTS and GRAD_OUT not in space.slots:
+        return "it checks no gradients"
+    if victim.case.pinned:
+        return None if recipe.dtype in space.dtypes else f"{recipe.dtype} is not among its dtypes"
+    return space.objection(recipe)
+
+
+def _verify_expansion(worker: Worker, finding: Finding) -> None:
+    for call, digests in zip(finding.calls, finding.digests, strict=True):
+        if unstored := digests.keys() - call.case.literals.keys():
+            now = worker.request(freeze, call)[1]
+            for name in (name for name in unstored if now.get(name, digests[name]) != digests[name]):
+                raise HarnessError(
+                    f"{name} no longer expands to the saved bytes: its declaration has changed"
+                )
+
+
+def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
+    last = verdicts[-1]
+    if last.failure:
+        same = last.failure.symptom == finding.symptom
+        if finding.known is not None and same:
+            return KNOWN, finding.known
+        return (
+            FAILED,
+            last.failure.message
+            if same
+            else f"now fails differently, as {last.failure.kind}: {last.failure.message}",
+        )
+    if last.outcome is Outcome.BROKEN:
+        raise HarnessError(last.reason)
+    if last.outcome is not Outcome.PASSED:
+        return (
+            SKIPPED,
+            last.reason if last.outcome is Outcome.SKIPPED else f"{last.outcome} {last.reason}".strip(),
+        )
+    if finding.symptom in (VALUES, GRADIENTS) and not last.checked_something:
+        return SKIPPED, "it ran, but no element is judged any more"
+    details = ["it was known to fail, and passes here"] if finding.known is not None else []
+    if len(verdicts) < finding.repeats:
+        chance = chance_to_see(interval(finding.failures, finding.runs)[0], len(verdicts))
+        details.append(
+            f"only {chance:.0%} sure: {CONFIDENCE:.0%} takes {finding.repeats:,} runs, and there was time for {len(verdicts):,}"
+        )
+    elif finding.repeats > 1:
+        details.append(f"{len(verdicts):,} runs, for {CONFIDENCE:.0%} confidence")
+    if last.refused:
+        details.append(f"it now refuses {', '.join(last.refused)}")
+    return FIXED if finding.known is not None else PASSED, "; ".join(details)
+
+
+def replay_case(
+    worker: Worker, catalog: Catalog, corpus: Corpus, folder: Path, against: str | None = None
+) -> Replayed:
+    start, target, saved = time.monotonic(), against or corpus.target_of(folder), None
+    try:
+        saved = corpus.load(folder)
+        if against is not None and catalog.profiles[against].op != saved.op:
+            raise HarnessError(
+                f"{against} computes {catalog.profiles[against].op}, and the case is one of {saved.op}"
+            )
+        finding = fitted(saved if against is None else retargeted(saved, against), catalog)
+        if objection := _unsupported(finding, catalog):
+            return Replayed(
+                folder.name, target, SKIPPED, f"{target} does not take the case: {objection}", saved
+            )
+        worker.recycle_if_due()
+        verdicts = rerun(worker, finding)
+        status, detail = _judged(finding, verdicts)
+        if status in (PASSED, FIXED) and against is None:
+            _verify_expansion(worker, finding)
+        if verdicts[-1].failure and verdicts[-1].failure.kind == "out-of-bounds":
+            worker.restart()
+        return Replayed(
+            folder.name,
+            target,
+            status,
+            detail,
+            saved,
+            len(verdicts),
+            time.monotonic() - start,
+            verdicts[-1].where,
+        )
+    except HarnessError as error:
+        message = str(error) if saved is None else f"{short_path(folder)}: {error}"
+        return Replayed(folder.name, target, ERROR, message, saved, seconds=time.monotonic() - start)
+
+
+def _chosen(corpus: Corpus, catalog: Catalog, selection: Selection) -> tuple[list[Path], int]:
+    """The folders to replay, and how many others there are."""
+    folders = corpus.folders()
+    if selection.ids:
+        return list(dict.fromkeys(map(corpus.find, selection.ids))), 0
+    if selection.full and selection.against is None:
+        return folders, 0
+    files = {Path(file).resolve() for file in catalog.whole_files}
+
+    def wanted(folder: Path) -> bool:
+        name = corpus.target_of(folder)
+        if selection.against is None and (name in catalog.selected or name in catalog.profiles):
+            return name in catalog.selected
+        try:
+            finding = corpus.load(folder)
+        except HarnessError:
+            return name in catalog.selected
+        if selection.against is not None:
+            return (selection.full or name in catalog.selected) and finding.op == catalog.profiles[
+                selection.against
+            ].op
+        return (
+            bool(finding.source) and Path(finding.source).resolve() in files
+        )  # its target has left the file
+
+    chosen = [folder for folder in folders if wanted(folder)]
+    return chosen, len(folders) - len(chosen)
+
+
+def _result(name: str, cases: Sequence[Replayed]) -> TargetResult:
+    def having(*statuses: str) -> list[Replayed]:
+        return [case for case in cases if case.status in statuses]
+
+    def sightings(status: str) -> list[Sighting]:
+        return [
+            Sighting(case.finding, n)
+            for n, case in enumerate(cases, 1)
+            if case.status == status and case.finding
+        ]
+
+    ran, errors = having(PASSED, FAILED, KNOWN, FIXED), having(ERROR)
+    status = FAILED if having(FAILED) else INCONCLUSIVE if errors else PASSED if ran else SKIPPED
+    return TargetResult(
+        name=name,
+        status=status,
+        reason=cases[0].detail if status == SKIPPED else "",
+        error="\n".join(case.detail for case in errors),
+        cases=len(ran),
+        findings=sightings(FAILED),
+        known=sightings(KNOWN),
+        seconds=sum(case.seconds for case in cases),
+        where=dict(collections.Counter(case.where for case in ran if case.where)),
+        left_out=dict(collections.Counter(f"skipped: {case.detail}" for case in having(SKIPPED))),
+    )
+
+
+def replay(
+    options: Options, selection: Selection, emit: Emit, stopping: threading.Event | None = None
+) -> Summary:
+    started, stopping, record = time.monotonic(), stopping or threading.Event(), Recorder(emit)
+    corpus, replayed, notes = Corpus(options.corpus), list[Replayed](), list[str]()
+    try:
+        if not corpus.root.is_dir():
+            raise HarnessError(
+                f"there is no corpus at {short_path(corpus.root)}: `kernfuzz run` saves its findings there"
+            )
+        with Worker(options.worker_settings(), stopping) as worker:
+            catalog = worker.catalog()
+            for problem in catalog.problems:
+                record(Problem(problem))
+            if selection.against is not None and selection.against not in catalog.profiles:
+                raise HarnessError(
+                    catalog.broken.get(selection.against)
+                    or unknown("target", selection.against, catalog.profiles)
+                )
+            folders, others = _chosen(corpus, catalog, selection)
+            notes += [f"{others:,} saved case{'s' * (others > 1)} of other targets not replayed"] * (
+                others > 0
+            )
+            record(Started(list(dict.fromkeys(map(corpus.target_of, folders))), None, cases=len(folders)))
+            for folder in folders:
+                replayed.append(replay_case(worker, catalog, corpus, folder, selection.against))
+                record(replayed[-1])
+            if selection.against is not None and not folders:
+                raise HarnessError(f"no saved case of the TARGETS has the op of {selection.against}")
+    except HarnessError as error:
+        record(Problem(str(error)))
+    except Interrupted:
+        record(Problem("the replay was interrupted"))
+    by_target: dict[str, list[Replayed]] = {}
+    for case in replayed:
+        by_target.setdefault(case.target, []).append(case)
+    if replayed and all(case.status == SKIPPED for case in replayed):
+        record(Problem("no target ran: every case was skipped"))
+    summary = Summary(
+        targets=[_result(name, cases) for name, cases in by_target.items()],
+        problems=record.problems,
+        seconds=time.monotonic() - started,
+        interrupted=stopping.is_set(),
+        replayed=replayed,
+        notes=notes,
+    )
+    record(summary)
+    return summary

@@ -1,0 +1,102 @@
+"""What a target's cases add up to: how much a pass is worth."""
+
+import collections
+import math
+import statistics
+from collections.abc import Iterator
+
+import attrs
+
+from kernfuzz.checks.verdict import Outcome, Verdict
+from kernfuzz.generate.recipe import Recipe
+
+# Slack is kept as counts by its logarithm, in this many steps for each factor of two.
+SLACK_STEPS = 4
+LEAST_RATIO_EXPONENT = -12
+# A kernel's own text goes into a reason, and may differ in every case.
+MAX_REASONS = 12
+# A bias is worth a hint from this many cases on, at this many roundoffs, and this many standard errors.
+BIAS_CASES, BIAS_ROUNDOFFS, BIAS_ERRORS = 10, 0.4, 6
+KEPT_BIASES = 200
+
+
+@attrs.define
+class Tally:
+    cases: int = 0
+    unjudged: int = 0
+    discarded: int = 0
+    skipped: int = 0
+    dropped: int = 0  # out of memory, too slow, or known to crash or hang
+    share_sum: float = 0.0
+    with_elements: int = 0
+    slowest: float = 0.0
+    where: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    left_out: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    refused: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    ratios: collections.Counter[int] = attrs.field(factory=collections.Counter)
+    judged_outputs: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
+    biases: dict[str, list[float]] = attrs.field(factory=dict)
+
+    @property
+    def attempts(self) -> int:
+        return self.cases + self.discarded + self.skipped + self.dropped
+
+    def leave_out(self, outcome: Outcome, reason: str) -> None:
+        if outcome is Outcome.DISCARDED:
+            self.discarded += 1
+        elif outcome is Outcome.SKIPPED:
+            self.skipped += 1
+        else:
+            self.dropped += 1
+        label = f"{outcome}: {reason}" if reason else str(outcome)
+        crowded = label not in self.left_out and len(self.left_out) >= MAX_REASONS
+        self.left_out[f"{outcome}: for other reasons" if crowded else label] += 1
+
+    def add(self, recipe: Recipe, verdict: Verdict) -> None:
+        self.cases += 1
+        self.unjudged += not (verdict.failure or verdict.checked_something)
+        self.slowest = max(self.slowest, verdict.seconds)
+        if verdict.where:
+            self.where[verdict.where] += 1
+        if verdict.refused:  # with several strided inputs, any one may be the cause
+            self.refused[verdict.refused[0] if len(verdict.refused) == 1 else "several at once"] += 1
+        if elements := sum(count for _, count in verdict.judged.values()):
+            self.with_elements += 1
+            self.share_sum += sum(judged for judged, _ in verdict.judged.values()) / elements
+        for name, (judged, count) in verdict.judged.items():
+            if count:
+                self.judged_outputs[name] += bool(judged or verdict.asserted or verdict.failure)
+        if verdict.failure or not verdict.checked_something:
+            return
+        self.ratios[math.ceil(math.log2(min(max(verdict.ratio, 2.0**LEAST_RATIO_EXPONENT), 1)))] += 1
+        if verdict.slack is not None:
+            step = round(math.log2(min(max(verdict.slack, 2.0**-64), 1)) * SLACK_STEPS)
+            self.slacks.setdefault(recipe.dtype, collections.Counter())[step] += 1
+        if verdict.bias is not None and len(biases := self.biases.setdefault(recipe.dtype, [])) < KEPT_BIASES:
+            biases.append(verdict.bias)
+
+    @property
+    def judged_share(self) -> float | None:
+        return self.share_sum / self.with_elements if self.with_elements else None
+
+    def median_slack(self) -> dict[str, float]:
+        medians = {}
+        for dtype, counts in self.slacks.items():
+            seen = 0
+            for step in sorted(counts):
+                if (seen := seen + counts[step]) * 2 >= counts.total():
+                    medians[dtype] = 2.0 ** (step / SLACK_STEPS) if step > -64 * SLACK_STEPS else 0.0
+                    break
+        return medians
+
+    def hints(self) -> Iterator[str]:
+        for name, count in self.judged_outputs.items():
+            if count == 0 and self.unjudged < self.cases:
+                yield f"no element of {name} was ever judged"
+        for dtype, biases in self.biases.items():
+            if len(biases) >= BIAS_CASES:
+                mean, error = statistics.fmean(biases), statistics.stdev(biases) / math.sqrt(len(biases))
+                if abs(mean) > max(BIAS_ROUNDOFFS, BIAS_ERRORS * error):
+                    side = "large" if mean > 0 else "small"
+                    yield f"hint: in {dtype} the output is too {side} as a whole, by {abs(mean):.2g} roundoffs, within the budget"

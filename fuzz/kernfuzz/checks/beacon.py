@@ -1,0 +1,40 @@
+"""A few shared bytes in which a worker says what it is doing. They outlive a crash."""
+
+import contextlib
+import enum
+import mmap
+import struct
+import time
+from collections.abc import Iterator
+
+_LAYOUT = struct.Struct("=dq")
+SIZE = _LAYOUT.size
+
+
+class Phase(enum.IntEnum):
+    HARNESS = 0
+    IMPORT = 1
+    TRUTH = 2
+    KERNEL = 3
+    CHECKING = 4  # after a kernel call, whose damage to the heap may only now bring the process down
+
+
+class Beacon:
+    def __init__(self, descriptor: int = -1) -> None:
+        self._memory = mmap.mmap(descriptor, SIZE)
+
+    def set(self, phase: Phase) -> None:
+        _LAYOUT.pack_into(self._memory, 0, time.monotonic(), phase)
+
+    def read(self) -> tuple[Phase, float]:
+        """The phase, and how many seconds it has lasted."""
+        start, phase = _LAYOUT.unpack(self._memory[:])
+        return Phase(phase), time.monotonic() - start
+
+    @contextlib.contextmanager
+    def during(self, phase: Phase, then: Phase = Phase.HARNESS) -> Iterator[None]:
+        self.set(phase)
+        try:
+            yield
+        finally:
+            self.set(then)

@@ -1,0 +1,204 @@
+"""Calling a kernel: guarded arguments in, named numpy outputs out."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from kernfuzz.backends.interface import Arrays, Backend, Buffer
+from kernfuzz.backends.poison import FILLS, WRITABLE_GUARDS, poisoned_heap
+from kernfuzz.checks.beacon import Beacon, Phase
+from kernfuzz.checks.truth import Expectation, gradient_name, in_form
+from kernfuzz.declare.arguments import Function
+from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.declare.sizes import shape_of
+from kernfuzz.generate.layouts import DENSE
+from kernfuzz.generate.recipe import Recipe
+from kernfuzz_oracles import format_of, is_float, numpy_dtype, round_to
+
+
+class KernelRaised(Exception):
+    """The kernel raised `error`, as opposed to the harness around it."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class Malformed(Exception):
+    """The kernel's result is not the array, tuple or dict that the truth returns."""
+
+
+def named_results(result: Any) -> Arrays:
+    if isinstance(result, Mapping):
+        return dict(result)
+    if isinstance(result, tuple | list):
+        return {f"out{index}": value for index, value in enumerate(result)}
+    return {} if result is None else {"out": result}
+
+
+def _described(result: Any) -> str:
+    if isinstance(result, Mapping):
+        return f"a dict of {', '.join(map(str, result)) or 'nothing'}"
+    if isinstance(result, tuple | list):
+        return f"{sum(value is not None for value in result)} arrays"
+    return "None" if result is None else "one array"
+
+
+@attrs.define(eq=False)
+class KernelCall:
+    """One call, forward and backward. Construct it, then `place`, then `run`."""
+
+    expectation: Expectation
+    recipe: Recipe
+    backend: Backend
+    beacon: Beacon
+    state: Any = None
+    buffers: dict[str, Buffer] = attrs.field(factory=dict)
+    outputs: dict[str, np.ndarray] = attrs.field(factory=dict)  # gradients too
+    on_device: Arrays = attrs.field(factory=dict)  # the same outputs, as the kernel left them
+    unlinked: list[str] = attrs.field(factory=list)  # gradients that the backward pass did not produce
+    seconds: float = 0.0
+    _arguments: Arrays = attrs.field(factory=dict)
+    _result: Any = None
+
+    @property
+    def writable(self) -> list[str]:
+        target = self.expectation.target
+        return [*target.mutates, *target.buffers]
+
+    def place(self, earlier: Mapping[str, Buffer]) -> None:
+        """Make the arguments, in the `earlier` buffers where they fit."""
+        inputs, recipe = self.expectation.inputs, self.recipe
+        arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+        for name, out in self.expectation.target.buffers.items():
+            like = None if out.like is None else inputs[out.like]
+            shape = shape_of(out.shape, recipe.dims) if like is None else like.shape
+            dtype = numpy_dtype(out.dtype or recipe.dtype) if like is None or out.dtype else like.dtype
+            fill = FILLS[recipe.poison] & 1 if dtype.kind == "b" else FILLS[recipe.poison]
+            arrays[name] = np.full(
+                shape, np.frombuffer(bytes([fill]) * dtype.itemsize, f"u{dtype.itemsize}")[0]
+            ).view(dtype)
+        for name, values in arrays.items():
+            layout = recipe.arrays[name].layout if name in recipe.arrays else DENSE
+            guard = (WRITABLE_GUARDS if name in self.writable else FILLS)[recipe.guard]
+            if name in earlier and earlier[name].refill(values, layout, guard):
+                self.buffers[name] = earlier[name]
+            else:
+                self.buffers[name] = self.backend.place(values, layout, guard)
+        self._arguments = inputs | {name: buffer.array for name, buffer in self.buffers.items()}
+
+    @contextlib.contextmanager
+    def _in_kernel(self) -> Iterator[None]:
+        """The user's code runs here: timed, on dirty memory, and with its exceptions told from ours."""
+        fill, expectation = FILLS[self.recipe.poison], self.expectation
+        counts = {out.value.size for out in expectation.everything.values()}
+        if expectation.target.backend == "numpy":  # its small temporaries come from a cache of exact sizes
+            counts |= {
+                *self.recipe.dims.values(),
+                *(np.size(buffer.array) for buffer in self.buffers.values()),
+            }
+        sizes = {
+            count * width for count in counts for width in (numpy_dtype(self.recipe.dtype).itemsize, 4, 8)
+        }
+        self.backend.dirty(fill, sizes)
+        start = time.perf_counter()
+        try:
+            with self.beacon.during(Phase.KERNEL, then=Phase.CHECKING), poisoned_heap(fill, sizes):
+                yield
+                self.backend.wait()
+        except Malformed:
+            raise
+        except (Exception, SystemExit) as error:
+            raise KernelRaised(error) from None
+        finally:
+            self.seconds += time.perf_counter() - start
+
+    def _forward(self, kernel: Function, arguments: Arrays) -> Arrays:
+        extras = {"state": self.state} if self.expectation.target.setup else {}
+        result = self._result = kernel(arguments | extras)
+        names, returned = list(self.expectation.outputs), named_results(result)
+        written = [name for name in self.writable if self.backend.writable and name != GRAD_OUT]
+        if kernel is not self.expectation.target.kernel:  # a baseline need not use the kernel's buffers
+            written = [name for name in written if result is None or name in self.expectation.target.mutates]
+        outputs = {name: arguments[name] for name in names if name in written}
+        missing = [name for name in names if name not in outputs]
+        if result is None and len(names) == len(missing) == len(written) == 1:
+            return {names[0]: arguments[written[0]]}
+        if len(missing) == len(returned) == 1 and not isinstance(result, Mapping):
+            return outputs | {missing[0]: next(iter(returned.values()))}
+        if any(returned.get(name) is None for name in missing):
+            raise Malformed(
+                f"the kernel returned {_described(result)}, and the truth gives {', '.join(names)}"
+            )
+        return outputs | {name: returned[name] for name in missing}
+
+    def _fetch(self, values: Arrays) -> None:
+        for name, value in values.items():
+            array = self.backend.to_numpy(value)
+            if array.dtype.kind not in "biu" and not is_float(array.dtype):
+                raise Malformed(
+                    f"{name} is not an array of real numbers, but {type(value).__name__} of {array.dtype}"
+                )
+            self.outputs[name], self.on_device[name] = array, value
+
+    def run(self, kernel: Function, *, backward: bool = True) -> None:
+        expectation, target = self.expectation, self.expectation.target
+        wanted = backward and bool(expectation.gradients)
+        pullback = None
+        with self._in_kernel():
+            if wanted and target.declared_backward is None:
+                outputs, pullback = self.backend.differentiate(
+                    lambda arguments: self._forward(kernel, arguments),
+                    self._arguments,
+                    target.grads,
+                    target.mutates,
+                )
+            else:
+                outputs = self._forward(kernel, self._arguments)
+            self._fetch(outputs)
+        if not wanted or not all(self._takes_gradient(name) for name in expectation.grad_out):
+            return  # an output of the wrong shape or dtype is the finding
+        upstream = {}
+        for name, values in expectation.grad_out.items():
+            buffer = self.buffers[f"{GRAD_OUT}.{name}"] = self.backend.place(
+                round_to(values, self.outputs[name].dtype.name),
+                self.recipe.arrays[GRAD_OUT].layout,
+                FILLS[self.recipe.guard],
+            )
+            upstream[name] = buffer.array
+        with self._in_kernel():
+            gradients = pullback(upstream) if pullback else self._backward_by_hand(upstream)
+            for name in target.grads:
+                if gradients[name] is None:
+                    self.outputs[gradient_name(name)] = np.zeros_like(expectation.inputs[name])
+                    self.unlinked.append(gradient_name(name))
+                else:
+                    self._fetch({gradient_name(name): gradients[name]})
+        # The backward pass may use the forward's outputs as its scratch.
+        self.on_device = {name: value for name, value in self.on_device.items() if name not in outputs}
+
+    def _takes_gradient(self, name: str) -> bool:
+        got, upstream = self.outputs[name], self.expectation.grad_out[name]
+        return got.shape == upstream.shape and is_float(got.dtype) and holds(got.dtype, upstream.dtype.name)
+
+    def _backward_by_hand(self, upstream: Arrays) -> Arrays:
+        expectation, target = self.expectation, self.expectation.target
+        assert target.declared_backward is not None
+        grad_out = in_form(expectation.form, list(expectation.outputs), upstream)
+        gradients = target.declared_backward(
+            self._arguments, grad_out=grad_out, result=self._result, state=self.state
+        )
+        if not isinstance(gradients, Mapping) or not gradients.keys() >= set(target.grads):
+            raise Malformed(
+                f"the backward returned {_described(gradients)}, not a dict of {', '.join(target.grads)}"
+            )
+        return dict(gradients)
+
+
+def holds(dtype: np.dtype, declared: str) -> bool:
+    """Whether a float dtype is at least as wide as the declared one, in precision and in range."""
+    got, wanted = format_of(dtype), format_of(declared)
+    return got.mantissa_bits >= wanted.mantissa_bits and got.exponent_bits >= wanted.exponent_bits

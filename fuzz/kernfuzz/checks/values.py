@@ -1,0 +1,115 @@
+"""Checks on outputs and gradients: shape, dtype, and each element against its budget."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from kernfuzz.checks.call import KernelCall, holds
+from kernfuzz.checks.truth import Expectation, rule_for
+from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
+from kernfuzz.generate.expand import widened
+from kernfuzz_oracles import Comparison, is_float
+
+# Wrong values are compared to five bits: stale data changes more than that, and a reordered sum less.
+DAMAGE_LEVELS = 32
+
+
+def check_form(call: KernelCall) -> Failure | None:
+    expectation = call.expectation
+    for name, got in call.outputs.items():
+        kind = "gradient" if name in expectation.gradients else "mismatch"
+        true, declared = expectation.everything[name].value, expectation.declared_dtype(name)
+        if got.shape != true.shape:
+            message = f"{name} has the shape {list(got.shape)}, and the truth {list(true.shape)}"
+            return Failure(kind, "shape", message, (name,))
+        if is_float(true.dtype) and is_float(declared):
+            narrow = not holds(got.dtype, declared) if is_float(got.dtype) else name in expectation.grad_out
+        else:
+            narrow = not is_float(declared) and rule_for(expectation.target, name).dtype not in (
+                None,
+                got.dtype.name,
+            )
+        if narrow:
+            advice = f'if that is intended, add outputs={{"{name}": kf.Output(dtype="{got.dtype.name}")}}'
+            relation = "narrower than" if is_float(declared) else "not"
+            message = f"{name} is {got.dtype.name}, {relation} the declared {declared}; {advice}"
+            return Failure(kind, "dtype", message, (name,))
+    return None
+
+
+def _number(value: Any, digits: int) -> str:
+    return f"{float(value):.{digits}g}" if is_float(value.dtype) else str(value)
+
+
+def _worst_element(name: str, got: np.ndarray, true: np.ndarray, comparison: Comparison) -> str:
+    index = comparison.worst or ()
+    place = f"{name}{[int(axis) for axis in index]}" if index else name
+    digits = next((n for n in (6, 9) if _number(got[index], n) != _number(true[index], n)), 17)
+    allowed = float(np.broadcast_to(comparison.allowed, got.shape)[index])
+    margin = f" ± {allowed:.2g}" if 0 < allowed < np.inf else ""
+    count = f"{np.count_nonzero(comparison.wrong):,} of {got.size:,} wrong"
+    return f"{place} = {_number(got[index], digits)}, truth {_number(true[index], digits)}{margin} ({count})"
+
+
+def check_values(call: KernelCall, comparisons: dict[str, Comparison]) -> Failure | None:
+    expectation = call.expectation
+    wrong = [name for name, comparison in comparisons.items() if comparison.failed]
+    wrong = [
+        name for name in wrong if name in expectation.outputs
+    ] or wrong  # a wrong forward spoils gradients
+    if not wrong:
+        return None
+    name, comparison = wrong[0], comparisons[wrong[0]]
+    message = _worst_element(name, call.outputs[name], expectation.everything[name].value, comparison)
+    if name in expectation.gradients:
+        note = "; the backward pass gave no gradient for it" if name in call.unlinked else ""
+        return Failure("gradient", GRADIENTS, message + note, tuple(wrong))
+    if comparison.mixed:
+        return Failure("race", VALUES, f"{message}; a row mixes several updates", tuple(wrong))
+    return Failure("nonfinite" if comparison.nonfinite else "mismatch", VALUES, message, tuple(wrong))
+
+
+def _specified(expectation: Expectation, name: str, got: np.ndarray) -> np.ndarray:
+    """The elements that mean something, with one zero and one NaN."""
+    unspecified, values = expectation.everything[name].unspecified, widened(got)
+    if unspecified is not None and unspecified.shape == got.shape:
+        values = values[~unspecified]
+    return np.where(np.isnan(values), np.nan, values + 0.0) if is_float(got.dtype) else values
+
+
+def differing(call: KernelCall, earlier: dict[str, np.ndarray]) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name, got in call.outputs.items()
+        if got.tobytes() != earlier[name].tobytes()
+        and _specified(call.expectation, name, got).tobytes()
+        != _specified(call.expectation, name, earlier[name]).tobytes()
+    )
+
+
+def check_determinism(call: KernelCall, varied: tuple[str, ...]) -> Failure | None:
+    target = call.expectation.target
+    rules = {name: rule_for(target, name).deterministic for name in varied}
+    strict = tuple(name for name, rule in rules.items() if (target.deterministic if rule is None else rule))
+    if not strict:
+        return None
+    message = f"{', '.join(strict)} differs between identical calls, though each result is within the budget"
+    return Failure("nondeterministic", VARIES, message, strict)
+
+
+def digest_of(call: KernelCall) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for name, got in call.outputs.items():
+        digest.update(_specified(call.expectation, name, got).tobytes())
+    return digest.hexdigest()
+
+
+def damage_of(call: KernelCall, comparisons: dict[str, Comparison]) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for name, comparison in comparisons.items():
+        if comparison.failed:
+            mantissa, exponent = np.frexp(call.outputs[name][comparison.wrong].astype(np.float64))
+            coarse = np.nan_to_num(np.ldexp(np.round(mantissa * DAMAGE_LEVELS), exponent) + 0.0, nan=0.5)
+            digest.update(np.ascontiguousarray(comparison.wrong).tobytes() + coarse.tobytes())
+    return digest.hexdigest()

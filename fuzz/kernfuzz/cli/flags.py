@@ -1,0 +1,97 @@
+"""The flags that several commands share, and what every command does around its work."""
+
+import contextlib
+import os
+import shlex
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import attrs
+import typer
+
+from kernfuzz.campaign.options import Options
+from kernfuzz.corpus.store import write_whole
+from kernfuzz.errors import HarnessError
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Files, folders, modules, file.py::name, or patterns over installed targets. "
+        "Default: targets in [tool.kernfuzz].",
+        show_default=False,
+    ),
+]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        metavar="D", help="cpu, cuda, cuda:1, npu, mps, xpu or tpu. Default: an accelerator if there is one."
+    ),
+]
+CorpusFolder = Annotated[Path | None, typer.Option("--corpus", metavar="DIR", help="Default: corpus.")]
+JsonFile = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a summary as JSON.")]
+Timeout = Annotated[str | None, typer.Option(metavar="TIME", help="For each kernel call. Default: 60s.")]
+MemoryLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="For each worker. Default: 8G.")]
+CaseId = Annotated[str, typer.Argument(metavar="ID", help="A saved case's id, or its start.")]
+
+
+def needing_targets(options: Options) -> Options:
+    if not options.specs:
+        raise HarnessError(
+            "no TARGETS: name a file, folder, module or pattern (`kernfuzz list` shows the installed targets), "
+            "or set targets in [tool.kernfuzz]"
+        )
+    return options
+
+
+def with_installed(options: Options) -> Options:
+    return options if options.specs else attrs.evolve(options, specs=("*",))
+
+
+def repeated_flags(corpus: Path | None, device: str | None) -> str:
+    """What a printed command must repeat to mean the same."""
+    flags = {"--corpus": corpus, "--device": device and device.split(",")[0]}
+    return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in flags.items() if value)
+
+
+def require_writable(*paths: Path | None) -> None:
+    """Before the work, so that hours of it do not end in a typo."""
+    for path in filter(None, paths):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise HarnessError(f"cannot write {path}: {error.strerror}") from error
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise HarnessError(
+                f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not writable'}"
+            )
+
+
+def write_report(path: Path, content: str) -> None:
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            path.write_text(content, encoding="utf-8", errors="replace")
+        else:
+            write_whole(path.resolve(), content.encode(errors="replace"))
+    except OSError as error:
+        raise HarnessError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def stopping_on_signals() -> Iterator[threading.Event]:
+    """Ctrl-C or SIGTERM sets the event; a second one ends the process at once."""
+    stopping = threading.Event()
+
+    def stop(number: int, frame: object) -> None:
+        if stopping.is_set():
+            os._exit(128 + number)
+        stopping.set()
+
+    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stopping
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

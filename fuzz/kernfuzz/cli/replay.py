@@ -1,0 +1,46 @@
+"""`kernfuzz replay`."""
+
+import contextlib
+from typing import Annotated
+
+import attrs
+import typer
+
+from kernfuzz import config
+from kernfuzz.campaign import replay as engine
+from kernfuzz.cli import flags
+from kernfuzz.reports.json_summary import summary_json
+from kernfuzz.reports.terminal import Terminal
+
+
+def replay(
+    targets: flags.Targets = None,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this case. May be repeated.")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="Run the cases on this other target of the same op.")
+    ] = None,
+    device: flags.Device = None,
+    timeout: flags.Timeout = None,
+    memory_limit: flags.MemoryLimit = None,
+    corpus: flags.CorpusFolder = None,
+    json: flags.JsonFile = None,
+) -> None:
+    """Run saved cases again. Without TARGETS, every case in the corpus must find its target."""
+    options = flags.with_installed(
+        config.resolve(
+            targets=targets, device=device, timeout=timeout, memory_limit=memory_limit, corpus=corpus
+        )
+    )
+    if against is not None:
+        options = attrs.evolve(options, also=(against,))
+    selection = engine.Selection(
+        full=not targets, ids=tuple(case or ()), against=against and against.rpartition("::")[2]
+    )
+    flags.require_writable(json)
+    with flags.stopping_on_signals() as stopping, contextlib.closing(Terminal()) as terminal:
+        summary = engine.replay(options, selection, terminal, stopping)
+    if json:
+        flags.write_report(json, summary_json(summary))
+    raise typer.Exit(summary.exit_code)

@@ -1,0 +1,64 @@
+"""`kernfuzz run`."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from kernfuzz import config
+from kernfuzz.campaign.fuzz import fuzz
+from kernfuzz.campaign.options import DEFAULT_CASES, DEFAULT_MAX_FINDINGS, DEFAULT_SECONDS, ENGINES
+from kernfuzz.cli import flags
+from kernfuzz.reports.json_summary import summary_json
+from kernfuzz.reports.terminal import Terminal
+
+_CASES_HELP = (
+    f"For each target. With neither this nor --time: {DEFAULT_CASES} cases or {DEFAULT_SECONDS:.0f}s each."
+)
+
+
+def run(
+    targets: flags.Targets = None,
+    time: Annotated[
+        str | None, typer.Option("--time", metavar="TIME", help="For the whole run: 90s, 10m, 12h.")
+    ] = None,
+    cases: Annotated[int | None, typer.Option(metavar="N", help=_CASES_HELP)] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: a new one, which is printed.")
+    ] = None,
+    max_findings: Annotated[
+        int | None, typer.Option(metavar="N", help=f"For each target. Default: {DEFAULT_MAX_FINDINGS}.")
+    ] = None,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: one for each device in --device cuda:0,cuda:1.")
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"{', '.join(ENGINES)}. Default: auto.")
+    ] = None,
+    memory_limit: flags.MemoryLimit = None,
+    corpus: flags.CorpusFolder = None,
+    json: flags.JsonFile = None,
+) -> None:
+    """Fuzz targets; shrink, explain and save what fails."""
+    options = config.resolve(
+        targets=targets,
+        time=time,
+        cases=cases,
+        seed=seed,
+        max_findings=max_findings,
+        timeout=timeout,
+        device=device,
+        workers=workers,
+        engine=engine,
+        memory_limit=memory_limit,
+        corpus=corpus,
+    )
+    flags.require_writable(json)
+    terminal = Terminal(flags.repeated_flags(corpus, device))
+    with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+        summary = fuzz(flags.needing_targets(options), terminal, stopping)
+    if json:
+        flags.write_report(json, summary_json(summary))
+    raise typer.Exit(summary.exit_code)

@@ -1,0 +1,108 @@
+"""Turning calls into a finding that holds their bytes."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import platform
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from kernfuzz.checks.runner import Runner
+from kernfuzz.checks.verdict import Failure
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.declare.sizes import shape_of
+from kernfuzz.errors import short_path
+from kernfuzz.generate.profile import Profile
+from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.triage.explain import frozen_case
+from kernfuzz.workers.worker import Worker
+from kernfuzz_oracles import Discard
+
+# A larger array is kept as its recipe and digest, so that a corpus stays fit for git.
+MAX_STORED_BYTES = 2**20
+# 40 bits: a corpus of 10,000 cases has a clash with a chance of one in 20,000.
+ID_DIGITS = 10
+LIBRARIES = ("kernfuzz", "numpy", "ml_dtypes", "torch", "jax", "jaxlib", "triton", "torch_npu")
+
+
+def array_digest(array: np.ndarray) -> str:
+    return hashlib.sha256(f"{array.dtype.name}{array.shape}".encode() + array.tobytes()).hexdigest()[:32]
+
+
+def freeze(runner: Runner, call: Call) -> tuple[Case, dict[str, str]]:
+    """In a worker: the case with its small arrays as literals, and the digests of all its arrays."""
+    try:
+        arrays = frozen_case(
+            runner.expectation_of(runner.targets[call.target], call.case), call.case
+        ).literals
+    except Discard:  # an earlier call that never reached its kernel
+        arrays = call.case.literals
+    kept = {n: a for n, a in arrays.items() if a.nbytes <= MAX_STORED_BYTES or n in call.case.literals}
+    return attrs.evolve(call.case, literals=kept), {
+        name: array_digest(array) for name, array in arrays.items()
+    }
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor()
+
+
+def environment(runner: Runner, target: str) -> dict[str, str]:
+    """In a worker: the machine, and the versions of the libraries in use."""
+    backend = runner.backend_of(runner.targets[target])
+    facts = {
+        "device": backend.device,
+        "hardware": backend.hardware() or _processor(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+    }
+    for name in (name for name in LIBRARIES if name in sys.modules):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            facts[name] = importlib.metadata.version(name)
+    return facts
+
+
+def source_of(profile: Profile) -> str:
+    return "" if profile.installed or not profile.file else short_path(profile.file)
+
+
+def case_id(calls: Sequence[Call], digests: Sequence[dict[str, str]]) -> str:
+    content = [[call.target, attrs.asdict(call.case.recipe), call.case.raises] for call in calls]
+    return hashlib.sha256(json.dumps([content, digests], sort_keys=True).encode()).hexdigest()[:ID_DIGITS]
+
+
+def capture(worker: Worker, profile: Profile, calls: Sequence[Call], failure: Failure, where: str) -> Finding:
+    """A finding as first seen: `attrs.evolve` adds what triage learns."""
+    cases, digests = zip(*(worker.request(freeze, call) for call in calls), strict=True)
+    frozen = tuple(Call(call.target, case) for call, case in zip(calls, cases, strict=True))
+    facts = worker.request(environment, profile.name)
+    dims = calls[-1].case.recipe.dims
+    slots = profile.space.slots.items()
+    shapes = {name: list(shape_of(slot.shape, dims)) for name, slot in slots if slot.shape is not None}
+    return Finding(
+        id=case_id(frozen, digests),
+        target=profile.name,
+        op=profile.op,
+        source=source_of(profile),
+        signature=profile.signature,
+        kind=failure.kind,
+        symptom=failure.symptom,
+        message=failure.message,
+        dims=profile.space.active(dims),
+        shapes=shapes | {name: list(a.shape) for name, a in cases[-1].literals.items() if name in shapes},
+        log=failure.log,
+        fresh=len(calls) > 1,
+        where=where or facts["device"],
+        environment=facts,
+        calls=frozen,
+        digests=digests,
+    )

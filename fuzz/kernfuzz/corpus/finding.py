@@ -1,0 +1,42 @@
+"""A finding: the calls that fail, how they fail, and what is known about why."""
+
+import attrs
+
+from kernfuzz.generate.recipe import Call
+from kernfuzz.triage.explain import Explanation
+from kernfuzz.triage.needs import Trigger
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Finding:
+    id: str
+    target: str
+    op: str
+    source: str  # where the target was, for people: nothing is imported on its say-so
+    signature: dict[str, str]
+    kind: str
+    symptom: str
+    message: str
+    dims: dict[str, int]
+    shapes: dict[str, list[int]]
+    log: str = ""
+    failures: int = 1
+    runs: int = 1
+    repeats: int = 1  # how many passing runs it takes to believe that it is fixed
+    fresh: bool = False  # the calls must be a process's first
+    persistent: bool = False  # the victim fails again when it is simply repeated
+    where: str
+    environment: dict[str, str]
+    triggers: list[Trigger] = attrs.field(factory=list)  # none until it has been shrunk
+    explanation: Explanation = attrs.field(factory=Explanation)
+    calls: tuple[Call, ...]  # the victim is last
+    digests: tuple[dict[str, str], ...]  # for each call, of each array, whether or not it is stored
+    known: str | None = None  # the reason why it is accepted
+
+    @property
+    def victim(self) -> Call:
+        return self.calls[-1]
+
+    @property
+    def transient(self) -> bool:
+        return self.fresh or self.failures < self.runs

@@ -1,0 +1,167 @@
+"""Format 1: a finding as JSON and safetensors. docs/corpus.md describes it."""
+
+import json
+import re
+from typing import Any
+
+import attrs
+import cattrs
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from kernfuzz.backends.poison import FILLS
+from kernfuzz.checks.verdict import KINDS
+from kernfuzz.corpus.capture import array_digest
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.generate.indices import INDEX_PATTERNS, OFFSET_PATTERNS
+from kernfuzz.generate.layouts import LAYOUTS
+from kernfuzz.generate.recipe import RECIPE_VERSION, Call, Case, Recipe
+from kernfuzz.generate.values import PATTERNS
+from kernfuzz_oracles import FLOAT_DTYPES, numpy_dtype
+
+FORMAT = 1
+_CONVERTER = cattrs.Converter()
+_CONVERTER.register_structure_hook(Call, lambda call, _: call)
+_CONVERTER.register_unstructure_hook(Call, lambda call: None)
+_FLAT_LIST = re.compile(r"\[\n\s+((?:-?[\d.e+-]+,\n\s+)*-?[\d.e+-]+)\n\s+\]")
+
+
+class Unreadable(Exception):
+    """`inputs` says whether the fault is in the safetensors file rather than the JSON."""
+
+    def __init__(self, reason: str, *, inputs: bool = False) -> None:
+        super().__init__(reason)
+        self.inputs = inputs
+
+
+@attrs.frozen
+class _StoredArray:
+    digest: str
+    dtype: str | None = None  # None where the array is not stored, but expanded from the recipe
+
+
+@attrs.frozen
+class _StoredCall:
+    target: str
+    recipe: Recipe
+    arrays: dict[str, _StoredArray]
+    pinned: bool = False
+    raises: str | None = None
+
+
+def encode_json(finding: Finding) -> bytes:
+    calls = [
+        _StoredCall(
+            call.target,
+            call.case.recipe,
+            {
+                name: _StoredArray(
+                    digest, call.case.literals[name].dtype.name if name in call.case.literals else None
+                )
+                for name, digest in digests.items()
+            },
+            call.case.pinned,
+            call.case.raises,
+        )
+        for call, digests in zip(finding.calls, finding.digests, strict=True)
+    ]
+    fields = {
+        key: value
+        for key, value in _CONVERTER.unstructure(finding).items()
+        if key not in ("digests", "known")
+    }
+    document = (
+        {"format": FORMAT, "recipe_version": RECIPE_VERSION}
+        | fields
+        | {"calls": _CONVERTER.unstructure(calls)}
+    )
+    text = json.dumps(document, indent=1, allow_nan=False)
+    return (_FLAT_LIST.sub(lambda match: f"[{' '.join(match[1].split())}]", text) + "\n").encode()
+
+
+def encode_inputs(finding: Finding) -> bytes:
+    return safetensors.numpy.save(
+        {
+            f"{index}.{name}": np.array(array, order="C")
+            for index, call in enumerate(finding.calls)
+            for name, array in call.case.literals.items()
+        }
+    )
+
+
+def _document(text: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"is not valid JSON, and may be truncated ({error})") from None
+    if not isinstance(document, dict) or type(document.get("format")) is not int:
+        raise Unreadable('has no "format" number, so it is not a kernfuzz case')
+    for key, newest in (("format", FORMAT), ("recipe_version", RECIPE_VERSION)):
+        version = document.get(key)
+        if type(version) is int and version > newest:
+            raise Unreadable(
+                f"has {key} {version}, newer than the {newest} that this kernfuzz reads: upgrade kernfuzz"
+            )
+        if type(version) is not int or version < 1:
+            raise Unreadable(f"has the unknown {key} {version!r}")
+    return document
+
+
+def _validate(recipe: Recipe) -> None:
+    names = [(recipe.dtype, FLOAT_DTYPES), (recipe.poison, FILLS), (recipe.guard, FILLS)]
+    for array in recipe.arrays.values():
+        names += [
+            (array.pattern, ("", *PATTERNS, *INDEX_PATTERNS, *OFFSET_PATTERNS)),
+            (array.layout, LAYOUTS),
+        ]
+    for name, known in names:
+        if name not in known:
+            raise Unreadable(f"has a recipe with the unknown {name!r}, perhaps from a newer kernfuzz")
+    if any(
+        number < 0 for number in (*recipe.dims.values(), *(array.seed for array in recipe.arrays.values()))
+    ):
+        raise Unreadable("has a recipe with a negative size or seed")
+
+
+def _call(index: int, stored: _StoredCall, tensors: dict[str, Any]) -> Call:
+    _validate(stored.recipe)
+    literals = {}
+    for name, entry in stored.arrays.items():
+        if entry.dtype is None:
+            continue
+        try:
+            tensor = tensors[f"{index}.{name}"]
+            literals[name] = np.frombuffer(tensor["data"], numpy_dtype(entry.dtype)).reshape(tensor["shape"])
+        except (KeyError, ValueError):
+            raise Unreadable(f"does not hold {name} as {entry.dtype}", inputs=True) from None
+        if array_digest(literals[name]) != entry.digest:
+            raise Unreadable(f"is damaged: {name} does not match its digest", inputs=True)
+    return Call(stored.target, Case(stored.recipe, literals, stored.pinned, stored.raises))
+
+
+def decode(text: bytes, inputs: bytes, known: str | None) -> Finding:
+    document = _document(text)
+    try:
+        tensors = dict(safetensors.deserialize(inputs))
+    except safetensors.SafetensorError as error:
+        raise Unreadable(f"is not valid safetensors, and may be truncated ({error})", inputs=True) from None
+    try:
+        stored = _CONVERTER.structure(document.get("calls"), list[_StoredCall])
+        calls = [_call(index, call, tensors) for index, call in enumerate(stored)]
+        digests = [{name: entry.digest for name, entry in call.arrays.items()} for call in stored]
+        finding = _CONVERTER.structure(
+            document | {"calls": calls, "digests": digests, "known": known}, Finding
+        )
+    except (cattrs.BaseValidationError, TypeError, ValueError) as error:
+        problem = (
+            cattrs.transform_error(error)[0]
+            if isinstance(error, cattrs.BaseValidationError)
+            else 'no "calls"'
+        )
+        raise Unreadable(f"is malformed: {problem}") from None
+    if not calls or finding.victim.target != finding.target:
+        raise Unreadable("does not end in a call to its own target")
+    if finding.kind not in KINDS or not 1 <= finding.failures <= finding.runs or finding.repeats < 1:
+        raise Unreadable("has an impossible kind, failure rate or number of repeats")
+    return finding

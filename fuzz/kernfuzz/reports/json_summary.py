@@ -1,0 +1,60 @@
+"""The summary as JSON. Keys may be added, but none changes or goes within a format."""
+
+import json
+from typing import Any
+
+import attrs
+
+from kernfuzz.campaign.events import Sighting, Summary, TargetResult
+from kernfuzz.triage.rates import interval
+
+FORMAT = 1
+
+
+def _finding(sighting: Sighting) -> dict[str, Any]:
+    finding = sighting.finding
+    trigger = finding.triggers[0] if finding.triggers else None
+    return {
+        "id": finding.id,
+        "kind": finding.kind,
+        "found_at": sighting.found_at,
+        "dims": finding.dims,
+        "dtype": finding.victim.case.recipe.dtype,
+        "options": finding.victim.case.recipe.options,
+        "message": finding.message,
+        "explanation": finding.explanation.lines,
+        "needs": [need.text for need in trigger.needs] if trigger else [],
+        "does_not_need": trigger.needless if trigger else [],
+        "history": [call.target for call in finding.calls[:-1]],
+        "failures": finding.failures,
+        "runs": finding.runs,
+        "rate_interval": interval(finding.failures, finding.runs),
+        "where": finding.where,
+        "duplicates": sighting.duplicates,
+        "seconds": round(sighting.seconds, 3),
+        "folder": None if sighting.folder is None else str(sighting.folder),
+        "known": finding.known,
+    }
+
+
+def _target(result: TargetResult) -> dict[str, Any]:
+    return attrs.asdict(result, recurse=False) | {
+        "findings": [_finding(sighting) for sighting in result.findings],
+        "known": [_finding(sighting) for sighting in result.known],
+    }
+
+
+def summary_json(summary: Summary) -> str:
+    document = {
+        "format": FORMAT,
+        "exit_code": summary.exit_code,
+        "seed": summary.seed,
+        "seconds": round(summary.seconds, 3),
+        "interrupted": summary.interrupted,
+        "errors": summary.problems,
+        "targets": [_target(result) for result in summary.targets],
+    }
+    if summary.replayed is not None:
+        keys = ("id", "target", "status", "detail", "runs", "where")
+        document["cases"] = [{key: getattr(case, key) for key in keys} for case in summary.replayed]
+    return json.dumps(document, indent=1) + "\n"

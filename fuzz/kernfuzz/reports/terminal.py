@@ -1,0 +1,130 @@
+"""The event stream on a terminal, with a live status line; or in a log, as plain lines."""
+
+import time
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+from kernfuzz.campaign import events
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.errors import short_path
+from kernfuzz.reports import text
+
+LOG_INTERVAL_SECONDS = 30.0
+STATUS_INTERVAL_SECONDS = 0.1
+_STYLES = {"passed": "green", "fixed": "green", "failed": "bold red", "error": "bold red"}
+
+
+def say(line: str, style: str = "", *, error: bool = False) -> None:
+    Console(stderr=error, soft_wrap=True).print(Text(text.printable(line), style))
+
+
+def complain(message: str) -> None:
+    say(f"error: {message}", "red", error=True)
+
+
+def show_finding(finding: Finding, flags: str = "", more: Iterable[str] = ()) -> None:
+    say(text.headline(finding), "bold red" if finding.known is None else "yellow")
+    say("\n".join(f"  {line}" for line in (*text.finding_body(finding, flags), *more)))
+
+
+class Terminal:
+    def __init__(self, flags: str = "") -> None:
+        self._console, self._flags = Console(soft_wrap=True), flags
+        self._status: Status | None = None
+        self._start = self._shown = time.monotonic()
+        self._cases: dict[str, int] = {}
+        self._findings = self._width = 0
+        self._limit = ""
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Started():
+                self._begin(event)
+            case events.Progress():
+                self._cases[event.target] = event.cases
+                self._progress(event.target)
+            case events.Examining():
+                line = (
+                    f"{event.target}: {event.kind} at case {event.case:,}, saved; shrinking and explaining it"
+                )
+                self._status.update(Text(text.printable(line))) if self._status else self._print(line)
+            case events.Found() if event.sighting.finding.known is None:
+                self._findings += 1
+                self._found(event.sighting)
+            case events.TargetResult():
+                self._row(event.name, event.status, text.result_line(event), text.result_details(event))
+                if event.error:
+                    complain(f"{event.name}: {event.error}")
+            case events.Replayed():
+                self._replayed(event)
+            case events.Problem():
+                complain(event.message)
+            case events.Summary():
+                self.close()
+                for note in event.notes:
+                    self._print(note)
+                if event.targets or not event.problems:
+                    self._print(text.summary_line(event), "bold")
+
+    def close(self) -> None:
+        if self._status:
+            self._status.stop()
+            self._status = None
+
+    def _print(self, line: str, style: str = "") -> None:
+        self._console.print(Text(text.printable(line), style))
+
+    def _begin(self, event: events.Started) -> None:
+        self._width = max(map(len, event.targets), default=0)
+        self._limit = "" if event.seconds is None else f" of {text.duration(event.seconds)}"
+        if event.seed is not None:
+            self._print(f"fuzzing {text.counted(len(event.targets), 'target')} with seed {event.seed}")
+        if self._console.is_terminal:
+            self._status = self._console.status("starting")
+            self._status.start()
+
+    def _progress(self, target: str) -> None:
+        now = time.monotonic()
+        if now - self._shown < (STATUS_INTERVAL_SECONDS if self._status else LOG_INTERVAL_SECONDS):
+            return
+        self._shown, total, elapsed = now, sum(self._cases.values()), now - self._start
+        line = (
+            f"{text.duration(elapsed)}{self._limit}: {text.counted(total, 'case')} ({total / elapsed:,.0f} a second), "
+            f"{text.counted(self._findings, 'finding')}; now {target}"
+        )
+        self._status.update(Text(text.printable(line))) if self._status else self._print(line)
+
+    def _found(self, sighting: events.Sighting) -> None:
+        saved = f"saved in {short_path(sighting.folder)}" if sighting.folder else "NOT saved"
+        lines = [
+            *text.finding_body(sighting.finding, self._flags),
+            f"found at case {sighting.found_at:,}, {saved}",
+        ]
+        self._print(f"\n{text.headline(sighting.finding)}", "bold red")
+        self._print("".join(f"  {line}\n" for line in lines))
+
+    def _row(self, name: str, status: str, line: str, details: Iterable[str] = ()) -> None:
+        label = Text(f"{status:<7}", _STYLES.get(status, "yellow"))
+        self._console.print(
+            Text.assemble(
+                text.printable(f"{name:<{self._width}}  "), label, text.printable(f"  {line}".rstrip())
+            )
+        )
+        for detail in details:
+            self._print(f"    {detail}", "dim")
+
+    def _replayed(self, case: events.Replayed) -> None:
+        if case.status == "error":
+            self._row(case.target, case.status, case.id)
+            complain(case.detail)
+        else:
+            failing = case.finding if case.status == events.FAILED else None
+            self._row(
+                case.target,
+                case.status,
+                text.replayed_line(case),
+                [text.inputs_line(failing)] if failing else [],
+            )

@@ -1,0 +1,154 @@
+"""Findings and results as lines of text."""
+
+import shlex
+import unicodedata
+
+from kernfuzz.campaign.events import SKIPPED, Replayed, Summary, TargetResult
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.generate.layouts import DENSE
+from kernfuzz.generate.recipe import Call
+from kernfuzz.triage.rates import interval
+
+SHOWN_CALLS = 4
+_UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def printable(text: str) -> str:
+    """A kernel's text with its control characters spelled out, so that it cannot steer a terminal."""
+    if text.replace("\n", "").isprintable():
+        return text
+    return "".join(ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in _UNSAFE else c for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def rate(finding: Finding) -> str:
+    low, high = interval(finding.failures, finding.runs)
+    bounds = f"{low:.0%} to {high:.0%}" if low >= 0.1 else f"{low * 100:.2g}% to {high * 100:.2g}%"
+    return f"{finding.failures:,} of {counted(finding.runs, 'run')} (95% interval {bounds})"
+
+
+def inputs_line(finding: Finding) -> str:
+    recipe = finding.victim.case.recipe
+    parts = []
+    for name, array in recipe.arrays.items():
+        layout = "" if array.layout == DENSE else f" {array.layout}"
+        if name in finding.shapes or layout:
+            parts.append(f"{name}{f' {finding.shapes[name]}' if name in finding.shapes else ''}{layout}")
+    shown = {size for shape in finding.shapes.values() for size in shape}
+    parts += [
+        f"{name}={size}" for name, size in finding.dims.items() if size not in shown and "." not in name
+    ]
+    return "   ".join(parts + [f"{name}={value!r}" for name, value in recipe.options.items()])
+
+
+def call_line(number: int, call: Call) -> str:
+    recipe = call.case.recipe
+    sizes = ", ".join(f"{name}={size}" for name, size in (recipe.dims | recipe.options).items())
+    return f"call {number}: {call.target}, {recipe.dtype}{', ' * bool(sizes)}{sizes}{', into the same buffers' * recipe.reuse}"
+
+
+def target_spec(finding: Finding) -> str:
+    return f"{finding.source}::{finding.target}" if finding.source else finding.target
+
+
+def replay_command(finding: Finding, flags: str = "") -> str:
+    return f"kernfuzz replay {shlex.quote(target_spec(finding))}{flags}"
+
+
+def headline(finding: Finding) -> str:
+    dtype = finding.victim.case.recipe.dtype
+    return f"{finding.target}  {finding.kind}  {finding.id}   {finding.where}, {dtype}, {rate(finding)}"
+
+
+def finding_body(finding: Finding, flags: str = "") -> list[str]:
+    """What follows the headline. `flags` are those that the replay command needs."""
+    explanation = finding.explanation
+    lines = [inputs_line(finding), *finding.message.splitlines()]
+    earlier = [call_line(number, call) for number, call in enumerate(finding.calls[:-1], 1)]
+    if len(earlier) > SHOWN_CALLS:
+        earlier[SHOWN_CALLS - 1 : -1] = ["..."]
+    lines += [f"after {line}" if line != "..." else line for line in earlier]
+    lines += explanation.lines + explanation.map[:1] + [f"  {row}" for row in explanation.map[1:]]
+    if explanation.precision:
+        lines.append(
+            f"it passes at a looser precision; if that is intended, add precision={explanation.precision}"
+        )
+    for trigger in finding.triggers[:1]:
+        needs = ", ".join(need.text for need in trigger.needs)
+        parts = [f"needs: {needs}"] * bool(needs) + [f"does not need: {', '.join(trigger.needless)}"] * bool(
+            trigger.needless
+        )
+        lines += ["      ".join(parts)] * bool(parts)
+    if not finding.triggers:
+        lines.append(f"not shrunk yet: kernfuzz triage {finding.id}{flags}")
+    lines += [f"| {line}" for line in finding.log.splitlines()]
+    if finding.known is not None:
+        lines.append(f"known: {finding.known}")
+    return [line for line in lines if line] + [f"replay: {replay_command(finding, flags)}"]
+
+
+def result_line(result: TargetResult) -> str:
+    """What follows the name and the status."""
+    if result.status == SKIPPED or not result.cases:
+        return result.reason
+    parts = [
+        f"{counted(result.cases, 'case')} on {' and '.join(result.where) or 'no device'} in {duration(result.seconds)}"
+    ]
+    if result.findings:
+        parts.append(counted(len(result.findings), "finding"))
+    if result.known:
+        parts.append(f"{len(result.known)} known")
+    if result.judged_share is not None:
+        parts.append(f"{result.judged_share:.0%} of elements judged")
+    if result.unjudged:
+        parts.append(f"{result.unjudged:,} cases unjudged" if result.unjudged > 1 else "1 case unjudged")
+    return "; ".join([", ".join(parts), *filter(None, [result.reason])])
+
+
+def result_details(result: TargetResult) -> list[str]:
+    if result.status == SKIPPED:
+        return []
+    lines = []
+    if result.slack and not result.findings:
+        slacks = ", ".join(
+            f"{f'{slack:.2g}' if slack else 'nothing'} in {dtype}"
+            for dtype, slack in sorted(result.slack.items())
+        )
+        lines.append(f"a typical element could have been off, relatively, by {slacks}")
+    lines += [f"{counted(count, 'case')} {label}" for label, count in result.left_out.items()]
+    if result.refused:
+        layouts = ", ".join(f"{layout} ({count:,})" for layout, count in result.refused.items())
+        lines.append(f"refused layouts, judged dense instead: {layouts}")
+    for sighting in (*result.findings, *result.known):
+        finding = sighting.finding
+        if finding.known is not None:
+            lines.append(f"known {finding.id} ({counted(sighting.duplicates + 1, 'case')}): {finding.known}")
+        elif sighting.duplicates:
+            lines.append(f"{finding.id} accounts for {counted(sighting.duplicates, 'more failure')}")
+    return lines + [line for note in result.notes for line in f"note: {note}".splitlines()]
+
+
+def replayed_line(case: Replayed) -> str:
+    kind = f"  {case.finding.kind}" if case.finding else ""
+    return f"{case.id}{kind}{f'  on {case.where}' * bool(case.where)}{f'  {case.detail}' * bool(case.detail)}"
+
+
+def summary_line(summary: Summary) -> str:
+    statuses = [each.status for each in (summary.targets if summary.replayed is None else summary.replayed)]
+    counts = ", ".join(f"{statuses.count(status):,} {status}" for status in dict.fromkeys(sorted(statuses)))
+    if summary.replayed is not None:
+        return f"{counted(len(statuses), 'saved case')}{': ' * bool(counts)}{counts}, in {duration(summary.seconds)}"
+    cases = counted(sum(target.cases for target in summary.targets), "case")
+    ending = (
+        f"{cases} in {duration(summary.seconds)}, seed {summary.seed}{' (interrupted)' * summary.interrupted}"
+    )
+    return f"{counted(len(statuses), 'target')}: {counts}; {ending}"

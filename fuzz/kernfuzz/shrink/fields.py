@@ -1,0 +1,67 @@
+"""Shrinking everything in a recipe but its sizes."""
+
+import attrs
+
+from kernfuzz.declare.inputs import json_text
+from kernfuzz.shrink.search import Search
+
+
+def shrink_options(search: Search, index: int) -> None:
+    space = search.space(index)
+    search.offer({index: search.case(index).with_recipe(reuse=False)})
+    search.offer({index: search.case(index).with_recipe(stress=False)})
+    if space.dtypes[0] != search.case(index).recipe.dtype:
+        everywhere = [i for i in range(len(search.calls)) if space.dtypes[0] in search.space(i).dtypes]
+        search.offer({i: search.case(i).with_recipe(dtype=space.dtypes[0]) for i in everywhere})
+    for name, values in (space.choices | dict.fromkeys(space.seeds, (0, 1))).items():
+        for value in values:
+            case = search.case(index)
+            if json_text(value) == json_text(case.recipe.options[name]):
+                break
+            if search.offer({index: case.with_recipe(options=case.recipe.options | {name: value})}):
+                break
+
+
+def shrink_layouts(search: Search, index: int) -> None:
+    search.offer({index: search.case(index).dense()})
+    for name, slot in search.space(index).slots.items():
+        search.offer({index: search.case(index).with_array(name, layout=slot.layouts[0])})
+
+
+def _shrink_scale(search: Search, index: int, name: str) -> None:
+    passing, failing = 0, search.case(index).recipe.arrays[name].scale
+    if failing == 0 or search.offer({index: search.case(index).with_array(name, scale=0)}):
+        return
+    while abs(failing - passing) > 1:
+        middle = (passing + failing) // 2
+        if search.offer({index: search.case(index).with_array(name, scale=middle)}, clearly=True):
+            failing = middle
+        else:
+            passing = middle
+
+
+def shrink_patterns(search: Search, index: int, *, distinct: bool) -> None:
+    """`distinct` keeps values that tell one call's data from another's, as explaining stale state needs."""
+    case, slots = search.case(index), search.space(index).slots
+    if any(array.scale for array in case.recipe.arrays.values()) and not case.literals:
+        arrays = {name: attrs.evolve(array, scale=0) for name, array in case.recipe.arrays.items()}
+        search.offer(
+            {index: case.with_recipe(arrays=arrays)}
+        )  # scales often matter only relative to each other
+    for position, (name, slot) in enumerate(slots.items()):
+        if not slot.patterns:
+            continue
+        if search.case(index).recipe.arrays[name].special != "none":
+            search.offer({index: search.case(index).with_array(name, special="none")})
+        _shrink_scale(search, index, name)
+        patterns = list(slot.patterns)
+        simple = patterns[: patterns.index(slot.plain_pattern) + 1]
+        for pattern in simple[-1:] if distinct else simple:
+            array = search.case(index).recipe.arrays[name]
+            seed = index * len(slots) + position
+            if (pattern, seed) != (array.pattern, array.seed):
+                candidate = search.case(index).with_array(name, pattern=pattern, seed=seed)
+                if search.offer({index: candidate}, clearly=True):
+                    break
+            if pattern == array.pattern:
+                break

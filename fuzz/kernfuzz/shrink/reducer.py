@@ -1,0 +1,42 @@
+"""The one reducer that every finding goes through, whichever driver met it."""
+
+from collections.abc import Callable
+
+from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.shrink.fields import shrink_layouts, shrink_options, shrink_patterns
+from kernfuzz.shrink.literals import crop, simplify
+from kernfuzz.shrink.search import Search
+from kernfuzz.shrink.sizes import shrink_sizes
+
+# Each round can unlock the next, but seldom more than twice.
+MAX_ROUNDS = 4
+
+
+def reduce(search: Search, freeze: Callable[[Call], Case] | None) -> None:
+    """Sizes, options, layouts and patterns; then, given a way to `freeze` the arrays, single values.
+
+    Without one, the values stay distinct and random.
+    """
+    for _ in range(MAX_ROUNDS):
+        before = search.calls
+        shrink_sizes(search)
+        for index in reversed(range(len(search.calls))):
+            shrink_options(search, index)
+            shrink_layouts(search, index)
+            shrink_patterns(search, index, distinct=freeze is None)
+        if search.calls is before:
+            break
+    if freeze is None or search.out_of_time:
+        return
+    victim, unfrozen = len(search.calls) - 1, search.calls
+    search.offer({victim: freeze(search.calls[victim])})
+    frozen = search.calls
+    if search.case(victim).literals:
+        crop(search, victim)
+        if search.calls is not frozen:
+            shrink_sizes(search)
+            shrink_layouts(search, victim)
+            shrink_patterns(search, victim, distinct=False)
+        simplify(search, victim)
+    if search.calls is frozen:  # freezing gained nothing, and a recipe can be resized more faithfully
+        search.accepted.append(unfrozen)

@@ -1,0 +1,226 @@
+"""Explaining a wrong result by testing other truths against it. This runs in the worker that produced it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from kernfuzz.backends.poison import FILLS
+from kernfuzz.checks.beacon import Phase
+from kernfuzz.checks.call import KernelCall
+from kernfuzz.checks.runner import Runner
+from kernfuzz.checks.truth import Expectation, expect
+from kernfuzz.declare.inputs import Indices
+from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.declare.sizes import Dim
+from kernfuzz.generate.profile import space_of
+from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.shrink.resize import keeping
+from kernfuzz.triage import regions
+from kernfuzz_oracles import Comparison, Precision, is_float
+
+# Each hypothesis costs a truth.
+HYPOTHESIS_SECONDS = 3.0
+MAX_CULPRITS = 4
+HEAT_CEILING = 1e6
+
+
+@attrs.frozen
+class Explanation:
+    lines: list[str] = attrs.field(factory=list)
+    map: list[str] = attrs.field(factory=list)  # a legend, then rows of characters
+    heat: list[list[float]] = attrs.field(factory=list)  # the largest error over budget in each block
+    precision: str = ""  # the looser precision under which the result passes
+    updates: int = 0  # how many single lost or doubled updates would each explain it
+    winners: dict[int, dict[str, int]] = attrs.field(factory=dict)  # by contested row: how often each won
+
+
+def frozen_case(expectation: Expectation, case: Case) -> Case:
+    """The case with every generated array as a literal."""
+    derived = expectation.target.op.derived_order
+    literals = {n: v for n, v in expectation.inputs.items() if isinstance(v, np.ndarray) and n not in derived}
+    literals |= {f"{GRAD_OUT}.{name}": values for name, values in expectation.grad_out.items()}
+    return attrs.evolve(case, literals=case.literals | literals)
+
+
+@attrs.frozen
+class _Subject:
+    runner: Runner
+    call: KernelCall
+    case: Case
+    output: str
+
+    def against(
+        self, case: Case, inputs: dict[str, Any] | None = None, precision: Precision | None = None
+    ) -> Comparison | None:
+        """The result judged by the truth of another case; None if that has no truth or another shape."""
+        target, got = self.call.expectation.target, self.call.outputs[self.output]
+        try:
+            with self.runner.beacon.during(Phase.TRUTH):
+                other = expect(target, case, inputs or self.runner.inputs_of(target, case), precision)
+        except Exception:  # a mixture of two cases need not be a legal input
+            return None
+        return (
+            other.compare(self.output, got)
+            if other.everything[self.output].value.shape == got.shape
+            else None
+        )
+
+
+def _stale_candidates(subject: _Subject, history: Sequence[Call]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """This call's inputs with one of an earlier call's in its place; then with all of them."""
+    own = subject.call.expectation.inputs
+    for number, earlier in list(enumerate(history, 1))[: -MAX_CULPRITS - 1 : -1]:
+        theirs = subject.runner.inputs_of(subject.runner.targets[earlier.target], earlier.case)
+        source = f"call {number} ({earlier.target})"
+        swaps = {}
+        for name, value in own.items():
+            for other in sorted(theirs, key=lambda other: other != name):  # the namesake first
+                old = theirs[other]
+                if not isinstance(value, np.ndarray):
+                    if other == name and not isinstance(old, np.ndarray) and old != value:
+                        swaps[name] = old
+                        yield f"{name} of {source}", own | {name: old}
+                elif (
+                    isinstance(old, np.ndarray)
+                    and old.ndim == value.ndim
+                    and is_float(old.dtype) == is_float(value.dtype)
+                ):
+                    for view in (old, old.T) if old.ndim == 2 else (old,):
+                        if all(have >= need for have, need in zip(view.shape, value.shape, strict=True)):
+                            swapped = view[tuple(map(slice, value.shape))].astype(value.dtype)
+                            swaps.setdefault(name, swapped)
+                            place = "" if other == name else f", in place of {name}"
+                            yield f"{other} of {source}{place}", own | {name: swapped}
+        yield f"all the inputs of {source}", own | swaps
+
+
+def _stale(subject: _Subject, history: Sequence[Call], wrong: np.ndarray) -> tuple[np.ndarray, str] | None:
+    best: tuple[int, np.ndarray, str] | None = None
+    telling = wrong & (subject.call.outputs[subject.output] != 0)  # a zero matches too many truths
+    for text, inputs in _stale_candidates(subject, history):
+        comparison = subject.against(subject.case, inputs)
+        if comparison is not None and comparison.judged:
+            explained = int(np.count_nonzero(telling & ~comparison.wrong))
+            if explained > (best[0] if best else np.count_nonzero(telling) // 4):
+                best = (explained, ~comparison.wrong, text)
+    return best[1:] if best else None
+
+
+def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
+    """Whether one update of a scatter, left out or applied twice, gives what the kernel gave."""
+    target, deadline = subject.call.expectation.target, time.monotonic() + HYPOTHESIS_SECONDS
+    case = attrs.evolve(frozen_case(subject.call.expectation, subject.case), pinned=True)
+    space = space_of(target, 2**62)
+    for name, spec in target.inputs.items():
+        if not isinstance(spec, Indices) or len(spec.shape) != 1 or not isinstance(dim := spec.shape[0], Dim):
+            continue
+        rows, every = case.literals[name], np.arange(case.recipe.dims[dim.name])
+        matches: list[tuple[str, int]] = []
+        for update in every[
+            np.argsort(
+                -np.unique(rows, return_counts=True)[1][np.unique(rows, return_inverse=True)[1]],
+                kind="stable",
+            )
+        ]:
+            for fate, kept in (
+                ("lost", np.delete(every, update)),
+                ("applied twice", np.insert(every, update, update)),
+            ):
+                comparison = (
+                    subject.against(keeping(case, space, dim.name, kept))
+                    if time.monotonic() < deadline
+                    else None
+                )
+                if comparison is not None and not comparison.wrong[wrong].any():
+                    matches.append((fate, int(update)))
+        if matches:
+            fate, first = matches[0]
+            same = [str(update) for other, update in matches if other == fate]
+            which = (
+                f"update {first}"
+                if len(same) == 1
+                else f"one of the updates {', '.join(same[:6])}{', ...' * (len(same) > 6)}"
+            )
+            return (
+                f"{which} ({name}[{first}] = {rows[first]}) was {fate}: that is more than a reordering",
+                len(matches),
+            )
+    return "", 0
+
+
+def _nearly_right(subject: _Subject, wrong: np.ndarray) -> bool:
+    """A loose enough budget admits a zero or a NaN too, but rounding is not what produced it."""
+    got = subject.call.outputs[subject.output][wrong].astype(np.float64)
+    true = subject.call.expectation.everything[subject.output].value
+    return bool(np.abs(got - true[wrong]).max() < np.abs(true[np.isfinite(true)]).max(initial=0))
+
+
+def _looser_precision(subject: _Subject) -> str:
+    target, dtype = subject.call.expectation.target, subject.case.recipe.dtype
+    declared = {
+        k: v for k, v in attrs.asdict(target.precision or Precision(), recurse=False).items() if v is not None
+    }
+    trials = [{"matmul": "tf32"}] if dtype == "float32" else []
+    if dtype in ("float16", "bfloat16"):
+        trials = [{"accumulate": dtype}]
+    elif dtype == "float64":
+        trials = [{"compute": "float32", "accumulate": "float32"}]
+    else:
+        trials += [
+            {key: half} for key in ("matmul", "compute", "accumulate") for half in ("float16", "bfloat16")
+        ]
+    for trial in trials:
+        options = {key: getattr(value, "name", value) for key, value in declared.items()} | trial
+        comparison = subject.against(
+            subject.case, subject.call.expectation.inputs, Precision(**(declared | trial))
+        )
+        if comparison is not None and not comparison.failed:
+            return "kf.Precision(" + ", ".join(f'{key}="{value}"' for key, value in options.items()) + ")"
+    return ""
+
+
+def _heat(got: np.ndarray, true: np.ndarray, comparison: Comparison) -> list[list[float]]:
+    ratio = np.abs(got.astype(np.float64) - true) / comparison.allowed
+    ratio = np.where(
+        comparison.wrong, np.nan_to_num(ratio, nan=HEAT_CEILING), np.minimum(np.nan_to_num(ratio), 1)
+    )
+    matrix = regions.as_matrix(np.minimum(ratio, HEAT_CEILING))
+    height, width = -(-matrix.shape[0] // regions.MAP_ROWS), -(-matrix.shape[1] // regions.MAP_COLUMNS)
+    return [
+        [float(f"{value:.2g}") for value in row] for row in regions.pooled(np.maximum, matrix, height, width)
+    ]
+
+
+def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
+    """Of the call that the worker has just run, which is the last of `calls`."""
+    call = runner.latest
+    if call is None:
+        return Explanation()
+    with np.errstate(all="ignore"):
+        shaped = [
+            n for n, got in call.outputs.items() if got.shape == call.expectation.everything[n].value.shape
+        ]
+        comparisons = ((name, call.expectation.compare(name, call.outputs[name])) for name in shaped)
+        name, comparison = next(((n, c) for n, c in comparisons if c.failed), ("", None))
+        if comparison is None:
+            return Explanation()
+        subject, got = _Subject(runner, call, calls[-1].case, name), call.outputs[name]
+        wrong = np.asarray(comparison.wrong)
+        masks = {regions.CORRECT: ~wrong, regions.ZERO: np.asarray(got == 0)}
+        if call.recipe.poison != "zero":
+            poison = np.frombuffer(bytes([FILLS[call.recipe.poison]]) * got.itemsize, f"u{got.itemsize}")[0]
+            masks[regions.UNWRITTEN] = np.asarray(got.view(poison.dtype) == poison)
+        notes, updates, precision = [], 0, ""
+        if stale := _stale(subject, calls[:-1], wrong):
+            masks[regions.STALE] = stale[0]
+            notes.append(f"stale: computed from {stale[1]}")
+        elif not comparison.mixed and len(calls) == 1:
+            update, updates = _updates(subject, wrong)
+            notes += [update] if update else []
+            precision = _looser_precision(subject) if _nearly_right(subject, wrong) else ""
+        lines, picture = regions.describe_regions(name, masks)
+        heat = _heat(got, call.expectation.everything[name].value, comparison)
+    return Explanation(lines + notes, picture, heat, precision, updates)

@@ -1,0 +1,225 @@
+"""From a failing call to a finding: reproduce, shrink, classify, explain, and find what it needs."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure, Verdict
+from kernfuzz.corpus.capture import capture, freeze
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.profile import Profile
+from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.generate.space import Space
+from kernfuzz.shrink.reducer import reduce
+from kernfuzz.shrink.search import Calls, Search
+from kernfuzz.triage.explain import Explanation, explain
+from kernfuzz.triage.hangs import OnlySlow, rule_out_slowness, short_timeout
+from kernfuzz.triage.lab import Lab
+from kernfuzz.triage.needs import Trigger, with_plain_values
+from kernfuzz.triage.probe import Probe, find_trigger
+from kernfuzz.triage.rates import interval, runs_to_see
+from kernfuzz.triage.reproduce import (
+    LONG_SECONDS,
+    LONG_SERIES,
+    SHORT_SECONDS,
+    SHORT_SERIES,
+    Reproducer,
+    measure_rate,
+    reproduce,
+)
+from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
+from kernfuzz.workers.worker import Worker
+
+FRESH_RUNS = 5
+# The shares of an investigation's time after which shrinking, and then probing, stop.
+SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
+
+
+@attrs.define
+class Investigation:
+    worker: Worker
+    profiles: Mapping[str, Profile]
+    failure: Failure
+    seconds: float
+    slowest: float = 0.0  # the target's slowest call that returned
+    others: Sequence[Trigger] = ()  # of findings that the case must not slip into while it shrinks
+    lab: Lab = attrs.field(
+        init=False,
+        default=attrs.Factory(lambda self: Lab(self.worker, self.failure.symptom), takes_self=True),
+    )
+
+    @property
+    def spaces(self) -> dict[str, Space]:
+        return {name: profile.space for name, profile in self.profiles.items()}
+
+    def run(self, log: Sequence[Call], victim: Call) -> Finding:
+        lab, space = self.lab, self.profiles[victim.target].space
+        deadline = time.monotonic() + SHRINK_SHARE * self.seconds
+        if self.failure.kind == "hang":
+            lab.timeout = short_timeout(self.worker.settings.timeout, self.slowest)
+            rule_out_slowness(lab, victim, space)
+        original = reproduce(lab, log, victim, space, deadline)
+        if original is None:
+            return self._seen_once(victim)
+        reruns = lab.reruns
+        for calls in self._shrunk(original, max(deadline, time.monotonic() + SHORT_SECONDS)):
+            reproducer = attrs.evolve(original, calls=calls)
+            if any(map(lab.shows, runs := self._measure(reproducer))):
+                lines = [f"{len(log):,} earlier calls were reduced to {len(calls) - 1} in {reruns} reruns"]
+                return self._finding(
+                    reproducer, runs, lines * (1 < len(calls) <= len(log) and not original.fails_alone)
+                )
+        return self._seen_once(victim)
+
+    def _shrunk(self, original: Reproducer, deadline: float) -> list[Calls]:
+        """The smallest calls, and larger ones to fall back on if those fail only in this worker."""
+        start = original.victim.case.recipe
+        avoided = [
+            t for t in self.others if all(n.visible_in_recipe for n in t.needs) and not t.met_by(start)
+        ]
+        avoided = [t for t in avoided if any(n.sizes and not n.sizes.is_threshold for n in t.needs)]
+
+        def fails(calls: Calls, clearly: bool) -> bool:
+            slipped = any(trigger.met_by(calls[-1].case.recipe) for trigger in avoided)
+            return not slipped and original.attempt(self.lab, calls, clearly) is not None
+
+        def frozen(call: Call) -> Case:
+            with contextlib.suppress(HarnessError):
+                return self.worker.request(freeze, call)[0]
+            return call.case
+
+        search = Search(original.calls, self.spaces, fails, deadline)
+        if not original.victim.case.raises:  # such a case is its own specification
+            steady = (
+                not original.fresh and original.rate is None and self.failure.kind not in ("hang", "race")
+            )
+            reduce(search, frozen if steady else None)
+        accepted = search.accepted
+        return [accepted[index] for index in sorted({0, len(accepted) // 2, len(accepted) - 1}, reverse=True)]
+
+    def _measure(self, reproducer: Reproducer) -> list[Verdict]:
+        lab = self.lab
+        if self.failure.kind == "hang":  # one run at the full timeout, which is what the finding claims
+            short, lab.timeout = lab.timeout, None
+            runs = [lab.fresh(reproducer.calls)]
+            lab.timeout = short
+            if reproducer.rate is None or lab.shows(runs[0]):
+                return runs
+        if reproducer.fresh:
+            return [lab.fresh(reproducer.calls) for _ in range(FRESH_RUNS)]
+        lab.worker.restart()
+        runs = lab.series(reproducer.victim, SHORT_SERIES, SHORT_SECONDS)
+        return runs if all(map(lab.shows, runs)) else runs + measure_rate(lab, reproducer.victim)
+
+    def _explained(self, reproducer: Reproducer) -> tuple[Failure | None, Explanation]:
+        """Run it until it fails once more, and ask the worker about that very result."""
+        lab = self.lab
+        if self.failure.symptom not in (VALUES, GRADIENTS):
+            return None, Explanation()
+        if reproducer.fresh:
+            verdict = lab.fresh(reproducer.calls)
+        else:
+            verdict = lab.series(reproducer.victim, LONG_SERIES, LONG_SECONDS, failures=1)[-1]
+        if not lab.shows(verdict):
+            return None, Explanation()
+        try:
+            return verdict.failure, self.worker.request(explain, reproducer.calls)
+        except HarnessError:  # the finding stands without an explanation
+            return verdict.failure, Explanation()
+
+    def _swayed_by(self, reproducer: Reproducer, field: str) -> bool:
+        """Whether the damage follows what `poison` or `guard` puts in memory."""
+        victim, steady = reproducer.victim, reproducer.rate is None
+        damages = []
+        for fill in ("nan", "large", "zero"):
+            calls = (*reproducer.calls[:-1], Call(victim.target, victim.case.with_recipe(**{field: fill})))
+            runs = (
+                [self.lab.fresh(calls)]
+                if reproducer.fresh
+                else self.lab.series(calls[-1], 1 if steady else 8, SHORT_SECONDS)
+            )
+            if len({verdict.damage for verdict in runs}) == 1:
+                damages.append(runs[0].damage)
+        return len(set(damages)) > 1
+
+    def _kind(
+        self, reproducer: Reproducer, failure: Failure, flaky: bool, explanation: Explanation
+    ) -> tuple[str, list[str]]:
+        wrong_values = failure.symptom in (VALUES, GRADIENTS)
+        if failure.kind in ("crash", "hang", "race", "out-of-bounds", "input-mutated", "lowering"):
+            return failure.kind, []
+        if reproducer.fresh:
+            first = ["only a first call fails: the same call passes when it is repeated"]
+            return "stale-state", first * (len(reproducer.calls) == 1)
+        if wrong_values and not flaky:
+            if self._swayed_by(reproducer, "poison"):
+                return "uninitialized", ["the result changes with what fresh memory holds"]
+            if self._swayed_by(reproducer, "guard"):
+                return "out-of-bounds", [
+                    "the result changes with the bytes outside an input, so the kernel reads them"
+                ]
+        if explanation.updates and (flaky or reproducer.rate is not None):
+            return "race", []
+        return ("nondeterministic" if flaky and failure.kind != "exception" else failure.kind), []
+
+    def _finding(self, reproducer: Reproducer, runs: list[Verdict], lines: list[str]) -> Finding:
+        lab, profile = self.lab, self.profiles[reproducer.victim.target]
+        failing = [verdict for verdict in runs if lab.shows(verdict)]
+        flaky = len(failing) < len(runs)
+        if flaky and not reproducer.fresh:
+            reproducer = attrs.evolve(reproducer, rate=len(failing) / len(runs))
+        failure, explanation = self._explained(reproducer)
+        if (
+            explanation.updates > 1 and not explanation.precision
+        ):  # equal values cannot say which update it was
+            case = reproducer.victim.case
+            for name in (n for n, slot in profile.space.slots.items() if slot.patterns and not slot.indexing):
+                case = with_plain_values(case, profile.space, name)
+            if reproducer.attempt(lab, calls := (Call(profile.name, case),)):
+                reproducer = attrs.evolve(reproducer, calls=calls)
+                failure, explanation = self._explained(reproducer)
+        failure = failure or failing[0].failure
+        assert failure is not None
+        kind, reasons = self._kind(reproducer, failure, flaky, explanation)
+        winners = tally_winners(many_runs(lab, reproducer.victim)) if any(v.winners for v in runs) else {}
+        lines = [*explanation.lines, *reasons, *describe_winners(winners), *lines]
+        probe = Probe(
+            lab, reproducer, self.spaces, time.monotonic() + PROBE_SHARE * self.seconds, set(failure.outputs)
+        )
+        certain = not flaky and reproducer.rate is None
+        return attrs.evolve(
+            capture(self.worker, profile, reproducer.calls, failure, failing[0].where),
+            kind=kind,
+            fresh=reproducer.fresh,
+            failures=len(failing),
+            runs=len(runs),
+            repeats=1
+            if certain
+            else runs_to_see(interval(len(failing), len(runs))[0]) + (failure.symptom == VARIES),
+            persistent=(not reproducer.fresh and not flaky) or self._fails_again(reproducer),
+            triggers=[find_trigger(probe, explanation.precision)],
+            explanation=attrs.evolve(explanation, lines=lines, winners=winners),
+        )
+
+    def _fails_again(self, reproducer: Reproducer) -> bool:
+        return reproducer.fresh and self.lab.shows(self.lab.fresh([*reproducer.calls, reproducer.victim]))
+
+    def _seen_once(self, victim: Call) -> Finding:
+        if self.failure.kind == "hang":  # a busy machine, or a compilation that is now cached
+            raise OnlySlow
+        found = capture(
+            self.worker, self.profiles[victim.target], (victim,), self.failure, self.lab.last.where
+        )
+        runs = self.lab.runs + 1
+        line = "it did not come back, alone or after the same calls"
+        return attrs.evolve(
+            found,
+            kind="nondeterministic" if self.failure.symptom in (VALUES, GRADIENTS) else found.kind,
+            runs=runs,
+            repeats=runs_to_see(interval(1, runs)[0]),
+            triggers=[Trigger([], [], list(self.failure.outputs))],
+            explanation=Explanation([line]),
+        )

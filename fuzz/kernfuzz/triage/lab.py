@@ -1,0 +1,56 @@
+"""Experiments on one symptom: in a fresh worker, after a history, many times over."""
+
+import time
+from collections.abc import Sequence
+
+from kernfuzz.checks.verdict import Outcome, Verdict
+from kernfuzz.generate.recipe import Call
+from kernfuzz.workers.worker import Worker
+
+# Each crash costs a new process, so a series ends after this many.
+MAX_DEATHS = 5
+
+
+class Lab:
+    def __init__(self, worker: Worker, symptom: str) -> None:
+        self.worker, self.symptom = worker, symptom
+        self.timeout: float | None = None  # a shorter one than the worker's, for shrinking a hang
+        self.reruns = 0  # fresh workers used
+        self.runs = 0  # judged calls
+        self.last = Verdict(Outcome.SKIPPED)
+
+    def shows(self, verdict: Verdict) -> bool:
+        return verdict.shows(self.symptom)
+
+    def once(self, call: Call) -> Verdict:
+        self.last = self.worker.run([call], detail=True, timeout=self.timeout)[0]
+        self.runs += 1
+        return self.last
+
+    def fresh(self, calls: Sequence[Call]) -> Verdict:
+        """The verdict on the last call, after the others, in a new process."""
+        self.worker.restart()
+        self.reruns += 1
+        if len(calls) > 1 and len(self.worker.run(calls[:-1], timeout=self.timeout)) < len(calls) - 1:
+            return Verdict(Outcome.SKIPPED, "an earlier call ended the process")
+        return self.once(calls[-1])
+
+    def series(self, call: Call, count: int, seconds: float, *, failures: int | None = None) -> list[Verdict]:
+        """The same call `count` times, or until the seconds are up or it has failed `failures` times."""
+        deadline, deaths = time.monotonic() + seconds, 0
+        verdicts: list[Verdict] = []
+        while len(verdicts) < count and deaths < MAX_DEATHS:
+            batch = self.worker.run(
+                [call] * (count - len(verdicts)),
+                detail=True,
+                seconds=deadline - time.monotonic(),
+                until_failure=failures is not None,
+                timeout=self.timeout,
+            )
+            verdicts += batch
+            self.last, self.runs = batch[-1], self.runs + len(batch)
+            deaths += batch[-1].spoiled
+            enough = failures is not None and sum(map(self.shows, verdicts)) >= failures
+            if enough or (time.monotonic() > deadline and (len(verdicts) > 1 or deaths)):
+                break
+        return verdicts

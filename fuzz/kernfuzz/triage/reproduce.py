@@ -1,0 +1,137 @@
+"""How a failure can be made to happen again: always, by chance, only first, or after other calls."""
+
+import time
+from collections.abc import Sequence
+
+import attrs
+
+from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Verdict
+from kernfuzz.generate.recipe import Call
+from kernfuzz.generate.space import Space
+from kernfuzz.shrink.search import Calls
+from kernfuzz.triage.history import failing_suffix, fewest_calls
+from kernfuzz.triage.lab import Lab
+from kernfuzz.triage.rates import runs_to_see
+
+SHORT_SERIES, SHORT_SECONDS = 20, 2.0
+# Enough to see a failure of one run in a thousand.
+LONG_SERIES, LONG_SECONDS = 5000, 10.0
+# A rate from this many failures is known to within about a third.
+RATE_FAILURES = 30
+# A smaller case must keep half the failure rate, or at least this: small launches hide races.
+USEFUL_RATE = 0.1
+# Value edits keep the error this far above the budget, so that the case fails on other machines too.
+CLEAR_RATIO = 2.0
+RECENT_CALLS = 8
+
+
+@attrs.frozen
+class Reproducer:
+    calls: Calls  # the victim is last
+    fresh: bool = False  # they must be a process's first calls
+    rate: float | None = None  # given where the failure or its damage is left to chance
+    fails_alone: bool = False  # the history changes how the victim fails, not whether
+    ratio: float = 0.0
+
+    @property
+    def victim(self) -> Call:
+        return self.calls[-1]
+
+    def attempt(self, lab: Lab, calls: Calls, clearly: bool = False) -> Verdict | None:
+        """A failing verdict, if these calls fail in the way that the reproducer's do."""
+        if self.fresh:
+            verdict = lab.fresh(calls)
+            if lab.shows(verdict) and self.fails_alone and lab.fresh(calls[-1:]).damage == verdict.damage:
+                return None
+        elif self.rate is not None:
+            least = min(self.rate / 2, USEFUL_RATE)
+            runs = lab.series(calls[-1], runs_to_see(self.rate, 0.95) + 3, SHORT_SECONDS, failures=1)
+            if lab.shows(verdict := runs[-1]):
+                runs = lab.series(calls[-1], round(4 / least), SHORT_SECONDS, failures=4)
+                if sum(map(lab.shows, runs)) < max(min(least * len(runs), 4), 1):
+                    return None
+        else:
+            verdict = lab.once(calls[-1])
+        marginal = clearly and 1 < verdict.ratio < min(self.ratio, CLEAR_RATIO)
+        return verdict if lab.shows(verdict) and not marginal else None
+
+
+def _sibling(call: Call, space: Space) -> Call:
+    """The same shape with other, ordinary values."""
+    case = call.case.with_recipe(reuse=False)
+    for name, slot in space.slots.items():
+        seed = case.recipe.arrays[name].seed + 1
+        case = case.with_array(name, pattern=slot.plain_pattern, seed=seed, scale=0, special="none")
+    return Call(call.target, case)
+
+
+def _clean(call: Call) -> Call:
+    """Without poison, which would cover what an earlier call left."""
+    return Call(call.target, call.case.with_recipe(poison="zero", guard="zero"))
+
+
+def _swayed_by_history(
+    lab: Lab, log: Sequence[Call], victim: Call, space: Space, deadline: float
+) -> Reproducer | None:
+    """A victim that fails alone may still read stale state: zeros in a new process, old data later."""
+    victim, recent = _clean(victim), [_clean(call) for call in log[-RECENT_CALLS:]]
+    alone = lab.fresh([victim]).damage
+
+    def differs(history: Sequence[Call]) -> bool:
+        verdict = lab.fresh([*history, victim])
+        return lab.shows(verdict) and verdict.damage != alone
+
+    for history in filter(None, (recent, [_sibling(victim, space)])):
+        if (
+            differs(history)
+            and all(lab.fresh([victim]).damage == alone for _ in range(2))
+            and differs(history)
+        ):
+            return Reproducer(
+                (*fewest_calls(history, differs, deadline), victim), fresh=True, fails_alone=True
+            )
+    return None
+
+
+def _after_itself(lab: Lab, victim: Call, shown: list[bool]) -> Reproducer | None:
+    """Passes, and then nothing but failures: the call spoils its own state."""
+    first = shown.index(True)
+    calls = (victim,) * (first + 1)
+    if first and all(shown[first:]) and all(lab.shows(lab.fresh(calls)) for _ in range(3)):
+        return Reproducer(calls, fresh=True)
+    return None
+
+
+def measure_rate(lab: Lab, victim: Call) -> list[Verdict]:
+    return lab.series(victim, LONG_SERIES, LONG_SECONDS, failures=RATE_FAILURES)
+
+
+def reproduce(
+    lab: Lab, log: Sequence[Call], victim: Call, space: Space, deadline: float
+) -> Reproducer | None:
+    """None if the failure never came back."""
+    lab.worker.restart()
+    runs = lab.series(victim, SHORT_SERIES, SHORT_SECONDS)
+    shown = [lab.shows(verdict) for verdict in runs]
+    if shown[0] and lab.symptom in (VALUES, GRADIENTS):
+        if swayed := _swayed_by_history(lab, log, victim, space, deadline):
+            return swayed
+    if all(shown):
+        steady = len({verdict.damage for verdict in runs}) == 1
+        return Reproducer((victim,), rate=None if steady else 1.0, ratio=runs[0].ratio)
+    if shown[0] and not any(shown[1:]) and all(lab.shows(lab.fresh([victim])) for _ in range(2)):
+        return Reproducer((victim,), fresh=True)
+    if not any(shown):
+
+        def fails(history: Sequence[Call]) -> bool:
+            return lab.shows(lab.fresh([*history, victim]))
+
+        if (history := failing_suffix(log, fails)) is not None:
+            patience = max(deadline, time.monotonic() + LONG_SECONDS)
+            return Reproducer((*fewest_calls(history, fails, patience), victim), fresh=True)
+    lab.worker.restart()
+    shown = [lab.shows(verdict) for verdict in measure_rate(lab, victim)]
+    if not any(shown):
+        return None
+    spoiling = _after_itself(lab, victim, shown) if lab.symptom != VARIES else None
+    return spoiling or Reproducer((victim,), rate=sum(shown) / len(shown))

@@ -1,0 +1,55 @@
+"""Tallies over many runs of one call: who won each contested row, and how many results there were."""
+
+import collections
+from collections.abc import Sequence
+
+from kernfuzz.checks.verdict import Verdict
+from kernfuzz.generate.recipe import Call
+from kernfuzz.triage.lab import Lab
+
+RUNS, SECONDS = 100, 2.0
+SHOWN_ROWS = 4
+_NO_WINNER = {-1: "mixed", -2: "none"}
+Winners = dict[int, dict[str, int]]
+
+
+def many_runs(lab: Lab, call: Call) -> list[Verdict]:
+    """Half of them under stress, which reorders what can be reordered."""
+    other = Call(call.target, call.case.with_recipe(stress=not call.case.recipe.stress))
+    return [*lab.series(call, RUNS // 2, SECONDS / 2), *lab.series(other, RUNS // 2, SECONDS / 2)]
+
+
+def tally_winners(verdicts: Sequence[Verdict]) -> Winners:
+    tally: dict[int, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for verdict in verdicts:
+        for row, update in verdict.winners.items():
+            tally[int(row)][_NO_WINNER.get(update, f"update {update}")] += 1
+    return {row: dict(counts.most_common()) for row, counts in sorted(tally.items())}
+
+
+def describe_winners(winners: Winners) -> list[str]:
+    rows = sorted(winners, key=lambda row: ("mixed" not in winners[row], -len(winners[row])))
+    lines = [
+        f"row {row} in {sum(winners[row].values())} runs: "
+        + ", ".join(
+            f"{winner} × {count}"
+            for winner, count in ({"mixed": 0} | winners[row]).items()
+            if winner != "mixed"
+        )
+        + f"{', ' * (winners[row].keys() != {'mixed'})}mixed × {winners[row].get('mixed', 0)}"
+        for row in rows[:SHOWN_ROWS]
+    ]
+    return lines + [f"and {len(rows) - SHOWN_ROWS} more contested rows"] * (len(rows) > SHOWN_ROWS)
+
+
+def describe_variation(lab: Lab, call: Call, outputs: Sequence[str]) -> str:
+    """The note for repeats that differ and are each legal."""
+    verdicts = [verdict for verdict in many_runs(lab, call) if verdict.digest and not verdict.failure]
+    results = len({verdict.digest for verdict in verdicts})
+    count = (
+        f"{results} results in {len(verdicts)} runs"
+        if results > 1
+        else f"once, and not in {len(verdicts)} more runs"
+    )
+    note = f"legal reordering: {', '.join(outputs)} differs between identical calls ({count}), always within the budget"
+    return "\n".join([note, *describe_winners(tally_winners(verdicts))])

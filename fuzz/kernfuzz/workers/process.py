@@ -1,0 +1,113 @@
+"""The main process's hold on one worker process: start it, listen to it, end it."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+
+import psutil
+
+from kernfuzz.backends.poison import WORKER_ENVIRONMENT
+from kernfuzz.checks.beacon import SIZE, Beacon, Phase
+from kernfuzz.errors import HarnessError
+from kernfuzz.workers.settings import WorkerSettings
+
+OUTPUT_TAIL_BYTES = 16 * 2**10
+# The launcher ends as soon as it reads that its pipe has closed, unless it is in the middle of an import.
+LAUNCHER_EXIT_SECONDS = 5
+
+
+def _pipe() -> tuple[Connection, socket.socket]:
+    ours, theirs = socket.socketpair()
+    return Connection(ours.detach()), theirs
+
+
+class WorkerProcess:
+    def __init__(self, settings: WorkerSettings) -> None:
+        self._files = contextlib.ExitStack()
+        self._output = self._files.enter_context(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
+        shared = self._files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        shared.write(bytes(SIZE))
+        self.beacon = Beacon(shared.fileno())
+        self._to_launcher, theirs = _pipe()
+        environment = WORKER_ENVIRONMENT | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONUNBUFFERED": "1"}
+        if settings.device == "cpu":
+            environment["JAX_PLATFORMS"] = "cpu"
+        with theirs:
+            self._launcher = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "kernfuzz.workers.launcher",
+                    str(theirs.fileno()),
+                    str(shared.fileno()),
+                ],
+                env=environment | dict(os.environ) | settings.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=(theirs.fileno(), shared.fileno()),
+                start_new_session=True,  # Ctrl-C is for the main process to handle
+            )
+        self._to_launcher.send(settings)
+        self.connection: Connection | None = None
+        self._process: psutil.Process | None = None
+
+    def start(self, modules: list[str], environment: dict[str, str]) -> Connection:
+        self.clear_output()
+        self.beacon.set(Phase.IMPORT)
+        connection, theirs = _pipe()
+        try:
+            with theirs:
+                self._to_launcher.send((modules, environment))
+                send_handle(self._to_launcher, theirs.fileno(), self._launcher.pid)
+            self._process = psutil.Process(self._to_launcher.recv())
+        except (EOFError, OSError, psutil.Error) as error:
+            raise HarnessError(f"cannot start a worker: {self.output() or error!r}") from error
+        self.connection = connection
+        return connection
+
+    def memory(self) -> int | None:
+        """Resident bytes, or None if the worker has died."""
+        with contextlib.suppress(psutil.Error):
+            if self._process is not None and self._process.status() != psutil.STATUS_ZOMBIE:
+                return int(self._process.memory_info().rss)
+        return None
+
+    def stop(self, *, dying: bool = False) -> int:
+        """End the worker, or with `dying` let it end. Gives its exit code, or minus its signal."""
+        connection, self.connection, self._process = self.connection, None, None
+        if connection is None:
+            return 0
+        with connection:
+            try:
+                self._to_launcher.send(dying)
+                return int(self._to_launcher.recv())
+            except (EOFError, OSError) as error:
+                raise HarnessError("the process that starts workers was killed") from error
+
+    def output(self) -> str:
+        """The end of what the worker has printed."""
+        size = os.fstat(self._output.fileno()).st_size
+        tail = os.pread(self._output.fileno(), OUTPUT_TAIL_BYTES, max(size - OUTPUT_TAIL_BYTES, 0))
+        return tail.decode(errors="replace").strip()
+
+    def clear_output(self) -> None:
+        self._output.truncate(0)
+        self._output.seek(0)
+
+    def close(self) -> None:
+        self._to_launcher.close()
+        if self.connection is not None:
+            self.connection.close()
+        try:
+            self._launcher.wait(LAUNCHER_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._launcher.kill()
+            self._launcher.wait()
+        self._files.close()

@@ -1,0 +1,91 @@
+"""A worker's main loop."""
+
+import faulthandler
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import attrs
+
+from kernfuzz.checks.beacon import Beacon, Phase
+from kernfuzz.checks.runner import Runner
+from kernfuzz.declare.options import Skip
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.recipe import Call
+from kernfuzz.workers.discover import catalog_of, load_targets
+from kernfuzz.workers.settings import WorkerSettings
+
+# Slow to import, and known to start no thread and open no device on import, so safe to fork after.
+FORK_SAFE_MODULES = ("torch", "torch.fx.experimental.symbolic_shapes", "jax", "jax.experimental.pallas.tpu")
+
+
+@attrs.frozen
+class Batch:
+    calls: list[Call]
+    detail: bool
+    seconds: float  # no further call starts after this long
+    until_failure: bool
+
+
+@attrs.frozen
+class Request:
+    function: Callable[..., Any] | None  # None asks for the catalog
+    arguments: tuple[Any, ...] = ()
+
+
+@attrs.frozen
+class Done:
+    """Ends every answer. The next worker starts faster with the same modules already imported."""
+
+    value: Any = None
+    error: str | None = None
+    modules: tuple[str, ...] = attrs.field(
+        factory=lambda: tuple(m for m in FORK_SAFE_MODULES if m in sys.modules)
+    )
+
+
+def _run_batch(runner: Runner, batch: Batch, connection: Connection) -> None:
+    deadline = time.monotonic() + batch.seconds
+    for call in batch.calls:
+        verdict = runner.run(call, detail=batch.detail)
+        connection.send(verdict)
+        if verdict.spoiled or (verdict.failure and batch.until_failure) or time.monotonic() > deadline:
+            return
+
+
+def serve(connection: Connection, settings: WorkerSettings, beacon: Beacon) -> None:
+    faulthandler.enable()
+    sys.path += [path for path in (os.getcwd(), *settings.import_path) if path not in sys.path]
+    environment = dict(os.environ)
+    with beacon.during(Phase.IMPORT):
+        loaded = load_targets(settings.specs, settings.also)
+    # A user's file may set variables before it imports a framework; preloading must see them too.
+    connection.send(
+        Done({name: value for name, value in os.environ.items() if environment.get(name) != value})
+    )
+    runner = Runner(loaded.targets, settings.device, beacon)
+    while True:
+        try:
+            message = connection.recv()
+        except (EOFError, OSError):
+            return
+        beacon.set(Phase.HARNESS)
+        try:
+            if isinstance(message, Batch):
+                _run_batch(runner, message, connection)
+                done = Done()
+            elif message.function is None:
+                done = Done(catalog_of(loaded, settings.memory_limit))
+            else:
+                done = Done(message.function(runner, *message.arguments))
+        except (HarnessError, Skip) as error:
+            done = Done(error="; ".join([str(error), *loaded.problems]))
+        except Exception:
+            done = Done(
+                error="\n".join([*loaded.problems, f"kernfuzz itself failed:\n{traceback.format_exc(-6)}"])
+            )
+        connection.send(done)

@@ -1,0 +1,221 @@
+"""A worker as the rest of the engine sees it: calls go in and verdicts come out, whatever the kernel does."""
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any, Self, TypeVar
+
+import attrs
+import psutil
+
+from kernfuzz.checks.beacon import Phase
+from kernfuzz.checks.verdict import Failure, Outcome, Verdict, failed
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.recipe import Call
+from kernfuzz.workers.discover import Catalog
+from kernfuzz.workers.process import WorkerProcess
+from kernfuzz.workers.serve import Batch, Done, Request
+from kernfuzz.workers.settings import WorkerSettings
+
+T = TypeVar("T")
+POLL_SECONDS = 0.1
+# The truth, in float64 on one thread, may take this many kernel timeouts, and at least the seconds below.
+TRUTH_TIMEOUTS, MIN_TRUTH_SECONDS = 2, 10.0
+# An import or a setup may build a C++ extension.
+IMPORT_SECONDS = 1800.0
+# A failure that depends on history is reproduced by running the log again, so the log has a bound.
+MAX_LOG = 10_000
+# Recycling at this share of the memory limit leaves the rest for the largest case.
+RECYCLE_SHARE = 0.5
+# The system's out-of-memory killer sends SIGKILL. It is believed of a worker with this share of the free memory.
+KILLED_FOR_MEMORY_SHARE = 0.5
+LOG_LINES = 12
+
+
+class Interrupted(Exception):
+    """The run was asked to stop."""
+
+
+class _Lost(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+def _tail(output: str) -> str:
+    """The last lines, or the lines around the start of Python's report of a fatal error."""
+    lines = [
+        line for line in output.splitlines() if line.strip() and not line.startswith("Extension modules")
+    ]
+    fatal = [index for index, line in enumerate(lines) if line.startswith("Fatal Python error")]
+    if fatal:
+        lines = lines[max(fatal[-1] - 4, 0) :]
+        ours = (index for index, line in enumerate(lines) if "/kernfuzz/" in line)
+        lines = lines[: min(next(ours, LOG_LINES), LOG_LINES)]
+    return "\n".join(line[:300] for line in lines[-LOG_LINES:])
+
+
+class Worker:
+    def __init__(self, settings: WorkerSettings, stopping: threading.Event | None = None) -> None:
+        self.settings = settings
+        self.log: list[Call] = []  # the calls that the latest process has run
+        self._stopping = stopping or threading.Event()
+        self._process = WorkerProcess(settings)
+        self._preload: list[str] = []
+        self._environment: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._process.close()
+
+    def restart(self) -> None:
+        """Have the next call run in a fresh process."""
+        self._process.stop()
+
+    def recycle_if_due(self) -> None:
+        if (
+            len(self.log) >= MAX_LOG
+            or (self._process.memory() or 0) > RECYCLE_SHARE * self.settings.memory_limit
+        ):
+            self.restart()
+
+    def catalog(self) -> Catalog:
+        catalog: Catalog = self._ask(Request(None))
+        return catalog
+
+    def request(self, function: Callable[..., T], *arguments: Any) -> T:
+        """`function(runner, *arguments)`, run in the worker. Raises HarnessError if it fails or crashes."""
+        value: T = self._ask(Request(function, arguments))
+        return value
+
+    def run(
+        self,
+        calls: Sequence[Call],
+        *,
+        detail: bool = False,
+        seconds: float = math.inf,
+        until_failure: bool = False,
+        timeout: float | None = None,
+    ) -> list[Verdict]:
+        """Verdicts for the first of `calls`: at least one, and none after a call that ends the process."""
+        connection = self._connection()
+        self._process.clear_output()
+        verdicts: list[Verdict] = []
+        try:
+            self._send(connection, Batch(list(calls), detail, seconds, until_failure))
+            while isinstance(message := self._receive(connection, timeout or self.settings.timeout), Verdict):
+                verdicts.append(message)
+            self._finish(message)
+        except _Lost as lost:
+            # A death between two calls is the doing of the one before.
+            verdicts[len(calls) - 1 :] = []
+            verdicts.append(lost.verdict)
+        self.log += calls[: len(verdicts)]
+        failure = verdicts[-1].failure
+        if failure and not failure.log and (printed := _tail(self._process.output())) and len(calls) == 1:
+            verdicts[-1] = attrs.evolve(verdicts[-1], failure=attrs.evolve(failure, log=printed))
+        if verdicts[-1].spoiled:
+            self.restart()
+        return verdicts
+
+    def _ask(self, request: Request) -> Any:
+        connection = self._connection()
+        try:
+            self._send(connection, request)
+            return self._finish(self._receive(connection, self.settings.timeout))
+        except _Lost as lost:
+            verdict = lost.verdict
+            raise HarnessError(
+                verdict.failure.message if verdict.failure else verdict.reason or verdict.outcome
+            ) from None
+
+    def _connection(self) -> Connection:
+        if self._process.connection is not None and self._process.memory() is not None:
+            return self._process.connection
+        self._process.stop()
+        self.log = []
+        connection = self._process.start(self._preload, self._environment)
+        try:
+            self._environment |= self._finish(self._receive(connection, self.settings.timeout))
+        except _Lost as lost:
+            names = ", ".join(spec for spec in self.settings.specs if isinstance(spec, str))
+            raise HarnessError(
+                f"cannot import {names}: {lost.verdict.reason or lost.verdict.outcome}"
+            ) from None
+        return connection
+
+    def _finish(self, done: Done) -> Any:
+        self._preload += [module for module in done.modules if module not in self._preload]
+        if done.error is not None:
+            raise HarnessError(done.error)
+        return done.value
+
+    def _send(self, connection: Connection, message: Batch | Request) -> None:
+        self._process.beacon.set(Phase.HARNESS)
+        try:
+            connection.send(message)
+        except OSError:
+            raise _Lost(self._died(0)) from None
+
+    def _receive(self, connection: Connection, timeout: float) -> Any:
+        memory = 0
+        while True:
+            if self._stopping.is_set():
+                self._process.stop()
+                raise Interrupted
+            try:
+                if connection.poll(POLL_SECONDS):
+                    return connection.recv()
+            except (EOFError, OSError):
+                raise _Lost(self._died(memory)) from None
+            if (resident := self._process.memory()) is None:
+                if connection.poll():
+                    continue
+                raise _Lost(self._died(memory))
+            memory = resident
+            if verdict := self._overdue(timeout, memory):
+                self._process.stop()
+                raise _Lost(verdict)
+
+    def _overdue(self, timeout: float, memory: int) -> Verdict | None:
+        phase, seconds = self._process.beacon.read()
+        if memory > self.settings.memory_limit:
+            return Verdict(Outcome.OUT_OF_MEMORY, "the worker passed the memory limit")
+        if phase is Phase.KERNEL:
+            message = f"the kernel did not return within {timeout:.3g} s"
+            return (
+                failed(Failure("hang", "hang", message, log=_tail(self._process.output())), spoiled=True)
+                if seconds > timeout
+                else None
+            )
+        limit = (
+            IMPORT_SECONDS
+            if phase is Phase.IMPORT
+            else max(TRUTH_TIMEOUTS * self.settings.timeout, MIN_TRUTH_SECONDS)
+        )
+        doing = {Phase.IMPORT: "an import or setup", Phase.TRUTH: "the truth"}.get(
+            phase, "checking the result"
+        )
+        return Verdict(Outcome.TOO_SLOW, f"{doing} took over {limit:.3g} s") if seconds > limit else None
+
+    def _died(self, memory: int) -> Verdict:
+        phase, _ = self._process.beacon.read()
+        code = self._process.stop(dying=True)
+        if code == -signal.SIGKILL and memory > KILLED_FOR_MEMORY_SHARE * psutil.virtual_memory().available:
+            return Verdict(Outcome.OUT_OF_MEMORY, "the system killed the worker")
+        names = {number.value: number.name for number in signal.Signals}
+        how = f"died of {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with code {code}"
+        log = _tail(self._process.output())
+        if phase in (Phase.KERNEL, Phase.CHECKING):
+            when = "in the kernel" if phase is Phase.KERNEL else "just after the kernel returned"
+            return failed(Failure("crash", "crash", f"the process {how} {when}", log=log), spoiled=True)
+        doing = {Phase.IMPORT: "during an import or setup", Phase.TRUTH: "in the truth"}.get(
+            phase, "between calls"
+        )
+        return Verdict(Outcome.BROKEN, f"the process {how} {doing}\n{log}".strip(), spoiled=True)

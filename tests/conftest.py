@@ -1,0 +1,72 @@
+"""Most tests drive the real command in a scratch project."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+import attrs
+import pytest
+
+PRELUDE = "import numpy as np\nimport kernfuzz as kf\n"
+
+
+@attrs.frozen
+class Result:
+    code: int
+    output: str
+    json: dict
+
+    def target(self, name):
+        return next(target for target in self.json["targets"] if target["name"] == name)
+
+    def finding(self, name):
+        """The target's only finding."""
+        findings = self.target(name)["findings"]
+        assert len(findings) == 1, self.output
+        return findings[0]
+
+
+class Project:
+    """Calling it runs `kernfuzz ARGUMENTS` in its folder. `run` and `replay` also give their JSON summary."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, source, name="kernels.py"):
+        """A target file; numpy and kernfuzz are imported for it."""
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(PRELUDE + textwrap.dedent(source))
+        return name
+
+    def __call__(self, *arguments, timeout=600, env=None):
+        arguments = [str(argument) for argument in arguments]
+        summary = self.path / "summary.json"
+        summary.unlink(missing_ok=True)
+        if arguments[0] == "run" and "--seed" not in arguments:
+            arguments += ["--seed", "1"]
+        if arguments[0] in ("run", "replay") and "--json" not in arguments:
+            arguments += ["--json", summary.name]
+        done = subprocess.run(
+            [sys.executable, "-m", "kernfuzz", *arguments],
+            cwd=self.path,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=timeout,
+            env=env,
+        )
+        return Result(
+            done.returncode, done.stdout, json.loads(summary.read_text()) if summary.exists() else {}
+        )
+
+
+@pytest.fixture
+def kernfuzz(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_kernfuzz(tmp_path_factory):
+    """One project for a whole module, where several tests read the same run."""
+    return Project(tmp_path_factory.mktemp("project"))
