@@ -129,7 +129,8 @@ def _measure(
         allowed = np.where(np.isfinite(value), allowed, 0.0)
         if ball.radius is not None:
             allowed[np.isinf(ball.radius)] = np.inf
-        _judge_extremes(ratios, got.astype(np.float64), value, allowed, stored)
+        if stored is not None or ball.value.dtype.kind == "f":
+            _judge_extremes(ratios, got.astype(np.float64), value, allowed, stored)
     return ratios, allowed, size
 
 
@@ -159,12 +160,19 @@ def compare(
         raise ValueError(f"the output has shape {got.shape}, and its truth {expected.value.shape}")
     tolerance = None if rtol is None and atol is None else _Tolerance(rtol or 0.0, atol or 0.0)
     with np.errstate(all="ignore"):
-        if tolerance is None or expected.value.dtype.kind != "f":
-            return _compare(got, expected, expected.radius, tolerance)
-        free = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
-        comparison = _compare(got, expected, free, tolerance)
-        if comparison.failed and expected.leeway is not None:
-            return _compare(got, expected, expected.leeway(), tolerance)
+        radius = expected.radius
+        if tolerance is not None and expected.value.dtype.kind == "f":
+            radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
+        comparison = _compare(got, expected, radius, tolerance)
+        # A gradient's further allowances cost a backward pass each, so they wait for a failure.
+        if comparison.failed and tolerance is not None and expected.leeway is not None:
+            radius = expected.leeway()
+            comparison = _compare(got, expected, radius, tolerance)
+        if comparison.nonfinite and expected.may_overflow is not None:
+            excused = expected.may_overflow() & ~np.isfinite(got)
+            comparison = _compare(
+                got, expected, np.where(excused, np.inf, 0.0 if radius is None else radius), tolerance
+            )
         return comparison
 
 

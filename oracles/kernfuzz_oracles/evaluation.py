@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from .budget import tape
-from .budget.ball import Ball, Node, constant_error, from_input, is_exact
+from .budget.ball import Ball, Node, constant_error, from_input, is_exact, radius_of
 from .budget.rules import CURRENT, Rules, Run, rules_for
-from .errors import DeclarationError
+from .errors import DeclarationError, Unfollowable
 from .following.operands import lift
 from .following.redirect import call_redirected
 from .following.tracked import Tracked
@@ -35,6 +35,8 @@ class Expected:
     alternatives: Any = None
     # The part of the radius that is choice and not rounding, which a plain tolerance must still allow.
     leeway: Callable[[], np.ndarray | None] | None = None
+    # Where NaN and infinity are legal too, though a finite result must still be right.
+    may_overflow: Callable[[], np.ndarray] | None = None
 
 
 @attrs.frozen(eq=False)
@@ -72,21 +74,29 @@ class Evaluation:
                 raise ValueError(
                     f"grad_out[{name!r}] has shape {np.shape(grad)}, but the outputs are {shapes}"
                 )
+        rules, exactly = self._call.rules, rules_for("float64", None)
         # In float64 next to nothing is rounding, so what radius is left belongs to kinks and ties.
-        kinks = functools.cache(lambda: self._pull_back(grad_out, rules_for("float64", None)))
+        kinks = functools.cache(lambda: self._pull_back(grad_out, exactly, exactly.limit))
+        # Autograd keeps every gradient on the way in the case's dtype, and float16's range is short.
+        narrow = functools.cache(lambda: self._pull_back(grad_out, rules, rules.saved_largest))
 
-        def leeway(name: str) -> np.ndarray | None:
-            return kinks()[name].radius
+        def expected(name: str, ball: Ball) -> Expected:
+            return Expected(
+                ball.value,
+                ball.radius,
+                leeway=lambda: kinks()[name].radius,
+                may_overflow=lambda: np.isinf(radius_of(narrow()[name])),
+            )
 
         return {
-            name: Expected(ball.value, ball.radius, leeway=functools.partial(leeway, name))
-            for name, ball in self._pull_back(grad_out, self._call.rules).items()
+            name: expected(name, ball) for name, ball in self._pull_back(grad_out, rules, rules.limit).items()
         }
 
-    def _pull_back(self, grad_out: Mapping[str, np.ndarray], rules: Rules) -> dict[str, Ball]:
+    def _pull_back(self, grad_out: Mapping[str, np.ndarray], rules: Rules, limit: float) -> dict[str, Ball]:
         if rules not in self._recordings:
             self._recordings[rules] = _record(self._call, rules)
         recording = self._recordings[rules]
+        recording.run.gradient_limit = limit
 
         def backward() -> dict[str, Ball]:
             given = [(recording.outputs[name], np.asarray(grad)) for name, grad in grad_out.items()]
@@ -103,6 +113,11 @@ def _within(run: Run, action: Callable[[], Result]) -> Result:
     try:
         with np.errstate(all="ignore"):
             return action()
+    except ValueError as error:
+        # numpy hides what stopped it from storing an element.
+        if isinstance(error.__cause__, Unfollowable):
+            raise error.__cause__ from None
+        raise
     finally:
         CURRENT.run = outer
 

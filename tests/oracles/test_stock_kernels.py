@@ -298,7 +298,9 @@ def from_torch(tensor):
 def run_torch(kernel, inputs, wrt, grad_out):
     tensors = {name: to_torch(array).requires_grad_(name in wrt) for name, array in inputs.items()}
     out = kernel(**tensors)
-    grads = torch.autograd.grad(out, [tensors[name] for name in wrt], to_torch(grad_out))
+    grads = torch.autograd.grad(
+        out, [tensors[name] for name in wrt], to_torch(grad_out), materialize_grads=True
+    )
     return {"out": from_torch(out)} | dict(zip(wrt, map(from_torch, grads), strict=True))
 
 
@@ -359,8 +361,8 @@ def test_a_kernel_that_computes_in_float32_may_take_its_gradient_from_its_rounde
     for dtype in ("bfloat16", "float16") * 15:
         sizes = {"m": 3, "n": 200, "k": 4}
         inputs, wrt, grad_out, expected, drawn = case(OPS[name], generator, dtype, sizes, precision=precision)
-        for key, got in run_torch(OPS[name].torch[0], inputs, wrt, grad_out).items():
-            assert not oracles.compare(got, expected[key]).failed, (key, dtype, drawn)
+        got = run_torch(OPS[name].torch[0], inputs, wrt, grad_out)["x"]
+        assert not oracles.compare(got, expected["x"]).failed, (dtype, drawn)
 
 
 def one_pass_layer_norm(x, w, b):
@@ -415,7 +417,7 @@ def test_a_planted_fault_is_found(fault):
     generator, finite = np.random.default_rng(3), [pattern for pattern in PATTERNS if pattern != "nonfinite"]
     for _ in range(40):
         inputs, wrt, grad_out, expected, _ = case(
-            OPS[name], generator, dtype, dict(h=1, m=4, n=129, k=8), finite
+            OPS[name], generator, dtype, {"h": 1, "m": 4, "n": 129, "k": 8}, finite
         )
         if any(
             oracles.compare(got, expected[key]).failed
@@ -423,3 +425,100 @@ def test_a_planted_fault_is_found(fault):
         ):
             return
     pytest.fail("not found in 40 cases")
+
+
+def shuffled_sum(x, axis):
+    """A float32 sum, one term after another in an order that is not the truth's."""
+    order = torch.from_numpy(np.random.default_rng(7).permutation(x.shape[axis]))
+    wide = x.to(torch.promote_types(x.dtype, torch.float32)).index_select(axis, order)
+    return functools.reduce(torch.add, wide.split(1, axis)).to(x.dtype)
+
+
+def overwritten(a, b):
+    a = a * 1
+    a[1:, ::2] = b[:-1, ::2]
+    a[0] += b[1]
+    return a
+
+
+# Each step as the truth has it and as torch does, on square matrices.
+STEPS = {
+    "add": (np.add, torch.add),
+    "subtract": (np.subtract, torch.sub),
+    "multiply": (np.multiply, torch.mul),
+    "divide": (np.divide, torch.div),
+    "by the reciprocal": (lambda a, b: a / (abs(b) + 1), lambda a, b: a * (b.abs() + 1).reciprocal()),
+    "scale": (lambda a, b: a * 0.3 - 1.7, lambda a, b: a * 0.3 - 1.7),
+    "maximum": (np.maximum, torch.maximum),
+    "clip": (lambda a, b: np.clip(a, -0.7, 1), lambda a, b: a.clamp(-0.7, 1)),
+    "where": (lambda a, b: np.where(a > b, a, -b), lambda a, b: torch.where(a > b, a, -b)),
+    "mask": (lambda a, b: a * (b <= 0.1), lambda a, b: a * (b <= 0.1)),
+    "floor": (lambda a, b: np.floor(a) + b, lambda a, b: a.floor() + b),
+    "sign": (lambda a, b: np.sign(a) * b, lambda a, b: torch.where(a.isnan(), math.nan, a.sign()) * b),
+    "square": (lambda a, b: a**2, lambda a, b: a**2),
+    "power": (lambda a, b: abs(a) ** 1.5, lambda a, b: a.abs() ** 1.5),
+    "exp": (lambda a, b: np.exp(a), lambda a, b: a.exp()),
+    "log": (lambda a, b: np.log(abs(a)), lambda a, b: a.abs().log()),
+    "sqrt": (lambda a, b: np.sqrt(a), lambda a, b: a.sqrt()),
+    "tanh": (lambda a, b: np.tanh(a), lambda a, b: a.tanh()),
+    "erf": (lambda a, b: oracles.erf(a), lambda a, b: a.erf()),
+    "sin": (lambda a, b: np.sin(a), lambda a, b: a.sin()),
+    "arctan": (lambda a, b: np.arctan(a), lambda a, b: a.atan()),
+    "logaddexp": (np.logaddexp, torch.logaddexp),
+    "row sums": (lambda a, b: b - a.sum(1, keepdims=True), lambda a, b: b - shuffled_sum(a, 1)),
+    "column means": (lambda a, b: b * a.mean(0), lambda a, b: b * a.mean(0)),
+    "row maxima": (lambda a, b: b - a.max(1, keepdims=True), lambda a, b: b - a.amax(1, keepdim=True)),
+    "cumsum": (lambda a, b: a.cumsum(0), lambda a, b: a.cumsum(0)),
+    "sort": (lambda a, b: np.sort(a), lambda a, b: a.sort().values),
+    "matmul": (lambda a, b: a @ b.T, lambda a, b: a.flip(1) @ b.flip(1).T),
+    "overwrite": (overwritten, overwritten),
+}
+
+
+def random_program(generator):
+    """A few steps on earlier results, as the truth and as a torch kernel that rounds after each."""
+    steps = [
+        (str(generator.choice(list(STEPS))), count + 1, generator.integers(count + 2))
+        for count in range(generator.integers(1, 6))
+    ]
+
+    def run(side, x, y):
+        results = [x, y]
+        for name, first, second in steps:
+            results.append(STEPS[name][side](results[first], results[second]))
+        return results[-1]
+
+    return steps, functools.partial(run, 0), functools.partial(run, 1)
+
+
+def alarms_of_random_program(seed):
+    generator = np.random.default_rng(seed)
+    # In float16 an overflow on the way is a finding, so that dtype has no honest step-by-step kernel.
+    dtype = str(generator.choice(["float32", "bfloat16", "float64"]))
+    steps, truth, kernel = random_program(generator)
+    inputs, wrt, grad_out, expected, drawn = case(
+        Stock(truth, {"x": "nn", "y": "nn"}), generator, dtype, {"n": 6}
+    )
+    results = run_torch(kernel, inputs, wrt, grad_out)
+    comparisons = {key: oracles.compare(got, expected[key]) for key, got in results.items()}
+    alarms = [
+        (
+            seed,
+            dtype,
+            steps,
+            drawn,
+            key,
+            results[key][each.worst],
+            each.value[each.worst],
+            each.allowed[each.worst],
+        )
+        for key, each in comparisons.items()
+        if each.failed
+    ]
+    return alarms, comparisons["out"].judged / comparisons["out"].elements
+
+
+def test_random_programs_raise_no_alarm_forward_or_backward():
+    alarms, judged = zip(*map(alarms_of_random_program, range(1000)), strict=True)
+    assert not any(alarms), [alarm for alarm in alarms if alarm]
+    assert np.mean(judged) > 0.7

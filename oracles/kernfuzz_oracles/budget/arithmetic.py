@@ -9,6 +9,7 @@ import numpy as np
 from .ball import (
     Ball,
     Kind,
+    as_factor,
     is_whole,
     is_wild,
     magnitude,
@@ -101,9 +102,27 @@ def _add(x: Ball, y: Ball, function: np.ufunc) -> Ball:
     rules = current().rules
     value = function(x.value, y.value)
     if x.chain is not None or (x.pair is not None and y.chain is None):
-        return _extend_chain(value, x, y, function, (x, y), rules)
-    if y.chain is not None or y.pair is not None:
-        return _extend_chain(value, y, x, function, (x, y), rules)
+        result = _extend_chain(value, x, y, function, (x, y), rules)
+    elif y.chain is not None or y.pair is not None:
+        result = _extend_chain(value, y, x, function, (x, y), rules)
+    else:
+        result = _add_pair(value, x, y, function, rules)
+    if result.mended:
+        least = (
+            x.value + REACH * radius_of(x) <= -rules.limit / 2,
+            y.value + REACH * radius_of(y) <= -rules.limit / 2,
+        )
+        low = [
+            flags if ball.sunk is None else flags | ball.sunk
+            for flags, ball in zip(least, (x, y), strict=True)
+        ]
+        modest = [abs(ball.value) + REACH * radius_of(ball) <= rules.limit / HEADROOM for ball in (x, y)]
+        sunk = (low[0] & modest[1]) | (low[1] & (modest[0] | low[0]) & (function is np.add))
+        result.sunk = sunk if (sunk & np.isinf(result.radius)).any() else None
+    return result
+
+
+def _add_pair(value: Any, x: Ball, y: Ball, function: np.ufunc, rules: Rules) -> Ball:
     mass = magnitude(x) + magnitude(y)
     radius = abs(value)
     radius *= rules.unit
@@ -121,7 +140,7 @@ def _add(x: Ball, y: Ball, function: np.ufunc) -> Ball:
 
 
 def _started_from(total: Ball, other: Ball, size: int, rules: Rules) -> Any:
-    """A kernel may start a sum from what is added to it, such as a bias, and so round that with every term."""
+    """A kernel may start a sum from what is added to it, such as a bias, and round that with every term."""
     if not total.terms or total.value.size < size:
         return 0.0
     return magnitude(other) * (total.terms * rules.sum_unit / 2)
@@ -158,7 +177,7 @@ def _extend_chain(
     radius = sum_error(count, mass, size, whole, rules) + inherited + size * rules.unit + mass * rules.fine
     result = finish(value, radius, function, operands, rules)
     if not peak(mass) <= rules.sum_limit or peak(result.radius) == np.inf:
-        result = unjudge(result, (mass > rules.sum_limit) & np.isfinite(value))
+        result.radius = np.where((mass > rules.sum_limit) & np.isfinite(value), np.inf, result.radius)
         inherited = np.where(np.isinf(result.radius), np.inf, inherited)
     result.chain = (spread_to(count, value.shape), mass, spread_to(inherited, value.shape))
     result.exact = result.whole = whole and sums_exactly(mass, size, rules)
@@ -167,6 +186,7 @@ def _extend_chain(
 
 def multiply(x: Ball, y: Ball) -> Ball:
     rules = current().rules
+    x, y = as_factor(x), as_factor(y)
     value = x.value * y.value
     result = _masked(value, x, y) or _masked(value, y, x)
     if result is None:
@@ -271,12 +291,14 @@ def _pull_divisor(grad: Ball, x: Ball, y: Ball, quotient: Ball) -> Ball:
     pulled = negative(divide(multiply(grad, quotient), y))
     # Backward passes form grad · x, x / y², 1 / y², and 1 / y³ when y is a root, and may sum before they
     # divide. Any of these may leave the range before the gradient does.
-    size, scaled = abs(y.value), abs(grad.value * x.value)
+    size, scaled = abs(y.value), abs(grad.value) * (abs(x.value) + REACH * radius_of(x))
     power, back = (size**3, 2 * size) if y.kind is Kind.ROOT else (size**2, 1.0)
     vanishes = np.where(size**2 > rules.compute.largest, size**-2.0, 0.0)
     lost = scaled * np.maximum(back * rules.tiny, vanishes) + abs(grad.value) * rules.saved_tiny
     summed = scaled * (grad.value.size / max(y.value.size, 1))
-    overflows = (summed > rules.limit) | (np.maximum(scaled, 1 / power) > rules.compute.largest)
+    overflows = (np.maximum(summed, np.maximum(1 / power, abs(quotient.value) / size)) > rules.limit) | (
+        scaled > current().gradient_limit
+    )
     return unjudge(widen(pulled, lost), overflows)
 
 
@@ -294,8 +316,14 @@ def _record_logistic(result: Ball, x: Ball, y: Ball) -> Ball:
     return record(
         result,
         (x, lambda grad: divide(grad, y)),
-        (exponent, lambda grad: negative(slope(multiply(grad, x)))),
+        (exponent, lambda grad: negative(slope(in_range(multiply(grad, x))))),
     )
+
+
+def in_range(grad: Ball) -> Ball:
+    """A gradient near the end of the range may have overflowed on its way."""
+    size, largest = abs(grad.value), current().gradient_limit / HEADROOM
+    return grad if peak(size) <= largest else unjudge(grad, size > largest)
 
 
 def with_gradient_floor(pulled: Ball, grad: Ball) -> Ball:

@@ -17,6 +17,9 @@ from .rules import REACH, Rules, current, flushes
 # A constant such as 10000 ** (-i / d) takes a kernel several steps in its registers before it is rounded.
 CONSTANT_STEPS = 8
 
+# A coordinate such as (i + 0.5) · scale − 0.5 is rounded this often, the scale included.
+COORDINATE_STEPS = 3
+
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -70,6 +73,11 @@ class Ball:
     chain: tuple[Any, Any, Any] | None = None
     # For a sum or a matrix product, how many terms each element has.
     terms: int = 0
+    # Where an addition overflowed downwards for certain, as it does with the least float for a mask. Those
+    # elements are not judged, but max may pass over them and their exp is 0.
+    sunk: Any = None
+    # The step met NaN, an infinity or the end of the range.
+    mended: bool = False
     # The other right answers, when this ball is an output.
     alternatives: Any = None
     whole: bool | None = None
@@ -133,6 +141,14 @@ def widen(ball: Ball, extra: Any) -> Ball:
 
 def unjudge(ball: Ball, where: Any) -> Ball:
     return widen(ball, np.where(where, np.inf, 0.0)) if np.any(where) else ball
+
+
+def without_sunk(ball: Ball) -> Ball:
+    """The ball with an exact −inf for what has sunk."""
+    if ball.sunk is None:
+        return ball
+    value, radius = np.where(ball.sunk, -np.inf, ball.value), np.where(ball.sunk, 0.0, ball.radius)
+    return Ball(value, radius, node=ball.node)
 
 
 def is_wild(ball: Ball) -> Any:
@@ -217,6 +233,14 @@ def _constant_number(number: float, sign: float, rules: Rules) -> Ball:
 
 def number(value: float) -> Ball:
     return constant(value, current().rules)
+
+
+def as_factor(ball: Ball) -> Ball:
+    """An interpolation weight is a coordinate less its floor, so it has the error of the whole coordinate."""
+    run = current()
+    if not (run.coordinate and ball.constant) or ball.kind is Kind.MASK or not peak(abs(ball.value)) <= 1:
+        return ball
+    return widen(ball, run.coordinate * COORDINATE_STEPS * run.rules.fine)
 
 
 def as_float(ball: Ball) -> Ball:

@@ -174,7 +174,8 @@ def staircase(function: Callable[[Any], Any], x: Ball) -> Ball:
     if firm_radius(x) is not None:
         radius = corner_spread(function, value, (x,)) * (REACH * JUMP)
         result.radius = radius if radius.any() else None
-    return result
+    # Autograd passes the zero on, and it becomes NaN where an earlier derivative is infinite.
+    return record(result, (x, lambda grad: Ball(np.zeros(value.shape))))
 
 
 def round_exactly(values: Any, target: Format) -> Any:

@@ -36,6 +36,7 @@ from .ball import (
     record,
     unjudge,
     widen,
+    without_sunk,
 )
 from .rounding import corner_spread, finish, lowered
 from .rules import JUMP, REACH, current
@@ -75,7 +76,7 @@ def _smooth(result: Ball, x: Ball, pull: Callable[[Ball], Ball]) -> Ball:
 
 
 def exp(x: Ball) -> Ball:
-    rules = current().rules
+    x, rules = without_sunk(x), current().rules
     value = np.exp(x.value)
     # GPUs compute exp2(x · log2 e), and so round the argument once more.
     radius = abs(x.value) * rules.fine

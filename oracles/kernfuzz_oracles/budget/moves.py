@@ -32,6 +32,8 @@ def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: 
     if x.chain is not None:
         count, mass, inherited = x.chain
         result.chain = (moved(count), moved(mass), moved(inherited))
+    if x.sunk is not None:
+        result.sunk = moved(x.sunk)
     if x.kind is Kind.PRODUCT:
         result.source = moved(x.source)
     result.kind, result.terms, result.whole = x.kind, x.terms, x.whole or None

@@ -8,9 +8,20 @@ import attrs
 import numpy as np
 
 from . import moves
-from .ball import Ball, distance, firm_radius, is_exact, radius_of, record, spread_to, unjudge, widen
+from .ball import (
+    Ball,
+    distance,
+    firm_radius,
+    is_exact,
+    radius_of,
+    record,
+    spread_to,
+    unjudge,
+    widen,
+    without_sunk,
+)
 from .branches import contender_radius
-from .rules import JUMP, REACH
+from .rules import HEADROOM, JUMP, REACH, current
 
 
 @attrs.frozen(eq=False)
@@ -38,6 +49,9 @@ def _candidates(function: np.ufunc, x: Ball, axes: tuple[int, ...]) -> np.ndarra
 
 def extreme(function: np.ufunc, x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
     kept = function.reduce(x.value, axes, keepdims=True)
+    if x.sunk is not None and function is np.maximum:
+        sunk = x.sunk & (kept > -current().rules.limit / HEADROOM)
+        x = without_sunk(attrs.evolve(x, sunk=sunk))
     result = Ball(kept if keepdims else kept.squeeze(axes)[()], None, x.exact, x.least, whole=x.whole or None)
     if x.radius is not None:
         result.radius = np.maximum.reduce(contender_radius(x, kept), axes, keepdims=keepdims, initial=0.0)

@@ -18,7 +18,7 @@ def finish(
     """The ball of a step. `radius` is a fresh array that includes a rounding of the value."""
     radius += rules.tiny
     if not peak(radius) <= rules.calm:
-        radius = _mend(value, radius, function, operands, rules)
+        return Ball(value, _mend(value, radius, function, operands, rules), mended=True)
     return Ball(value, radius)
 
 

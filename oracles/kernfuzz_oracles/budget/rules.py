@@ -117,9 +117,13 @@ class Run:
     # The truth acted on something that a kernel may see otherwise, so nothing after it can be judged.
     in_doubt: bool = False
     has_unspecified: bool = False
+    # The largest constant with a fraction whose floor the truth has taken.
+    coordinate: float = 0.0
     # The tape has a step whose derivative is usually taken from its output, and one that is a log-sum-exp.
     reads_output: bool = False
     reads_log: bool = False
+    # Where a gradient overflows, during a backward pass.
+    gradient_limit: float = math.inf
     _counting: np.ndarray | None = None
 
     def positions(self, shape: tuple[int, ...]) -> np.ndarray:

@@ -13,6 +13,7 @@ from .arithmetic import multiply, sum_error, sums_exactly
 from .ball import (
     Ball,
     Kind,
+    as_factor,
     is_whole,
     magnitude,
     peak,
@@ -121,6 +122,7 @@ def scatter_total(base: Ball, positions: np.ndarray, updates: Ball) -> Ball:
 def matmul(x: Ball, y: Ball, *, rounds_terms: bool = False) -> Ball:
     """A product of stacks of matrices. `rounds_terms` when a kernel may have multiplied in another order."""
     rules = current().rules
+    x, y = as_factor(x), as_factor(y)
     left, right = (ball if rules.matmul is None else may_round(ball, rules.matmul) for ball in (x, y))
     value = left.value @ right.value
     count = left.value.shape[-1]

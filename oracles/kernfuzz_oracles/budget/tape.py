@@ -9,10 +9,10 @@ import numpy as np
 
 from ..formats import is_float
 from . import moves, sums
-from .arithmetic import SHORT_CHAIN, sum_error, sums_exactly
+from .arithmetic import SHORT_CHAIN, in_range, sum_error, sums_exactly
 from .ball import Ball, Node, from_input, is_exact, is_whole, is_wild, peak, spread_to, unjudge, widen
 from .moves import Scattered
-from .rules import HEADROOM, REACH, current
+from .rules import REACH, current
 
 
 class _Gradient:
@@ -111,19 +111,13 @@ def _fit(grad: Ball, shape: tuple[int, ...]) -> Ball:
     return moves.reshape(sums.total(grad, axes, True), shape)
 
 
-def _in_range(grad: Ball) -> Ball:
-    """Autograd keeps every gradient in compute, so near the end of that range they may overflow."""
-    largest = current().rules.compute.largest / HEADROOM
-    size = abs(grad.value)
-    return grad if peak(size) <= largest else unjudge(grad, size > largest)
-
-
 def _seed(grad: np.ndarray, output: Ball) -> Ball:
     run = current()
     seed = from_input(grad if is_float(grad.dtype) else grad.astype(np.float64), run.rules)
     if run.reads_output and run.rules.saved_unit > run.rules.unit:
         # The output was rounded to its dtype when it was saved, and may be a factor twice over.
-        seed = widen(seed, abs(seed.value) * (2 * run.rules.saved_unit))
+        underflow = np.where(output.value != 0, np.fmin(run.rules.saved_tiny / abs(output.value), 1.0), 0.0)
+        seed = widen(seed, abs(seed.value) * (2 * run.rules.saved_unit + underflow))
     # A saved output is of no use where it has overflowed.
     useless = ~(abs(output.value) <= run.rules.saved_largest) | is_wild(output)
     return unjudge(seed, useless | is_wild(seed))
@@ -137,9 +131,10 @@ def gradients(tape: list[Node], given: list[tuple[Ball, np.ndarray]], leaves: li
     for grad in _pull_back(tape, seeds, leaves):
         if current().reads_output and not is_exact(grad):
             # A kernel may form the derivative first, and lose it to underflow before the gradient scales it.
-            grad = widen(grad, (grad.radius > 0) * (largest * current().rules.saved_tiny))
+            grad = widen(grad, (grad.radius > 0) * ((largest + 1) * current().rules.saved_tiny))
         # Whether a gradient is NaN or infinite depends on how the backward pass is written.
-        results.append(unjudge(grad, is_wild(grad)))
+        grad = unjudge(grad, is_wild(grad))
+        results.append(grad if is_exact(grad) else in_range(grad))
     return results
 
 
@@ -158,7 +153,7 @@ def _pull_back(tape: list[Node], seeds: list[tuple[Node, Ball]], leaves: list[No
         if gradient is None:
             continue
         if node.overwrote is None:
-            grad = _in_range(gradient.total())
+            grad = in_range(gradient.total())
         else:
             before, positions = node.overwrote
             grad = gradient.take(positions)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import attrs
 import numpy as np
 
 from ..budget import branches, moves
@@ -19,6 +20,11 @@ def is_mask(index: Any) -> bool:
 
 def _parts(index: Any) -> tuple[Any, ...]:
     return index if isinstance(index, tuple) else (index,)
+
+
+def _only_mask(index: Any) -> bool:
+    cells = list(cells_in(index))
+    return len(cells) == 1 and is_mask(index) and any(cells[0] is part for part in _parts(index))
 
 
 def _with(index: Any, part: Cell, replacement: Any) -> tuple[Any, ...]:
@@ -53,7 +59,15 @@ def gathered(source: Ball, result: Ball, unsure: Any) -> Ball:
 def read_through(array: Cell, index: Any) -> Ball:
     source, plain = array.read(), nominal(index)
     result = moves.move(source, lambda values: values[plain])
-    return result if is_mask(index) else gathered(source, result, _unsure_results(array.shape, index))
+    if not is_mask(index):
+        return gathered(source, result, _unsure_results(array.shape, index))
+    if source.node is None:
+        return result
+    unsure = np.zeros(array.shape)
+    for part in cells_in(index):
+        unsure[_with(index, part, radius_of(part.read()) > 0) if _only_mask(index) else ...] = np.inf
+    lost = Ball(np.zeros(array.shape), unsure)
+    return record(attrs.evolve(result, node=None), (result, lambda grad: grad), (source, lambda grad: lost))
 
 
 def lose(array: Cell, where: Any) -> None:
@@ -63,13 +77,13 @@ def lose(array: Cell, where: Any) -> None:
     array.replace(record(lost, (ball, lambda grad: unjudge(grad, where))))
 
 
-def write_through(array: Cell, index: Any, ball: Ball) -> None:
-    parts = list(cells_in(index))
-    mask = parts[0]
-    if len(parts) > 1 or mask.dtype.kind != "b" or not any(mask is part for part in _parts(index)):
+def write_through(array: Cell, index: Any, ball: Ball, *, ragged: bool) -> None:
+    """`ragged` when the values were themselves selected by an uncertain mask, and so keep their places."""
+    if not _only_mask(index) or (ball.value.ndim and not ragged):
         array.write(nominal(index), with_lost_gradient(ball, np.True_))
         lose(array, np.True_)
         return
+    (mask,) = cells_in(index)
     flags = mask.read()
     chosen, unsure = np.zeros(array.shape, bool), np.zeros(array.shape, bool)
     chosen[nominal(index)] = True
@@ -79,9 +93,6 @@ def write_through(array: Cell, index: Any, ball: Ball) -> None:
         return
     array.write(nominal(index), ball)
     lose(array, unsure)
-    # What the other branch would have read gets a gradient that is on no tape.
-    if unsure.any() and current().tape is not None:
-        current().in_doubt = True
 
 
 def with_lost_gradient(ball: Ball, where: Any) -> Ball:

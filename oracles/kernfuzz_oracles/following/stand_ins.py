@@ -82,6 +82,18 @@ def _of_angles(ufunc: np.ufunc) -> Function:
     )
 
 
+def _of_coordinates(floor: Function) -> Function:
+    def noting(x: Any, *rest: Any, **options: Any) -> Any:
+        result = floor(x, *rest, **options)
+        if not has_cell(x) or lift(x).constant:
+            values = np.asarray(x, np.float64)
+            fractional = np.where(np.floor(values) < values, abs(values), 0.0)
+            current().coordinate = max(current().coordinate, float(fractional.max(initial=0.0)))
+        return result
+
+    return noting
+
+
 class _Named:
     """A function under the name of the step that it is."""
 
@@ -221,6 +233,7 @@ _STAND_INS: dict[Any, Any] = {
         np.fromiter, lambda items, dtype, count=-1: _array(np.array, copies=True)([*items], dtype)
     ),
     **{ufunc: _instead(ufunc, _of_angles(ufunc)) for ufunc in (np.sin, np.cos, np.tan)},
+    **{floor: _instead(floor, _of_coordinates(floor)) for floor in (np.floor, math.floor)},
     np.vectorize: _instead(np.vectorize, lambda *rest, **options: _vectorize(np.vectorize(*rest, **options))),
     np.frompyfunc: _instead(np.frompyfunc, _frompyfunc),
     **{original: _type(original) for original in (float, np.float64, np.float32, np.float16, np.ndarray)},

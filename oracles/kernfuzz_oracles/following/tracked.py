@@ -82,6 +82,10 @@ def call(function: Any, *operands: Any) -> Any:
         ball = elementwise.apply(function.__name__, function, balls)
     if not ragged:
         return wrap(ball)
+    # What is broadcast over the selection gets a gradient from each element of it.
+    current().in_doubt |= any(
+        each.node is not None and not operand.ragged for operand, each in zip(operands, balls, strict=True)
+    )
     result = Tracked(ball)
     result.ragged = True
     return result
@@ -206,7 +210,7 @@ class Tracked(Cell):
         if ball.value.dtype != self.dtype:
             ball = converted(ball, self.dtype)
         if uncertain:
-            indexing.write_through(self, index, ball)
+            indexing.write_through(self, index, ball, ragged=isinstance(value, Tracked) and value.ragged)
         elif index is Ellipsis or (self.shape and isinstance(index, slice) and index == slice(None)):
             self.replace(ball)
         else:

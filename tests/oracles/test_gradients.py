@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+import kernfuzz_oracles as oracles
+
+
+def gradient(truth, x, grad_out, dtype="float32", **options):
+    evaluation = oracles.evaluate(truth, {"x": oracles.round_to(x, dtype)}, dtype=dtype, wrt=["x"], **options)
+    grad_out = np.broadcast_to(oracles.round_to(grad_out, dtype), evaluation.outputs["out"].value.shape)
+    return evaluation.gradients({"out": grad_out})["x"]
+
+
+def assigned_relu(x):
+    out = x.copy()
+    out[x < 0] = 0
+    return out
+
+
+def gathered_relu(x):
+    out = np.zeros_like(x)
+    out[x > 0] = x[x > 0]
+    return out
+
+
+RELUS = [
+    lambda x: np.maximum(x, 0),
+    lambda x: np.where(x > 0, x, 0),
+    lambda x: x * (x >= 0),
+    lambda x: (x + abs(x)) / 2,
+    lambda x: np.clip(x, 0, None),
+    assigned_relu,
+    gathered_relu,
+]
+
+
+@pytest.mark.parametrize("relu", RELUS)
+@pytest.mark.parametrize("plain", [False, True])
+def test_any_subgradient_is_legal_at_a_kink_and_only_there(passes, relu, plain):
+    expected, tolerance = (
+        gradient(relu, [-1, 0, 1], 2, plain=plain),
+        {"rtol": 1e-4, "atol": 1e-6} if plain else {},
+    )
+    assert all(passes([0, at_kink, 2], expected, **tolerance) for at_kink in (0, 1, 2))
+    assert not passes([0.1, 0, 2], expected, **tolerance)
+    assert not passes([0, 0, 1.9], expected, **tolerance)
+
+
+@pytest.mark.parametrize("truth", [lambda x: x.max(), lambda x: np.sort(x)[-1]])
+def test_ties_may_share_a_gradient_or_one_may_take_it(passes, truth):
+    expected = gradient(truth, [7, 1, 7], 2)
+    assert all(passes(got, expected) for got in ([2, 0, 0], [1, 0, 1], [0, 0, 2]))
+    assert not passes([0, 2, 0], expected)
+
+
+def test_softmax_on_a_tied_row_stays_judged():
+    def softmax(x):
+        e = np.exp(x - x.max())
+        return e / e.sum()
+
+    grad_out = np.arange(16.0)
+    right = ((grad_out - grad_out.mean()) / 16).astype(np.float32)
+    expected = gradient(softmax, np.full(16, 0.7), grad_out)
+    assert oracles.compare(right, expected).judged == 16
+    assert not oracles.compare(right, expected).failed
+    assert oracles.compare(right * np.float32(1.02), expected).failed
+
+
+def test_an_untaken_branch_may_give_zero_or_nan(passes):
+    expected = gradient(lambda x: np.where(x > 0, np.sqrt(x), 0), [-1, 0, 4], 1)
+    assert passes([0, 0, 0.25], expected)
+    assert passes([np.nan, np.nan, 0.25], expected)
+    assert not passes([0, 0, np.nan], expected)
+
+
+def test_the_gradient_of_a_gather_is_a_sum_with_a_float32_accumulator(passes):
+    expected = gradient(lambda x: x[np.zeros(1000, int)], [1, 1], 1, "bfloat16")
+    assert passes([1000, 0], expected, "bfloat16")
+    assert not passes([256, 0], expected, "bfloat16")
+    assert not passes([1000, 1e-9], expected, "bfloat16")
+
+
+def test_a_float16_gradient_may_overflow_on_its_way_but_a_finite_one_must_be_right(passes):
+    expected = gradient(lambda x: x / 1024 * 1024, [1, 1], [1000, 1], "float16")
+    assert passes([np.inf, 1], expected, "float16")
+    assert not passes([900, 1], expected, "float16")
+    assert not passes([1000, np.inf], expected, "float16")
+
+
+def test_outputs_without_an_upstream_gradient_contribute_nothing():
+    evaluation = oracles.evaluate(
+        lambda x, unused: (x * 2, x * 3, x > 0),
+        {"x": np.ones(1), "unused": np.ones(2)},
+        dtype="float64",
+        wrt=["x", "unused"],
+    )
+    for grad_out, wanted in (
+        ({"out1": np.ones(1)}, 3),
+        ({"out0": np.ones(1), "out1": np.ones(1)}, 5),
+        ({}, 0),
+    ):
+        gradients = evaluation.gradients(grad_out)
+        assert (gradients["x"].value, gradients["unused"].value.tolist()) == (wanted, [0, 0])
+
+
+def test_an_opaque_function_has_no_gradient():
+    with pytest.raises(oracles.Unfollowable, match=r"gradient of the opaque function sin.*vjp"):
+        gradient(lambda x: oracles.opaque(np.sin, rtol=1e-6)(x), [1], 1)
+
+
+def test_only_float_arrays_have_gradients():
+    with pytest.raises(oracles.DeclarationError, match="'rows'"):
+        oracles.evaluate(lambda rows: rows, {"rows": np.arange(2)}, dtype="float32", wrt=["rows"])
