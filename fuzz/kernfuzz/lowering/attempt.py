@@ -34,6 +34,9 @@ def _sizes(profile: Profile, given: dict[str, int]) -> dict[str, int]:
     """The given sizes; the others from the first example that fits them, or else ordinary ones."""
     space = profile.space
     examples = [pinned.calls[-1].case for pinned in profile.examples]
+    for name, size in given.items():
+        if size not in space.dims[name].sizes and all(case.recipe.dims[name] != size for case in examples):
+            raise HarnessError(f"{name} = {size} is outside {space.dims[name]}")
     usual = [
         {name: dim.sizes[position_of(dim, size)] for name, dim in space.dims.items()} for size in USUAL_SIZES
     ]
@@ -73,7 +76,7 @@ def _lower(runner: Runner, profile: Profile, platform: str, dims: dict[str, int]
         ("Pallas", "jax", "mosaic") if platform == TPU else ("Triton or CUDA", "torch", "gpu")
     )
     if target.backend != backend:
-        skip(f"only {backend} targets lower for {platform}")
+        skip(f"it is a {target.backend} target, and {kernels} kernels are sought in {backend} ones")
     if lowered.dtype not in target.dtypes:
         skip(f"{lowered.dtype} is not among its dtypes")
     sizes = _sizes(profile, dims)

@@ -53,7 +53,7 @@ def _count(operation: Any, counts: Counts) -> None:
 def _listing(module: Any, name: str) -> Listing:
     counts = no_counts()
     with module.context:
-        tidy = module.operation.clone()
+        tidy = module.operation.clone(ip=False)  # by default the copy would join the module being built
         passmanager.PassManager.parse("builtin.module(canonicalize)").run(tidy)
         _count(tidy, counts)
         return Listing(name, str(tidy), counts)

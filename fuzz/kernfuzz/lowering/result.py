@@ -64,7 +64,8 @@ class Lowered:
         }
 
 
-def slope(first: Lowered, second: Lowered, dim: str, per: int) -> dict[str, float]:
-    """How much each group's count grows for every `per` of `dim`."""
-    steps = (second.dims[dim] - first.dims[dim]) / per
-    return {group: (second.counts[group].total() - first.counts[group].total()) / steps for group in GROUPS}
+def growth(first: Lowered, second: Lowered, span: int, per: int) -> dict[str, float]:
+    """How much each group's count grows for every `per` of a dim, which is `span` larger in `second`."""
+    return {
+        group: (second.counts[group].total() - first.counts[group].total()) * per / span for group in GROUPS
+    }
