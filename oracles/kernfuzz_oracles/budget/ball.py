@@ -34,6 +34,7 @@ class Kind(enum.Enum):
     LOG_SUM_EXP = enum.auto()
     SOFTMAX = enum.auto()
     ROOT = enum.auto()
+    WAVE = enum.auto()  # the sine or cosine of a constant
     PRODUCT = enum.auto()  # a matrix product
 
 

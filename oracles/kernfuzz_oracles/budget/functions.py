@@ -192,16 +192,19 @@ def _angle(x: Ball) -> Ball:
     return Ball(x.value, size * (CONSTANT_STEPS * current().rules.fine))
 
 
+def _wave(function: np.ufunc, x: Ball) -> Ball:
+    result = _step(function, (x,), function(x.value), _angle(x).radius, floor=True)
+    if x.constant:
+        result.kind = Kind.WAVE
+    return result
+
+
 def sin(x: Ball) -> Ball:
-    x = _angle(x)
-    result = _step(np.sin, (x,), np.sin(x.value), x.radius, floor=True)
-    return _smooth(result, x, lambda grad: multiply(grad, cos(x)))
+    return _smooth(_wave(np.sin, x), x, lambda grad: multiply(grad, cos(x)))
 
 
 def cos(x: Ball) -> Ball:
-    x = _angle(x)
-    result = _step(np.cos, (x,), np.cos(x.value), x.radius, floor=True)
-    return _smooth(result, x, lambda grad: negative(multiply(grad, sin(x))))
+    return _smooth(_wave(np.cos, x), x, lambda grad: negative(multiply(grad, sin(x))))
 
 
 def tan(x: Ball) -> Ball:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -119,6 +120,10 @@ class Run:
     has_unspecified: bool = False
     # The largest constant with a fraction whose floor the truth has taken.
     coordinate: float = 0.0
+    # The largest radius of a table of sines that went into a plain array. Later plain arrays all get it.
+    spilled: float = 0.0
+    # What the truth's cached helpers have returned, which must not outlive the call.
+    caches: dict[int, Callable[..., Any]] = attrs.Factory(dict)
     # The tape has a step whose derivative is usually taken from its output, and one that is a log-sum-exp.
     reads_output: bool = False
     reads_log: bool = False

@@ -14,8 +14,8 @@ import attrs
 import numpy as np
 
 from ..budget import branches
-from ..budget.ball import Ball, is_exact
-from ..budget.rules import current
+from ..budget.ball import Ball, Kind, peak, radius_of
+from ..budget.rules import CURRENT, current
 from . import elementwise, indexing
 from .cell import Cell
 from .operands import converted, has_cell, lift, lift_float, nominal, settle
@@ -40,7 +40,7 @@ def wrap(ball: Ball) -> Any:
     return Tracked(ball)
 
 
-def track(thing: Any) -> Tracked:
+def track(thing: Any) -> Any:
     return (
         thing
         if isinstance(thing, Tracked)
@@ -228,21 +228,26 @@ class Tracked(Cell):
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self.dtype.kind == "f" and not self.read().constant:
+    def _plain(self, step: str) -> Any:
+        """The values, for code that cannot carry radii. Only those that depend on no input may go there."""
+        ball = self.elements()
+        if CURRENT.run is None or ball.constant:
+            return ball.value
+        if ball.kind is Kind.WAVE:
+            CURRENT.run.spilled = max(CURRENT.run.spilled, peak(radius_of(ball)))
+            return ball.value
+        if self.dtype.kind == "f":
             raise unfollowable(
-                "a conversion to a plain array (a library call, or a write into a plain array)",
+                f"a conversion to {step} (a library call, or a write into a plain array)",
                 "An array that is written to can be made with np.zeros, np.empty or np.array.",
             )
-        return np.array(settle(self), dtype)
+        return settle(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._plain("a plain array"), dtype)
 
     def __float__(self) -> float:
-        ball = self.read()
-        if self.dtype.kind == "f" and not (ball.constant or (is_exact(ball) and ball.node is None)):
-            raise unfollowable(
-                "a conversion to a Python float (a library call, or a write into a plain array)"
-            )
-        return float(settle(self))
+        return float(self._plain("a Python float"))
 
     def __bool__(self) -> bool:
         return bool(settle(Tracked(branches.truthiness(self.read()))))
@@ -267,7 +272,7 @@ class Tracked(Cell):
     __trunc__ = __int__
 
     def __repr__(self) -> str:
-        return f"tracked({self._ball.value!r})" if not self.is_view() else f"tracked({nominal(self)!r})"
+        return f"tracked({nominal(self)!r})"
 
     def __format__(self, specification: str) -> str:
         return format(nominal(self), specification)
@@ -284,6 +289,11 @@ class Tracked(Cell):
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Those of a row-major array, which is how as_strided takes it."""
+        return tuple(self.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim))
 
     @property
     def T(self) -> Tracked:
