@@ -10,6 +10,7 @@ from kernfuzz_oracles.truths.random_bits import (
     threefry_bits,
     unbalanced_bits,
 )
+from kernfuzz_targets import random_bits
 from kernfuzz_targets.random_bits import bits_are_fair_and_unrelated, the_key_decides_the_bits
 
 ONES = "ffffffff"
@@ -46,6 +47,28 @@ def test_threefry_bits_equal_jax_random(seed, stream, shape):
     jax = pytest.importorskip("jax")
     expected = jax.random.bits(jax.random.fold_in(jax.random.key(seed), stream), shape, np.uint32)
     assert np.array_equal(threefry_bits(seed, stream, shape), expected)
+
+
+@pytest.mark.parametrize(
+    ("relation", "other_layout"),
+    [
+        (
+            random_bits.more_rows_keep_the_earlier_rows,
+            lambda rows, columns: threefry_bits(0, rows, (rows, columns)),
+        ),
+        (
+            random_bits.bits_follow_the_flat_index,
+            lambda rows, columns: threefry_bits(0, 0, (columns, rows)).T,
+        ),
+        (
+            random_bits.more_columns_change_the_earlier_columns,
+            lambda rows, columns: threefry_bits(0, 0, (rows, 512))[:, :columns],
+        ),
+    ],
+)
+def test_each_layout_relation_rejects_another_layout(relation, other_layout):
+    assert relation(lambda rows=32, columns=128: threefry_bits(0, 0, (rows, columns)))
+    assert not relation(lambda rows=32, columns=128: other_layout(rows, columns))
 
 
 def judge(generator):
