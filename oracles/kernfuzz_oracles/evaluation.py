@@ -15,6 +15,7 @@ from .budget.rules import CURRENT, Rules, Run, rules_for
 from .errors import DeclarationError, Unfollowable
 from .following.operands import lift
 from .following.redirect import call_redirected
+from .following.refusal import refused_by_library
 from .following.tracked import Tracked
 from .formats import is_float
 from .precision import Precision
@@ -118,6 +119,10 @@ def _within(run: Run, action: Callable[[], Result]) -> Result:
         if isinstance(error.__cause__, Unfollowable):
             raise error.__cause__ from None
         raise
+    except TypeError as error:
+        if Tracked.__name__ not in str(error):
+            raise
+        raise refused_by_library(error) from error
     finally:
         CURRENT.run = outer
 
@@ -175,7 +180,7 @@ def _settled(ball: Ball, run: Run) -> Ball:
         return Ball(value, np.full(value.shape, np.inf))
     if ball.constant and value.dtype.kind == "f" and not run.plain:
         # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.
-        return Ball(value, constant_error(value, run.rules) * (abs(value) != 1))
+        return Ball(value, np.asarray(constant_error(value, run.rules) * (abs(value) != 1) + run.spilled))
     return Ball(value, None if is_exact(ball) else np.asarray(ball.radius), alternatives=ball.alternatives)
 
 

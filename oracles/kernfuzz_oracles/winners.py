@@ -60,9 +60,9 @@ def any_winner(table: Any, rows: Any, updates: Any, *, elementwise: bool = False
     A row must equal one of its updates whole, or with `elementwise`, each element may come from any of them.
     """
     if CURRENT.run is None:
-        result = np.array(table)
-        result[rows] = updates
-        return result
+        plain = np.array(table)
+        plain[rows] = updates
+        return plain
     result = track(table).copy()
     rows = np.array(settle(rows))
     if rows.size and rows.dtype.kind not in "iu":

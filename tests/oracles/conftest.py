@@ -11,7 +11,7 @@ def expect():
     def expected(truth, *arrays, dtype="float32", **precision):
         inputs = {
             f"input{index}": array
-            if getattr(array, "dtype", float) != float
+            if isinstance(array, np.ndarray) and array.dtype != np.float64
             else oracles.round_to(array, dtype)
             for index, array in enumerate(arrays)
         }

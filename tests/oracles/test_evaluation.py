@@ -120,3 +120,24 @@ def test_a_write_does_not_reach_earlier_results_or_copies():
     for output in evaluate(truth).outputs.values():
         assert abs(output.value).tolist() == [5, 2 / 3, 1]
         assert output.radius[2] > output.radius[1]
+
+
+@functools.cache
+def cached_table(size):
+    return np.cos(np.arange(size) / 3)
+
+
+def test_a_cached_helper_keeps_nothing_of_an_evaluation():
+    radii = [
+        oracles.evaluate(lambda: cached_table(3), {}, dtype=dtype).outputs["out"].radius[1]
+        for dtype in ("bfloat16", "float32")
+    ]
+    assert radii[0] > 1000 * radii[1]
+    assert type(cached_table(3)) is np.ndarray
+
+
+@pytest.mark.parametrize("convert", ["from_numpy", "tensor"])
+def test_a_truth_that_goes_through_another_library_is_refused_not_misjudged(convert):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(oracles.Unfollowable, match="test_evaluation"):
+        evaluate(lambda x: getattr(torch, convert)(x).sum().numpy())

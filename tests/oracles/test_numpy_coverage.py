@@ -106,6 +106,19 @@ def rotary(x, y):
     return out
 
 
+def sinusoids(x, y):
+    table = np.arange(900, 904)[:, None] / 10000 ** (np.arange(5) // 2 / 2.5)
+    table[:, 0::2] = np.sin(table[:, 0::2])
+    table[:, 1::2] = np.cos(table[:, 1::2])
+    return x * 100 + table
+
+
+def strided_windows(x, y):
+    padded = np.pad(x, 1)
+    rows, columns = padded.strides
+    return np.lib.stride_tricks.as_strided(padded, (2, 2, 3), (2 * rows, columns, rows), writeable=False)
+
+
 def plain_accumulator(x, y):
     total = MASK.astype(float)
     total += x
@@ -215,6 +228,8 @@ x.astype(float); x.astype("float32", copy=False); np.full((2, 2), x[0, 0]); np.e
 x * np.tril(np.ones((4, 5))); x[0, 0].item() * y; x.item(3)
 x * np.linalg.inv(np.eye(5) * 2)[0, 0]; x * np.finfo(np.float32).eps
 x if isinstance(x, np.ndarray) and x.dtype != np.int32 else y; x[:0].sum(0) + y
+np.searchsorted(np.cumsum(abs(y[0])), x) * y; np.digitize(x / 3, [0.5, 0, -0.1]) * y; len(np.argwhere(x)) * y
+np.interp(x, [-1, 0.2, 1], y[0, :3]); x * (np.array(1.0, np.float32).view(np.uint32) + 1).view(np.float32)
 """
 TRUTHS = {
     formula.strip(): eval(f"lambda x, y: {formula}")
@@ -226,7 +241,7 @@ TRUTHS |= {
     for truth in (
         *(scatter_loop, scatter_at, other_at, aliasing_views, updates_its_inputs, scalars_do_not_alias),
         *(out_and_where, puts, online_softmax, recurrence, rotary, plain_accumulator, masked_branches),
-        local_import,
+        *(local_import, sinusoids, strided_windows),
     )
 }
 # These lower their own precision when they run as plain numpy.

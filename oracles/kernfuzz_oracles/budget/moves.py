@@ -37,9 +37,8 @@ def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: 
     if x.kind is Kind.PRODUCT:
         result.source = moved(x.source)
     result.kind, result.terms, result.whole = x.kind, x.terms, x.whole or None
-    run = current()
-    if x.node is not None and run.tape is not None:
-        positions = np.asarray(function(run.positions(x.value.shape)))
+    if x.node is not None and current().tape is not None:
+        positions = np.asarray(function(current().positions(x.value.shape)))
         record(result, (x, lambda grad: Scattered(positions, grad)))
     return result
 

@@ -23,7 +23,7 @@ from .ball import (
     widen,
 )
 from .branches import may_round
-from .rules import REACH, Rules, current, whole_limit
+from .rules import REACH, Rules, current
 
 # When a kernel rounds each term of a product of length n, the errors are unrelated unless the terms are
 # equal, and then they scale with the result. They come to at most about this many times Σ|x| / √n.
@@ -62,7 +62,7 @@ def total(x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
     count = math.prod([shape[axis] for axis in axes])
 
     def add_up(array: Any) -> Any:
-        return np.add.reduce(array, axes, keepdims=keepdims)
+        return np.add.reduce(array, axis=axes, keepdims=keepdims)
 
     if count > 1:
         result = _summed(x, add_up, count)
@@ -119,8 +119,12 @@ def scatter_total(base: Ball, positions: np.ndarray, updates: Ball) -> Ball:
     return record(result, (base, lambda grad: grad), (updates, lambda grad: moves.gather(grad, positions)))
 
 
-def matmul(x: Ball, y: Ball, *, rounds_terms: bool = False) -> Ball:
-    """A product of stacks of matrices. `rounds_terms` when a kernel may have multiplied in another order."""
+def matmul(x: Ball, y: Ball, *, of_vectors: bool = False, of_many: bool = False) -> Ball:
+    """A product of stacks of matrices.
+
+    With a vector, kernels multiply and then sum. With more than two operands, they may pair them otherwise.
+    Either way each term may be rounded to compute.
+    """
     rules = current().rules
     x, y = as_factor(x), as_factor(y)
     left, right = (ball if rules.matmul is None else may_round(ball, rules.matmul) for ball in (x, y))
@@ -132,12 +136,11 @@ def matmul(x: Ball, y: Ball, *, rounds_terms: bool = False) -> Ball:
     if not (peak(radius) <= rules.calm and peak(mass) <= rules.sum_limit / 2):
         whole = False
         mass, radius = _wild_product_radius(left, right, size, rules)
-    if rounds_terms:
-        radius += mass * rules.unit
-    exact = whole and sums_exactly(mass, size, rules)
-    if exact and (rounds_terms or rules.matmul is not None):
-        narrowest = rules.whole if rounds_terms else whole_limit(rules.matmul or rules.compute)
-        exact = bool(max(peak(abs(x.value)), peak(abs(y.value)), rounds_terms * peak(mass)) <= narrowest)
+    if of_vectors or of_many:
+        radius += mass * rules.unit + count * rules.tiny
+    exact = whole and sums_exactly(mass, size, rules) and not (of_many and peak(mass) > rules.whole)
+    if exact and of_vectors:
+        exact = bool(peak(abs(x.value)) * peak(abs(y.value)) <= rules.whole)
     result = Ball(
         value, radius, exact, least=0.0 if x.least >= 0 and y.least >= 0 else -math.inf, whole=exact
     )
@@ -147,10 +150,14 @@ def matmul(x: Ball, y: Ball, *, rounds_terms: bool = False) -> Ball:
         result.kind, result.source = Kind.PRODUCT, mass
 
     def pull_left(grad: Ball) -> Ball:
-        return _through_weights(matmul(grad, moves.transpose_matrices(y)), x)
+        return _through_weights(
+            matmul(grad, moves.transpose_matrices(y), of_vectors=of_vectors, of_many=of_many), x
+        )
 
     def pull_right(grad: Ball) -> Ball:
-        return _through_weights(matmul(moves.transpose_matrices(x), grad), y)
+        return _through_weights(
+            matmul(moves.transpose_matrices(x), grad, of_vectors=of_vectors, of_many=of_many), y
+        )
 
     return record(result, (x, pull_left), (y, pull_right))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..budget import moves, sums
 from ..budget.arithmetic import negative
-from ..budget.ball import is_exact
+from ..budget.ball import Ball, is_exact
 from ..budget.rules import current
 from . import indexing, reductions
 from .operands import cells_in, has_cell, lift_float, nominal, settle
@@ -132,35 +132,20 @@ def _name(function: Any) -> str:
 
 
 # These only look at their arguments, or select from them, so exact arguments give an exact result.
-_INSPECTIONS = frozenset(
-    [
-        "allclose",
-        "argwhere",
-        "array_equal",
-        "array_equiv",
-        "digitize",
-        "flatnonzero",
-        "isin",
-        "lexsort",
-        "nonzero",
-        "searchsorted",
-        "unique",
-        "unique_counts",
-        "unique_inverse",
-        "unique_values",
-        "unravel_index",
-        "ravel_multi_index",
-        "ix_",
-    ]
-)
+_INSPECTIONS = (np.allclose, np.array_equal, np.array_equiv, np.isin, np.lexsort)
+_SELECTIONS = (np.unique, np.unique_counts, np.unique_inverse, np.unique_values)
 
 
 def _unknown(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     balls = [cell.read() for cell in cells_in([arguments, list(options.values())])]
     computed = [ball for ball in balls if ball.value.dtype.kind == "f" and not ball.constant]
-    selects = function.__name__.startswith("unique") and any(
-        ball.node or not is_exact(ball) for ball in computed
-    )
-    if computed and (function.__name__ not in _INSPECTIONS or selects):
+    selects = function in _SELECTIONS and all(is_exact(ball) and ball.node is None for ball in computed)
+    if computed and not selects and function not in _INSPECTIONS:
         raise unfollowable(_name(function))
-    return function(*settle(arguments), **{name: settle(value) for name, value in options.items()})
+    result = function(*settle(arguments), **{name: settle(value) for name, value in options.items()})
+    if not (computed and selects):
+        return result
+    if not isinstance(result, tuple):
+        return Tracked(Ball(result))
+    parts = (Tracked(Ball(result[0])), *result[1:])
+    return parts if type(result) is tuple else type(result)(*parts)

@@ -138,7 +138,7 @@ for _step, _ufuncs in (
     (branches.classify, (np.isnan, np.isinf, np.isfinite)),
     (branches.logical, (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)),
 ):
-    STEPS.update({ufunc.__name__: partial(_step, ufunc) for ufunc in _ufuncs})  # type: ignore[arg-type]
+    STEPS.update({ufunc.__name__: partial(_step, ufunc) for ufunc in _ufuncs})
 
 # Arithmetic on constants gives a constant, except that these turn a relative error into an absolute one.
 OF_ANGLES = ("sin", "cos", "tan")

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..budget import branches
-from ..budget.rules import current
-from .operands import lift, nominal, promoted, settle
+from ..budget.ball import Ball, radius_of
+from ..budget.rules import JUMP, REACH, current
+from .operands import lift, lift_float, nominal, promoted, settle
 from .tracked import FUNCTIONS, follows, store, track, wrap
 
 
 @follows(np.where)
 def where(condition: Any, *branches_given: Any) -> Any:
     if not branches_given:
-        return np.nonzero(settle(track(condition) != 0))
+        return np.nonzero(condition)
     flags = branches.truthiness(lift(track(condition)))
     x, y = promoted(branches_given)
     result = branches.where(flags, x, y)
@@ -109,6 +110,37 @@ def _cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: int | None = 
     return np.squeeze(centred @ centred.T / (rows.shape[1] - ((not bias) if ddof is None else ddof)))
 
 
+@follows(np.searchsorted)
+def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    bounds, needles = lift_float(a), lift_float(v)
+    first, last = (
+        np.searchsorted(
+            np.sort(bounds.value - reach * radius_of(bounds)),
+            needles.value + reach * radius_of(needles),
+            side,
+        )
+        for reach in (-REACH, REACH)
+    )
+    found = np.searchsorted(bounds.value, needles.value, side)
+    return wrap(Ball(found, JUMP * np.maximum(abs(found - first), abs(last - found))))
+
+
+@follows(np.digitize)
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    side, edges = "left" if right else "right", nominal(track(bins))
+    if edges.size and edges[0] > edges[-1]:
+        return edges.size - _searchsorted(track(bins)[::-1], x, side)
+    return _searchsorted(bins, x, side)
+
+
+@follows(np.interp)
+def _interp(x: Any, xp: Any, fp: Any) -> Any:
+    knots, heights = track(xp), track(fp)
+    # As a sum of ramps it is continuous, so it does not matter on which side of a knot a kernel finds itself.
+    ramps = np.clip((track(x)[..., None] - knots[:-1]) / np.diff(knots), 0, 1)
+    return heights[0] + np.sum(ramps * np.diff(heights), -1)
+
+
 @follows(np.sinc)
 def _sinc(x: Any) -> Any:
     angle = np.pi * where(x == 0, 1e-20, x)
@@ -117,6 +149,10 @@ def _sinc(x: Any) -> Any:
 
 FUNCTIONS.update(
     {
+        **{
+            function: lambda a, function=function: function(settle(a != 0))
+            for function in (np.nonzero, np.flatnonzero, np.argwhere)
+        },
         np.fix: np.trunc,
         np.isposinf: lambda x: np.isinf(x) & (x > 0),
         np.isneginf: lambda x: np.isinf(x) & (x < 0),

@@ -25,7 +25,7 @@ def matmul(first: Any, second: Any) -> Tracked:
     if x.value.ndim == 1 or y.value.ndim == 1:
         rows = x if x.value.ndim > 1 else moves.reshape(x, (1, x.value.size))
         columns = y if y.value.ndim > 1 else moves.reshape(y, (y.value.size, 1))
-        product = sums.matmul(rows, columns)
+        product = sums.matmul(rows, columns, of_vectors=True)
         *batch, height, width = product.value.shape
         return Tracked(moves.reshape(product, batch + [height] * (rows is x) + [width] * (columns is y)))
     return Tracked(sums.matmul(x, y))
@@ -44,7 +44,7 @@ def _arranged(x: Ball, labels: Labels, groups: Sequence[Labels], sizes: dict[Any
 
 
 def _contract(
-    first: tuple[Any, Labels], second: tuple[Any, Labels], kept: Labels, *, rounds_terms: bool = False
+    first: tuple[Any, Labels], second: tuple[Any, Labels], kept: Labels, *, of_many: bool = False
 ) -> Any:
     """The product of two labelled arrays, summed over every label that is not kept."""
     (x, left), (y, right) = ((lift_float(array), list(labels)) for array, labels in (first, second))
@@ -59,7 +59,11 @@ def _contract(
         _arranged(x, left, (batch, rows, summed), sizes),
         _arranged(y, right, (batch, summed, columns), sizes),
     )
-    product = Tracked(sums.matmul(x, y, rounds_terms=rounds_terms)) if summed else Tracked(x) * Tracked(y)
+    product = (
+        Tracked(sums.matmul(x, y, of_vectors=not (rows and columns), of_many=of_many))
+        if summed
+        else Tracked(x) * Tracked(y)
+    )
     labels = batch + rows + columns
     shaped = product.reshape([sizes[label] for label in labels])
     return shaped.transpose([labels.index(label) for label in kept]).copy()
@@ -126,7 +130,7 @@ def _einsum(
         pairs = [(first, second) for second in range(len(terms)) for first in range(second)]
         first, second = min(pairs, key=lambda pair: math.prod(sizes[label] for label in kept(pair)))
         labels = kept((first, second))
-        terms[first] = (_contract(terms[first], terms[second], labels, rounds_terms=many), labels)
+        terms[first] = (_contract(terms[first], terms[second], labels, of_many=many), labels)
         del terms[second]
     return store(terms[0][0], out)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -47,23 +47,39 @@ def _contents(cell: CellType) -> Any:
         return None
 
 
-def _reachable(thing: Any, names: set[str], seen: dict[int, Any]) -> Iterator[FunctionType]:
-    """The functions that using this value may run. `names` are the attributes that its user mentions."""
-    if isinstance(thing, ModuleType):
-        space = {} if is_library(thing.__name__) else vars(thing)
-        inner = [space[name] for name in names if name in space and (id(thing), name) not in seen]
-        seen.update({(id(thing), name): None for name in names})  # type: ignore[misc]
-    elif id(thing) in seen:
-        return
-    else:
-        seen[id(thing)] = thing
-        inner = _parts(thing)
-        if isinstance(thing, FunctionType) and not is_library(thing.__globals__.get("__name__")):
-            yield thing
-            names = _names_in(thing.__code__)
-            inner += [thing.__globals__[name] for name in names if name in thing.__globals__]
-    for part in inner:
-        yield from _reachable(part, names, seen)
+def _package(function: FunctionType) -> str:
+    return function.__globals__.get("__name__", "").partition(".")[0]
+
+
+def _is_installed(function: FunctionType) -> bool:
+    return not _package(function).startswith("kernfuzz") and "-packages" in function.__code__.co_filename
+
+
+def _reachable(truth: Callable[..., Any]) -> Iterator[FunctionType]:
+    """The functions that the truth may run, short of libraries and installed packages other than its own."""
+    own: str | None = None
+    seen: dict[Any, Any] = {}
+    # Each value comes with the attribute names that its user mentions.
+    waiting: list[tuple[Any, set[str]]] = [(truth, set())]
+    while waiting:
+        thing, names = waiting.pop()
+        if isinstance(thing, ModuleType):
+            space = {} if is_library(thing.__name__) else vars(thing)
+            fresh = {(id(thing), name): space[name] for name in names & space.keys()}
+            waiting += [(value, names) for key, value in fresh.items() if key not in seen]
+            seen |= fresh
+        elif id(thing) not in seen:
+            seen[id(thing)] = thing
+            parts = _parts(thing)
+            if isinstance(thing, FunctionType) and not is_library(thing.__globals__.get("__name__")):
+                names = _names_in(thing.__code__)
+                # The engine's declarations are on the way to other ops' truths, but are not truths.
+                if _package(thing) != "kernfuzz":
+                    own = own or _package(thing)
+                    if _package(thing) == own or not _is_installed(thing):
+                        yield thing
+                        parts += [thing.__globals__[name] for name in names & thing.__globals__.keys()]
+            waiting += [(part, names) for part in parts]
 
 
 def _parts(thing: Any) -> list[Any]:
@@ -94,10 +110,7 @@ def _parts(thing: Any) -> list[Any]:
 def _plan(truth: Callable[..., Any]) -> _Plan:
     plan = _Plan()
     spaces: dict[int, tuple[dict[str, Any], set[str]]] = {}
-    for function in _reachable(truth, set(), {}):
-        # The engine's own declarations are on the way to other ops' truths, but are not truths.
-        if function.__globals__.get("__name__", "").partition(".")[0] == "kernfuzz":
-            continue
+    for function in _reachable(truth):
         spaces.setdefault(id(function.__globals__), (function.__globals__, set()))[1].update(
             _names_in(function.__code__)
         )
@@ -129,7 +142,8 @@ def _importer(original: Callable[..., Any], spaces: set[int]) -> Callable[..., A
 
 def call_redirected(truth: Callable[..., Any], inputs: dict[str, Any]) -> Any:
     with _LOCK:
-        plan = (_plan if type(truth).__hash__ else _plan.__wrapped__)(truth)
+        make: Callable[[Any], _Plan] = _plan if isinstance(truth, Hashable) else _plan.__wrapped__
+        plan = make(truth)
         names = [entry for entry in plan.names if entry[0].get(entry[1], _ABSENT) is entry[2]]
         cells = [entry for entry in plan.cells if _contents(entry[0]) is entry[1]]
         try:

@@ -18,7 +18,13 @@ from .refusal import unfollowable
 from .tracked import FUNCTIONS, Tracked, follows, store, track, wrap
 
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
-_IDENTITIES = {np.add: 0, np.multiply: 1, np.logical_and: True, np.logical_or: False, np.logaddexp: -np.inf}
+_IDENTITIES: dict[np.ufunc, Any] = {
+    np.add: 0,
+    np.multiply: 1,
+    np.logical_and: True,
+    np.logical_or: False,
+    np.logaddexp: -np.inf,
+}
 
 
 def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -63,7 +69,7 @@ def reduce(
         flags = branches.truthiness(array.read())
         unsure = radius_of(flags) > 0
         low, value, high = (
-            ufunc.reduce(end, axes, keepdims=keepdims)
+            ufunc.reduce(end, axis=axes, keepdims=keepdims)
             for end in (flags.value & ~unsure, flags.value, flags.value | unsure)
         )
         result = wrap(branches.decision(value, low != high))
@@ -95,7 +101,7 @@ def _of_integers(ufunc: np.ufunc, array: Tracked, reduction: Callable[..., Any],
     return result if dtype is None else result.astype(dtype)
 
 
-def _tree(ufunc: np.ufunc, array: Tracked) -> Any:
+def _tree(ufunc: np.ufunc, array: Any) -> Any:
     """Reduce the last axis by halves."""
     terms = array
     if array.shape[-1] == 0:
@@ -251,7 +257,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 def _finite_max(x: Any, axis: Any) -> Any:
-    largest = np.max(x, axis, keepdims=True, initial=None if np.size(x) else -np.inf)
+    largest = reduce(np.maximum, x, axis, keepdims=True, initial=None if np.size(x) else -np.inf)
     return np.where(np.isfinite(nominal(largest)), largest, 0.0)
 
 
@@ -297,7 +303,7 @@ def _quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepd
     q, axes = settle(q), _axes(axis, a.ndim)
     if np.ndim(q):
         return np.stack([_quantile(a, each, axis, method=method, keepdims=keepdims) for each in q])
-    ranked = np.sort(_last(a, axes))
+    ranked = _sort(_last(a, axes))
     rank = float(np.quantile(np.arange(ranked.shape[-1]), q, method=method))  # type: ignore[call-overload]
     result, share = ranked[..., math.floor(rank)].copy(), rank % 1
     if share:

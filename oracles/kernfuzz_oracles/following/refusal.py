@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from types import FrameType
 
 from ..errors import Unfollowable
@@ -30,9 +31,24 @@ def truth_frame() -> FrameType | None:
     return frame
 
 
+def _refusal(step: str, advice: str, frame: FrameType | None, line: int | None) -> Unfollowable:
+    place = "" if frame is None else f" at {frame.f_code.co_filename}:{line}"
+    return Unfollowable(
+        " ".join(filter(None, (f"the error budget cannot follow {step}{place}.", advice, WAYS_OUT)))
+    )
+
+
 def unfollowable(step: str, advice: str = "") -> Unfollowable:
     frame = truth_frame()
-    place = "" if frame is None else f" at {frame.f_code.co_filename}:{frame.f_lineno}"
-    return Unfollowable(
-        f"the error budget cannot follow {step}{place}. {advice}{' ' * bool(advice)}{WAYS_OUT}"
-    )
+    return _refusal(step, advice, frame, frame.f_lineno if frame else None)
+
+
+def refused_by_library(error: TypeError) -> Unfollowable:
+    """For a call that wanted a real ndarray."""
+    places = [
+        place
+        for place in traceback.walk_tb(error.__traceback__)
+        if not is_library(place[0].f_globals.get("__name__"))
+    ]
+    frame, line = places[-1] if places else (None, None)
+    return _refusal(f"a call that takes only plain arrays ({error})", "", frame, line)

@@ -84,7 +84,7 @@ for _handler, _functions in (
     (_with_zeros, _WITH_ZEROS),
     (_join, _JOINS),
 ):
-    FUNCTIONS.update({function: partial(_handler, function) for function in _functions})  # type: ignore[arg-type]
+    FUNCTIONS.update({function: partial(_handler, function) for function in _functions})
 
 
 @follows(np.block)

@@ -14,12 +14,14 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ..budget.ball import Ball, constant
 from ..budget.rules import CURRENT, current
 from ..formats import is_float
 from . import elementwise, reductions, shapes
 from .operands import has_cell, lift, lift_float
+from .refusal import is_library
 from .tracked import Tracked, call, track, wrap
 
 Function = Callable[..., Any]
@@ -56,18 +58,27 @@ def _constructor(original: Function) -> Function:
     return lambda *arguments, **options: _writable(original(*arguments, **options))
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    if np.dtype(dtype).kind in "cOSU" or isinstance(fill_value, str | complex | None):
-        return np.full(shape, fill_value, dtype)
-    return shapes.filled(shape, fill_value, dtype)
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    if has_cell(fill_value):
+        return shapes.filled(shape, fill_value, dtype)
+    return _writable(np.full(shape, fill_value, _widened(dtype), order))
+
+
+def _widened(dtype: Any) -> Any:
+    """float32 would lower the truth's own precision."""
+    return np.float64 if dtype is not None and np.dtype(dtype) == np.float32 else dtype
 
 
 def _array(original: Function, *, copies: bool) -> Function:
     def make(source: Any, dtype: Any = None, *arguments: Any, **options: Any) -> Any:
         if not has_cell(source):
-            # A narrower float type would lower the truth's own precision.
-            wanted = np.float64 if dtype is not None and np.dtype(dtype) == np.float32 else dtype
-            return _writable(original(source, wanted, *arguments, **options))
+            plain = original(source, dtype, *arguments, **options)
+            # A number, or an array that is only passed through, keeps its bits for the truth to look at.
+            if plain is source or plain.ndim == 0:
+                return plain
+            return _writable(
+                plain if _widened(dtype) is dtype else original(source, np.float64, *arguments, **options)
+            )
         result = source if isinstance(source, Tracked) else wrap(lift(source))
         result = result if dtype is None else result.astype(dtype, copy=False)
         result = result.reshape((1,) * (options.get("ndmin", 0) - result.ndim) + result.shape)
@@ -92,6 +103,25 @@ def _of_coordinates(floor: Function) -> Function:
         return result
 
     return noting
+
+
+def _as_strided(x: Tracked, shape: Any = None, strides: Any = None, **options: Any) -> Tracked:
+    """A gather, which unlike the original cannot read beyond the array."""
+    shape, strides = x.shape if shape is None else shape, x.strides if strides is None else strides
+    offsets = zip(np.indices(shape, sparse=True), strides, strict=True)
+    return x.reshape(-1)[sum(index * (stride // x.itemsize) for index, stride in offsets)]
+
+
+def _cached_for_one_call(cached: Any) -> Function:
+    """A cache would hand one case's radii to the next, or a tracked array to the kernel."""
+
+    def call_afresh(*arguments: Any, **options: Any) -> Any:
+        caches = current().caches
+        if id(cached) not in caches:
+            caches[id(cached)] = functools.cache(cached.__wrapped__)
+        return caches[id(cached)](*arguments, **options)
+
+    return _instead(cached, call_afresh)
 
 
 class _Named:
@@ -120,7 +150,7 @@ def _vectorize(vectorized: np.vectorize) -> Function:
 
 
 def _frompyfunc(function: Function, *counts: int) -> Function:
-    return _if_tracked(np.frompyfunc(function, *counts), _vectorized(function))  # type: ignore[call-overload]
+    return _if_tracked(np.frompyfunc(function, *counts), _vectorized(function))
 
 
 def _choosing(original: Function, ufunc: np.ufunc) -> Function:
@@ -234,6 +264,7 @@ _STAND_INS: dict[Any, Any] = {
     ),
     **{ufunc: _instead(ufunc, _of_angles(ufunc)) for ufunc in (np.sin, np.cos, np.tan)},
     **{floor: _instead(floor, _of_coordinates(floor)) for floor in (np.floor, math.floor)},
+    as_strided: _if_tracked(as_strided, _as_strided),
     np.vectorize: _instead(np.vectorize, lambda *rest, **options: _vectorize(np.vectorize(*rest, **options))),
     np.frompyfunc: _instead(np.frompyfunc, _frompyfunc),
     **{original: _type(original) for original in (float, np.float64, np.float32, np.float16, np.ndarray)},
@@ -244,7 +275,7 @@ _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.item
 
 BUILTINS = {name: _STAND_INS[getattr(builtins, name)] for name in ("float", "max", "min")}
 
-MODULES = frozenset({"numpy", "math", "scipy", "scipy.special"})
+MODULES = frozenset({"numpy", "numpy.lib", "numpy.lib.stride_tricks", "math", "scipy", "scipy.special"})
 _SCIPY_FUNCTIONS = {
     function.__name__: function
     for function in (reductions.softmax, reductions.log_softmax, reductions.logsumexp)
@@ -287,6 +318,8 @@ def stand_in_for(thing: Any) -> Any:
         return _BY_IDENTITY[id(thing)]
     if type(thing) is ModuleType and thing.__name__ in MODULES:
         return _module(thing.__name__)
+    if type(thing) is type(_module) and not is_library(thing.__module__):
+        return _cached_for_one_call(thing)
     if type(thing) is np.vectorize:
         return _vectorize(thing)
     if type(thing) is type(_instead) and thing.__module__.startswith("scipy.special"):

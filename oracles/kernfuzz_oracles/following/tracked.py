@@ -41,11 +41,10 @@ def wrap(ball: Ball) -> Any:
 
 
 def track(thing: Any) -> Any:
-    return (
-        thing
-        if isinstance(thing, Tracked)
-        else Tracked(attrs.evolve(lift(np.copy(thing) if isinstance(thing, np.ndarray) else thing)))
-    )
+    if isinstance(thing, Tracked):
+        return thing
+    # The truth may write to its own array later, and a ball must not change.
+    return Tracked(attrs.evolve(lift(thing.copy() if isinstance(thing, np.ndarray) else thing)))
 
 
 def store(result: Any, out: Any, where: Any = True) -> Any:
