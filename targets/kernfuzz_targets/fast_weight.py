@@ -1,0 +1,109 @@
+"""A fast-weight (test-time training) layer, and its fused decode step."""
+
+from typing import Any
+
+import kernfuzz as kf
+from kernfuzz_oracles.truths import fast_weight as truths
+
+BATCH, HEADS, SIZE = kf.Dim("batch", 1, 8), kf.Dim("heads", 1, 16), kf.Dim("head_size", 1, 160)
+TOKENS, CONTEXT, WIDTH = kf.Dim("tokens", 1, 600), kf.Dim("context", 1, 64), HEADS * SIZE
+DTYPES = ["float32", "bfloat16"]
+
+
+def _fast_weight(*leading: Any, values: Any = None) -> kf.Tensor:
+    return kf.Tensor(*leading, SIZE, SIZE, values=values, scale=lambda head_size: (2 / head_size) ** 0.5)
+
+
+# Given its state, the step is well conditioned, so it takes every pattern of values.
+STATE = _fast_weight(BATCH, HEADS)
+ttt_step = kf.op(q=kf.Tensor(BATCH, HEADS, SIZE), w0=STATE, w1=STATE, w2=STATE, gain=kf.Tensor(SIZE))(
+    truths.ttt_step
+)
+
+STEP: dict[str, Any] = {"backend": "torch", "max_elements": 2**18}
+FUSED_STEP = STEP | {"precision": kf.Precision(compute="float32"), "deterministic": True}
+# The interpreter takes tens of milliseconds for each head of each token, which is what bounds these.
+TRITON_STEP = FUSED_STEP | {
+    "requires": "triton",
+    "dims": {"batch": kf.Dim("batch", 1, 3), "heads": kf.Dim("heads", 1, 3)},
+}
+MODEL_SIZES = [kf.Example(dims={"batch": 1, "heads": 12, "head_size": 64}, dtype="bfloat16")]
+
+
+@kf.target(ttt_step, dtypes=[*DTYPES, "float16"], examples=MODEL_SIZES, **TRITON_STEP)
+def ttt_step_triton(q: Any, w0: Any, w1: Any, w2: Any, gain: Any) -> Any:
+    from kernfuzz_targets.kernels.fast_weight_triton import step
+
+    return step(q, w0, w1, w2, gain)
+
+
+@kf.target(ttt_step, dtypes=DTYPES, requires="cuda", examples=MODEL_SIZES, **FUSED_STEP)
+def ttt_step_cuda(q: Any, w0: Any, w1: Any, w2: Any, gain: Any) -> Any:
+    from kernfuzz_targets.kernels.fast_weight_cuda import step
+
+    return step(q, w0, w1, w2, gain)
+
+
+@kf.target(ttt_step, dtypes=DTYPES, **TRITON_STEP)
+def faulty_ttt_step_triton(q: Any, w0: Any, w1: Any, w2: Any, gain: Any) -> Any:
+    """Averages over the padded block, which is right for head sizes of 32, 64 and 128."""
+    from kernfuzz_targets.kernels.fast_weight_triton import step
+
+    return step(q, w0, w1, w2, gain, padded_mean=True)
+
+
+# The whole layer divides by five norms in a row. Its parameters are kept like trained ones, or the budget
+# would soon exceed the values.
+TRAINED = ("normal", "uniform")
+
+
+def _linear(*shape: Any) -> kf.Tensor:
+    return kf.Tensor(*shape, values=TRAINED, scale=lambda heads, head_size: (3 * heads * head_size) ** -0.5)
+
+
+ttt_layer = kf.op(
+    tokens=kf.Tensor(BATCH, TOKENS, WIDTH),
+    context=kf.Tensor(BATCH, CONTEXT, WIDTH),
+    w0=_fast_weight(HEADS, values=TRAINED),
+    w1=_fast_weight(HEADS, values=TRAINED),
+    w2=_fast_weight(HEADS, values=TRAINED),
+    to_qkv=_linear(3 * WIDTH, WIDTH),
+    to_out=_linear(WIDTH, WIDTH),
+    token_rate=_linear(3 * HEADS, WIDTH),
+    token_rate_bias=_linear(3 * HEADS),
+    context_rate=_linear(3 * HEADS, WIDTH),
+    context_rate_bias=_linear(3 * HEADS),
+    gain=kf.Tensor(SIZE, values=TRAINED),
+)(truths.ttt_layer)
+
+LAYER: dict[str, Any] = {"backend": "torch", "dtypes": DTYPES}
+DECODE = LAYER | {"dims": {"tokens": kf.Dim("tokens", 1, truths.CHUNK)}, "max_elements": 2**14}
+THREE_CHUNKS = kf.Example(dims={"heads": 2, "head_size": 3, "tokens": 513, "context": 4}, dtype="float32")
+
+
+@kf.target(ttt_layer, max_elements=2**16, examples=[THREE_CHUNKS], **LAYER)
+def ttt_full_torch(tokens: Any, context: Any, **parameters: Any) -> Any:
+    from kernfuzz_targets.kernels.fast_weight_torch import Layer
+
+    return Layer(**parameters).forward(tokens, context)
+
+
+@kf.target(ttt_layer, **DECODE)
+def ttt_incremental_torch(tokens: Any, context: Any, **parameters: Any) -> Any:
+    from kernfuzz_targets.kernels.fast_weight_torch import Layer, step
+
+    return Layer(**parameters).decode(tokens, context, step)
+
+
+@kf.target(ttt_layer, requires="triton", **DECODE | {"max_elements": 2**8})
+def ttt_fused_triton(tokens: Any, context: Any, **parameters: Any) -> Any:
+    from kernfuzz_targets.kernels.fast_weight_torch import Layer
+
+    return Layer(**parameters).decode(tokens, context, ttt_step_triton)
+
+
+@kf.target(ttt_layer, requires="cuda", **DECODE)
+def ttt_fused_cuda(tokens: Any, context: Any, **parameters: Any) -> Any:
+    from kernfuzz_targets.kernels.fast_weight_torch import Layer
+
+    return Layer(**parameters).decode(tokens, context, ttt_step_cuda)
