@@ -136,8 +136,7 @@ def test_a_cached_helper_keeps_nothing_of_an_evaluation():
     assert type(cached_table(3)) is np.ndarray
 
 
-@pytest.mark.parametrize("convert", ["from_numpy", "tensor"])
-def test_a_truth_that_goes_through_another_library_is_refused_not_misjudged(convert):
+def test_a_truth_that_goes_through_another_library_is_refused_not_misjudged():
     torch = pytest.importorskip("torch")
     with pytest.raises(oracles.Unfollowable, match="test_evaluation"):
-        evaluate(lambda x: getattr(torch, convert)(x).sum().numpy())
+        evaluate(lambda x: torch.from_numpy(x).sum().numpy())

@@ -218,6 +218,9 @@ def constant(data: Any, rules: Rules) -> Ball:
         held = (nearest(value, rules.compute) == value) | ~np.isfinite(value)
         if not held.all():
             ball.radius = constant_error(value, rules)
+    if data.ndim and data.dtype.kind not in "iu" and current().spilled:
+        ball.radius = radius_of(ball) + current().spilled
+        return ball
     lowest = float(np.minimum.reduce(value - REACH * radius_of(ball), None, initial=np.inf))
     if value.size and (value >= 0).all():
         ball.least = max(lowest, 0.0)

@@ -54,9 +54,7 @@ def extreme(function: np.ufunc, x: Ball, axes: tuple[int, ...], keepdims: bool) 
         x = without_sunk(attrs.evolve(x, sunk=sunk))
     result = Ball(kept if keepdims else kept.squeeze(axes)[()], None, x.exact, x.least, whole=x.whole or None)
     if x.radius is not None:
-        result.radius = np.maximum.reduce(
-            contender_radius(x, kept), axis=axes, keepdims=keepdims, initial=0.0
-        )
+        result.radius = contender_radius(x, kept).max(axes, keepdims=keepdims, initial=0.0)
 
     def pull(grad: Ball) -> Ball:
         grad = moves.reshape(grad, kept.shape)

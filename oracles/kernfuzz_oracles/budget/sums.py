@@ -62,7 +62,7 @@ def total(x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
     count = math.prod([shape[axis] for axis in axes])
 
     def add_up(array: Any) -> Any:
-        return np.add.reduce(array, axis=axes, keepdims=keepdims)
+        return array.sum(axes, keepdims=keepdims)
 
     if count > 1:
         result = _summed(x, add_up, count)

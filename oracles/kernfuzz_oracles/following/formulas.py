@@ -149,10 +149,9 @@ def _sinc(x: Any) -> Any:
 
 FUNCTIONS.update(
     {
-        **{
-            function: lambda a, function=function: function(settle(a != 0))
-            for function in (np.nonzero, np.flatnonzero, np.argwhere)
-        },
+        np.nonzero: lambda a: np.nonzero(settle(a != 0)),
+        np.flatnonzero: lambda a: np.flatnonzero(settle(a != 0)),
+        np.argwhere: lambda a: np.argwhere(settle(a != 0)),
         np.fix: np.trunc,
         np.isposinf: lambda x: np.isinf(x) & (x > 0),
         np.isneginf: lambda x: np.isinf(x) & (x < 0),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..budget import branches, moves
-from ..budget.ball import Ball, as_float, constant, is_exact, radius_of, widen
+from ..budget.ball import Ball, as_float, constant, is_exact, radius_of
 from ..budget.rules import JUMP, REACH, current
 from ..formats import format_of, is_float
 from .cell import Cell
@@ -42,8 +42,7 @@ def lift(thing: Any) -> Ball:
         return lift(float(thing) if isinstance(thing, int) else array.tolist())
     if not is_float(array.dtype):
         raise unfollowable(f"arithmetic on {array.dtype} values")
-    run = current()
-    return widen(constant(array, run.rules), run.spilled) if run.spilled else constant(array, run.rules)
+    return constant(array, current().rules)
 
 
 def lift_float(thing: Any) -> Ball:

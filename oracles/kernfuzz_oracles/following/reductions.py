@@ -69,7 +69,7 @@ def reduce(
         flags = branches.truthiness(array.read())
         unsure = radius_of(flags) > 0
         low, value, high = (
-            ufunc.reduce(end, axis=axes, keepdims=keepdims)
+            (end.any if ufunc in (np.logical_or, np.maximum, np.fmax) else end.all)(axes, keepdims=keepdims)
             for end in (flags.value & ~unsure, flags.value, flags.value | unsure)
         )
         result = wrap(branches.decision(value, low != high))
