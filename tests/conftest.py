@@ -39,6 +39,10 @@ class Project:
         (self.path / name).write_text(PRELUDE + textwrap.dedent(source))
         return name
 
+    def files(self, folder):
+        """Every file under a folder, with its bytes."""
+        return {path: path.read_bytes() for path in (self.path / folder).rglob("*") if path.is_file()}
+
     def __call__(self, *arguments, timeout=600, env=None):
         arguments = [str(argument) for argument in arguments]
         summary = self.path / "summary.json"

@@ -1,23 +1,28 @@
 """A differential fuzzer for accelerator kernels. The names here are its public API."""
 
-from kernfuzz.cuda.kernel import CudaKernel
-from kernfuzz.declare.inputs import Choice, Derived, DType, Indices, Offsets, Seed, Tensor
-from kernfuzz.declare.op import op
-from kernfuzz.declare.options import Example, Input, Out, Output, skip
-from kernfuzz.declare.sizes import Dim, Shape
-from kernfuzz.declare.target import target
-from kernfuzz.generate.strategy import cases
-from kernfuzz_oracles import (
-    DeclarationError,
-    Format,
-    Precision,
-    any_winner,
-    assume,
-    cast,
-    erf,
-    opaque,
-    unspecified,
-)
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernfuzz.cuda.kernel import CudaKernel
+    from kernfuzz.declare.inputs import Choice, Derived, DType, Indices, Offsets, Seed, Tensor
+    from kernfuzz.declare.op import op
+    from kernfuzz.declare.options import Example, Input, Out, Output, skip
+    from kernfuzz.declare.sizes import Dim, Shape
+    from kernfuzz.declare.target import target
+    from kernfuzz.generate.strategy import cases
+    from kernfuzz.testing.brief_run import fuzz
+    from kernfuzz_oracles import (
+        DeclarationError,
+        Format,
+        Precision,
+        any_winner,
+        assume,
+        cast,
+        erf,
+        opaque,
+        unspecified,
+    )
 
 __all__ = [
     "Choice",
@@ -42,9 +47,34 @@ __all__ = [
     "cases",
     "cast",
     "erf",
+    "fuzz",
     "op",
     "opaque",
     "skip",
     "target",
     "unspecified",
 ]
+
+# Each name is imported on first use, because every pytest run imports this package for its plugin.
+_NAMES_BY_MODULE = {
+    "kernfuzz.cuda.kernel": "CudaKernel",
+    "kernfuzz.declare.inputs": "Choice Derived DType Indices Offsets Seed Tensor",
+    "kernfuzz.declare.op": "op",
+    "kernfuzz.declare.options": "Example Input Out Output skip",
+    "kernfuzz.declare.sizes": "Dim Shape",
+    "kernfuzz.declare.target": "target",
+    "kernfuzz.generate.strategy": "cases",
+    "kernfuzz.testing.brief_run": "fuzz",
+    "kernfuzz_oracles": "DeclarationError Format Precision any_winner assume cast erf opaque unspecified",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(importlib.import_module(module), name))
+        raise AttributeError(f"module 'kernfuzz' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

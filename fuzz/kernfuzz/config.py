@@ -1,5 +1,6 @@
 """Settings as users type them, on the command line and in `[tool.kernfuzz]`."""
 
+import os
 import re
 import secrets
 import tomllib
@@ -65,7 +66,7 @@ def _devices(value: Any) -> tuple[str, ...]:
 
 
 def _path(value: Any) -> Path:
-    if not isinstance(value, str | Path) or not str(value):
+    if not isinstance(value, str | os.PathLike) or not str(value):
         raise ValueError(f"must be a path, not {value!r}")
     return Path(value).expanduser()
 

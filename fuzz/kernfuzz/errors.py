@@ -8,7 +8,7 @@ import kernfuzz_oracles
 _OURS = tuple(f"{Path(file).parent}/" for file in (__file__, kernfuzz_oracles.__file__))
 _TRUTHS = str(Path(kernfuzz_oracles.__file__).parent / "truths")
 # Compilers raise pages of text; the start says what is wrong.
-MAX_MESSAGE = 600
+MAX_MESSAGE, MAX_FRAMES = 600, 6
 
 
 class HarnessError(Exception):
@@ -37,6 +37,14 @@ def user_line(error: BaseException) -> str:
     for file, line in (foreign or libraries[:1])[-1:]:
         return f"{short_path(file)}:{line}"
     return ""
+
+
+def foreign_frames(error: BaseException) -> str:
+    """The end of an exception's traceback, without our own frames."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OURS)]
+    return "\n".join(
+        f"{short_path(f.filename)}:{f.lineno} in {f.name}: {f.line}" for f in frames[-MAX_FRAMES:]
+    )
 
 
 def describe(error: BaseException) -> str:

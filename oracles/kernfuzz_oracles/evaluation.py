@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import attrs
 import numpy as np
 
 from .budget import tape
-from .budget.ball import Ball, Node, constant_error, from_input, is_exact, radius_of
+from .budget.ball import Ball, Node, constant_error, finite_peak, from_input, is_exact, radius_of
 from .budget.rules import CURRENT, Rules, Run, rules_for
 from .errors import DeclarationError, Unfollowable
 from .following.operands import lift
@@ -86,12 +87,24 @@ class Evaluation:
                 ball.value,
                 ball.radius,
                 leeway=lambda: kinks()[name].radius,
-                may_overflow=lambda: np.isinf(radius_of(narrow()[name])),
+                may_overflow=lambda: np.isinf(radius_of(narrow()[name])) | self._is_extreme(grad_out),
             )
 
         return {
             name: expected(name, ball) for name, ball in self._pull_back(grad_out, rules, rules.limit).items()
         }
+
+    def _is_extreme(self, grad_out: Mapping[str, np.ndarray]) -> bool:
+        """A fused backward pass may sum products of the gradient and the raw inputs before it normalises."""
+        rules = self._call.rules
+        arrays = [
+            array
+            for array in (*self._call.inputs.values(), *grad_out.values())
+            if isinstance(array, np.ndarray) and is_float(array.dtype)
+        ]
+        product = math.prod(max(float(finite_peak(array.astype(np.float64))), 1.0) for array in arrays)
+        longest = max(max(array.shape, default=1) for array in arrays)
+        return self._recordings[rules].run.reads_output and product * longest > rules.limit
 
     def _pull_back(self, grad_out: Mapping[str, np.ndarray], rules: Rules, limit: float) -> dict[str, Ball]:
         if rules not in self._recordings:

@@ -49,6 +49,10 @@ class GuardedBytes:
     def intact(self) -> bool:
         return not (self.current().view(np.uint64) != self._pristine.view(np.uint64)).any()
 
+    def breached(self) -> bool:
+        differences = self.current() != self._pristine
+        return bool(differences[:ALIGNMENT].any() or differences[-ALIGNMENT:].any())
+
     def changed(self) -> str | None:
         touched = self.elements(self.current()) != self.elements(self._pristine)
         if not touched.any():

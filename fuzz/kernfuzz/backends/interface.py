@@ -24,6 +24,9 @@ class Buffer(Protocol):
     def intact(self) -> bool:
         """Whether every byte is as it was placed."""
 
+    def breached(self) -> bool:
+        """Whether a write reached the far end of a guard band."""
+
     def changed(self) -> str | None:
         """What happened to the elements since they were placed, if anything."""
 

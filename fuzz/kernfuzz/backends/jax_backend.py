@@ -23,6 +23,9 @@ class JaxBuffer:
     def intact(self) -> bool:
         return self.changed() is None
 
+    def breached(self) -> bool:
+        return False
+
     def changed(self) -> str | None:
         if self.array.is_deleted():
             return "it was donated, and can no longer be used"

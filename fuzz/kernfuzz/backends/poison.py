@@ -16,7 +16,10 @@ WRITABLE_GUARDS = FILLS | {"nan": 0xA5}
 _M_PERTURB = -6
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # glibc's per-thread cache hands back small blocks without the fill.
-WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+_NO_CACHE = "glibc.malloc.tcache_count=0"
+# Otherwise each of a truth's large temporaries is mapped, faulted in and unmapped again.
+_KEEP_PAGES = f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**26}"
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": f"{_NO_CACHE}:{_KEEP_PAGES}"}
 # numpy keeps this many freed blocks of each size below this one, and reuses them without calling malloc.
 NUMPY_CACHE_DEPTH, NUMPY_CACHE_BYTES = 7, 1024
 

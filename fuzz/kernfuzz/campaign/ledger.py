@@ -9,7 +9,7 @@ import attrs
 
 from kernfuzz.campaign.events import Emit, Examining, Found, Problem, Sighting
 from kernfuzz.campaign.rerun import rerun
-from kernfuzz.checks.verdict import Verdict
+from kernfuzz.checks.verdict import VARIES, Verdict
 from kernfuzz.corpus.capture import capture
 from kernfuzz.corpus.finding import Finding
 from kernfuzz.corpus.store import Corpus
@@ -28,7 +28,11 @@ UNSHRUNK_HISTORY = 3
 # Every crash costs a process: after this many duplicates, cases that are sure to crash are not run.
 CRASHES_BEFORE_AVOIDING = 10
 # A fault whose shrunk cases keep differing stops being shrunk after this many, and takes what resembles them.
+# A known one, which must not hide others, is given twice as many.
 MAX_TRIGGERS = 4
+FLAKY_RERUNS, RERUN_SECONDS = 8, 1.0
+# Symptoms that cost a process each time, and so are not rerun just to see whether they come back.
+COSTLY = ("crash", "hang")
 
 
 @attrs.define(eq=False)
@@ -72,8 +76,6 @@ class Ledger:
             outcome = self._attribute(lab, call, verdict, candidates)
             if isinstance(outcome, Finding):
                 self._sight(outcome, number)
-                if failure.kind == "out-of-bounds":  # it may have written past the guard bands too
-                    worker.restart()
                 return
             if outcome is not call:
                 call, failure, log = outcome, lab.once(outcome).failure or failure, []
@@ -114,20 +116,22 @@ class Ledger:
         assert verdict.failure is not None
         if not candidates:
             return call
-        steady = verdict.failure.kind in ("crash", "hang") or all(lab.shows(lab.once(call)) for _ in range(2))
+        steady = _is_steady(lab, call, any(finding.repeats > 1 for finding in candidates))
         for finding in candidates:
             outputs = {output for trigger in finding.triggers for output in trigger.outputs}
             if finding.known is not None and not set(verdict.failure.outputs) <= outputs:
                 continue
-            saturated = len(finding.triggers) >= MAX_TRIGGERS and finding.known is None
+            saturated = len(finding.triggers) >= MAX_TRIGGERS * (1 if finding.known is None else 2)
             for trigger in finding.triggers:
-                if not trigger.met_by(call.case.recipe) and not (saturated and _resembles(trigger, call)):
+                if saturated and _resembles(trigger, call):
+                    return finding
+                if not trigger.met_by(call.case.recipe):
                     continue
                 if not steady:
-                    if finding.transient or finding.repeats > 1 or saturated:
+                    if finding.transient or finding.repeats > 1:
                         return finding
-                elif finding.persistent or verdict.failure.kind in ("crash", "hang"):
-                    survivor = None if saturated or finding.fresh else self._survivor(lab, call, trigger)
+                elif finding.persistent or lab.symptom in COSTLY:
+                    survivor = None if finding.fresh else self._survivor(lab, call, trigger)
                     if survivor is None:
                         return finding
                     call = survivor
@@ -186,4 +190,12 @@ class Ledger:
 
 
 def _resembles(trigger: Trigger, call: Call) -> bool:
-    return all(need.met_by(call.case.recipe) for need in trigger.of("layout", "option", "special"))
+    return all(need.met_by(call.case.recipe) for need in trigger.of("layout", "option", "special", "dtype"))
+
+
+def _is_steady(lab: Lab, call: Call, doubtful: bool) -> bool:
+    """Whether the call fails alike whenever it is repeated. Beside a flaky finding, that takes more proof."""
+    if lab.symptom in COSTLY or lab.symptom == VARIES:
+        return lab.symptom in COSTLY
+    runs = lab.series(call, FLAKY_RERUNS, RERUN_SECONDS) if doubtful else [lab.once(call)]
+    return all(map(lab.shows, runs)) and len({verdict.damage for verdict in runs}) == 1

@@ -31,6 +31,10 @@ class Options:
     seed: int = 0
     max_findings: int = DEFAULT_MAX_FINDINGS
     engine: str = "auto"
+    state: Path | None = None  # where campaigns are kept; None keeps nothing
+    resume: bool = False
+    campaign: str | None = None  # the start of the id of the campaign to resume
+    scheduler: str | None = None
 
     def worker_settings(self, index: int = 0) -> WorkerSettings:
         """Workers take the devices in turn, and share out the cores and each device's memory."""

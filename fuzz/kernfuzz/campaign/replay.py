@@ -47,6 +47,7 @@ class Selection:
     full: bool = False  # every case in the corpus, so that one without a target is an error
     ids: tuple[str, ...] = ()
     against: str | None = None
+    skips_as_errors: bool = False
 
 
 def retargeted(finding: Finding, name: str) -> Finding:
@@ -158,8 +159,6 @@ def replay_case(
         status, detail = _judged(finding, verdicts)
         if status in (PASSED, FIXED) and against is None:
             _verify_expansion(worker, finding)
-        if verdicts[-1].failure and verdicts[-1].failure.kind == "out-of-bounds":
-            worker.restart()
         return Replayed(
             folder.name,
             target,
@@ -175,7 +174,7 @@ def replay_case(
         return Replayed(folder.name, target, ERROR, message, saved, seconds=time.monotonic() - start)
 
 
-def _chosen(corpus: Corpus, catalog: Catalog, selection: Selection) -> tuple[list[Path], int]:
+def chosen_cases(corpus: Corpus, catalog: Catalog, selection: Selection) -> tuple[list[Path], int]:
     """The folders to replay, and how many others there are."""
     folders = corpus.folders()
     if selection.ids:
@@ -237,10 +236,7 @@ def replay(
     started, stopping, record = time.monotonic(), stopping or threading.Event(), Recorder(emit)
     corpus, replayed, notes = Corpus(options.corpus), list[Replayed](), list[str]()
     try:
-        if not corpus.root.is_dir():
-            raise HarnessError(
-                f"there is no corpus at {short_path(corpus.root)}: `kernfuzz run` saves its findings there"
-            )
+        corpus.require_present()
         with Worker(options.worker_settings(), stopping) as worker:
             catalog = worker.catalog()
             for problem in catalog.problems:
@@ -250,13 +246,16 @@ def replay(
                     catalog.broken.get(selection.against)
                     or unknown("target", selection.against, catalog.profiles)
                 )
-            folders, others = _chosen(corpus, catalog, selection)
+            folders, others = chosen_cases(corpus, catalog, selection)
             notes += [f"{others:,} saved case{'s' * (others > 1)} of other targets not replayed"] * (
                 others > 0
             )
             record(Started(list(dict.fromkeys(map(corpus.target_of, folders))), None, cases=len(folders)))
             for folder in folders:
-                replayed.append(replay_case(worker, catalog, corpus, folder, selection.against))
+                case = replay_case(worker, catalog, corpus, folder, selection.against)
+                if case.status == SKIPPED and selection.skips_as_errors:
+                    case = attrs.evolve(case, status=ERROR, detail=f"skipped: {case.detail}")
+                replayed.append(attrs.evolve(case, finding=case.finding and case.finding.without_arrays()))
                 record(replayed[-1])
             if selection.against is not None and not folders:
                 raise HarnessError(f"no saved case of the TARGETS has the op of {selection.against}")

@@ -38,6 +38,6 @@ class HeldResults:
     def check(self) -> Failure | None:
         for name, array in self.arrays.items():
             if self.backend.to_numpy(array).tobytes() != self.contents[name].tobytes():
-                message = f"this call overwrote {name} of the previous call to {self.target}"
+                message = f"this call overwrote {name} of the call before it"
                 return Failure("stale-state", "overwrite", message, (name,))
         return None

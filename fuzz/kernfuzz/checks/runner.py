@@ -29,7 +29,7 @@ from kernfuzz.checks.verdict import Failure, Outcome, Verdict, failed
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.target import Target
-from kernfuzz.errors import HarnessError, describe, user_line
+from kernfuzz.errors import HarnessError, describe, foreign_frames, user_line
 from kernfuzz.generate.expand import expand_inputs
 from kernfuzz.generate.layouts import DENSE
 from kernfuzz.generate.profile import with_inputs
@@ -180,7 +180,7 @@ class Runner:
 
     def _raised(self, error: BaseException, target: Target, case: Case) -> Verdict:
         backend = self.backend_of(target)
-        if case.raises in (kind.__name__ for kind in type(error).__mro__):
+        if case.raises in [kind.__name__ for kind in type(error).__mro__]:
             return Verdict(Outcome.PASSED, asserted=True)
         if backend.is_out_of_memory(error):
             raise MemoryError from error
@@ -188,7 +188,7 @@ class Runner:
             raise error
         if isinstance(error, ImportError):
             raise HarnessError(f"the kernel could not import what it needs: {describe(error)}")
-        log = "".join(traceback.format_exception(error, limit=-TRACEBACK_FRAMES)[-TRACEBACK_FRAMES - 1 : -1])
+        log = foreign_frames(error)
         try:
             with self.beacon.during(Phase.KERNEL, then=Phase.CHECKING):
                 backend.wait()
@@ -205,6 +205,8 @@ class Runner:
         target, earlier, held = expectation.target, self.latest, self._held
         reuse = case.recipe.reuse and earlier is not None and earlier.expectation.target is target
         self.latest = self._held = None
+        if held and held.target != target.name:  # a result in shared memory is its own kernel's fault
+            held = None
         call = self.placed(expectation, case, earlier if reuse else None)
         if held and reuse:  # a result may be a view of a buffer that this call is entitled to write
             held = None if call.writable else held.refreshed()
@@ -214,7 +216,8 @@ class Runner:
         self.latest = call
         failure = check_buffers(call) or check_form(call)
         if failure:
-            return failed(failure)
+            # What went through a guard band may have damaged anything in the process.
+            return failed(failure, spoiled=any(buffer.breached() for buffer in call.buffers.values()))
         overwrite = held.check() if held else None
         verdict = self._judge_outputs(call, case, detail)
         if call.backend.writable:
@@ -230,7 +233,7 @@ class Runner:
         repeat = self._passed is not None and _layouts(self._passed[0]) == _layouts(call)
         if self._passed and repeat:
             varied = differing(call, self._passed[0].outputs)
-            if not varied and not detail:
+            if not varied and (self._passed[1].damage or not detail):
                 return self._passed[1]
         comparisons = {name: call.expectation.compare(name, got) for name, got in call.outputs.items()}
         failure = check_values(call, comparisons) or check_determinism(call, varied)

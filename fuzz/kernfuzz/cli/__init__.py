@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kernfuzz.cli import corpus, listing, lower, replay, run
+from kernfuzz.cli import corpus, init, listing, lower, replay, run, triage
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import complain
 from kernfuzz.workers.worker import Interrupted
@@ -17,10 +17,12 @@ from kernfuzz.workers.worker import Interrupted
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command("init")(init.init)
 app.command("run")(run.run)
 app.command("replay")(replay.replay)
 app.command("list")(listing.list_targets)
 app.command("lower")(lower.lower)
+app.command("triage")(triage.triage)
 app.add_typer(corpus.app, name="corpus")
 
 

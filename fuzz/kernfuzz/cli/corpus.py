@@ -37,9 +37,8 @@ def list_cases(corpus: flags.CorpusFolder = None) -> None:
             continue
         dims = " ".join(f"{name}={size}" for name, size in finding.dims.items())
         known = "" if finding.known is None else f"  known: {finding.known.splitlines()[0]}"
-        say(
-            f"{finding.id}  {finding.target}  {finding.kind}  {finding.victim.case.recipe.dtype}  {dims}{known}"
-        )
+        dtype = finding.victim.case.recipe.dtype
+        say(f"{finding.id}  {finding.target}  {finding.kind}  {dtype}  {dims}{known}")
     if not folders:
         say(f"no saved cases in {short_path(store.root)}")
     raise typer.Exit(2 if broken else 0)

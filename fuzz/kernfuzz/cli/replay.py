@@ -1,6 +1,7 @@
 """`kernfuzz replay`."""
 
 import contextlib
+from pathlib import Path
 from typing import Annotated
 
 import attrs
@@ -10,6 +11,7 @@ from kernfuzz import config
 from kernfuzz.campaign import replay as engine
 from kernfuzz.cli import flags
 from kernfuzz.reports.json_summary import summary_json
+from kernfuzz.reports.junit import junit_xml
 from kernfuzz.reports.terminal import Terminal
 
 
@@ -26,6 +28,10 @@ def replay(
     memory_limit: flags.MemoryLimit = None,
     corpus: flags.CorpusFolder = None,
     json: flags.JsonFile = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    skips_as_errors: Annotated[
+        bool, typer.Option("--skips-as-errors", help="Exit with 2 if a case cannot run here.")
+    ] = False,
 ) -> None:
     """Run saved cases again. Without TARGETS, every case in the corpus must find its target."""
     options = flags.with_installed(
@@ -36,11 +42,16 @@ def replay(
     if against is not None:
         options = attrs.evolve(options, also=(against,))
     selection = engine.Selection(
-        full=not targets, ids=tuple(case or ()), against=against and against.rpartition("::")[2]
+        full=not targets,
+        ids=tuple(case or ()),
+        against=against and against.rpartition("::")[2],
+        skips_as_errors=skips_as_errors,
     )
-    flags.require_writable(json)
+    flags.require_writable(json, junit)
     with flags.stopping_on_signals() as stopping, contextlib.closing(Terminal()) as terminal:
         summary = engine.replay(options, selection, terminal, stopping)
     if json:
         flags.write_report(json, summary_json(summary))
+    if junit:
+        flags.write_report(junit, junit_xml(summary))
     raise typer.Exit(summary.exit_code)

@@ -37,6 +37,11 @@ class Finding:
     def victim(self) -> Call:
         return self.calls[-1]
 
+    def without_arrays(self) -> "Finding":
+        """Enough to describe it, where thousands are held at once."""
+        calls = tuple(Call(call.target, attrs.evolve(call.case, literals={})) for call in self.calls)
+        return attrs.evolve(self, calls=calls)
+
     @property
     def transient(self) -> bool:
         return self.fresh or self.failures < self.runs

@@ -113,6 +113,12 @@ class Corpus:
                 f"cannot write to the corpus {short_path(self.root)}: {error.strerror}"
             ) from error
 
+    def require_present(self) -> None:
+        if not self.root.is_dir():
+            raise HarnessError(
+                f"there is no corpus at {short_path(self.root)}: `kernfuzz run` saves its findings there"
+            )
+
     def require_writable(self) -> None:
         """Before a run, so that no finding is lost to it. Creates nothing."""
         with self._writing():

@@ -74,7 +74,7 @@ class Tensor:
         if name is not None:
             representable_range(name, low, high)
         factor = scale if scale is None or isinstance(scale, int | float) else Function.of(scale, "scale")
-        self.__attrs_init__(as_shape(shape), name, low, high, checked_patterns(values), factor)  # type: ignore[attr-defined]
+        self.__attrs_init__(as_shape(shape), name, low, high, checked_patterns(values), factor)
 
 
 @attrs.frozen(init=False)
@@ -102,7 +102,7 @@ class Indices:
             limits = np.iinfo(name)
             if whole_number(sentinel, f"a sentinel in {name}", limits.min) > limits.max:
                 raise DeclarationError(f"the sentinel {sentinel} does not fit {name}")
-        self.__attrs_init__(  # type: ignore[attr-defined]
+        self.__attrs_init__(
             as_shape(shape), as_size(below), name, flag(unique, "unique"), flag(sorted, "sorted"), sentinel
         )
 
@@ -120,7 +120,7 @@ class Offsets:
         self, segments: Size | int, total: Size | int, dtype: Any = "int64", *, min_length: int = 0
     ) -> None:
         name, length = _index_dtype(dtype, "Offsets"), whole_number(min_length, "min_length")
-        self.__attrs_init__(as_size(segments), as_size(total), name, length)  # type: ignore[attr-defined]
+        self.__attrs_init__(as_size(segments), as_size(total), name, length)
 
     @property
     def shape(self) -> tuple[Axis, ...]:
@@ -146,7 +146,7 @@ class Choice:
                 json_text(value)
             except (TypeError, ValueError):
                 raise DeclarationError(f"Choice takes JSON values, and {value!r} is not one") from None
-        self.__attrs_init__(values)  # type: ignore[attr-defined]
+        self.__attrs_init__(values)
 
 
 @attrs.frozen
@@ -177,7 +177,7 @@ class Derived:
 
     def __init__(self, fn: Callable[..., Any], *, dtype: Any = None) -> None:
         name = None if dtype is None else dtype_name(dtype)
-        self.__attrs_init__(Function.of(fn, "the argument of Derived"), name)  # type: ignore[attr-defined]
+        self.__attrs_init__(Function.of(fn, "the argument of Derived"), name)
 
 
 ArrayInput = Tensor | Indices | Offsets

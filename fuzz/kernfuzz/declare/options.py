@@ -84,7 +84,7 @@ class Out:
     def __init__(self, *shape: Axis, like: str | None = None, dtype: Any = None) -> None:
         if like is not None and shape:
             raise DeclarationError("Out takes a shape or like=, not both")
-        self.__attrs_init__(as_shape(shape), like, _optional_dtype(dtype))  # type: ignore[attr-defined]
+        self.__attrs_init__(as_shape(shape), like, _optional_dtype(dtype))
 
 
 def _example_dims(dims: Mapping[str, int] | None) -> dict[str, int]:

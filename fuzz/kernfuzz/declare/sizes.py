@@ -79,7 +79,7 @@ class Dim(Size):
         sizes = range(-(-lo // step) * step, hi + 1, step)
         if not sizes:
             raise DeclarationError(f"{what} has no multiple of {step} from {lo} to {hi}")
-        self.__attrs_init__(name, sizes)  # type: ignore[attr-defined]
+        self.__attrs_init__(name, sizes)
 
     @classmethod
     def of(cls, name: str, *sizes: int) -> "Dim":
@@ -106,7 +106,7 @@ class Dim(Size):
 
 def dim_over(name: str, sizes: Sequence[int]) -> Dim:
     dim = Dim.__new__(Dim)
-    dim.__attrs_init__(name, sizes)  # type: ignore[attr-defined]
+    dim.__attrs_init__(name, sizes)
     return dim
 
 
@@ -132,7 +132,7 @@ class Shape:
         if rank.hi > MAX_RANK:
             raise DeclarationError(f"max_rank of Shape {name!r} must be at most {MAX_RANK}")
         axes = tuple(dim_over(f"{name}.{axis}", sizes) for axis in range(rank.hi))
-        self.__attrs_init__(name, rank, axes)  # type: ignore[attr-defined]
+        self.__attrs_init__(name, rank, axes)
 
 
 Axis = Size | Shape | int

@@ -110,9 +110,11 @@ def redraw(choose: Chooser, space: Space, base: Recipe, *, same_layouts: bool = 
     )
 
 
-def draw_recipe(choose: Chooser, space: Space) -> Recipe:
+def draw_recipe(choose: Chooser, space: Space, given: tuple[str, int] | None = None) -> Recipe:
     dtype = space.dtypes[choose(len(space.dtypes))]
-    return redraw(choose, space, Recipe(dtype, draw_dims(choose, space), draw_options(choose, space), {}))
+    return redraw(
+        choose, space, Recipe(dtype, draw_dims(choose, space, given), draw_options(choose, space), {})
+    )
 
 
 def plain_recipe(space: Space, dtype: str, dims: dict[str, int], seed: int = 0) -> Recipe:

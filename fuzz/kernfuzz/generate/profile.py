@@ -146,9 +146,9 @@ def _capped(space: Space, max_elements: int | None, memory_limit: int) -> Space:
         needed = min(max_elements, space.elements({name: dim.hi for name, dim in space.dims.items()}))
     if needed > fits:
         raise DeclarationError(
-            f"its sizes reach {needed:,} elements, which need about {needed * BYTES_PER_ELEMENT / 2**30:,.1f} "
-            f"GiB, beyond the memory limit of {memory_limit / 2**30:.3g} GiB: lower the bounds, set "
-            "max_elements=, or raise --memory-limit"
+            f"its sizes reach {needed:,} elements, which need about "
+            f"{needed * BYTES_PER_ELEMENT / 2**30:,.1f} GiB, beyond the memory limit of "
+            f"{memory_limit / 2**30:.3g} GiB: lower the bounds, set max_elements=, or raise --memory-limit"
         )
     if max_elements is not None:
         return attrs.evolve(space, max_elements=max_elements, max_product=max_elements)

@@ -9,14 +9,17 @@ import attrs
 from kernfuzz.generate.draw import draw_layouts, draw_recipe, mutate, plain_recipe, redraw
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Call, Case, Recipe
+from kernfuzz.generate.sizes import boundaries
 from kernfuzz.generate.strategy import hypothesis_recipes
 
 # Value draws per shape. jax compiles for each shape, so it gets more of them.
 DRAWS = {"jax": (4, 8, 12)}
 DEFAULT_DRAWS = (1, 1, 2, 3, 4)
 # A case above this weight takes longer than a compilation, and is drawn at most twice per shape.
-HEAVY = 2**16
+HEAVY = 2**15
 HYPOTHESIS_BATCH = 32
+# The share of shapes built around a boundary size: until each has been met once, and afterwards.
+FIRST_DECK_SHARE, DECK_SHARE = 0.6, 0.15
 ELITES = 8
 # Saved cases join the mutations only after this many shapes: a short run does not depend on the corpus.
 CORPUS_AFTER = 1000
@@ -24,7 +27,7 @@ CORPUS_AFTER = 1000
 
 @attrs.frozen
 class Step:
-    """A call. Only a `case` is counted; a `repeat` is judged too; a `bystander` is only there to leave state."""
+    """A call. A `case` is counted, a `repeat` is only judged, and a `bystander` only leaves state."""
 
     call: Call
     role: str = "case"
@@ -52,13 +55,15 @@ class Sampler:
         self._elites: list[tuple[float, Recipe]] = []
         self._from_hypothesis: list[Recipe] = []
         self._earlier: collections.deque[Case] = collections.deque(maxlen=16)
-        self._shapes = 0
+        self._shapes = self._decks = 0
+        self._deck: list[tuple[str, int]] = []
         self.steps = self._steps()
 
     def learn(self, recipe: Recipe, ratio: float) -> None:
         """Keep the passing cases that came nearest to their budget."""
         ratio = round(ratio, 2)  # so that the order of a sum seldom changes the choice
-        if ratio > 0 and (len(self._elites) < ELITES or ratio > self._elites[-1][0]):
+        better = ratio > 0 and (len(self._elites) < ELITES or ratio > self._elites[-1][0])
+        if better and self._space.weight(recipe.dims) <= HEAVY:
             others = [elite for elite in self._elites if elite[1].dims != recipe.dims or elite[0] >= ratio]
             self._elites = sorted([*others, (ratio, recipe)], key=lambda elite: -elite[0])[:ELITES]
 
@@ -87,7 +92,19 @@ class Sampler:
                 batch = hypothesis_recipes(self._space, self._random.getrandbits(64), HYPOTHESIS_BATCH)
                 self._from_hypothesis = batch[1:] or batch  # every batch starts with the same simplest recipe
             return self._from_hypothesis.pop()
-        return draw_recipe(self._random.randrange, self._space)
+        return draw_recipe(self._random.randrange, self._space, self._boundary())
+
+    def _boundary(self) -> tuple[str, int] | None:
+        """Boundaries are dealt from a shuffled deck, so that bad luck cannot leave one out for long."""
+        if self._random.random() > (FIRST_DECK_SHARE if self._decks <= 1 else DECK_SHARE):
+            return None
+        if not self._deck:
+            self._decks += 1
+            axes = {axis.name for shape in self._space.shapes for axis in shape.axes[1:]}
+            dims = [dim for dim in self._space.dims.values() if len(dim.sizes) > 1 and dim.name not in axes]
+            self._deck = [(dim.name, size) for dim in dims for size in boundaries(dim)]
+            self._random.shuffle(self._deck)
+        return self._deck.pop() if self._deck else None
 
     def _group(self, recipe: Recipe, draws: int) -> Iterator[Step]:
         """Cases at one shape, with what provokes state between them."""

@@ -13,9 +13,11 @@ from kernfuzz.generate.space import Space
 Chooser = Callable[[int], int]
 T = TypeVar("T")
 
-TILES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
+# Sizes up to this are a kind of their own, and the other kinds leave them to it.
+SMALL = 8
+TILES = (8, 16, 32, 64, 128, 256, 512, 1024)
 # The weight limits of cases, and how often each is drawn: most cases are small, a few as large as allowed.
-WEIGHTS = {2**7: 14, 2**11: 36, 2**14: 28, 2**17: 17, 2**19: 3, 2**62: 2}
+WEIGHTS = {2**7: 30, 2**11: 80, 2**14: 58, 2**17: 25, 2**19: 4, 2**62: 3}
 # A space whose sizes seldom fit together falls back on its smallest case rather than stall.
 MAX_ATTEMPTS = 40
 
@@ -40,7 +42,9 @@ def _spread(choose: Chooser, lo: int, hi: int) -> int:
 
 
 def _near_power(choose: Chooser, lo: int, hi: int) -> int:
-    return 2 ** max(_spread(choose, lo, hi + 1).bit_length() - 1, 0) + (0, 1, -1)[choose(3)]
+    return (
+        2 ** max(_spread(choose, max(lo, min(SMALL, hi)), hi + 1).bit_length() - 1, 0) + (0, 1, -1)[choose(3)]
+    )
 
 
 def _near_tile(choose: Chooser, lo: int, hi: int) -> int:
@@ -55,7 +59,7 @@ def _prime(choose: Chooser, lo: int, hi: int) -> int:
 _KINDS: dict[Callable[[Chooser, int, int], int], int] = {
     lambda choose, lo, hi: lo: 6,
     lambda choose, lo, hi: 1: 3,
-    lambda choose, lo, hi: lo + 1 + choose(8): 16,
+    lambda choose, lo, hi: lo + 1 + choose(SMALL): 16,
     _near_power: 22,
     _near_tile: 18,
     _prime: 7,
@@ -75,11 +79,19 @@ def draw_size(choose: Chooser, dim: Dim, at_most: int | None = None) -> int:
     return min(max(units * sizes.step, sizes[0]), sizes[last])
 
 
-def fit(choose: Chooser, space: Space, dims: dict[str, int], weight: int) -> bool:
+def boundaries(dim: Dim) -> list[int]:
+    """The sizes that every run should meet early: the bounds, and each power of two with its neighbours."""
+    places = [position_of(dim, 2**exponent) for exponent in range(dim.hi.bit_length() + 1)]
+    near = {0, len(dim.sizes) - 1, *(place + shift for place in places for shift in (-1, 0, 1))}
+    return [dim.sizes[place] for place in sorted(near) if 0 <= place < len(dim.sizes)]
+
+
+def fit(choose: Chooser, space: Space, dims: dict[str, int], weight: int, keep: str = "") -> bool:
     """Redraw dims, lower each time, until the case is light enough. Says whether the result is possible."""
     ranks = [shape.rank.name for shape in space.shapes]
     while (excess := space.excess(dims, weight)) > 1:
         loose = [name for name, size in space.active(dims).items() if size > max(space.dims[name].lo, 1)]
+        loose = [name for name in loose if name != keep]
         loose = [name for name in loose if name not in ranks] or loose
         if not loose:
             return False
@@ -91,10 +103,13 @@ def fit(choose: Chooser, space: Space, dims: dict[str, int], weight: int) -> boo
     return space.possible(dims)
 
 
-def draw_dims(choose: Chooser, space: Space) -> dict[str, int]:
+def draw_dims(choose: Chooser, space: Space, given: tuple[str, int] | None = None) -> dict[str, int]:
+    """`given` is a dim and the size that it should have, if that is possible."""
     tier = pick(choose, WEIGHTS)
     weight = max(tier, space.weight(space.smallest) * max(tier // 2**9, 2))
-    largest = tier == max(WEIGHTS) and choose(3) == 2
+    if given:
+        weight = max(weight, 4 * space.weight(space.smallest | dict([given])))
+    largest = not given and tier == max(WEIGHTS) and choose(3) == 2
     for attempt in range(MAX_ATTEMPTS):
         dims: dict[str, int] = {}
         for name, dim in space.dims.items():
@@ -105,6 +120,12 @@ def draw_dims(choose: Chooser, space: Space) -> dict[str, int]:
                 dims[name] = twins[choose(len(twins))]
             else:
                 dims[name] = draw_size(choose, dim)
-        if fit(choose, space, dims, weight):
+        keep = ""
+        if given and attempt < MAX_ATTEMPTS // 2:  # an empty neighbour would waste the size
+            dims = {name: size or space.dims[name].sizes[:2][-1] for name, size in dims.items()} | dict(
+                [given]
+            )
+            keep = given[0]
+        if fit(choose, space, dims, weight, keep):
             return dims
     return dict(space.smallest)

@@ -11,7 +11,7 @@ from kernfuzz.declare.inputs import Indices, Offsets, json_text
 from kernfuzz.declare.sizes import Axis, Dim, Shape, shape_of, size_of
 from kernfuzz.generate.recipe import Recipe
 
-# A product of dims bounds the work or the output, not an input, so it may be this much above the largest input.
+# The product of the dims bounds the work or the output, so it may be this much above the largest input.
 PRODUCT_PER_ELEMENT = 16
 
 

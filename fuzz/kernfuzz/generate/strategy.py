@@ -30,7 +30,7 @@ def _recipes(space: Space) -> "SearchStrategy[Recipe]":
 
 
 def hypothesis_recipes(space: Space, seed: int, count: int) -> list[Recipe]:
-    """Up to `count` recipes. Hypothesis only generates: failures go to our reducer, which survives crashes."""
+    """Hypothesis only generates: failures go to our reducer, which survives crashes."""
     import hypothesis
 
     drawn: list[Recipe] = []

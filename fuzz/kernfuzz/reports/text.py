@@ -53,7 +53,8 @@ def inputs_line(finding: Finding) -> str:
 def call_line(number: int, call: Call) -> str:
     recipe = call.case.recipe
     sizes = ", ".join(f"{name}={size}" for name, size in (recipe.dims | recipe.options).items())
-    return f"call {number}: {call.target}, {recipe.dtype}{', ' * bool(sizes)}{sizes}{', into the same buffers' * recipe.reuse}"
+    parts = (call.target, recipe.dtype, sizes, "into the same buffers" * recipe.reuse)
+    return f"call {number}: {', '.join(filter(None, parts))}"
 
 
 def target_spec(finding: Finding) -> str:
@@ -62,6 +63,10 @@ def target_spec(finding: Finding) -> str:
 
 def replay_command(finding: Finding, flags: str = "") -> str:
     return f"kernfuzz replay {shlex.quote(target_spec(finding))}{flags}"
+
+
+def triage_command(finding: Finding, flags: str = "") -> str:
+    return f"kernfuzz triage {finding.id}{f' {shlex.quote(finding.source)}' * bool(finding.source)}{flags}"
 
 
 def headline(finding: Finding) -> str:
@@ -89,7 +94,7 @@ def finding_body(finding: Finding, flags: str = "") -> list[str]:
         )
         lines += ["      ".join(parts)] * bool(parts)
     if not finding.triggers:
-        lines.append(f"not shrunk yet: kernfuzz triage {finding.id}{flags}")
+        lines.append(f"not shrunk yet: {triage_command(finding, flags)}")
     lines += [f"| {line}" for line in finding.log.splitlines()]
     if finding.known is not None:
         lines.append(f"known: {finding.known}")
@@ -100,9 +105,8 @@ def result_line(result: TargetResult) -> str:
     """What follows the name and the status."""
     if result.status == SKIPPED or not result.cases:
         return result.reason
-    parts = [
-        f"{counted(result.cases, 'case')} on {' and '.join(result.where) or 'no device'} in {duration(result.seconds)}"
-    ]
+    place = f" on {' and '.join(result.where)}" if result.where else ""
+    parts = [f"{counted(result.cases, 'case')}{place} in {duration(result.seconds)}"]
     if result.findings:
         parts.append(counted(len(result.findings), "finding"))
     if result.known:
@@ -146,7 +150,8 @@ def summary_line(summary: Summary) -> str:
     statuses = [each.status for each in (summary.targets if summary.replayed is None else summary.replayed)]
     counts = ", ".join(f"{statuses.count(status):,} {status}" for status in dict.fromkeys(sorted(statuses)))
     if summary.replayed is not None:
-        return f"{counted(len(statuses), 'saved case')}{': ' * bool(counts)}{counts}, in {duration(summary.seconds)}"
+        saved = counted(len(statuses), "saved case")
+        return f"{saved}{': ' * bool(counts)}{counts}, in {duration(summary.seconds)}"
     cases = counted(sum(target.cases for target in summary.targets), "case")
     ending = (
         f"{cases} in {duration(summary.seconds)}, seed {summary.seed}{' (interrupted)' * summary.interrupted}"

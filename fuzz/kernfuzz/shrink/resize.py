@@ -42,7 +42,7 @@ def _cut(
 
 
 def keeping(case: Case, space: Space, name: str, kept: np.ndarray) -> Case:
-    """The case with only these positions along one dim. A literal that cannot follow goes back to its recipe."""
+    """The case with only these positions along one dim. A literal that cannot follow is dropped."""
     old = case.recipe.dims
     new = old | {name: len(kept)}
     if not space.possible(new):

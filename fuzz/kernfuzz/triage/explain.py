@@ -194,20 +194,31 @@ def _heat(got: np.ndarray, true: np.ndarray, comparison: Comparison) -> list[lis
     ]
 
 
+def _first_wrong(runner: Runner, calls: Sequence[Call]) -> tuple[_Subject, Comparison] | None:
+    call = runner.latest
+    for name, got in call.outputs.items() if call else ():
+        assert call is not None
+        comparable = got.shape == call.expectation.everything[name].value.shape
+        if comparable and (comparison := call.expectation.compare(name, got)).failed:
+            return _Subject(runner, call, calls[-1].case, name), comparison
+    return None
+
+
+def traces_to_history(runner: Runner, calls: Sequence[Call]) -> bool:
+    """Whether the latest result is computed from an input of one of the earlier calls."""
+    with np.errstate(all="ignore"):
+        found = _first_wrong(runner, calls)
+        return found is not None and _stale(found[0], calls[:-1], np.asarray(found[1].wrong)) is not None
+
+
 def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
     """Of the call that the worker has just run, which is the last of `calls`."""
-    call = runner.latest
-    if call is None:
-        return Explanation()
     with np.errstate(all="ignore"):
-        shaped = [
-            n for n, got in call.outputs.items() if got.shape == call.expectation.everything[n].value.shape
-        ]
-        comparisons = ((name, call.expectation.compare(name, call.outputs[name])) for name in shaped)
-        name, comparison = next(((n, c) for n, c in comparisons if c.failed), ("", None))
-        if comparison is None:
+        if (found := _first_wrong(runner, calls)) is None:
             return Explanation()
-        subject, got = _Subject(runner, call, calls[-1].case, name), call.outputs[name]
+        subject, comparison = found
+        call, name = subject.call, subject.output
+        got = call.outputs[name]
         wrong = np.asarray(comparison.wrong)
         masks = {regions.CORRECT: ~wrong, regions.ZERO: np.asarray(got == 0)}
         if call.recipe.poison != "zero":

@@ -20,7 +20,7 @@ def short_timeout(timeout: float, slowest: float) -> float:
 
 
 def rule_out_slowness(lab: Lab, victim: Call, space: Space) -> None:
-    """Halve the largest dim until the call returns. A hang then takes no time, and slow work nearly as much."""
+    """Halve the largest dim until the call returns. Slow work then still takes long; a hang does not."""
     dims = victim.case.recipe.dims
     while loose := [
         name for name, size in space.active(dims).items() if size // 2 >= max(space.dims[name].lo, 1)

@@ -1,6 +1,6 @@
 """Whether two shrunk failures with one symptom are one fault."""
 
-from kernfuzz.triage.needs import Trigger
+from kernfuzz.triage.needs import Need, Trigger
 
 # That a dim must be above this says little: most faults need a second row or column.
 TRIVIAL_SIZE = 4
@@ -19,43 +19,46 @@ def _leads(trigger: Trigger) -> set[str]:
     return leads | ({trigger.precision} if trigger.precision else set())
 
 
+def _sizes_fit(needs: list[Need], other: Trigger) -> bool:
+    """Whether the other trigger's shrunk case has sizes that these needs admit."""
+    least = {need.name: need.sizes.least for need in other.of("size") if need.sizes}
+    return all(need.sizes is None or least.get(need.name, 1) in need.sizes for need in needs)
+
+
 def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
     """Whether `first` needs something that `second` plainly does without."""
-    for need in first.of("layout", "special"):
+    for need in first.of("layout", "special", "history"):
         if not any(other.name == need.name or not strict for other in second.of(need.aspect)):
             return True
+    # A relation, such as a pad longer than the length, shows as exact values that differ in each shrunk case.
+    exact = [need for need in first.of("size") if need.sizes and need.sizes.most is not None]
+    relational = len(exact) + len(first.of("option")) > 1
     for need in first.of("option"):
-        if not any(
-            o.name == need.name and any(v in o.failing for v in need.failing) for o in second.of("option")
-        ):
+        twins = [other for other in second.of("option") if other.name == need.name]
+        if not twins or not (relational or any(value in twins[0].failing for value in need.failing)):
             return True
-    if first.of("history") and not second.of("history"):
+    periodic = [need for need in first.of("size") if need.sizes and need.sizes.modulus > 1]
+    if not _sizes_fit(periodic if relational else periodic + exact, second):
         return True
-    # Where particular values matter, a probe at another size has other values, and its outcome is noise.
-    if not first.of("values", "scale", "duplicates"):
-        least = {need.name: need.sizes.least for need in second.of("size") if need.sizes}
-        for need in first.of("size"):
-            if need.sizes and not need.sizes.is_threshold and least.get(need.name, 1) not in need.sizes:
-                return True
     huge = any(need.failing[0] > EXTREME_SCALE for need in first.of("scale"))
-    return (
-        huge
-        and all(need.failing[0] < -EXTREME_SCALE for need in second.of("scale"))
-        and bool(second.of("scale"))
-    )
+    tiny = [need.failing[0] < -EXTREME_SCALE for need in second.of("scale")]
+    return huge and bool(tiny) and all(tiny)
 
 
 def same_fault(old: Trigger, new: Trigger, *, strict: bool) -> bool:
-    """`strict` is for a known finding, which must not hide another: it also tells inputs and outputs apart."""
+    """`strict` is for a known finding, which must not hide another: it tells inputs and outputs apart too."""
     if _conflict(old, new, strict) or _conflict(new, old, strict):
         return False
     if strict and not set(new.outputs) <= set(old.outputs):
         return False
     first, second = _leads(old), _leads(new)
-    if first & second or not first:  # a fault that needs nothing shows in every case
+    # A fault that needs next to nothing shows in every case that is large enough.
+    if first & second or (not first and _sizes_fit(old.needs, new)):
         return True
+    if strict:
+        return False
     if not second:
-        return not strict
+        return _sizes_fit(new.needs, old)
     # One limit on the number of elements shrinks to a long row in one case and a long column in the next.
-    only_sizes = all(lead.startswith("size ") for lead in first | second)
-    return not strict and only_sizes and old.elements <= 2 * new.elements <= 4 * old.elements
+    only_sizes = bool(first) and all(lead.startswith("size ") for lead in first | second)
+    return only_sizes and old.elements <= 2 * new.elements <= 4 * old.elements

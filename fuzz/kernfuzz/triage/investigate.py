@@ -10,12 +10,13 @@ from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure, Verdict
 from kernfuzz.corpus.capture import capture, freeze
 from kernfuzz.corpus.finding import Finding
 from kernfuzz.errors import HarnessError
+from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.reducer import reduce
 from kernfuzz.shrink.search import Calls, Search
-from kernfuzz.triage.explain import Explanation, explain
+from kernfuzz.triage.explain import Explanation, explain, traces_to_history
 from kernfuzz.triage.hangs import OnlySlow, rule_out_slowness, short_timeout
 from kernfuzz.triage.lab import Lab
 from kernfuzz.triage.needs import Trigger, with_plain_values
@@ -65,7 +66,9 @@ class Investigation:
         if original is None:
             return self._seen_once(victim)
         reruns = lab.reruns
-        for calls in self._shrunk(original, max(deadline, time.monotonic() + SHORT_SECONDS)):
+        traceable = self._traceable(original)
+        original = traceable or original
+        for calls in self._shrunk(original, max(deadline, time.monotonic() + SHORT_SECONDS), bool(traceable)):
             reproducer = attrs.evolve(original, calls=calls)
             if any(map(lab.shows, runs := self._measure(reproducer))):
                 lines = [f"{len(log):,} earlier calls were reduced to {len(calls) - 1} in {reruns} reruns"]
@@ -74,7 +77,27 @@ class Investigation:
                 )
         return self._seen_once(victim)
 
-    def _shrunk(self, original: Reproducer, deadline: float) -> list[Calls]:
+    def _traces(self, reproducer: Reproducer, calls: Calls) -> bool:
+        """Whether the calls fail, with data that can be traced to an earlier one."""
+        failing = reproducer.attempt(self.lab, calls) is not None
+        return failing and self.worker.request(traces_to_history, calls)
+
+    def _traceable(self, original: Reproducer) -> Reproducer | None:
+        """The same history, or the same at the victim's sizes, if stale data can be traced through it."""
+        if len(original.calls) < 2 or self.failure.symptom not in (VALUES, GRADIENTS):
+            return None
+        sizes, aligned = original.victim.case.recipe.dims, []
+        for number, call in enumerate(original.calls[:-1], 1):
+            space, recipe = self.spaces[call.target], call.case.recipe
+            dims = {name: sizes.get(name, size) for name, size in recipe.dims.items()}
+            plain = attrs.evolve(plain_recipe(space, recipe.dtype, dims, number), options=recipe.options)
+            aligned.append(call if space.objection(plain) else Call(call.target, Case(plain)))
+        for calls in (original.calls, (*aligned, original.victim)):
+            if self._traces(original, calls):
+                return attrs.evolve(original, calls=calls)
+        return None
+
+    def _shrunk(self, original: Reproducer, deadline: float, traceable: bool) -> list[Calls]:
         """The smallest calls, and larger ones to fall back on if those fail only in this worker."""
         start = original.victim.case.recipe
         avoided = [
@@ -83,8 +106,11 @@ class Investigation:
         avoided = [t for t in avoided if any(n.sizes and not n.sizes.is_threshold for n in t.needs)]
 
         def fails(calls: Calls, clearly: bool) -> bool:
-            slipped = any(trigger.met_by(calls[-1].case.recipe) for trigger in avoided)
-            return not slipped and original.attempt(self.lab, calls, clearly) is not None
+            if any(trigger.met_by(calls[-1].case.recipe) for trigger in avoided):
+                return False
+            if traceable:  # a culprit too small to recognise would be minimal, and explain nothing
+                return self._traces(original, calls)
+            return original.attempt(self.lab, calls, clearly) is not None
 
         def frozen(call: Call) -> Case:
             with contextlib.suppress(HarnessError):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from kernfuzz.checks.verdict import Outcome, Verdict
-from kernfuzz.generate.recipe import Call
+from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.workers.worker import Worker
 
 # Each crash costs a new process, so a series ends after this many.
@@ -18,6 +18,7 @@ class Lab:
         self.reruns = 0  # fresh workers used
         self.runs = 0  # judged calls
         self.last = Verdict(Outcome.SKIPPED)
+        self._alone: tuple[Case, str] | None = None
 
     def shows(self, verdict: Verdict) -> bool:
         return verdict.shows(self.symptom)
@@ -34,6 +35,12 @@ class Lab:
         if len(calls) > 1 and len(self.worker.run(calls[:-1], timeout=self.timeout)) < len(calls) - 1:
             return Verdict(Outcome.SKIPPED, "an earlier call ended the process")
         return self.once(calls[-1])
+
+    def alone(self, call: Call) -> str:
+        """The damage of a call with no history. Remembered, since its history is what varies."""
+        if self._alone is None or self._alone[0] is not call.case:
+            self._alone = (call.case, self.fresh([call]).damage)
+        return self._alone[1]
 
     def series(self, call: Call, count: int, seconds: float, *, failures: int | None = None) -> list[Verdict]:
         """The same call `count` times, or until the seconds are up or it has failed `failures` times."""

@@ -13,6 +13,8 @@ from kernfuzz.shrink.resize import resized
 
 # A passing size is looked for this far below a failing one, before the dim's lower bound is taken.
 NEARBY = 4
+# The aspects that only expanding a recipe can show.
+BY_VALUE = ("values", "scale", "duplicates")
 
 
 @attrs.frozen

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import attrs
 
@@ -13,24 +14,35 @@ from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.resize import resized
 from kernfuzz.triage.lab import Lab
-from kernfuzz.triage.needs import Need, SizeRule, Trigger, with_plain_values, without_duplicates
+from kernfuzz.triage.needs import BY_VALUE, Need, SizeRule, Trigger, with_plain_values, without_duplicates
 from kernfuzz.triage.reproduce import Reproducer
 
 MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 ODD_MODULI = (3, 5, 7)
+LEAST_TILE = 8
 # A probe may be this many times the failing case, or this large outright.
 GROWTH, SMALL_WEIGHT = 4, 2**14
 MAX_OPTION_VALUES = 8
 
 
-def _rules(size: int, seen: Mapping[int, bool]) -> Iterator[SizeRule]:
-    """From the simplest."""
+def _rules(size: int, seen: Mapping[int, bool], noisy: bool) -> Iterator[SizeRule]:
+    """From the simplest. Where the values matter, other sizes fail by chance, and only a tile is believed."""
     yield SizeRule(size)
-    yield SizeRule(size, size)
-    for modulus in (*MODULI, *ODD_MODULI):
+    if not noisy:
+        yield SizeRule(size, size)
+    for modulus in [m for m in MODULI if m >= LEAST_TILE] if noisy else (*MODULI, *ODD_MODULI):
         if seen.get(size + modulus):
             yield SizeRule(size, None, modulus, size % modulus)
         yield SizeRule(size, None, modulus, None)
+
+
+def _best_rule(size: int, seen: Mapping[int, bool], noisy: bool) -> SizeRule:
+    """Of the rules that admit no passing size, the one that covers most: a second fault may own the rest."""
+    rules = [rule for rule in _rules(size, seen, noisy) if size in rule]
+    sound = [rule for rule in rules if all(seen[n] for n in seen if n in rule)]
+    if noisy:
+        sound = [rule for rule in sound if all(n in rule for n in seen if seen[n])]
+    return max(sound, key=lambda rule: sum(n in rule for n in seen), default=SizeRule(size))
 
 
 def _size_probes(dim: Dim, size: int) -> list[int]:
@@ -88,7 +100,7 @@ class Probe:
         changed = call.case.with_recipe(dims=dims, dtype=new.dtype if own.dtype == old.dtype else own.dtype)
         return call if self.spaces[call.target].objection(changed.recipe) else Call(call.target, changed)
 
-    def sizes(self) -> Iterator[Need]:
+    def sizes(self, noisy: bool) -> Iterator[Need]:
         ranks = [shape.rank.name for shape in self.space.shapes]
         for name, size in self.space.active(self.case.recipe.dims).items():
             dim, seen = self.space.dims[name], {size: True}
@@ -96,33 +108,32 @@ class Probe:
             for probe in [] if name in ranks or self.lab.symptom == "hang" else _size_probes(dim, size):
                 if (outcome := self.fails(resized(self.case, self.space, name, probe))) is not None:
                     seen[probe] = outcome
-            fitting = (rule for rule in _rules(size, seen) if all((n in rule) == seen[n] for n in seen))
-            rule = next(fitting, SizeRule(size))
+            rule = _best_rule(size, seen, noisy)
             if not rule.is_threshold or size > max(self.space.smallest[name], 1):
                 yield Need("size", name, rule.describe(name), sizes=rule)
 
-    def dtypes(self) -> Iterator[Need]:
-        own = self.case.recipe.dtype
-        failing = [
-            d
-            for d in self.space.dtypes
-            if d == own or self.fails(self.case.with_recipe(dtype=d)) is not False
+    def _choice(self, aspect: str, name: str, own: Any, cases: list[tuple[Any, Case]]) -> Iterator[Need]:
+        """A value that could not be tried is not shown as failing, but is not ruled out either."""
+        outcomes = [
+            (
+                value,
+                json_text(value) == json_text(own)
+                or (self.fails(case) if index < MAX_OPTION_VALUES else None),
+            )
+            for index, (value, case) in enumerate(cases)
         ]
-        if len(failing) < len(self.space.dtypes):
-            yield Need("dtype", "", " or ".join(failing), failing=failing)
+        if any(outcome is False for _, outcome in outcomes):
+            shown = " or ".join(repr(value) if name else value for value, outcome in outcomes if outcome)
+            failing = [value for value, outcome in outcomes if outcome is not False]
+            yield Need(aspect, name, f"{name} = {shown}" if name else shown, failing=failing)
 
-    def options(self) -> Iterator[Need]:
-        options = self.case.recipe.options
+    def choices(self) -> Iterator[Need]:
+        case, options = self.case, self.case.recipe.options
         for name, values in self.space.choices.items():
-            failing = [
-                value
-                for index, value in enumerate(values)
-                if json_text(value) == json_text(options[name])
-                or index >= MAX_OPTION_VALUES
-                or self.fails(self.case.with_recipe(options=options | {name: value})) is not False
-            ]
-            if len(failing) < len(values):
-                yield Need("option", name, f"{name} = {' or '.join(map(repr, failing))}", failing=failing)
+            cases = [(value, case.with_recipe(options=options | {name: value})) for value in values]
+            yield from self._choice("option", name, options[name], cases)
+        cases = [(dtype, case.with_recipe(dtype=dtype)) for dtype in self.space.dtypes]
+        yield from self._choice("dtype", "", case.recipe.dtype, cases)
 
     def arrays(self) -> Iterator[Need]:
         case, space = self.case, self.space
@@ -159,8 +170,8 @@ class Probe:
 
 def find_trigger(probe: Probe, precision: str) -> Trigger:
     # The cheap aspects first: sizes take the most experiments, and get what time is left.
-    others = [*probe.arrays(), *probe.options(), *probe.dtypes()]
-    needs = [*probe.sizes(), *others]
+    others = [*probe.arrays(), *probe.choices()]
+    needs = [*probe.sizes(any(need.aspect in BY_VALUE for need in others)), *others]
     reproducer, space = probe.reproducer, probe.space
     if reproducer.fresh:
         count = len(reproducer.calls) - 1

@@ -40,8 +40,8 @@ class Reproducer:
     def attempt(self, lab: Lab, calls: Calls, clearly: bool = False) -> Verdict | None:
         """A failing verdict, if these calls fail in the way that the reproducer's do."""
         if self.fresh:
-            verdict = lab.fresh(calls)
-            if lab.shows(verdict) and self.fails_alone and lab.fresh(calls[-1:]).damage == verdict.damage:
+            alone = lab.alone(calls[-1]) if self.fails_alone else None
+            if (verdict := lab.fresh(calls)).damage == alone:
                 return None
         elif self.rate is not None:
             least = min(self.rate / 2, USEFUL_RATE)
@@ -113,9 +113,9 @@ def reproduce(
     lab.worker.restart()
     runs = lab.series(victim, SHORT_SERIES, SHORT_SECONDS)
     shown = [lab.shows(verdict) for verdict in runs]
-    if shown[0] and lab.symptom in (VALUES, GRADIENTS):
-        if swayed := _swayed_by_history(lab, log, victim, space, deadline):
-            return swayed
+    wrong_values = shown[0] and lab.symptom in (VALUES, GRADIENTS)
+    if wrong_values and (swayed := _swayed_by_history(lab, log, victim, space, deadline)):
+        return swayed
     if all(shown):
         steady = len({verdict.damage for verdict in runs}) == 1
         return Reproducer((victim,), rate=None if steady else 1.0, ratio=runs[0].ratio)

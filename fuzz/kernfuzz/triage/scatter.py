@@ -51,5 +51,6 @@ def describe_variation(lab: Lab, call: Call, outputs: Sequence[str]) -> str:
         if results > 1
         else f"once, and not in {len(verdicts)} more runs"
     )
-    note = f"legal reordering: {', '.join(outputs)} differs between identical calls ({count}), always within the budget"
+    names = ", ".join(outputs)
+    note = f"legal reordering: {names} differs between identical calls ({count}), always within the budget"
     return "\n".join([note, *describe_winners(tally_winners(verdicts))])

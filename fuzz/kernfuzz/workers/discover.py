@@ -1,6 +1,7 @@
 """From TARGETS on the command line to loaded targets. This runs in a worker, never in the main process."""
 
 import fnmatch
+import functools
 import hashlib
 import importlib
 import importlib.metadata
@@ -43,6 +44,7 @@ class Loaded:
     installed: list[Target] = attrs.field(factory=list)
     problems: list[str] = attrs.field(factory=list)
     whole_files: list[str] = attrs.field(factory=list)
+    fork_safe: list[str] = attrs.field(factory=list)  # installed modules that imported no framework
 
     def add(self, available: Sequence[Target], chosen: Sequence[Target]) -> None:
         for target in chosen:
@@ -53,7 +55,7 @@ class Loaded:
             self.targets[target.name] = target
             if target.name not in self.selected:
                 self.selected.append(target.name)
-        for target in (*available, *(e.after for target in available for e in target.examples if e.after)):
+        for target in (*available, *(e.after for each in available for e in each.examples if e.after)):
             self.targets.setdefault(target.name, target)
 
 
@@ -131,10 +133,17 @@ def _matching(targets: Sequence[Target], pattern: str, installed: Sequence[Targe
     ]
 
 
+@functools.cache
+def entry_modules() -> list[str]:
+    return sorted({point.module for point in importlib.metadata.entry_points(group=ENTRY_POINTS)})
+
+
 def _installed(loaded: Loaded) -> list[Target]:
     if not loaded.installed:
-        points = sorted({point.module for point in importlib.metadata.entry_points(group=ENTRY_POINTS)})
-        loaded.installed = _targets_in([module for name in points for module in _with_submodules(name)])
+        modules = [module for name in entry_modules() for module in _with_submodules(name)]
+        loaded.installed = _targets_in(modules)
+        if not sys.modules.keys() & {"torch", "jax", "triton"}:
+            loaded.fork_safe = [module.__name__ for module in modules]
     return loaded.installed
 
 

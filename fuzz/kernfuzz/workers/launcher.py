@@ -20,6 +20,7 @@ import threadpoolctl
 
 from kernfuzz import interpreters
 from kernfuzz.checks.beacon import Beacon
+from kernfuzz.workers.discover import entry_modules
 from kernfuzz.workers.serve import serve
 from kernfuzz.workers.settings import WorkerSettings
 
@@ -75,6 +76,8 @@ def main() -> None:
             for module in modules if sys.platform == "linux" else ():
                 with contextlib.suppress(Exception):  # the worker will meet the same error, and report it
                     importlib.import_module(module)
+            if modules:
+                entry_modules()  # so that each worker need not read every package's metadata
             pid = os.fork()
             if pid == 0:
                 connection.close()

@@ -64,9 +64,8 @@ def serve(connection: Connection, settings: WorkerSettings, beacon: Beacon) -> N
     with beacon.during(Phase.IMPORT):
         loaded = load_targets(settings.specs, settings.also)
     # A user's file may set variables before it imports a framework; preloading must see them too.
-    connection.send(
-        Done({name: value for name, value in os.environ.items() if environment.get(name) != value})
-    )
+    changed = {name: value for name, value in os.environ.items() if environment.get(name) != value}
+    connection.send(Done(changed, modules=(*loaded.fork_safe, *Done().modules)))
     runner = Runner(loaded.targets, settings.device, beacon)
     while True:
         try:

@@ -29,7 +29,7 @@ IMPORT_SECONDS = 1800.0
 MAX_LOG = 10_000
 # Recycling at this share of the memory limit leaves the rest for the largest case.
 RECYCLE_SHARE = 0.5
-# The system's out-of-memory killer sends SIGKILL. It is believed of a worker with this share of the free memory.
+# SIGKILL is put down to the system's out-of-memory killer if the worker held this share of free memory.
 KILLED_FOR_MEMORY_SHARE = 0.5
 LOG_LINES = 12
 

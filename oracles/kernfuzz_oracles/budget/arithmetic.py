@@ -9,7 +9,8 @@ import numpy as np
 from .ball import (
     Ball,
     Kind,
-    as_factor,
+    finite_peak,
+    weight_error,
     is_whole,
     is_wild,
     magnitude,
@@ -186,7 +187,6 @@ def _extend_chain(
 
 def multiply(x: Ball, y: Ball) -> Ball:
     rules = current().rules
-    x, y = as_factor(x), as_factor(y)
     value = x.value * y.value
     result = _masked(value, x, y) or _masked(value, y, x)
     if result is None:
@@ -206,6 +206,10 @@ def multiply(x: Ball, y: Ball) -> Ball:
         for total, scale in ((x, y), (y, x)):
             if total.terms and scale.value.ndim == 0:
                 result = _scaled_first(result, total, scale.value, rules)
+    for weight, weighted in ((x, y), (y, x)):
+        if weight.constant and (error := weight_error(weight)):
+            # Beside a whole coordinate, the kernel gives that much weight to a neighbour that is not here.
+            result = widen(result, error * finite_peak(weighted.value))
     return record(result, (x, lambda grad: multiply(grad, y)), (y, lambda grad: multiply(grad, x)))
 
 

@@ -239,12 +239,16 @@ def number(value: float) -> Ball:
     return constant(value, current().rules)
 
 
-def as_factor(ball: Ball) -> Ball:
+def weight_error(ball: Ball) -> float:
     """An interpolation weight is a coordinate less its floor, so it has the error of the whole coordinate."""
     run = current()
     if not (run.coordinate and ball.constant) or ball.kind is Kind.MASK or not peak(abs(ball.value)) <= 1:
-        return ball
-    return widen(ball, run.coordinate * COORDINATE_STEPS * run.rules.fine)
+        return 0.0
+    return run.coordinate * COORDINATE_STEPS * run.rules.fine
+
+
+def finite_peak(array: Any) -> float:
+    return peak(np.where(np.isfinite(array), abs(array), 0.0))
 
 
 def as_float(ball: Ball) -> Ball:

@@ -13,7 +13,8 @@ from .arithmetic import multiply, sum_error, sums_exactly
 from .ball import (
     Ball,
     Kind,
-    as_factor,
+    unjudge,
+    weight_error,
     is_whole,
     magnitude,
     peak,
@@ -126,7 +127,7 @@ def matmul(x: Ball, y: Ball, *, of_vectors: bool = False, of_many: bool = False)
     Either way each term may be rounded to compute.
     """
     rules = current().rules
-    x, y = as_factor(x), as_factor(y)
+    x, y = (widen(ball, error) if (error := weight_error(ball)) else ball for ball in (x, y))
     left, right = (ball if rules.matmul is None else may_round(ball, rules.matmul) for ball in (x, y))
     value = left.value @ right.value
     count = left.value.shape[-1]
@@ -144,6 +145,9 @@ def matmul(x: Ball, y: Ball, *, of_vectors: bool = False, of_many: bool = False)
     result = Ball(
         value, radius, exact, least=0.0 if x.least >= 0 and y.least >= 0 else -math.inf, whole=exact
     )
+    if Kind.SOFTMAX in (x.kind, y.kind) and peak(mass) * count > rules.sum_limit:
+        # Attention divides last, so its sum is up to `count` times this one.
+        result = unjudge(result, mass * count > rules.sum_limit)
     result.terms = count
     if rules.unit > rules.fine:
         mass *= min(1.0, UNRELATED_ROUNDINGS / math.sqrt(max(count, 1)))

@@ -10,7 +10,19 @@ import numpy as np
 from ..formats import is_float
 from . import moves, sums
 from .arithmetic import SHORT_CHAIN, in_range, sum_error, sums_exactly
-from .ball import Ball, Node, from_input, is_exact, is_whole, is_wild, peak, spread_to, unjudge, widen
+from .ball import (
+    Ball,
+    Node,
+    finite_peak,
+    from_input,
+    is_exact,
+    is_whole,
+    is_wild,
+    peak,
+    spread_to,
+    unjudge,
+    widen,
+)
 from .moves import Scattered
 from .rules import REACH, current
 
@@ -126,7 +138,7 @@ def _seed(grad: np.ndarray, output: Ball) -> Ball:
 def gradients(tape: list[Node], given: list[tuple[Ball, np.ndarray]], leaves: list[Node]) -> list[Ball]:
     """The gradients of the leaves, given each output with its own."""
     seeds = [(output.node, _seed(grad, output)) for output, grad in given if output.node is not None]
-    largest = max((peak(np.where(is_wild(seed), 0.0, abs(seed.value))) for _, seed in seeds), default=0.0)
+    largest = max((finite_peak(seed.value) for _, seed in seeds), default=0.0)
     results = []
     for grad in _pull_back(tape, seeds, leaves):
         if current().reads_output and not is_exact(grad):

@@ -1,0 +1,84 @@
+"""`kernfuzz triage`."""
+
+import math
+from typing import Annotated
+
+import attrs
+import typer
+
+from kernfuzz import config
+from kernfuzz.campaign.replay import fitted
+from kernfuzz.campaign.rerun import rerun
+from kernfuzz.checks.verdict import Outcome
+from kernfuzz.cli import flags
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.corpus.store import Corpus
+from kernfuzz.errors import HarnessError, short_path
+from kernfuzz.reports import text
+from kernfuzz.reports.terminal import say, show_finding
+from kernfuzz.triage.hangs import OnlySlow
+from kernfuzz.triage.investigate import Investigation
+from kernfuzz.workers.discover import Catalog
+from kernfuzz.workers.worker import Worker
+
+DEFAULT_TIME = "3m"
+
+
+def _investigated(worker: Worker, catalog: Catalog, finding: Finding, seconds: float) -> Finding | str:
+    """The finding as it shows today, or why there is none."""
+    verdicts = rerun(worker, finding)
+    verdict = verdicts[-1]
+    if verdict.outcome is Outcome.PASSED:
+        return (
+            f"{finding.id} passes here, in {text.counted(len(verdicts), 'run')}: there is nothing to triage"
+        )
+    if verdict.failure is None:
+        raise HarnessError(f"{finding.id} cannot run here: {verdict.reason or verdict.outcome}")
+    try:
+        investigation = Investigation(worker, catalog.profiles, verdict.failure, seconds)
+        return investigation.run(finding.calls[:-1], finding.victim)
+    except OnlySlow:
+        return f"{finding.id} does not hang here, but is slow: raise --timeout"
+
+
+def triage(
+    case: flags.CaseId,
+    targets: flags.Targets = None,
+    time: Annotated[str, typer.Option("--time", metavar="TIME", help="For the experiments.")] = DEFAULT_TIME,
+    sanitizer: Annotated[
+        bool, typer.Option("--sanitizer", help="On CUDA, also run the case under compute-sanitizer.")
+    ] = False,
+    device: flags.Device = None,
+    timeout: flags.Timeout = None,
+    corpus: flags.CorpusFolder = None,
+) -> None:
+    """Run the experiments on a saved case again, and explain it. One that was never shrunk is replaced."""
+    options = config.resolve(targets=targets, time=time, device=device, timeout=timeout, corpus=corpus)
+    store, settings = Corpus(options.corpus), flags.with_installed(options).worker_settings()
+    saved = store.load(folder := store.find(case))
+    with flags.stopping_on_signals() as stopping, Worker(settings, stopping) as worker:
+        catalog = worker.catalog()
+        if catalog.problems:
+            raise HarnessError("\n".join(catalog.problems))
+        if saved.target not in catalog.profiles and saved.source:
+            command = text.triage_command(saved, flags.repeated_flags(corpus, device))
+            raise HarnessError(f"{saved.target} is not among the TARGETS; if it has not moved: {command}")
+        finding = fitted(saved, catalog)
+        if sanitizer:
+            from kernfuzz.triage.sanitizer import sanitize
+
+            say("\n".join(sanitize(settings, finding)))
+        outcome = _investigated(worker, catalog, finding, options.seconds or math.inf)
+    if isinstance(outcome, str):
+        say(outcome)
+        raise typer.Exit(0)
+    if saved.triggers:  # the saved case is under version control, and stays as it is
+        outcome, place = attrs.evolve(outcome, id=saved.id), []
+    else:
+        if (home := store.save(outcome)) != folder:
+            if saved.known is not None:
+                store.mark_known(home, saved.known)
+            store.remove(folder)
+        place = [f"shrunk, and saved in {short_path(home)}"]
+    show_finding(attrs.evolve(outcome, known=saved.known), flags.repeated_flags(corpus, device), place)
+    raise typer.Exit(1 if saved.known is None else 0)

@@ -1,0 +1,1 @@
+"""Atheris as a driver: recipes chosen by the coverage of the Python around a kernel."""

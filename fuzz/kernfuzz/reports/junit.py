@@ -1,0 +1,55 @@
+"""A replay as JUnit XML: a suite for each target, and a test for each saved case."""
+
+import re
+from xml.etree import ElementTree
+
+from kernfuzz.campaign.events import FAILED, SKIPPED, Replayed, Summary
+from kernfuzz.campaign.replay import ERROR, KNOWN
+from kernfuzz.reports import text
+
+_ELEMENTS = {FAILED: "failure", ERROR: "error", SKIPPED: "skipped", KNOWN: "skipped"}
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+# XML forbids these two beside the control characters, even as references.
+_NONCHARACTERS = re.compile("[\ufffe\uffff]")
+
+
+def failure_text(case: Replayed) -> str:
+    if case.status != FAILED or case.finding is None:
+        return case.detail
+    body = (f"  {line}" for line in text.finding_body(case.finding))
+    return "\n".join([case.detail, "", f"as saved: {text.headline(case.finding)}", *body])
+
+
+def _legal(content: str) -> str:
+    return _NONCHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text.printable(content))
+
+
+def _add(parent: ElementTree.Element, tag: str, body: str = "", **attributes: str) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag, {key: _legal(value) for key, value in attributes.items()})
+    element.text = _legal(body) or None
+    return element
+
+
+def junit_xml(summary: Summary) -> str:
+    """What stopped the replay as a whole is a test with an error, so that a broken job is never green."""
+    root = ElementTree.Element("testsuites", name="kernfuzz", time=f"{summary.seconds:.3f}")
+    suites: dict[str, ElementTree.Element] = {}
+    problems = [Replayed(f"replay {n}", "kernfuzz", ERROR, why) for n, why in enumerate(summary.problems, 1)]
+    for case in [*(summary.replayed or ()), *problems]:
+        if case.target not in suites:
+            suites[case.target] = _add(root, "testsuite", name=case.target)
+        test = _add(
+            suites[case.target], "testcase", classname=case.target, name=case.id, time=f"{case.seconds:.3f}"
+        )
+        if case.status in _ELEMENTS:
+            kind = case.finding.kind if case.status == FAILED and case.finding else case.status
+            message = f"{'known: ' * (case.status == KNOWN)}{case.detail}".partition("\n")[0]
+            _add(test, _ELEMENTS[case.status], failure_text(case), message=message, type=kind)
+        else:
+            _add(test, "system-out", text.replayed_line(case))
+    for group in (root, *suites.values()):
+        group.attrib |= {name: str(len(group.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
+    for suite in suites.values():
+        suite.set("time", f"{sum(float(test.attrib['time']) for test in suite):.3f}")
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

@@ -1,0 +1,1 @@
+"""Turning a finding into a script that fails without kernfuzz."""

@@ -1,0 +1,287 @@
+"""The lines of a script that make one call: its inputs, the kernel, and the backward pass."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+import attrs
+import numpy as np
+
+from kernfuzz.backends.guarded import GuardedBytes
+from kernfuzz.backends.poison import FILLS, NUMPY_CACHE_BYTES, WRITABLE_GUARDS
+from kernfuzz.checks.truth import Expectation, gradient_name, in_form
+from kernfuzz.declare.arguments import Function
+from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.declare.sizes import shape_of
+from kernfuzz.declare.target import Target
+from kernfuzz.generate.expand import dim_values, scalar_inputs
+from kernfuzz.generate.layouts import DENSE, placement
+from kernfuzz.generate.recipe import Case, slot_of
+from kernfuzz.repro.literals import WIDTH, array_source, dtype_source, value_source
+from kernfuzz_oracles import numpy_dtype, round_to
+
+
+class Source(Protocol):
+    """One way for a script to get hold of the user's functions."""
+
+    folders: set[Path]  # in which the modules that it still imports are found
+
+    def name_of(self, function: Function, target: str, path: str) -> str:
+        """An expression for the function, which is at the attribute `path` of the target."""
+
+    def text(self) -> str: ...
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Observed:
+    """A call, and what the worker saw of it if it was safe to run."""
+
+    expectation: Expectation
+    case: Case
+    device: str
+    returned: type | None = None
+    dtypes: dict[str, np.dtype] = attrs.field(factory=dict)
+    raised: bool = False
+
+    def dtype_of(self, output: str) -> np.dtype:
+        return self.dtypes.get(output) or numpy_dtype(self.expectation.declared_dtype(output))
+
+
+class Code(str):
+    """Source, where it is part of a container that is about to be written out."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def indented(lines: list[str]) -> list[str]:
+    return ["    " + line.replace("\n", "\n    ") for line in lines]
+
+
+def dictionary(entries: Mapping[str, str]) -> str:
+    items = [f"{name!r}: {source}" for name, source in entries.items()]
+    if len(line := ", ".join(items)) <= WIDTH and "\n" not in line:
+        return "{" + line + "}"
+    return "{\n" + "".join(f"{item},\n" for item in indented(items)) + "}"
+
+
+@attrs.frozen(eq=False)
+class CallWriter:
+    observed: Observed
+    source: Source
+    guards: bool
+    dirty: bool
+
+    @property
+    def target(self) -> Target:
+        return self.observed.expectation.target
+
+    @property
+    def writable(self) -> list[str]:
+        return [*self.target.mutates, *self.target.buffers]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The inputs that are arrays, and the poisoned buffers."""
+        inputs, recipe = self.observed.expectation.inputs, self.observed.case.recipe
+        arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+        for name, out in self.target.buffers.items():
+            like = None if out.like is None else inputs[out.like]
+            shape = shape_of(out.shape, recipe.dims) if like is None else like.shape
+            dtype = numpy_dtype(out.dtype or recipe.dtype) if like is None or out.dtype else like.dtype
+            fill = FILLS[recipe.poison] & (1 if dtype.kind == "b" else 0xFF)
+            arrays[name] = np.full((*shape, dtype.itemsize), fill, np.uint8).view(dtype).reshape(shape)
+        return arrays
+
+    def upstream(self) -> dict[str, np.ndarray]:
+        return {
+            name: round_to(values, self.observed.dtype_of(name).name)
+            for name, values in self.observed.expectation.grad_out.items()
+        }
+
+    def layout_of(self, name: str) -> str:
+        array = self.observed.case.recipe.arrays.get(slot_of(name))
+        return DENSE if array is None else array.layout
+
+    def memory_of(self, name: str, values: np.ndarray) -> tuple[tuple[int, ...], int, int, int]:
+        """Strides, start and length in elements, and the byte around the elements."""
+        layout, guard = self.layout_of(name), self.observed.case.recipe.guard
+        where = placement(layout, values.shape)
+        band = GuardedBytes(values, layout, 0).band // values.itemsize if self.guards else 0
+        fill = (WRITABLE_GUARDS if name in self.writable else FILLS)[guard]
+        return where.strides, band + where.offset, where.span(values.shape) + 2 * band, fill
+
+    def on_device(self, source: str) -> str:
+        moved = self.target.backend == "torch" and self.observed.device != "cpu"
+        return f"{source}.to({self.observed.device!r})" if moved else source
+
+    def placed(self, name: str, values: np.ndarray) -> str:
+        backend = self.target.backend
+        source = self.on_device(array_source(values, backend))
+        if backend == "jax" or not (self.guards or self.layout_of(name) != DENSE):
+            return source
+        strides, start, length, fill = self.memory_of(name, values)
+        function = "place_tensor" if backend == "torch" else "place_array"
+        return f"{function}({source},\n    strides={strides}, start={start}, length={length}, fill={fill:#x})"
+
+    def name_of(self, function: Function, path: str) -> str:
+        return self.source.name_of(function, self.target.name, path)
+
+    def setup(self, dims: Mapping[str, str] | None = None) -> str:
+        target, recipe, device = self.target, self.observed.case.recipe, self.observed.device
+        assert target.setup is not None
+        dtype = dtype_source(numpy_dtype(recipe.dtype), target.backend)
+        offer = {
+            n: value_source(v)
+            for n, v in (dim_values(target, recipe) | scalar_inputs(target, recipe)).items()
+        }
+        offer |= dict(dims or {})
+        offer["dtype"] = dtype if target.backend == "torch" else f"np.dtype({dtype})"
+        offer["device"] = {"torch": f"torch.device({device!r})", "jax": jax_device(device)}.get(
+            target.backend, repr(device)
+        )
+        return f"{self.name_of(target.setup, 'setup')}(**{dictionary(target.setup.select(offer))})"
+
+    def names(self) -> list[str]:
+        """The keys of the script's `inputs`."""
+        extras = [*self.target.buffers, *(["state"] if self.target.setup else [])]
+        return [*self.observed.expectation.inputs, *extras]
+
+    def inputs(self, state: str, earlier: "CallWriter | None" = None) -> list[str]:
+        arrays, given = self.arrays(), self.observed.expectation.inputs
+        entries = {"state": state} | {name: value_source(given[name]) for name in given.keys() - arrays}
+        entries |= {name: self.placed(name, values) for name, values in arrays.items()}
+        lines = [f"inputs = {dictionary({name: entries[name] for name in self.names()})}"]
+        if not (earlier and earlier.target is self.target and self.observed.case.recipe.reuse):
+            return lines
+        old = {name: (a.shape, a.dtype, earlier.layout_of(name)) for name, a in earlier.arrays().items()}
+        reused = [
+            name for name, a in arrays.items() if old.get(name) == (a.shape, a.dtype, self.layout_of(name))
+        ]
+        if not reused or self.target.backend == "jax":
+            return lines
+        refill = "refill_tensor" if self.target.backend == "torch" else "np.copyto"
+        return [
+            "earlier = inputs",
+            *lines,
+            f"for name in {reused!r}:  # new values in the same memory",
+            *indented([f"{refill}(earlier[name], inputs[name])", "inputs[name] = earlier[name]"]),
+        ]
+
+    def invoke(self, function: Function, path: str, inputs: str = "inputs", **extras: str) -> str:
+        taken = [name for name in self.names() if function.takes(name)]
+        given = "".join(
+            f"{name}={source}, " for name, source in extras.items() if name in function.parameters
+        )
+        chosen = inputs if taken == self.names() else f"{{name: {inputs}[name] for name in {taken!r}}}"
+        return f"{self.name_of(function, path)}({given}**{chosen})"
+
+    def outputs(self, inputs: str = "inputs", *, baseline: bool = False) -> dict[str, str]:
+        """An expression for each output, once the kernel's answer is in `result`."""
+        names, returned = (
+            list(self.observed.expectation.outputs),
+            None if baseline else self.observed.returned,
+        )
+        written = [name for name in self.writable if self.target.backend != "jax" and name != GRAD_OUT]
+        missing = [name for name in names if name not in written]
+
+        def found(name: str) -> str:
+            generic = f"output_of(result, {name!r}{', alone=True' * (len(missing) <= 1)})"
+            if name in written and not (baseline and name not in self.target.mutates):
+                return f"{inputs}[{name!r}]"
+            if name in written or len(names) == len(written) == 1:
+                buffer = f"{inputs}[{name if name in written else written[0]!r}]"
+                return buffer if returned is type(None) else f"({buffer} if result is None else {generic})"
+            if returned is None or (issubclass(returned, tuple | list) and len(missing) == 1):
+                return generic
+            if issubclass(returned, Mapping):
+                return f"result[{name!r}]"
+            return (
+                f"result[{int(name.removeprefix('out'))}]" if issubclass(returned, tuple | list) else "result"
+            )
+
+        return {name: found(name) for name in names}
+
+    def gradients(self) -> dict[str, str]:
+        return {gradient_name(name): f"gradients[{name!r}]" for name in self.target.grads}
+
+    def _dirtying(self) -> list[str]:
+        if not self.dirty:
+            return []
+        recipe, device = self.observed.case.recipe, self.observed.device
+        counts = {out.value.size for out in self.observed.expectation.everything.values()}
+        counts |= {*recipe.dims.values(), *(array.size for array in self.arrays().values())}
+        sizes = sorted(
+            {n * width for n in counts for width in (numpy_dtype(recipe.dtype).itemsize, 4, 8)} - {0}
+        )
+        fill = f"{FILLS[recipe.poison]:#x}"
+        if device == "cpu":
+            small = [size for size in sizes if size < NUMPY_CACHE_BYTES and self.target.backend == "numpy"]
+            return [f"dirty_heap({fill}, {small})"]
+        block = f"jnp.full(size, {fill}, np.uint8).block_until_ready()"
+        if self.target.backend == "torch":
+            block = f"torch.full((size,), {fill}, dtype=torch.uint8, device={device!r})"
+        return [f"[{block} for size in {sizes}]  # freed at once, and so handed out again"]
+
+    def run(self, *, backward: bool) -> list[str]:
+        """Leaves `result`, and after a backward pass `gradients`."""
+        target, dirtying = self.target, self._dirtying()
+        backward = backward and bool(self.observed.expectation.gradients)
+        forward = [*dirtying, f"result = {self.invoke(target.kernel, 'kernel')}"]
+        wait = ["jax.block_until_ready(result)"] if target.backend == "jax" else []
+        if target.backend == "torch" and self.observed.device != "cpu":
+            wait = ["torch.accelerator.synchronize()"]
+        if not backward:
+            return forward + wait
+        upstream = {
+            name: self.placed(f"{GRAD_OUT}.{name}", values) for name, values in self.upstream().items()
+        }
+        lines = [f"grad_out = {dictionary(upstream)}"]
+        if target.declared_backward:
+            expectation = self.observed.expectation
+            parts = {name: Code(f"grad_out[{name!r}]") for name in upstream}
+            shaped = repr(in_form(expectation.form, list(expectation.outputs), parts))
+            call = self.invoke(
+                target.declared_backward, "declared_backward", grad_out=shaped, result="result"
+            )
+            lines += [*forward, *dirtying, f"gradients = {call}"]
+        else:
+            lines += self._jax_backward() if target.backend == "jax" else self._torch_backward()
+        return lines + [line.replace("result", "gradients") for line in wait]
+
+    def _torch_backward(self) -> list[str]:
+        leaves = {
+            name: f"inputs[{name!r}].detach(){'.clone()' * (name in self.target.mutates)}.requires_grad_()"
+            for name in self.target.grads
+        }
+        copies = {
+            n: f"inputs[{n!r}].detach().copy_(leaves[{n!r}])" for n in leaves if n in self.target.mutates
+        }
+        outputs = self.outputs("arguments")
+        linked = ", ".join(outputs[name] for name in self.upstream())
+        return [
+            f"leaves = {dictionary(leaves)}",
+            "arguments = inputs | leaves" + f" | {dictionary(copies)}" * bool(copies),
+            *self._dirtying(),
+            f"result = {self.invoke(self.target.kernel, 'kernel', 'arguments')}",
+            f"gradients = torch_gradients([{linked}], grad_out, leaves)",
+        ]
+
+    def _jax_backward(self) -> list[str]:
+        outputs = {name: source for name, source in self.outputs().items() if name in self.upstream()}
+        varied = dictionary({name: f"inputs[{name!r}]" for name in self.target.grads})
+        body = [
+            f"result = {self.invoke(self.target.kernel, 'kernel', '(inputs | varied)')}",
+            f"return {dictionary(outputs)}, result",
+        ]
+        return [
+            "def forward(varied):",
+            *indented(body),
+            *self._dirtying(),
+            f"_, pullback, result = jax.vjp(forward, {varied}, has_aux=True)",
+            "(gradients,) = pullback(grad_out)",
+        ]
+
+
+def jax_device(device: str) -> str:
+    kind, _, index = device.partition(":")
+    return f"jax.devices({kind!r})[{int(index or 0)}]"

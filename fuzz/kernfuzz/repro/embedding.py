@@ -1,0 +1,84 @@
+"""The kernel's source as whole modules, for a kernel that no slice can rebuild."""
+
+import ast
+from pathlib import Path
+
+from kernfuzz.declare.arguments import Function
+from kernfuzz.repro import stand_in
+from kernfuzz.repro.literals import quoted
+from kernfuzz.repro.modules import Module, file_of, is_carried, lineage, module_named, search_folders
+
+# The stand-in replaces these, except for the launcher of CUDA kernels.
+_ENGINE = ("kernfuzz", "kernfuzz_oracles")
+_KEPT = ("kernfuzz_oracles.truths", "kernfuzz.cuda")
+_FORWARDING = "from kernfuzz import *\nfrom kernfuzz import __getattr__\n"
+
+
+class Installed:
+    """Reaches a target's functions through `TARGETS`, which kernfuzz itself loads."""
+
+    def __init__(self, specs: tuple[str | bytes, ...], also: tuple[str, ...]) -> None:
+        self.folders = {Path.cwd()}
+        self._arguments = f"{specs!r}, {also!r}"
+
+    def name_of(self, function: Function, target: str, path: str) -> str:
+        return f"TARGETS[{target!r}].{path}.function"
+
+    def text(self) -> str:
+        return (
+            "from kernfuzz.workers.discover import load_targets\n"
+            f"TARGETS = load_targets({self._arguments}).targets"
+        )
+
+
+class Embedding:
+    """Reaches a target's functions through the `TARGETS` of the stand-in."""
+
+    def __init__(self, homes: frozenset[str]) -> None:
+        self.folders: set[Path] = set()
+        self._homes, self._declaring = homes, sorted(homes)
+        self._files = {"kernfuzz/__init__.py": Path(stand_in.__file__).read_text()}
+        for home in self._declaring:
+            self._add(home)
+        if any("CudaKernel" in text for text in self._files.values()):
+            self._add("kernfuzz.cuda.kernel")
+            self._files["kernfuzz/__init__.py"] += "\nfrom kernfuzz.cuda.kernel import CudaKernel\n"
+
+    def _add(self, imported: str) -> None:
+        for name in lineage(imported):
+            if not is_carried(name, self._homes) and name == imported:
+                return
+            if (file := file_of(name)) is None:
+                continue
+            path = name.replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py")
+            if path in self._files:
+                continue
+            if name.partition(".")[0] in _ENGINE and not name.startswith(_KEPT):
+                self._files[path] = _FORWARDING
+                continue
+            module = module_named(name)
+            self._files[path] = module.text
+            self._add_data(module, path)
+            self.folders |= search_folders(module, self._homes)
+            for other in module.imports():
+                # A package is found in one place only, so once it is carried, so are its modules.
+                if any(file.startswith(f"{other.partition('.')[0]}/") for file in self._files):
+                    self._homes |= {other} if file_of(other) else set()
+                self._add(other)
+
+    def _add_data(self, module: Module, path: str) -> None:
+        """The files that a module reads from beside itself, such as CUDA sources."""
+        named = {node.value for node in ast.walk(module.tree) if isinstance(node, ast.Constant)}
+        for file in sorted(module.path.parent.iterdir()) if "__file__" in module.text else ():
+            if file.name in named and file.is_file():
+                self._files[str(Path(path).with_name(file.name))] = file.read_text(errors="replace")
+
+    def name_of(self, function: Function, target: str, path: str) -> str:
+        return f"TARGETS[{target!r}].{path}.function"
+
+    def text(self) -> str:
+        files = "".join(f"{path!r}: {quoted(text)},\n" for path, text in self._files.items())
+        homes = "".join(f"importlib.import_module({home!r})\n" for home in self._declaring)
+        return (
+            f"FOLDER = install({{\n{files}}})\n{homes}TARGETS = importlib.import_module('kernfuzz').TARGETS"
+        )

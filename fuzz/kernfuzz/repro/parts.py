@@ -1,0 +1,171 @@
+"""The functions that scripts are built from. A script holds a copy of those that it calls.
+
+A failure ends the script with "FAILED (symptom): ...", which is how `verify` recognises it.
+"""
+
+import base64
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def unpack(dtype: Any, shape: Any, text: str) -> Any:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).reshape(shape).copy()
+
+
+def to_numpy(array: Any) -> Any:
+    return np.array(array.tolist() if hasattr(array, "tolist") else array).reshape(np.shape(array))
+
+
+def place_array(values: Any, strides: Any, start: int, length: int, fill: int) -> Any:
+    """The values at these strides, in `length` elements whose other bytes are `fill`."""
+    size, memory = values.itemsize, np.full(length * values.itemsize, fill, np.uint8)
+    array = np.ndarray(values.shape, values.dtype, memory.data, start * size, [size * s for s in strides])
+    array[...] = values
+    return array
+
+
+def place_tensor(values: Any, strides: Any, start: int, length: int, fill: int) -> Any:
+    """The values at these strides, in `length` elements whose other bytes are `fill`."""
+    import torch
+
+    memory = torch.full((length * values.itemsize,), fill, dtype=torch.uint8, device=values.device)
+    return refill_tensor(memory.view(values.dtype).as_strided(values.shape, strides, start), values)
+
+
+def refill_tensor(tensor: Any, values: Any) -> Any:
+    distinct = tuple(slice(None if stride else 1) for stride in tensor.stride())
+    tensor[distinct] = values[distinct]
+    return tensor
+
+
+def torch_gradients(outputs: Any, grad_out: Any, leaves: Any) -> Any:
+    import torch
+
+    linked = [(out, grad) for out, grad in zip(outputs, grad_out.values(), strict=True) if out.requires_grad]
+    if linked:
+        torch.autograd.backward([out for out, _ in linked], [grad for _, grad in linked])
+    return {name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for name, leaf in leaves.items()}
+
+
+def dirty_heap(byte: int, sizes: Any) -> None:
+    """From here on, fresh memory holds this byte: glibc fills it, and numpy's small blocks are primed."""
+    for size in sizes:
+        [np.full(size, byte, np.uint8) for _ in range(7)]
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(-6, 0x100 | byte ^ 0xFF)
+
+
+def in_fresh_processes(count: int) -> None:
+    """The failure shows only in a process's first calls, and not in every process."""
+    if "--once" not in sys.argv:
+        codes = (subprocess.call([sys.executable, sys.argv[0], "--once"]) for _ in range(count))
+        sys.exit(next((128 - code if code < 0 else code for code in codes if code), 0))
+
+
+def install(files: Mapping[str, str]) -> Any:
+    """Make the files importable, for as long as the result is kept."""
+    folder = tempfile.TemporaryDirectory()
+    for path, text in files.items():
+        os.makedirs(os.path.dirname(os.path.join(folder.name, path)), exist_ok=True)
+        with open(os.path.join(folder.name, path), "w", encoding="utf-8") as file:
+            file.write(text)
+    sys.path.insert(0, folder.name)
+    return folder
+
+
+def output_of(result: Any, name: str, alone: bool = False) -> Any:
+    parts = result if isinstance(result, tuple | list) else [result]
+    named = result if isinstance(result, Mapping) else {f"out{i}": part for i, part in enumerate(parts)}
+    found = parts[0] if alone and len(parts) == 1 and not isinstance(result, Mapping) else named.get(name)
+    if found is None or to_numpy(found).dtype.kind not in "biuf":
+        sys.exit(f"FAILED (form): got {result!r:.200}, truth has real numbers for {name}")
+    return found
+
+
+def expect_close(symptom: str, name: str, got: Any, truth: Any, allowed: Any) -> None:
+    got, allowed = to_numpy(got), np.broadcast_to(allowed, truth.shape)
+    error = np.maximum(abs(got * 1.0 - truth), truth.dtype.kind != "f")
+    wrong = ~((got == truth) | (error <= allowed) | np.isnan(got) & np.isnan(truth) | np.isinf(allowed))
+    for at in map(tuple, np.argwhere(wrong).tolist()):
+        where = f"{name}{list(at)} ({wrong.sum()} of {wrong.size} wrong)"
+        sys.exit(f"FAILED ({symptom}): {where}: got {got[at]}, truth {truth[at]} +- {allowed[at]}")
+
+
+def excuse_overflow(got: Any, truth: Any, where: Any) -> Any:
+    """These elements may overflow in a correct kernel."""
+    return np.where(where & ~np.isfinite(to_numpy(got)), truth, to_numpy(got))
+
+
+def accept_ties(got: Any, truth: Any, tied: Any) -> Any:
+    """The truth, with any index that ties for the extreme."""
+    legal = (tied & (np.arange(tied.shape[1]) == to_numpy(got).reshape(-1, 1))).any(1)
+    return np.where(legal.reshape(truth.shape), to_numpy(got), truth)
+
+
+def accept_winners(got: Any, truth: Any, rows: Any, updates: Any, allowed: Any, whole: bool) -> Any:
+    """The truth, with what the kernel gave wherever that is one of the updates aimed at the row."""
+    got, legal = to_numpy(got).reshape(len(truth), -1), truth.reshape(len(truth), -1).copy()
+    fits = (got[rows] == updates) | np.isnan(got[rows]) & np.isnan(updates) | np.isinf(allowed)
+    fits |= abs(got[rows] * 1.0 - updates) < allowed
+    for row, fit in zip(rows, fits, strict=True):
+        if fit.all() or not whole:
+            legal[row, fit] = got[row, fit]
+    return legal.reshape(truth.shape)
+
+
+def expect_shape(name: str, got: Any, shape: Any) -> None:
+    if tuple(np.shape(got)) != shape:
+        sys.exit(f"FAILED (shape): {name}: got the shape {tuple(np.shape(got))}, truth {shape}")
+
+
+def expect_dtype(name: str, got: Any, dtypes: Any) -> None:
+    dtype = str((got if hasattr(got, "dtype") else np.asarray(got)).dtype).removeprefix("torch.")
+    if dtype not in dtypes:
+        sys.exit(f"FAILED (dtype): {name}: got {dtype}, truth {' or '.join(dtypes)}")
+
+
+def expect_same(symptom: str, name: str, got: Any, before: Any) -> None:
+    if hasattr(got, "is_deleted") and got.is_deleted():
+        sys.exit(f"FAILED ({symptom}): {name} was donated, and can no longer be used")
+    got = to_numpy(got)
+    changed = (got != before) & ~(np.isnan(got) & np.isnan(before))
+    for at in map(tuple, np.argwhere(changed).tolist()):
+        sys.exit(f"FAILED ({symptom}): {name}{list(at)}: got {got[at]}, and before {before[at]}")
+
+
+def expect_bands(name: str, array: Any, strides: Any, start: int, fill: int) -> None:
+    """Every byte around and between the array's elements is still `fill`."""
+    if isinstance(array, np.ndarray):
+        memory = np.asarray(array.base)
+    else:
+        memory = array.detach().new_empty(0).byte().set_(array.untyped_storage()).cpu().numpy()
+    touched = (memory != fill).reshape(-1, array.itemsize).any(1)
+    np.ndarray(tuple(array.shape), bool, touched.data, start, strides)[...] = False
+    for place in np.flatnonzero(touched):
+        count = touched.sum()
+        sys.exit(f"FAILED (overrun): {name}: {count} written outside it, the first at offset {place - start}")
+
+
+def expect_holds(symptom: str, function: Any, /, **arguments: Any) -> None:
+    try:
+        answer = function(**arguments)
+    except AssertionError as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(f"FAILED ({symptom}): its assertion fails")
+    if answer is not None and not np.all(answer):
+        sys.exit(f"FAILED ({symptom}): it returned False")
+
+
+def expect_accuracy(name: str, got: Any, baseline: Any, truth: Any, factor: float, floor: float) -> None:
+    """Over the elements that have one right value: the truth of any other is NaN."""
+    own, other = (np.sqrt(np.mean((to_numpy(x) - truth)[~np.isnan(truth)] ** 2)) for x in (got, baseline))
+    if not own <= factor * other + floor:
+        sys.exit(f"FAILED (baseline): {name}: got a root-mean-square error of {own}, the baseline {other}")

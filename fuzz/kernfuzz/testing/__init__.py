@@ -1,0 +1,1 @@
+"""kernfuzz under pytest: the corpus as tests, and a short run from an ordinary test."""

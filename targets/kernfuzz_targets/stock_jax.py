@@ -1,0 +1,58 @@
+"""jax's own operators, each compiled as one program."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import kernfuzz as kf
+from kernfuzz_oracles.truths.normalization import EPSILON
+from kernfuzz_targets import ops
+
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+def jitted(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit`, put off until the first call so that listing targets does not import jax."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def compiled() -> Any:
+            import jax
+
+            return jax.jit(function, static_argnames=static)
+
+        return functools.wraps(function)(lambda **inputs: compiled()(**inputs))
+
+    return decorate
+
+
+@kf.target(ops.matmul, backend="jax", dtypes=DTYPES, grads=["a", "b"])
+@jitted()
+def jax_matmul(a: Any, b: Any) -> Any:
+    import jax.numpy as jnp
+
+    return jnp.matmul(a, b, precision="highest")  # the default on a GPU is tf32
+
+
+@kf.target(ops.softmax, backend="jax", dtypes=DTYPES, grads=["x"], nonfinite=True)
+@jitted()
+def jax_softmax(x: Any) -> Any:
+    import jax
+
+    return jax.nn.softmax(x.astype("float32")).astype(x.dtype)
+
+
+@kf.target(ops.layer_norm, backend="jax", dtypes=DTYPES, grads=["x", "weight", "bias"])
+@jitted()
+def jax_layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+    import jax
+
+    # The default algorithm, E[x²] − E[x]², cancels on data with an offset.
+    standardized = jax.nn.standardize(x.astype("float32"), epsilon=EPSILON, algorithm="stable")
+    return (standardized * weight + bias).astype(x.dtype)
+
+
+@kf.target(ops.scatter_add, backend="jax", dtypes=DTYPES, grads=["table", "updates"])
+@jitted()
+def jax_scatter_add(table: Any, rows: Any, updates: Any) -> Any:
+    return table.astype("float32").at[rows].add(updates.astype("float32")).astype(table.dtype)
