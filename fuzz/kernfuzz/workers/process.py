@@ -34,7 +34,12 @@ class WorkerProcess:
         shared.write(bytes(SIZE))
         self.beacon = Beacon(shared.fileno())
         self._to_launcher, theirs = _pipe()
-        environment = WORKER_ENVIRONMENT | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONUNBUFFERED": "1"}
+        environment = WORKER_ENVIRONMENT | {
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "PYTHONUNBUFFERED": "1",
+            # Between kernel calls, spinning OpenMP threads would take the cores from the truth.
+            "OMP_WAIT_POLICY": "PASSIVE",
+        }
         if settings.device == "cpu":
             environment["JAX_PLATFORMS"] = "cpu"
         with theirs:
