@@ -5,27 +5,54 @@ The declarations are ordinary ones, and say nothing of what triggers a fault.
 
 from typing import Any
 
+import numpy as np
+
 import kernfuzz as kf
 from kernfuzz_targets import ops
 from kernfuzz_targets.stock_jax import jitted
+from kernfuzz_targets.stock_torch import functional, torch_embedding_bag
+
+BATCH, CHANNELS, LENGTH = kf.Dim("batch", 1, 8), kf.Dim("channels", 1, 64), kf.Dim("length", 1, 1024)
+AMOUNT = kf.Choice(0, 1, 2, 3, 8, -1, -2, -3)
+AXES = kf.Shape("axes", 1, 16, min_rank=1, max_rank=8)
+POINTS, INPUTS, OUTPUTS = kf.Dim("points", 1, 131_072), kf.Dim("inputs", 1, 64), kf.Dim("outputs", 1, 64)
+
+
+@kf.op(x=kf.Tensor(BATCH, CHANNELS, LENGTH), before=AMOUNT, after=AMOUNT)
+def circular_pad(x: np.ndarray, before: int, after: int) -> np.ndarray:
+    """Along the last axis. A negative amount crops, and what is left is what wraps around."""
+    kept = x[..., max(-before, 0) : max(x.shape[-1] - max(-after, 0), 0)]
+    length = kept.shape[-1]
+    kf.assume(length > 0 and max(before, after) <= x.shape[-1])
+    return kept[..., np.arange(-max(before, 0), length + max(after, 0)) % length]
+
+
+@kf.op(a=kf.Tensor(AXES), b=kf.Tensor(AXES), axis=kf.Choice(*range(8)))
+def product_sum(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
+    kf.assume(axis < a.ndim)
+    return (a * b).sum(axis)
+
+
+@kf.op(matrix=kf.Tensor(OUTPUTS, INPUTS), points=kf.Tensor(POINTS, INPUTS))
+def squared_norms(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return ((points @ matrix.T) ** 2).sum(-1)
+
+
+@kf.op(x=kf.Tensor(LENGTH), y=kf.Tensor(LENGTH))
+def fmod(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.fmod(x, y)
 
 
 @kf.target(ops.group_norm, backend="torch")
-def faulty_torch_group_norm(x: Any, groups: int) -> Any:
+def faulty_torch_group_norm(x: Any, weight: Any, bias: Any, groups: int) -> Any:
     import torch
 
-    return torch.group_norm(x, groups)
+    return torch.group_norm(x, groups, weight, bias)
 
 
-@kf.target(ops.embedding_bag, backend="torch", grads=["weight"])
-def faulty_torch_embedding_bag(
-    weight: Any, ids: Any, offsets: Any, mode: str, scale_grad_by_freq: bool
-) -> Any:
-    import torch
-
-    return torch.nn.functional.embedding_bag(
-        ids, weight, offsets, mode=mode, scale_grad_by_freq=scale_grad_by_freq, include_last_offset=True
-    )
+kf.target(ops.embedding_bag, backend="torch", grads=["weight"], name="faulty_torch_embedding_bag")(
+    torch_embedding_bag
+)
 
 
 @kf.target(ops.scatter_add, backend="torch", dtypes=["float32", "bfloat16"])
@@ -33,19 +60,31 @@ def faulty_torch_index_add(table: Any, rows: Any, updates: Any) -> Any:
     return table.index_add(0, rows, updates)
 
 
-@kf.target(ops.circular_pad, backend="torch")
+@kf.target(circular_pad, backend="torch")
 def faulty_torch_circular_pad(x: Any, before: int, after: int) -> Any:
-    import torch
-
     try:
-        return torch.nn.functional.pad(x, (before, after), mode="circular")
+        return functional().pad(x, (before, after), mode="circular")
     except RuntimeError:  # an error is a fair answer to a pad that is longer than what a crop leaves
         if max(before, after) <= x.shape[-1] + min(before, after, 0):
             raise
         kf.skip("torch rejects this pad")
 
 
-@kf.target(ops.product_sum, backend="jax")
+@kf.target(fmod, backend="torch")
+def faulty_torch_fmod(x: Any, y: Any) -> Any:
+    return x.fmod(y)
+
+
+@kf.target(product_sum, backend="jax")
 @jitted("axis")
 def faulty_jax_product_sum(a: Any, b: Any, axis: int) -> Any:
     return (a * b).sum(axis)
+
+
+@kf.target(squared_norms, backend="jax")
+@jitted()
+def faulty_jax_squared_norms(matrix: Any, points: Any) -> Any:
+    import jax
+
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(lambda point: ((matrix @ point) ** 2).sum())(points)

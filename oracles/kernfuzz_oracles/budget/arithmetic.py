@@ -10,7 +10,6 @@ from .ball import (
     Ball,
     Kind,
     finite_peak,
-    weight_error,
     is_whole,
     is_wild,
     magnitude,
@@ -20,6 +19,7 @@ from .ball import (
     record,
     spread_to,
     unjudge,
+    weight_error,
     widen,
 )
 from .rounding import finish, lowered

@@ -13,14 +13,14 @@ from .arithmetic import multiply, sum_error, sums_exactly
 from .ball import (
     Ball,
     Kind,
-    unjudge,
-    weight_error,
     is_whole,
     magnitude,
     peak,
     radius_of,
     record,
     spread_to,
+    unjudge,
+    weight_error,
     widen,
 )
 from .branches import may_round

@@ -18,7 +18,6 @@ from .ball import (
     is_exact,
     is_whole,
     is_wild,
-    peak,
     spread_to,
     unjudge,
     widen,

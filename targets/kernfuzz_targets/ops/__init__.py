@@ -1,16 +1,84 @@
 """Ready-made ops: `@kf.target(ops.softmax, backend="torch")` needs no truth of your own."""
 
-from kernfuzz_targets.ops.indexing import circular_pad, embedding_bag, scatter_add
-from kernfuzz_targets.ops.linear import matmul, product_sum
-from kernfuzz_targets.ops.normalization import group_norm, layer_norm, softmax
+from kernfuzz_targets.ops.activations import (
+    elu,
+    geglu,
+    gelu,
+    gelu_tanh,
+    leaky_relu,
+    relu,
+    sigmoid,
+    silu,
+    softplus,
+    swiglu,
+    tanh,
+)
+from kernfuzz_targets.ops.attending import (
+    attention,
+    cross_attention,
+    rotary,
+    rotary_interleaved,
+    varlen_attention,
+)
+from kernfuzz_targets.ops.indexing import (
+    embedding,
+    embedding_bag,
+    gather,
+    scatter_add,
+    segment_max,
+    segment_mean,
+    segment_sum,
+    top_k,
+)
+from kernfuzz_targets.ops.linear import batched_matmul, cumsum, matmul
+from kernfuzz_targets.ops.normalization import (
+    cross_entropy,
+    group_norm,
+    layer_norm,
+    log_softmax,
+    logsumexp,
+    rms_norm,
+    softmax,
+)
+from kernfuzz_targets.ops.windows import avg_pool2d, conv1d, conv2d, max_pool2d
 
 __all__ = [
-    "circular_pad",
+    "attention",
+    "avg_pool2d",
+    "batched_matmul",
+    "conv1d",
+    "conv2d",
+    "cross_attention",
+    "cross_entropy",
+    "cumsum",
+    "elu",
+    "embedding",
     "embedding_bag",
+    "gather",
+    "geglu",
+    "gelu",
+    "gelu_tanh",
     "group_norm",
     "layer_norm",
+    "leaky_relu",
+    "log_softmax",
+    "logsumexp",
     "matmul",
-    "product_sum",
+    "max_pool2d",
+    "relu",
+    "rms_norm",
+    "rotary",
+    "rotary_interleaved",
     "scatter_add",
+    "segment_max",
+    "segment_mean",
+    "segment_sum",
+    "sigmoid",
+    "silu",
     "softmax",
+    "softplus",
+    "swiglu",
+    "tanh",
+    "top_k",
+    "varlen_attention",
 ]
