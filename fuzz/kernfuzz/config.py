@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernfuzz.backends import DEVICE_TYPES
-from kernfuzz.campaign.options import ENGINES, Options
+from kernfuzz.campaign.options import DEFAULT_STATE, ENGINES, Options
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError, short_path
 
@@ -81,6 +81,7 @@ def _engine(value: Any) -> str:
 KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "targets": ("specs", _strings),
     "corpus": ("corpus", _path),
+    "state": ("state", _path),
     "time": ("seconds", _duration),
     "cases": ("cases", _at_least(1)),
     "seed": ("seed", _at_least(0)),
@@ -134,6 +135,7 @@ def project_settings(start: Path | None = None) -> dict[str, Any]:
             raise HarnessError(f"{place} has an {unknown('key', key, KEYS)}")
         fields = _parsed(table, f"{place} ")
         fields["corpus"] = Path(short_path(path.parent / fields.get("corpus", "corpus")))
+        fields["state"] = Path(short_path(path.parent / fields.get("state", DEFAULT_STATE)))
         fields["specs"] = tuple(_beside(path.parent, spec) for spec in fields.get("specs", ()))
         return fields | {"import_path": (str(path.parent),)}
     return {}
@@ -146,8 +148,8 @@ def resolve(start: Path | None = None, /, **given: Any) -> Options:
     )
     defaults = project_settings(start)
     if "seconds" in flags or "cases" in flags:  # either flag says how long to run
+        flags["length_given"] = True
         defaults = {field: value for field, value in defaults.items() if field not in ("seconds", "cases")}
-    fields: dict[str, Any] = (
-        {"specs": (), "corpus": Path("corpus"), "seed": secrets.randbelow(10**6)} | defaults | flags
-    )
+    fields: dict[str, Any] = {"specs": (), "corpus": Path("corpus"), "state": Path(DEFAULT_STATE)}
+    fields |= {"seed": secrets.randbelow(10**6)} | defaults | flags
     return Options(**{"workers": max(len(fields.get("devices", ())), 1)} | fields)

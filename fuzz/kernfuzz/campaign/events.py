@@ -78,16 +78,24 @@ class Progress:
 
 @attrs.frozen
 class Examining:
-    """A failure that is being reproduced and shrunk. It is already in the corpus."""
+    """A failure that is being reproduced and shrunk."""
 
     target: str
     case: int
     kind: str
+    saved: bool = True  # it is already in the corpus, unless that cannot be written
 
 
 @attrs.frozen
 class Found:
     sighting: Sighting
+
+
+@attrs.frozen
+class Notice:
+    """Worth telling, but no fault."""
+
+    message: str
 
 
 @attrs.frozen
@@ -115,7 +123,7 @@ class Summary:
         return 2 if INCONCLUSIVE in statuses else 0
 
 
-Event = Started | Progress | Examining | Found | Problem | TargetResult | Replayed | Summary
+Event = Started | Progress | Examining | Found | Notice | Problem | TargetResult | Replayed | Summary
 Emit = Callable[[Event], None]
 
 

@@ -5,7 +5,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kernfuzz.campaign.events import (
     INCONCLUSIVE,
@@ -17,6 +17,7 @@ from kernfuzz.campaign.events import (
     Summary,
     TargetResult,
 )
+from kernfuzz.campaign.keeper import Keeper
 from kernfuzz.campaign.ledger import Ledger
 from kernfuzz.campaign.options import ENGINES, Options
 from kernfuzz.campaign.schedule import Schedule
@@ -28,6 +29,8 @@ from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sampler import Sampler
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.worker import Interrupted, Worker
+
+TICK_SECONDS = 0.5
 
 
 def _saved(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
@@ -44,8 +47,10 @@ def _saved(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
                 yield finding
 
 
-def _target_runs(catalog: Catalog, options: Options, emit: Emit, started: float) -> Iterator[TargetRun]:
-    corpus = Corpus(options.corpus)
+def _target_runs(catalog: Catalog, keeper: Keeper, emit: Emit, started: float) -> Iterator[TargetRun]:
+    options, corpus = keeper.options, Corpus(keeper.options.corpus)
+    # Each run of a campaign draws from streams of its own, so that a resumed one repeats nothing.
+    seed = options.seed + 2**64 * keeper.earlier.runs
     profiles = [catalog.profiles[name] for name in catalog.selected if name in catalog.profiles]
     for profile in profiles:
         saved = list(_saved(corpus, profile, emit))
@@ -53,31 +58,36 @@ def _target_runs(catalog: Catalog, options: Options, emit: Emit, started: float)
         others = [other for other in profiles if other is not profile and other.backend == profile.backend]
         sampler = Sampler(
             profile,
-            options.seed,
+            seed,
             hypothesis_share=ENGINES[options.engine],
             neighbours=[other for other in others if other.op == profile.op] or others,
             saved=[finding.victim.case.recipe for finding in saved],
         )
-        yield TargetRun(
+        run = TargetRun(
             Ledger(profile, catalog.profiles, corpus, emit, started, saved), sampler, options, emit
         )
+        run.resume(keeper.before(profile.name))
+        yield run
 
 
-def _serve(schedule: Schedule, workers: Sequence[Worker], stopping: threading.Event) -> None:
+def _serve(
+    schedule: Schedule, workers: Sequence[Worker], stopping: threading.Event, tick: Callable[[], None]
+) -> None:
     def serve(worker: Worker) -> None:
-        try:
+        with contextlib.suppress(Interrupted):
             schedule.serve(worker)
-        except Interrupted:
-            pass
+
+    with concurrent.futures.ThreadPoolExecutor(len(workers)) as pool:
+        try:
+            serving = {pool.submit(serve, worker) for worker in workers}
+            while serving:
+                ended, serving = concurrent.futures.wait(serving, TICK_SECONDS)
+                for future in ended:
+                    future.result()
+                tick()
         except BaseException:
             stopping.set()
             raise
-
-    with concurrent.futures.ThreadPoolExecutor(len(workers)) as pool:
-        others = [pool.submit(serve, worker) for worker in workers[1:]]
-        serve(workers[0])
-        for future in others:
-            future.result()
 
 
 def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) -> Summary:
@@ -95,14 +105,19 @@ def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) 
             if catalog.problems:
                 raise HarnessError("\n".join(catalog.problems))
             names = catalog.selected
+            keeper = stack.enter_context(contextlib.closing(Keeper(options, names, record, started)))
+            options = keeper.options
             record(Started(names, options.seed, options.seconds, options.cases))
             for name in (name for name in names if name in catalog.broken):
-                record(TargetResult(name=name, status=INCONCLUSIVE, error=catalog.broken[name]))
-            runs = list(_target_runs(catalog, options, record, started))
+                record(broken := TargetResult(name=name, status=INCONCLUSIVE, error=catalog.broken[name]))
+                keeper.note(broken)
+            runs = list(_target_runs(catalog, keeper, record, started))
             deadline = started + (math.inf if options.seconds is None else options.seconds)
             schedule = Schedule(runs, deadline, stopping, lambda run: record(run.result()))
-            _serve(schedule, workers, stopping)
+            keeper.save(runs)
+            _serve(schedule, workers, stopping, lambda: keeper.save_if_due(runs))
             schedule.finish()
+            keeper.save(runs, finished=not stopping.is_set())
         except HarnessError as error:
             record(Problem(str(error)))
         except Interrupted:

@@ -26,14 +26,14 @@ class Keeper:
 
     def __init__(self, options: Options, names: Sequence[str], emit: Emit, started: float) -> None:
         self.folder = None if options.state is None else StateFolder(options.state)
-        self._emit, self._started, self._saved = emit, started, -SAVE_SECONDS
+        self._emit, self._started, self._saved = emit, started, started
         self._lock: IO[bytes] | None = None
         self._complained = False
         self.earlier = self._resumed(options, names) or CampaignRecord(id=new_id(), seed=options.seed)
         self.options = attrs.evolve(options, seed=self.earlier.seed)
         left = self.earlier.seconds_left or 0
-        if options.seconds is None and options.cases is None and left > LEAST_SECONDS_LEFT:
-            self.options = attrs.evolve(self.options, seconds=left)
+        if not options.length_given and left > LEAST_SECONDS_LEFT:
+            self.options = attrs.evolve(self.options, seconds=left, cases=None)
         self._before = {name: TargetRecord(name=name) for name in names}
         self._before |= {target.name: target for target in self.earlier.targets}
         self._targets = dict(self._before)
@@ -78,7 +78,10 @@ class Keeper:
         for run in runs:
             stamp = (run.seconds, run.tally.attempts, len(run.ledger.sightings), run.finished)
             if self._stamps.get(name := run.profile.name) != stamp:
-                self._stamps[name], self._targets[name] = stamp, run.record(self.earlier.seconds)
+                self._stamps[name], self._targets[name] = (
+                    stamp,
+                    run.record(self._before[name], self.earlier.seconds),
+                )
         self._saved = time.monotonic()
         seconds, limit = self._saved - self._started, self.options.seconds
         record = attrs.evolve(

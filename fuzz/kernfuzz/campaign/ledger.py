@@ -82,7 +82,7 @@ class Ledger:
             history = [earlier for earlier in log[-UNSHRUNK_HISTORY:] if earlier.target == call.target]
             unshrunk = capture(worker, self.profile, [*history, call], failure, verdict.where)
             provisional = None if self.corpus.folder_of(unshrunk).exists() else self._save(unshrunk)
-            self.emit(Examining(call.target, number, failure.kind))
+            self.emit(Examining(call.target, number, failure.kind, self.corpus.folder_of(unshrunk).is_dir()))
             triggers = [trigger for finding in candidates for trigger in finding.triggers]
             try:
                 finding = Investigation(worker, self.profiles, failure, seconds, slowest, triggers).run(

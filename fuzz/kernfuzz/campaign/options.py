@@ -12,6 +12,7 @@ from kernfuzz.workers.settings import DEFAULT_TIMEOUT, WorkerSettings
 # With neither --time nor --cases, each target gets whichever of these it reaches first.
 DEFAULT_CASES, DEFAULT_SECONDS = 2000, 30.0
 DEFAULT_MAX_FINDINGS = 5
+DEFAULT_STATE = ".kernfuzz"
 # Each engine, and the share of shapes that Hypothesis draws under it. It is many times slower than the sampler.
 ENGINES = {"auto": 0.06, "sampler": 0.0, "hypothesis": 1.0}
 
@@ -34,6 +35,7 @@ class Options:
     state: Path | None = None  # where campaigns are kept; None keeps nothing
     resume: bool = False
     campaign: str | None = None  # the start of the id of the campaign to resume
+    length_given: bool = False  # by a flag, which goes before the time that a resumed campaign has left
     scheduler: str | None = None
 
     def worker_settings(self, index: int = 0) -> WorkerSettings:

@@ -98,7 +98,12 @@ class StateFolder:
         """Idle campaigns, latest first: those of exactly these targets, then those that share one."""
         overlapping = []
         for campaign in (campaign for campaign in self.ids() if not self.is_running(campaign)):
-            record = self.load(campaign)
+            try:
+                record = self.load(campaign)
+            except HarnessError:
+                if self._file(campaign).exists():  # or another run has just swept it
+                    raise
+                continue
             theirs = {target.name for target in record.targets}
             if theirs == set(names):
                 yield record

@@ -8,12 +8,14 @@ import time
 from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Emit, Progress, TargetResult
 from kernfuzz.campaign.ledger import Ledger
 from kernfuzz.campaign.options import DEFAULT_CASES, DEFAULT_SECONDS, Options
+from kernfuzz.campaign.record import TargetRecord, extended
 from kernfuzz.campaign.tally import Tally
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.verdict import Outcome, Verdict
 from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError, short_path
-from kernfuzz.generate.classes import Coverage
+from kernfuzz.explore.inputs import admits
+from kernfuzz.generate.classes import Coverage, all_classes
 from kernfuzz.generate.recipe import Call
 from kernfuzz.generate.sampler import Sampler, Step
 from kernfuzz.triage.hangs import OnlySlow
@@ -55,7 +57,20 @@ class TargetRun:
         self._asked_support = self._described_variation = False
         self._skipped = self._error = ""
         self._notes: list[str] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+
+    def resume(self, earlier: TargetRecord) -> None:
+        """Take over what the campaign has learnt, as far as it fits the declaration as it is now."""
+        space = self.profile.space
+        self.coverage.met = all_classes(space).intersection(earlier.classes)
+        self.coverage.pairs = {pair for pair in earlier.met_pairs() if self.coverage.met.issuperset(pair)}
+        for elite in earlier.elites:
+            if admits(space, elite.recipe):
+                self._sampler.learn(elite.recipe, elite.ratio)
+
+    def record(self, earlier: TargetRecord, start: float) -> TargetRecord:
+        with self._lock:
+            return extended(earlier, self.result(), start, self.coverage, self._sampler.elites)
 
     @property
     def finished(self) -> bool:

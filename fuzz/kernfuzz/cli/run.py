@@ -1,13 +1,21 @@
 """`kernfuzz run`."""
 
 import contextlib
+from pathlib import Path
 from typing import Annotated
 
+import attrs
 import typer
 
 from kernfuzz import config
 from kernfuzz.campaign.fuzz import fuzz
-from kernfuzz.campaign.options import DEFAULT_CASES, DEFAULT_MAX_FINDINGS, DEFAULT_SECONDS, ENGINES
+from kernfuzz.campaign.options import (
+    DEFAULT_CASES,
+    DEFAULT_MAX_FINDINGS,
+    DEFAULT_SECONDS,
+    DEFAULT_STATE,
+    ENGINES,
+)
 from kernfuzz.cli import flags
 from kernfuzz.reports.json_summary import summary_json
 from kernfuzz.reports.terminal import Terminal
@@ -40,6 +48,13 @@ def run(
     memory_limit: flags.MemoryLimit = None,
     corpus: flags.CorpusFolder = None,
     json: flags.JsonFile = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help=f"Where campaigns are kept. Default: {DEFAULT_STATE}.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the latest campaign of these targets.")
+    ] = False,
+    campaign: Annotated[str | None, typer.Option(metavar="ID", help="Resume this campaign instead.")] = None,
 ) -> None:
     """Fuzz targets; shrink, explain and save what fails."""
     options = config.resolve(
@@ -54,7 +69,9 @@ def run(
         engine=engine,
         memory_limit=memory_limit,
         corpus=corpus,
+        state=state,
     )
+    options = attrs.evolve(options, resume=resume or campaign is not None, campaign=campaign)
     flags.require_writable(json)
     terminal = Terminal(flags.repeated_flags(corpus, device))
     with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):

@@ -59,6 +59,10 @@ class Sampler:
         self._deck: list[tuple[str, int]] = []
         self.steps = self._steps()
 
+    @property
+    def elites(self) -> list[tuple[float, Recipe]]:
+        return self._elites
+
     def learn(self, recipe: Recipe, ratio: float) -> None:
         """Keep the passing cases that came nearest to their budget."""
         ratio = round(ratio, 2)  # so that the order of a sum seldom changes the choice

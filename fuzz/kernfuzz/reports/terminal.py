@@ -47,9 +47,8 @@ class Terminal:
                 self._cases[event.target] = event.cases
                 self._progress(event.target)
             case events.Examining():
-                line = (
-                    f"{event.target}: {event.kind} at case {event.case:,}, saved; shrinking and explaining it"
-                )
+                saved = "saved" if event.saved else "NOT saved"
+                line = f"{event.target}: {event.kind} at case {event.case:,}, {saved}; shrinking and explaining it"
                 self._status.update(Text(text.printable(line))) if self._status else self._print(line)
             case events.Found() if event.sighting.finding.known is None:
                 self._findings += 1
@@ -60,6 +59,8 @@ class Terminal:
                     complain(f"{event.name}: {event.error}")
             case events.Replayed():
                 self._replayed(event)
+            case events.Notice():
+                self._print(event.message)
             case events.Problem():
                 complain(event.message)
             case events.Summary():
