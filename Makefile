@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# An interrupted install leaves no stamp, so it is tried again.
+INSTALLED := .venv/installed
+
+.PHONY: fuzz test lint
+
+fuzz: $(INSTALLED)
+	$(BIN)/kernfuzz run --time 1m
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/kernfuzz replay
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@

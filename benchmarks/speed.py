@@ -1,0 +1,107 @@
+"""Cases a second on float32 torch softmax at 32 × 256, beside a bare loop and Hypothesis arrays.
+
+The three take turns, so that a change in the machine's load falls on all of them.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import kernfuzz as kf
+
+ROWS, COLS = 32, 256
+
+
+@kf.op(x=kf.Tensor(ROWS, COLS))
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+@kf.target(softmax, backend="torch")
+def kernel(x):
+    return x.softmax(-1)
+
+
+def usual_check(x):
+    import torch
+
+    got = kernel(torch.from_numpy(x)).numpy()
+    assert np.allclose(got, softmax(x.astype(np.float64)), rtol=1e-4, atol=1e-6)
+
+
+def bare_loop(seconds, seed):
+    random, start, cases = np.random.default_rng(seed), time.perf_counter(), 0
+    while time.perf_counter() < start + seconds:
+        usual_check(random.standard_normal((ROWS, COLS)).astype(np.float32))
+        cases += 1
+    return cases / (time.perf_counter() - start)
+
+
+def hypothesis_arrays(seconds, seed):
+    import hypothesis
+    from hypothesis.extra.numpy import arrays
+
+    cases = 0
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=int(70 * seconds),
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(arrays(np.float32, (ROWS, COLS), elements={"min_value": -100, "max_value": 100}))
+    def test(x):
+        nonlocal cases
+        usual_check(x)
+        cases += 1
+
+    start = time.perf_counter()
+    test()
+    return cases / (time.perf_counter() - start)
+
+
+def kernfuzz_run(seconds, seed):
+    """Over the target's own time, which like the others' leaves out importing torch."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            sys.executable,
+            "-m",
+            "kernfuzz",
+            "run",
+            Path(__file__).resolve(),
+            "--json",
+            "summary.json",
+        ]
+        flags = ["--cases", str(int(1000 * seconds)), "--seed", str(seed), "--device", "cpu"]
+        subprocess.run([*command, *flags], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        (target,) = json.loads(Path(folder, "summary.json").read_text())["targets"]
+    return target["cases"] / target["seconds"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=5, help="for each turn, roughly")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    usual_check(np.zeros((ROWS, COLS), np.float32))
+    rates = {method: [] for method in (kernfuzz_run, bare_loop, hypothesis_arrays)}
+    for seed in range(options.rounds):
+        for method, measured in rates.items():
+            measured.append(method(options.seconds, seed))
+    ours = statistics.median(rates[kernfuzz_run])
+    for method, measured in rates.items():
+        rate = statistics.median(measured)
+        print(f"{method.__name__:<18} {rate:7,.0f} cases/s   kernfuzz runs {ours / rate:.2f} × as many")
+
+
+if __name__ == "__main__":
+    main()
