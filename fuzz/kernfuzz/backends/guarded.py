@@ -1,5 +1,7 @@
 """A strided array between guard bands, as bytes."""
 
+import ctypes
+
 import numpy as np
 
 from kernfuzz.generate.layouts import placement
@@ -21,7 +23,7 @@ class GuardedBytes:
         self.length = self.placement.span(values.shape) * values.itemsize
         size = -(-self.length // 8) * 8 + 2 * self.band
         allocation = np.empty(size + ALIGNMENT, np.uint8)
-        start = -allocation.__array_interface__["data"][0] % ALIGNMENT
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(allocation.data)) % ALIGNMENT
         self.memory = allocation[start : start + size]
         self._write(values, guard)
 

@@ -1,6 +1,7 @@
 """Kernels that take torch tensors, on any device that torch knows."""
 
 import contextlib
+import functools
 import importlib
 import os
 from collections.abc import Collection, Iterator
@@ -22,6 +23,11 @@ _POOL_BLOCKS = (2**20, 2**20, 20 * 2**20)
 _LOAD_SIZE, _LOAD_LAUNCHES = 2048, 4
 
 
+@functools.cache
+def _torch_dtype(dtype: np.dtype) -> Any:
+    return getattr(torch, dtype.name)
+
+
 class TorchBuffer(GuardedBytes):
     def __init__(self, values: np.ndarray, layout: str, guard: int, device: torch.device) -> None:
         super().__init__(values, layout, guard)
@@ -32,7 +38,7 @@ class TorchBuffer(GuardedBytes):
         else:
             self._remote = torch.from_numpy(self.memory).to(device)
             storage, offset = self._remote.untyped_storage(), offset + self.band // values.itemsize
-        self.array: Any = torch.empty(0, dtype=getattr(torch, values.dtype.name), device=device)
+        self.array: Any = torch.empty(0, dtype=_torch_dtype(values.dtype), device=device)
         self.array.set_(storage, offset, values.shape, self.placement.strides)
 
     def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:

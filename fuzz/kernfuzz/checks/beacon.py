@@ -1,11 +1,10 @@
 """A few shared bytes in which a worker says what it is doing. They outlive a crash."""
 
-import contextlib
 import enum
 import mmap
 import struct
 import time
-from collections.abc import Iterator
+from typing import NamedTuple
 
 _LAYOUT = struct.Struct("=dq")
 SIZE = _LAYOUT.size
@@ -31,10 +30,19 @@ class Beacon:
         start, phase = _LAYOUT.unpack(self._memory[:])
         return Phase(phase), time.monotonic() - start
 
-    @contextlib.contextmanager
-    def during(self, phase: Phase, then: Phase = Phase.HARNESS) -> Iterator[None]:
-        self.set(phase)
-        try:
-            yield
-        finally:
-            self.set(then)
+    def during(self, phase: Phase, then: Phase = Phase.HARNESS) -> "_Stretch":
+        return _Stretch(self, phase, then)
+
+
+class _Stretch(NamedTuple):
+    """Several are entered for each case, and a generator-based context manager costs three times as much."""
+
+    beacon: Beacon
+    phase: Phase
+    then: Phase
+
+    def __enter__(self) -> None:
+        self.beacon.set(self.phase)
+
+    def __exit__(self, *details: object) -> None:
+        self.beacon.set(self.then)

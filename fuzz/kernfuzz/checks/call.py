@@ -65,6 +65,11 @@ class KernelCall:
     _result: Any = None
 
     @property
+    def result(self) -> Any:
+        """What the kernel returned."""
+        return self._result
+
+    @property
     def writable(self) -> list[str]:
         target = self.expectation.target
         return [*target.mutates, *target.buffers]

@@ -1,5 +1,6 @@
 """One case from start to verdict, inside a worker."""
 
+import collections
 import re
 import traceback
 from typing import Any
@@ -41,6 +42,8 @@ SHAPES_BEFORE_FORGETTING = 50
 TRACEBACK_FRAMES = 8
 # Enough of a message to tell two exceptions apart; later words tend to describe the case.
 SYMPTOM_WORDS = 3
+# Only the median slack is reported: after this many of a target's cases, one in so many is enough for it.
+SLACK_CASES, SLACK_STRIDE = 200, 8
 
 
 class Runner:
@@ -52,12 +55,16 @@ class Runner:
         self._backends: dict[str, Backend] = {}
         self._shapes: dict[str, set[Any]] = {}
         self._states = States()
+        self._supported: set[Target] = set()
+        self._judged: collections.Counter[Target] = collections.Counter()
         self._truth: tuple[Any, Expectation] | None = None
         self._held: HeldResults | None = None
         self._passed: tuple[KernelCall, Verdict] | None = None
 
     def backend_of(self, target: Target) -> Backend:
         """Raises Skip where the target cannot run at all."""
+        if target in self._supported:
+            return self._backends[target.backend]
         if target.backend not in self._backends:
             try:
                 with self.beacon.during(Phase.IMPORT):
@@ -68,6 +75,7 @@ class Runner:
                 skip(f"needs {target.backend}, which is not installed")
         if reason := lacking(target, self._backends[target.backend]):
             skip(reason)
+        self._supported.add(target)
         return self._backends[target.backend]
 
     def inputs_of(self, target: Target, case: Case) -> dict[str, Any]:
@@ -112,7 +120,8 @@ class Runner:
                 verdict = self._attempt(expectation, case, detail)
             if watch.race:
                 verdict = self._with_race(verdict, watch.race)
-            return attrs.evolve(verdict, where=watch.interpreter or backend.device)
+            verdict.where = watch.interpreter or backend.device
+            return verdict
         except Skip as reason:
             return Verdict(Outcome.SKIPPED, str(reason))
         except Discard as discard:
@@ -226,20 +235,28 @@ class Runner:
                 self._held = self._held.refreshed()  # their calls are not the next one's doing
         if overwrite and not verdict.failure:
             verdict = failed(overwrite)
-        return attrs.evolve(verdict, seconds=call.seconds, digest=digest_of(call) if detail else "")
+        verdict.seconds, verdict.digest = call.seconds, digest_of(call) if detail else ""
+        return verdict
 
     def _judge_outputs(self, call: KernelCall, case: Case, detail: bool) -> Verdict:
         varied: tuple[str, ...] = ()
         repeat = self._passed is not None and _layouts(self._passed[0]) == _layouts(call)
-        if self._passed and repeat:
-            varied = differing(call, self._passed[0].outputs)
-            if not varied and (self._passed[1].damage or not detail):
-                return self._passed[1]
+        if self._passed:
+            changed = differing(call, self._passed[0].outputs)
+            # A check may read the elements that the budget leaves unspecified.
+            settled = repeat or not (call.expectation.target.checks or call.expectation.target.op.checks)
+            if settled and not changed and (self._passed[1].damage or not detail):
+                self._passed = (call, self._passed[1])
+                return attrs.evolve(self._passed[1], bias=None)
+            varied = changed if repeat else ()  # another layout may sum in another order
         comparisons = {name: call.expectation.compare(name, got) for name, got in call.outputs.items()}
         failure = check_values(call, comparisons) or check_determinism(call, varied)
         answer = failure or self._beyond_the_budget(call, case)
         failure = answer if isinstance(answer, Failure) else None
-        slacks = [comparison.slack for comparison in comparisons.values() if comparison.slack is not None]
+        self._judged[call.expectation.target] += 1
+        count = self._judged[call.expectation.target]
+        sampled = comparisons.values() if count <= SLACK_CASES or count % SLACK_STRIDE == 0 else ()
+        slacks = [comparison.slack for comparison in sampled if comparison.slack is not None]
         verdict = Verdict(
             Outcome.FAILED if failure else Outcome.PASSED,
             failure=failure,

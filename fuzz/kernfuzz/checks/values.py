@@ -82,9 +82,12 @@ def differing(call: KernelCall, earlier: dict[str, np.ndarray]) -> tuple[str, ..
     return tuple(
         name
         for name, got in call.outputs.items()
-        if got.tobytes() != earlier[name].tobytes()
-        and _specified(call.expectation, name, got).tobytes()
-        != _specified(call.expectation, name, earlier[name]).tobytes()
+        if got.dtype != earlier[name].dtype
+        or (
+            got.tobytes() != earlier[name].tobytes()
+            and _specified(call.expectation, name, got).tobytes()
+            != _specified(call.expectation, name, earlier[name]).tobytes()
+        )
     )
 
 

@@ -45,8 +45,10 @@ class Failure:
     log: str = ""  # the end of what the worker printed, or the traceback
 
 
-@attrs.frozen
+@attrs.define
 class Verdict:
+    """Not frozen: the runner fills it in as it goes, and copies would cost a twentieth of a small case."""
+
     outcome: Outcome
     reason: str = ""
     failure: Failure | None = None

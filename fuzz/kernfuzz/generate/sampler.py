@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from kernfuzz.generate.draw import draw_layouts, draw_recipe, mutate, plain_recipe, redraw
+from kernfuzz.generate.layouts import CONTIGUOUS, STRIDE_ZERO
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Call, Case, Recipe
 from kernfuzz.generate.sizes import boundaries
@@ -21,6 +22,8 @@ HYPOTHESIS_BATCH = 32
 # The share of shapes built around a boundary size: until each has been met once, and afterwards.
 FIRST_DECK_SHARE, DECK_SHARE = 0.6, 0.15
 ELITES = 8
+# The share of cases after which the layouts are drawn again. About half of those draws change one.
+RELAID_SHARE = 0.6
 # Saved cases join the mutations only after this many shapes: a short run does not depend on the corpus.
 CORPUS_AFTER = 1000
 
@@ -121,6 +124,8 @@ class Sampler:
             yield step
             if chance() < (0.5 if self._profile.deterministic else 0.06 if index else 0.2):
                 yield Step(Call(name, step.call.case.with_recipe(stress=not recipe.stress)), "repeat")
+            if chance() < RELAID_SHARE and (relaid := self._relaid(recipe)):
+                yield self._step(relaid)
         if self._earlier and chance() < 0.05:
             yield Step(Call(name, self._random.choice(self._earlier)), "repeat")
         if not heavy:
@@ -130,16 +135,19 @@ class Sampler:
         choose, kind = self._random.randrange, self._random.random()
         if kind < 0.25:
             return attrs.evolve(redraw(choose, self._space, recipe, same_layouts=True), reuse=True)
-        if kind < 0.35:  # the same values in other layouts: their truth is already computed
-            layouts = draw_layouts(choose, self._space, recipe.dims)
-            arrays = {
-                name: attrs.evolve(array, layout=layouts[name]) for name, array in recipe.arrays.items()
-            }
-            if arrays != recipe.arrays:
-                return attrs.evolve(recipe, arrays=arrays, reuse=False)
-        elif kind < 0.43:
+        if kind < 0.33:
             recipe = attrs.evolve(recipe, dtype=self._random.choice(self._space.dtypes))
         return redraw(choose, self._space, recipe)
+
+    def _relaid(self, recipe: Recipe) -> Recipe | None:
+        """The same values in other strides. Their truth is already computed, so the case is a cheap one."""
+        arrays = dict(recipe.arrays)
+        for name, layout in draw_layouts(self._random.randrange, self._space, recipe.dims).items():
+            layouts = {layout, arrays[name].layout}
+            # Stride 0 changes the values.
+            if len(layouts) > 1 and layouts.isdisjoint(STRIDE_ZERO) and not layouts <= set(CONTIGUOUS):
+                arrays[name] = attrs.evolve(arrays[name], layout=layout)
+        return attrs.evolve(recipe, arrays=arrays, reuse=False) if arrays != recipe.arrays else None
 
     def _bystanders(self, recipe: Recipe) -> Iterator[Step]:
         """Now and then, another target just before this one: at the same sizes where it takes them."""

@@ -4,9 +4,12 @@ Saved recipes are expanded through this file: a change to any result here needs 
 """
 
 import functools
+import hashlib
 import statistics
+from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 
 _QUANTILE_BITS = 13
 
@@ -20,9 +23,21 @@ def _normal_quantiles() -> tuple[np.ndarray, np.ndarray]:
     return table, np.diff(table)
 
 
+class _Hashed(ISeedSequence):
+    """The generator's state from one hash. numpy's own seeding takes as long as filling a small tensor."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        width = np.dtype(dtype).itemsize
+        digest = hashlib.shake_128(b"%d" % self._seed).digest(n_words * width)
+        return np.frombuffer(digest, f"<u{width}").astype(dtype)
+
+
 class Stream:
     def __init__(self, seed: int) -> None:
-        self._bits = np.random.PCG64(seed)
+        self._bits = np.random.PCG64(_Hashed(seed))  # type: ignore[arg-type]
 
     def words(self, count: int) -> np.ndarray:
         return np.asarray(self._bits.random_raw(count), dtype=np.uint64)
