@@ -1,6 +1,7 @@
 """Replaying saved cases."""
 
 import collections
+import shlex
 import threading
 import time
 from collections.abc import Sequence
@@ -67,10 +68,11 @@ def fitted(finding: Finding, catalog: Catalog) -> Finding:
         profile, recipe = catalog.profiles[call.target], call.case.recipe
         space = profile.space
         if call.target == finding.victim.target and profile.signature != finding.signature:
+            old, new = finding.signature, profile.signature
             changes = [
-                f"{name} was {finding.signature.get(name, 'absent')} and is {profile.signature.get(name, 'absent')}"
-                for name in finding.signature | profile.signature
-                if finding.signature.get(name) != profile.signature.get(name)
+                f"{name} was {old.get(name, 'absent')} and is {new.get(name, 'absent')}"
+                for name in old | new
+                if old.get(name) != new.get(name)
             ]
             raise HarnessError(f"{call.target} has another signature: {'; '.join(changes)}")
         if recipe.dims.keys() != space.dims.keys() or recipe.options.keys() != {*space.choices, *space.seeds}:
@@ -82,6 +84,21 @@ def fitted(finding: Finding, catalog: Catalog) -> Finding:
             arrays = {name: attrs.evolve(array, layout=plain[name].layout) for name, array in arrays.items()}
         calls.append(Call(call.target, call.case.with_recipe(arrays=arrays)))
     return attrs.evolve(finding, calls=tuple(calls))
+
+
+def fitted_alone(saved: Finding, catalog: Catalog, command: str, flags: str) -> Finding:
+    """For a command that takes one id. Its source is not imported on a case's say-so, only suggested."""
+    if saved.victim.case.swept:
+        raise HarnessError(
+            f"{saved.id} fails a sweep, whose criteria hold only on its grid and between its paths: "
+            f"`kernfuzz replay` runs it, and `kernfuzz {command}` cannot"
+        )
+    if catalog.problems:
+        raise HarnessError("\n".join(catalog.problems))
+    if saved.target not in catalog.profiles and saved.target not in catalog.broken and saved.source:
+        retry = f"kernfuzz {command} {saved.id} {shlex.quote(saved.source)}{flags}"
+        raise HarnessError(f"{saved.target} is not among the TARGETS; if it has not moved: {retry}")
+    return fitted(saved, catalog)
 
 
 def _unsupported(finding: Finding, catalog: Catalog) -> str | None:
@@ -130,7 +147,8 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     if len(verdicts) < finding.repeats:
         chance = chance_to_see(interval(finding.failures, finding.runs)[0], len(verdicts))
         details.append(
-            f"only {chance:.0%} sure: {CONFIDENCE:.0%} takes {finding.repeats:,} runs, and there was time for {len(verdicts):,}"
+            f"only {chance:.0%} sure: {CONFIDENCE:.0%} takes {finding.repeats:,} runs, "
+            f"and there was time for {len(verdicts):,}"
         )
     elif finding.repeats > 1:
         details.append(f"{len(verdicts):,} runs, for {CONFIDENCE:.0%} confidence")

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kernfuzz.cli import corpus, init, listing, lower, replay, run, triage
+from kernfuzz.cli import corpus, init, listing, lower, replay, repro, run, sweep, triage
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import complain
 from kernfuzz.workers.worker import Interrupted
@@ -21,8 +21,10 @@ app.command("init")(init.init)
 app.command("run")(run.run)
 app.command("replay")(replay.replay)
 app.command("list")(listing.list_targets)
+app.command("sweep")(sweep.sweep)
 app.command("lower")(lower.lower)
 app.command("triage")(triage.triage)
+app.command("repro")(repro.repro)
 app.add_typer(corpus.app, name="corpus")
 
 

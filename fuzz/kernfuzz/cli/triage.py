@@ -7,7 +7,7 @@ import attrs
 import typer
 
 from kernfuzz import config
-from kernfuzz.campaign.replay import fitted
+from kernfuzz.campaign.replay import fitted_alone
 from kernfuzz.campaign.rerun import rerun
 from kernfuzz.checks.verdict import Outcome
 from kernfuzz.cli import flags
@@ -58,16 +58,11 @@ def triage(
     saved = store.load(folder := store.find(case))
     with flags.stopping_on_signals() as stopping, Worker(settings, stopping) as worker:
         catalog = worker.catalog()
-        if catalog.problems:
-            raise HarnessError("\n".join(catalog.problems))
-        if saved.target not in catalog.profiles and saved.source:
-            command = text.triage_command(saved, flags.repeated_flags(corpus, device))
-            raise HarnessError(f"{saved.target} is not among the TARGETS; if it has not moved: {command}")
-        finding = fitted(saved, catalog)
+        finding = fitted_alone(saved, catalog, "triage", flags.repeated_flags(corpus, device))
         if sanitizer:
             from kernfuzz.triage.sanitizer import sanitize
 
-            say("\n".join(sanitize(settings, finding)))
+            say("\n".join(sanitize(settings, finding, stopping)))
         outcome = _investigated(worker, catalog, finding, options.seconds or math.inf)
     if isinstance(outcome, str):
         say(outcome)

@@ -1,7 +1,6 @@
 """The lines of a script that make one call: its inputs, the kernel, and the backward pass."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Protocol
 
 import attrs
@@ -18,13 +17,11 @@ from kernfuzz.generate.expand import dim_values, scalar_inputs
 from kernfuzz.generate.layouts import DENSE, placement
 from kernfuzz.generate.recipe import Case, slot_of
 from kernfuzz.repro.literals import WIDTH, array_source, dtype_source, value_source
-from kernfuzz_oracles import numpy_dtype, round_to
+from kernfuzz_oracles import is_float, numpy_dtype, round_to
 
 
 class Source(Protocol):
     """One way for a script to get hold of the user's functions."""
-
-    folders: set[Path]  # in which the modules that it still imports are found
 
     def name_of(self, function: Function, target: str, path: str) -> str:
         """An expression for the function, which is at the attribute `path` of the target."""
@@ -40,11 +37,13 @@ class Observed:
     case: Case
     device: str
     returned: type | None = None
-    dtypes: dict[str, np.dtype] = attrs.field(factory=dict)
-    raised: bool = False
+    outputs: dict[str, np.ndarray] = attrs.field(factory=dict)
 
     def dtype_of(self, output: str) -> np.dtype:
-        return self.dtypes.get(output) or numpy_dtype(self.expectation.declared_dtype(output))
+        if output in self.outputs:
+            return self.outputs[output].dtype
+        truth = self.expectation.everything[output].value
+        return numpy_dtype(self.expectation.declared_dtype(output)) if is_float(truth.dtype) else truth.dtype
 
 
 class Code(str):
@@ -126,7 +125,7 @@ class CallWriter:
     def name_of(self, function: Function, path: str) -> str:
         return self.source.name_of(function, self.target.name, path)
 
-    def setup(self, dims: Mapping[str, str] | None = None) -> str:
+    def setup(self) -> str:
         target, recipe, device = self.target, self.observed.case.recipe, self.observed.device
         assert target.setup is not None
         dtype = dtype_source(numpy_dtype(recipe.dtype), target.backend)
@@ -134,7 +133,6 @@ class CallWriter:
             n: value_source(v)
             for n, v in (dim_values(target, recipe) | scalar_inputs(target, recipe)).items()
         }
-        offer |= dict(dims or {})
         offer["dtype"] = dtype if target.backend == "torch" else f"np.dtype({dtype})"
         offer["device"] = {"torch": f"torch.device({device!r})", "jax": jax_device(device)}.get(
             target.backend, repr(device)
@@ -173,6 +171,8 @@ class CallWriter:
             f"{name}={source}, " for name, source in extras.items() if name in function.parameters
         )
         chosen = inputs if taken == self.names() else f"{{name: {inputs}[name] for name in {taken!r}}}"
+        if not taken:
+            return f"{self.name_of(function, path)}({given.removesuffix(', ')})"
         return f"{self.name_of(function, path)}({given}**{chosen})"
 
     def outputs(self, inputs: str = "inputs", *, baseline: bool = False) -> dict[str, str]:
@@ -200,6 +200,11 @@ class CallWriter:
             )
 
         return {name: found(name) for name in names}
+
+    def in_form(self, sources: Mapping[str, str]) -> str:
+        """Expressions by output name, as the array, tuple or dict that the truth returned."""
+        expectation, parts = self.observed.expectation, {name: Code(text) for name, text in sources.items()}
+        return repr(in_form(expectation.form, list(expectation.outputs), parts))
 
     def gradients(self) -> dict[str, str]:
         return {gradient_name(name): f"gradients[{name!r}]" for name in self.target.grads}
@@ -237,9 +242,7 @@ class CallWriter:
         }
         lines = [f"grad_out = {dictionary(upstream)}"]
         if target.declared_backward:
-            expectation = self.observed.expectation
-            parts = {name: Code(f"grad_out[{name!r}]") for name in upstream}
-            shaped = repr(in_form(expectation.form, list(expectation.outputs), parts))
+            shaped = self.in_form({name: f"grad_out[{name!r}]" for name in upstream})
             call = self.invoke(
                 target.declared_backward, "declared_backward", grad_out=shaped, result="result"
             )

@@ -7,6 +7,7 @@ from kernfuzz.declare.arguments import Function
 from kernfuzz.repro import stand_in
 from kernfuzz.repro.literals import quoted
 from kernfuzz.repro.modules import Module, file_of, is_carried, lineage, module_named, search_folders
+from kernfuzz.workers.settings import WorkerSettings
 
 # The stand-in replaces these, except for the launcher of CUDA kernels.
 _ENGINE = ("kernfuzz", "kernfuzz_oracles")
@@ -17,17 +18,17 @@ _FORWARDING = "from kernfuzz import *\nfrom kernfuzz import __getattr__\n"
 class Installed:
     """Reaches a target's functions through `TARGETS`, which kernfuzz itself loads."""
 
-    def __init__(self, specs: tuple[str | bytes, ...], also: tuple[str, ...]) -> None:
-        self.folders = {Path.cwd()}
-        self._arguments = f"{specs!r}, {also!r}"
+    def __init__(self, settings: WorkerSettings) -> None:
+        self._settings = settings
 
     def name_of(self, function: Function, target: str, path: str) -> str:
         return f"TARGETS[{target!r}].{path}.function"
 
     def text(self) -> str:
+        path, specs = [str(Path.cwd()), *self._settings.import_path], self._settings.specs
         return (
-            "from kernfuzz.workers.discover import load_targets\n"
-            f"TARGETS = load_targets({self._arguments}).targets"
+            "import sys\nfrom kernfuzz.workers.discover import load_targets\n"
+            f"sys.path += {path!r}\nTARGETS = load_targets({specs!r}).targets"
         )
 
 

@@ -3,6 +3,7 @@
 import ast
 import base64
 import math
+import re
 import textwrap
 import zlib
 from typing import Any
@@ -15,14 +16,33 @@ from kernfuzz_oracles import is_float
 # More numbers than this are no longer read, only scrolled past.
 MAX_LITERAL_ELEMENTS = 64
 WIDTH = 100
+_PACKED_LINES = re.compile(r",((?:\n +'[\w+/=]+')+)(?=\))")
 _OWNERS = {"numpy": "ml_dtypes", "jax": "jnp"}
 
 
 def quoted(text: str) -> str:
     """A string literal that keeps its lines."""
     escaped = "".join(c if c == "\n" or (c.isprintable() and c != "\\") else repr(c)[1:-1] for c in text)
-    escaped = escaped.replace('"""', '\\"\\"\\"')
-    return '"""' + escaped + "\n" * (not escaped.endswith("\n")) + '"""'
+    mark = "'" if '"""' in text else '"'
+    escaped = escaped.replace(mark * 3, f"\\{mark}" * 3)
+    return mark * 3 + escaped + "\n" * (not escaped.endswith("\n")) + mark * 3
+
+
+def docstring(text: str) -> str:
+    lines = (part for line in text.split("\n") for part in textwrap.wrap(line, WIDTH) or [""])
+    return quoted("\n".join(lines))
+
+
+def with_data_last(code: str) -> str:
+    """The code with its packed arrays moved below it, out of a reader's way."""
+    blocks: dict[str, str] = {}
+
+    def moved(match: re.Match[str]) -> str:
+        block = "".join(f"    {line}\n" for line in match[1].split())
+        return ", " + blocks.setdefault(block, f"DATA_{len(blocks) + 1}")
+
+    code = _PACKED_LINES.sub(moved, code)
+    return "\n\n\n".join([code, *(f"{name} = (\n{block})" for block, name in blocks.items())])
 
 
 def _is_native(dtype: np.dtype) -> bool:

@@ -97,9 +97,8 @@ def is_carried(name: str, homes: frozenset[str]) -> bool:
 
 def search_folders(source: Module, homes: frozenset[str]) -> set[Path]:
     """The folders in which a worker finds the project's files that a carried module imports."""
-    ours = {Path.cwd(), *(_root(home) for home in homes if home.partition(".")[0] not in PACKAGES)}
     names = [name for name in source.imports() if is_local(name, homes) and file_of(name)]
-    return {_root(name) for name in names if not is_carried(name, homes)} & ours
+    return {_root(name) for name in names if not is_carried(name, homes)}
 
 
 def _root(name: str) -> Path:

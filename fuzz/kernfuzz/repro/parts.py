@@ -4,13 +4,14 @@ A failure ends the script with "FAILED (symptom): ...", which is how `verify` re
 """
 
 import base64
+import contextlib
 import ctypes
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ def in_fresh_processes(count: int) -> None:
         sys.exit(next((128 - code if code < 0 else code for code in codes if code), 0))
 
 
-def install(files: Mapping[str, str]) -> Any:
+def install(files: Any) -> Any:
     """Make the files importable, for as long as the result is kept."""
     folder = tempfile.TemporaryDirectory()
     for path, text in files.items():
@@ -83,8 +84,8 @@ def install(files: Mapping[str, str]) -> Any:
 
 def output_of(result: Any, name: str, alone: bool = False) -> Any:
     parts = result if isinstance(result, tuple | list) else [result]
-    named = result if isinstance(result, Mapping) else {f"out{i}": part for i, part in enumerate(parts)}
-    found = parts[0] if alone and len(parts) == 1 and not isinstance(result, Mapping) else named.get(name)
+    named = result if hasattr(result, "keys") else {f"out{i}": part for i, part in enumerate(parts)}
+    found = parts[0] if alone and len(parts) == 1 and not hasattr(result, "keys") else named.get(name)
     if found is None or to_numpy(found).dtype.kind not in "biuf":
         sys.exit(f"FAILED (form): got {result!r:.200}, truth has real numbers for {name}")
     return found
@@ -99,9 +100,9 @@ def expect_close(symptom: str, name: str, got: Any, truth: Any, allowed: Any) ->
         sys.exit(f"FAILED ({symptom}): {where}: got {got[at]}, truth {truth[at]} +- {allowed[at]}")
 
 
-def excuse_overflow(got: Any, truth: Any, where: Any) -> Any:
-    """These elements may overflow in a correct kernel."""
-    return np.where(where & ~np.isfinite(to_numpy(got)), truth, to_numpy(got))
+def accept_overflow(got: Any, truth: Any, where: Any) -> Any:
+    """The truth, with what the kernel gave where a correct one may overflow and it did."""
+    return np.where(where & ~np.isfinite(to_numpy(got)), to_numpy(got), truth)
 
 
 def accept_ties(got: Any, truth: Any, tied: Any) -> Any:
@@ -114,7 +115,7 @@ def accept_winners(got: Any, truth: Any, rows: Any, updates: Any, allowed: Any, 
     """The truth, with what the kernel gave wherever that is one of the updates aimed at the row."""
     got, legal = to_numpy(got).reshape(len(truth), -1), truth.reshape(len(truth), -1).copy()
     fits = (got[rows] == updates) | np.isnan(got[rows]) & np.isnan(updates) | np.isinf(allowed)
-    fits |= abs(got[rows] * 1.0 - updates) < allowed
+    fits |= abs(got[rows] * 1.0 - updates) <= allowed
     for row, fit in zip(rows, fits, strict=True):
         if fit.all() or not whole:
             legal[row, fit] = got[row, fit]
@@ -162,6 +163,50 @@ def expect_holds(symptom: str, function: Any, /, **arguments: Any) -> None:
         sys.exit(f"FAILED ({symptom}): its assertion fails")
     if answer is not None and not np.all(answer):
         sys.exit(f"FAILED ({symptom}): it returned False")
+
+
+@contextlib.contextmanager
+def expect_raises(name: str) -> Any:
+    try:
+        yield
+    except Exception as error:
+        if name not in [kind.__name__ for kind in type(error).__mro__]:
+            raise
+    else:
+        sys.exit(f"FAILED (no exception): the kernel did not raise {name}")
+
+
+def like(old: Any, new: Any) -> Any:
+    """`new` in the framework and the dtype of `old`."""
+    if hasattr(old, "new_tensor"):
+        return old.new_tensor(np.array(new))
+    return old.__array_namespace__().array(new, dtype=old.dtype) if hasattr(old, "dtype") else new
+
+
+def interpret_for_tpu(dma_order: str) -> None:
+    """Run Pallas kernels on the host, with race detection in which each DMA has its own clock."""
+    from jax._src.pallas.mosaic.interpret.shared_memory import SharedMemory
+    from jax.experimental.pallas import tpu as pltpu
+
+    numbers = itertools.count()
+    SharedMemory.get_random_virtual_device_id = lambda memory: memory.num_cores + next(numbers) % 1000
+    checks = {"detect_races": True, "vector_clock_size": 1024, "uninitialized_memory": "nan"}
+    pltpu.set_tpu_interpret_mode(pltpu.InterpretParams(dma_execution_mode=dma_order, **checks))
+
+
+def interpret_generically() -> None:
+    """Run Pallas kernels on the host."""
+    from jax.experimental import pallas
+
+    launch = pallas.pallas_call
+    pallas.pallas_call = lambda *args, **options: launch(*args, **options | {"interpret": True})
+
+
+def expect_no_race() -> None:
+    from jax._src.pallas.mosaic.interpret import interpret_pallas_call
+
+    if getattr(interpret_pallas_call.races, "races_found", False):
+        sys.exit("FAILED (race): the Pallas TPU interpreter detected the race that it describes above")
 
 
 def expect_accuracy(name: str, got: Any, baseline: Any, truth: Any, factor: float, floor: float) -> None:

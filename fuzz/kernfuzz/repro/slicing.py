@@ -1,4 +1,4 @@
-"""The kernel's source as a slice: its function and the top-level statements that it needs, in one namespace."""
+"""The kernel's source as a slice: its function and the top-level statements that it needs."""
 
 import ast
 import functools
@@ -9,15 +9,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import kernfuzz
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import Op
 from kernfuzz.declare.target import Target
 from kernfuzz.repro import stand_in
 from kernfuzz.repro.literals import quoted
-from kernfuzz.repro.modules import Module, file_of, is_carried, module_named, search_folders
+from kernfuzz.repro.modules import Module, file_of, is_carried, is_local, module_named, search_folders
 
 _VOCABULARY = ("skip", "assume", "unspecified", "opaque", "erf", "cast", "any_winner", "DeclarationError")
+# How deep the user's own shorthands for `kf.target` may nest.
+MAX_WRAPPERS = 2
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
@@ -28,7 +29,7 @@ class Unsliceable(Exception):
 
 def global_names(text: str) -> tuple[set[str], set[str]]:
     """The globals that some source binds, and those that it reads."""
-    top = symtable.symtable(text, "<slice>", "exec")
+    top = symtable.symtable(text.replace("from __future__", "from _"), "<slice>", "exec")
     bound = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
     read, tables = {s.get_name() for s in top.get_symbols() if s.is_referenced()}, top.get_children()
     while tables:
@@ -58,8 +59,8 @@ def _globals(module: Module) -> dict[str, Any]:
         raise Unsliceable from error
 
 
-def _declares(module: Module, node: ast.AST) -> bool:
-    """Whether the expression is one of kernfuzz's decorators, or a call of one."""
+def _declares(module: Module, node: ast.AST, depth: int = 0) -> bool:
+    """Whether the expression is a decorator of kernfuzz's, a function that calls one, or a call of either."""
     while isinstance(node, ast.Call):
         node = node.func
     first, *rest = ast.unparse(node).split(".")
@@ -67,14 +68,28 @@ def _declares(module: Module, node: ast.AST) -> bool:
         lambda owner, name: getattr(owner, name, None), rest, _globals(module).get(first)
     )
     value = value.func if isinstance(value, functools.partial) else value
-    is_method = inspect.ismethod(value) and isinstance(value.__self__, Op | Target)
-    return is_method or value is kernfuzz.op or value is kernfuzz.target
+    if inspect.ismethod(value):
+        return isinstance(value.__self__, Op | Target)
+    if not inspect.isfunction(value):
+        return False
+    if value.__module__ in (Op.__module__, Target.__module__):
+        return True
+    if depth >= MAX_WRAPPERS or not (is_local(value.__module__, frozenset()) and file_of(value.__module__)):
+        return False
+    home = module_named(value.__module__)
+    return any(
+        isinstance(inner, ast.Call) and _declares(home, inner, depth + 1)
+        for definition in home.tree.body
+        if isinstance(definition, ast.FunctionDef) and definition.name == value.__name__
+        for inner in ast.walk(definition)
+    )
 
 
 @functools.cache
 def _statements(module: Module) -> list[tuple[ast.stmt, set[str], set[str]]]:
     """Each top-level statement, the names that it binds, and those whose objects it may change."""
-    found = []
+    found, definitions = [], [node for node in module.tree.body if isinstance(node, ast.FunctionDef)]
+    functions = {node.name: global_names(ast.unparse(node))[1] for node in definitions}
     for node in module.tree.body:
         inner = [node] if isinstance(node, _DEFINITIONS) else list(ast.walk(node))
         acts: list[ast.AST] = [each.value for each in inner if isinstance(each, ast.Expr)]
@@ -91,7 +106,14 @@ def _statements(module: Module) -> list[tuple[ast.stmt, set[str], set[str]]]:
             continue
         elif any(isinstance(each, ast.Call) and _declares(module, each) for each in inner):
             acts = []
-        found.append((node, bound, {name for each in acts if (name := _root(each))}))
+        changed = {name for each in acts if (name := _root(each))}
+        for name in changed & functions.keys():  # `configure()` may fill any global that it names
+            changed |= {
+                each
+                for each in functions[name]
+                if not callable(value := _globals(module).get(each)) and not inspect.ismodule(value)
+            }
+        found.append((node, bound, changed))
     return found
 
 
@@ -105,17 +127,51 @@ def _registers(module: Module, decorator: ast.expr) -> bool:
 class Slice:
     def __init__(self, homes: frozenset[str]) -> None:
         self.folders: set[Path] = set()
+        self.environment: list[str] = []  # statements that must come before any framework is imported
+        self._imports: dict[str, None] = {}
+        self._called: set[str] = set()
         self._homes = homes
         self._owners: dict[str, tuple[str, ...]] = {}  # what each global of the script stands for
-        self._imports: dict[str, None] = {}
         self._needed: set[tuple[str, str]] = set()
         self._pieces: dict[Module, dict[tuple[int, str], str]] = {}  # by line
         self._uses: dict[Module, list[Module]] = {}
         self._namespaces: dict[str, tuple[Module, set[str]]] = {}
+        for home in sorted(homes):
+            self._configure(module_named(home))
 
     def name_of(self, function: Function, target: str, path: str) -> str:
         """Add a function of the target, and give its name in the script."""
-        return self._function(function.function, path.rpartition(".")[2].partition("[")[0] + "_function")
+        name = self._function(function.function, path.rpartition(".")[2].partition("[")[0] + "_function")
+        self._called.add(name)
+        return name
+
+    def imports_beside(self, code: str, imports: dict[str, str]) -> list[str]:
+        """Those of the slice and of the rest of the script. Raises Unsliceable if their names clash."""
+        for name, text in imports.items():
+            self._import(text, name)
+        for name in global_names(code)[0]:
+            self._claim(name, "the script")
+        functions = symtable.symtable(code, "<script>", "exec").get_children()
+        if any(s.is_local() and s.get_name() in self._called for f in functions[:1] for s in f.get_symbols()):
+            raise Unsliceable
+        return list(self._imports)
+
+    def _configure(self, module: Module) -> None:
+        """Keep what the module tells a library at the top level, such as a precision flag."""
+        for node, bound, changed in _statements(module):
+            libraries = {getattr(_globals(module).get(name), "__name__", "") for name in changed}
+            modules = [name for name in changed if inspect.ismodule(_globals(module).get(name))]
+            if (
+                bound
+                or not modules
+                or "sys" in libraries
+                or any(is_carried(n, self._homes) for n in libraries)
+            ):
+                continue
+            if libraries == {"os"} and global_names(text := self._source(module, node))[1] == {"os"}:
+                self.environment.append(text)
+            else:
+                self._emit(module, node.lineno, self._source(module, node))
 
     def _function(self, function: Any, spare_name: str) -> str:
         inner = inspect.unwrap(function)
@@ -165,7 +221,8 @@ class Slice:
             raise Unsliceable
 
     def _import(self, text: str, name: str) -> None:
-        self._claim(name, text if " as " in text or text.startswith("from") else f"import {name}")
+        words = text.partition(" as ")[0].split()
+        self._claim(name, "import", name if len(words) == 2 and " as " not in text else ".".join(words[1::2]))
         self._imports[text] = None
 
     def _need(self, module: Module, name: str) -> None:
@@ -256,7 +313,7 @@ class Slice:
             return
         pieces[line, text] = text
         if any(isinstance(n, ast.ImportFrom) and n.module == "__future__" for n in module.tree.body):
-            self._imports["from __future__ import annotations"] = None
+            self._import("from __future__ import annotations", "annotations")
         for name in sorted(global_names(text)[1]):
             self._need(module, name)
         nodes = list(ast.walk(ast.parse(text)))
@@ -277,9 +334,7 @@ class Slice:
             done.add(module)
             for used in self._uses.get(module, []):
                 write(used)
-            written = global_names("\n".join([*self._imports, *blocks]).replace("from __future__", "from _"))[
-                0
-            ]
+            written = global_names("\n".join([*self._imports, *blocks]))[0]
             for name, (_, members) in list(waiting.items()):
                 if members and members <= written:
                     blocks.append(
@@ -293,4 +348,4 @@ class Slice:
             write(module)
         if any(members for _, members in waiting.values()):
             raise Unsliceable
-        return "\n\n".join(filter(None, ["\n".join(self._imports), *blocks]))
+        return "\n\n\n".join(blocks)

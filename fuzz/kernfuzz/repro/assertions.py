@@ -1,0 +1,216 @@
+"""The lines of a script that tell the finding's failure from a pass."""
+
+import attrs
+import numpy as np
+
+from kernfuzz.checks.baseline import BASELINE_FACTOR, ORDER_FLOOR
+from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
+from kernfuzz.declare.arguments import Function
+from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.expand import widened
+from kernfuzz.repro import parts
+from kernfuzz.repro.calls import CallWriter, dictionary, indented
+from kernfuzz.repro.literals import allowance_source, array_source, value_source
+from kernfuzz_oracles import FLOAT_DTYPES, Comparison, format_of, is_float, numpy_dtype
+from kernfuzz_oracles.budget.ordering import Ties
+from kernfuzz_oracles.winners import Contest
+
+# Where the truth and its budget would take more characters than this, a steady failure is checked at a few
+# of its wrong elements.
+MAX_TRUTH_CHARACTERS, SAMPLED_ELEMENTS = 1500, 8
+
+
+@attrs.frozen
+class Assertion:
+    lines: list[str]  # after the victim's call
+    sign: str  # what a script that fails in the same way prints
+    exact_sign: str = ""  # what it prints if it gets the very numbers that the worker got
+    before: list[str] = attrs.field(factory=list)  # between making the inputs and the call
+
+
+def _failed(symptom: str, *lines: str, before: list[str] | None = None) -> Assertion:
+    return Assertion(list(lines), f"FAILED ({symptom})", before=before or [])
+
+
+def _judged(writer: CallWriter, name: str) -> Comparison:
+    """The allowed error is worked out in full only for an output that fails, so judge one that does."""
+    expectation, dtype = writer.observed.expectation, writer.observed.dtype_of(name)
+    truth = expectation.everything[name].value
+    return expectation.compare(name, np.where(truth > 0, 0, 99).astype(dtype))
+
+
+def _legal_answers(writer: CallWriter, name: str, got: str, allowed: np.ndarray) -> list[str]:
+    """Lines that move `truth` to the kernel's answer, where that is one of several right ones."""
+    expected, lines = writer.observed.expectation.everything[name], []
+    if isinstance(contest := expected.alternatives, Contest) and contest.rows.size:
+        updates, stored = contest.candidates.value, writer.observed.dtype_of(name)
+        slack = np.zeros(updates.shape)
+        if contest.candidates.radius is not None:
+            slack = 2 * contest.candidates.radius
+        slack = (
+            slack
+            + abs(widened(updates.astype(stored)) - updates)
+            + allowed.reshape(len(allowed), -1)[contest.rows]
+        )
+        lines += [
+            f"rows, updates = {array_source(contest.rows)}, {array_source(updates)}",
+            f"truth = accept_winners({got}, truth, rows, updates, {allowance_source(np.nan_to_num(slack))}, "
+            f"whole={not contest.elementwise})",
+        ]
+    elif isinstance(expected.alternatives, Ties):
+        lines.append(f"truth = accept_ties({got}, truth, {array_source(expected.alternatives.candidates)})")
+    stored = writer.observed.dtype_of(name)
+    beyond = np.zeros(allowed.shape, bool) if expected.may_overflow is None else expected.may_overflow()
+    if is_float(stored):
+        beyond = beyond | (
+            np.isfinite(expected.value) & (abs(expected.value) + allowed > format_of(stored).largest)
+        )
+    if beyond.any():
+        lines.append(f"truth = accept_overflow({got}, truth, {array_source(np.asarray(beyond))})")
+    return lines
+
+
+def _values(writer: CallWriter, failure: Failure, sources: dict[str, str], steady: bool) -> Assertion:
+    name, symptom = failure.outputs[0], failure.symptom
+    observed, got = writer.observed, sources[name]
+    truth = np.asarray(observed.expectation.everything[name].value)
+    allowed = np.array(np.broadcast_to(_judged(writer, name).allowed, truth.shape))
+    seen = observed.outputs.get(name) if steady else None
+    adjustments = _legal_answers(writer, name, got, allowed)
+    if seen is not None and len(array_source(truth) + allowance_source(allowed)) > MAX_TRUTH_CHARACTERS:
+        wrong = np.argwhere(observed.expectation.compare(name, seen).wrong)
+        if len(wrong) and not adjustments:
+            picks = np.unique(np.linspace(0, len(wrong) - 1, SAMPLED_ELEMENTS).astype(int))
+            at = tuple(wrong[picks].T.tolist())
+            got, seen, truth, allowed = f"to_numpy({got})[sample]", seen[at], truth[at], allowed[at]
+            name, adjustments = f"{name}[sample]", [f"sample = {at}  # of the {len(wrong):,} wrong elements"]
+    lines = [f"truth = {array_source(truth)}", *adjustments, f"allowed = {allowance_source(allowed)}"]
+    assertion = _failed(symptom, *lines, f"expect_close({symptom!r}, {name!r}, {got}, truth, allowed)")
+    try:
+        if seen is not None:
+            parts.expect_close(symptom, name, seen, truth, allowed)
+    except SystemExit as verdict:
+        return attrs.evolve(assertion, exact_sign=str(verdict).partition(", truth")[0])
+    return assertion
+
+
+def _dtype(writer: CallWriter, name: str, got: str) -> Assertion:
+    declared = writer.observed.expectation.declared_dtype(name)
+    wanted = format_of(declared) if is_float(declared) else None
+    wide = [
+        each
+        for each in (FLOAT_DTYPES if wanted else ())
+        if wanted
+        and format_of(each).mantissa_bits >= wanted.mantissa_bits
+        and format_of(each).exponent_bits >= wanted.exponent_bits
+    ]
+    return _failed("dtype", f"expect_dtype({name!r}, {got}, {wide or [numpy_dtype(declared).name]})")
+
+
+def _buffer(writer: CallWriter, name: str) -> tuple[str, np.ndarray]:
+    """An argument of the kernel or of its backward pass, and what it was given."""
+    if name.startswith(f"{GRAD_OUT}."):
+        output = name.partition(".")[2]
+        return f"grad_out[{output!r}]", writer.upstream()[output]
+    return f"inputs[{name!r}]", writer.arrays()[name]
+
+
+def _baseline(writer: CallWriter, name: str, got: str) -> Assertion:
+    expected, baseline = writer.observed.expectation.outputs[name], writer.target.baseline
+    assert baseline is not None and expected.radius is not None
+    usable = np.isfinite(expected.value) & np.isfinite(expected.radius) & (expected.value != 0)
+    size = float(np.sqrt(np.mean(expected.value[usable] ** 2)))
+    floor = (format_of(writer.observed.dtype_of(name)).unit_roundoff + ORDER_FLOOR) * size
+    other = writer.outputs("spare", baseline=True)[name]
+    return _failed(
+        "baseline",
+        f"got = to_numpy({got})",
+        f"result = {writer.invoke(baseline, 'baseline', 'spare')}",
+        f"truth = {array_source(np.where(usable, expected.value, np.nan))}",
+        f"expect_accuracy({name!r}, got, {other}, truth, {BASELINE_FACTOR}, {floor})",
+        before=["spare = copy.deepcopy(inputs)"],
+    )
+
+
+def _property(writer: CallWriter, symptom: str) -> Assertion:
+    role, _, name = symptom.partition(" ")
+    target, expectation = writer.target, writer.observed.expectation
+    functions: dict[str, Function] = {
+        f"{owner}{role}s[{index}]": function
+        for owner, holder in (("op.", target.op), ("", target))
+        for index, function in enumerate(getattr(holder, f"{role}s"))
+        if getattr(function.function, "__name__", role) == name
+    }
+    result = writer.in_form({name: f"to_numpy({got})" for name, got in writer.outputs().items()})
+    first, lines, before = f"result={result}", [], []
+    if role == "relation":
+        if target.op.derived_order or target.buffers or target.setup:
+            raise HarnessError(
+                "its relation needs derived inputs, buffers or state, which only kernfuzz rebuilds"
+            )
+        first, before = "call=call", ["spare = copy.deepcopy(inputs)"]
+        body = [
+            "inputs = copy.deepcopy(spare) | {k: like(spare[k], new) for k, new in replaced.items()}",
+            f"result = {writer.invoke(target.kernel, 'kernel')}",
+            f"return {result}",
+        ]
+        lines = ["def call(**replaced):", *indented(body)]
+    for path, function in functions.items():
+        given = {
+            key: value_source(widened(value)) for key, value in function.select(expectation.inputs).items()
+        }
+        lines.append(
+            f"expect_holds({symptom!r}, {writer.name_of(function, path)}, {first}, **{dictionary(given)})"
+        )
+    return _failed(symptom, *lines, before=before)
+
+
+def assertion_of(writer: CallWriter, failure: Failure, *, steady: bool) -> Assertion:
+    """`steady`: the same elements are wrong in every run. Raises HarnessError if there can be none."""
+    symptom, name = failure.symptom, next(iter(failure.outputs), "")
+    expectation = writer.observed.expectation
+    sources = writer.outputs() | (writer.gradients() if expectation.gradients else {})
+    if symptom in (VALUES, GRADIENTS):
+        return _values(writer, failure, sources, steady)
+    if symptom == VARIES:
+        unspecified = expectation.everything[name].unspecified
+        got = f"to_numpy({sources[name]})" + (
+            "" if unspecified is None else f"[{array_source(~unspecified)}]"
+        )
+        return _failed(
+            symptom, f"got = {got}", f"expect_same({symptom!r}, {name!r}, got, first.setdefault(0, got))"
+        )
+    if symptom == "form":
+        return _failed(symptom, *writer.outputs().values())
+    if symptom == "shape":
+        return _failed(
+            symptom, f"expect_shape({name!r}, {sources[name]}, {expectation.everything[name].value.shape})"
+        )
+    if symptom == "dtype":
+        return _dtype(writer, name, sources[name])
+    if symptom == "mutation":
+        argument, values = _buffer(writer, name)
+        return _failed(
+            symptom, f"expect_same({symptom!r}, {name!r}, {argument}, {array_source(widened(values))})"
+        )
+    if symptom == "overrun":
+        argument, values = _buffer(writer, name)
+        strides, start, _, fill = writer.memory_of(name, values)
+        return _failed(symptom, f"expect_bands({name!r}, {argument}, {strides}, {start}, {fill:#x})")
+    if symptom == "overwrite":
+        line = f"expect_same({symptom!r}, {f'{name} of the call before'!r}, held, before)"
+        return _failed(symptom, line, before=[f"held = {sources[name]}", "before = to_numpy(held)"])
+    if symptom == "race":
+        return _failed(symptom, "expect_no_race()")
+    if symptom == "baseline":
+        return _baseline(writer, name, sources[name])
+    if symptom.startswith(("check ", "relation ")):
+        return _property(writer, symptom)
+    if symptom == "no exception":
+        return _failed(symptom)
+    if symptom in ("crash", "hang"):  # the script's fate says so, not its output
+        return Assertion([], symptom)
+    if failure.kind in ("exception", "lowering", "out-of-bounds"):
+        return Assertion([], symptom)
+    raise HarnessError(f"a script has no test for the symptom {symptom!r}")

@@ -1,0 +1,239 @@
+"""Scripts for a finding, shortest first. This runs in the worker that has just seen it fail."""
+
+import ast
+import contextlib
+import functools
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+from kernfuzz.checks.runner import Runner
+from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.recipe import Call
+from kernfuzz.reports import text
+from kernfuzz.repro import parts
+from kernfuzz.repro.assertions import Assertion, assertion_of
+from kernfuzz.repro.calls import CallWriter, Observed, indented, jax_device
+from kernfuzz.repro.embedding import Embedding, Installed
+from kernfuzz.repro.literals import docstring, with_data_last
+from kernfuzz.repro.modules import home_of
+from kernfuzz.repro.slicing import Slice, Unsliceable, global_names
+from kernfuzz_oracles import Discard
+
+_FRAMEWORKS = ("jax", "ml_dtypes", "numpy", "torch", "triton")
+_IMPORTS = {"np": "import numpy as np", "jnp": "import jax.numpy as jnp"} | {
+    name: f"import {name}"
+    for name in (
+        *_FRAMEWORKS,
+        *("base64", "contextlib", "copy", "ctypes", "faulthandler", "importlib", "itertools"),
+        *("os", "subprocess", "sys", "tempfile", "zlib"),
+    )
+}
+_LEGEND = "`truth` was computed in float64 with numpy, and `allowed` bounds what rounding can explain."
+
+
+@attrs.frozen
+class Order:
+    """What a script is wanted for."""
+
+    finding: Finding
+    failure: Failure  # as it shows today
+    where: str
+    timeout: float
+    folder: Path  # where the script will lie
+
+
+@attrs.frozen
+class Draft:
+    text: str
+    sign: str
+    exact_sign: str
+    whole_modules: bool
+
+
+def _observed(runner: Runner, calls: Sequence[Call]) -> list[Observed]:
+    found, latest = [], runner.latest
+    for call in calls:
+        target = runner.targets[call.target]
+        try:
+            expectation = runner.expectation_of(target, call.case)
+        except Discard:  # an earlier call that never reached its kernel
+            continue
+        observed = Observed(expectation=expectation, case=call.case, device=runner.backend_of(target).device)
+        if latest and latest.expectation.target is target:
+            seen = latest.outputs if call is calls[-1] and latest.recipe == call.case.recipe else {}
+            observed = attrs.evolve(observed, returned=type(latest.result), outputs=seen)
+        found.append(observed)
+    return found
+
+
+def _state(writer: CallWriter, states: dict[str, str]) -> tuple[str, list[str]]:
+    """Its name, and the line that builds it unless a call of the same shape has, as in a worker."""
+    if not writer.target.setup:
+        return "", []
+    setup, recipe = writer.setup(), writer.observed.case.recipe
+    if (key := repr((writer.target.name, recipe.dtype, recipe.dims, setup))) in states:
+        return states[key], []
+    states[key] = f"state{len(states) + 1}"
+    return states[key], [f"{states[key]} = {setup}"]
+
+
+def _history(writers: list[CallWriter], states: dict[str, str], *, tolerant: bool) -> list[str]:
+    blocks = []
+    for earlier, writer in zip([None, *writers], writers, strict=False):
+        run = writer.run(backward=True)
+        if tolerant or writer.observed.case.raises:
+            run = ["with contextlib.suppress(Exception):", *indented(run)]
+        state, setup = _state(writer, states)
+        blocks.append([*setup, *writer.inputs(state, earlier), *run])
+    lines = []
+    for block, same in itertools.groupby(blocks):
+        count = len(list(same))
+        repeated = [f"for _ in range({count}):", *indented(block)] if count > 1 else block
+        lines += ["# An earlier call.", *repeated, ""]
+    return lines + ["# The call that fails."] * bool(lines)
+
+
+def _surroundings(order: Order, writers: list[CallWriter]) -> list[str]:
+    """What a worker arranges around every call."""
+    lines, last = [], writers[-1].observed
+    for observed in [writer.observed for writer in writers if writer.target.backend == "jax"][-1:]:
+        if observed.case.recipe.dtype == "float64" or sys.modules["jax"].config.jax_enable_x64:
+            lines.append("jax.config.update('jax_enable_x64', True)")
+        lines.append(f"jax.config.update('jax_default_device', {jax_device(observed.device)})")
+    if order.where.startswith("Pallas TPU"):
+        lines.append(f"interpret_for_tpu({'eager' if last.case.recipe.stress else 'on_wait'!r})")
+    elif order.where.startswith("Pallas"):
+        lines.append("interpret_generically()")
+    return lines + ["faulthandler.enable()"] * (order.failure.symptom == "crash")
+
+
+def _main(order: Order, writers: list[CallWriter], *, careful: bool) -> tuple[list[str], Assertion]:
+    finding, failure, victim = order.finding, order.failure, writers[-1]
+    steady = finding.repeats == 1 and finding.kind not in ("uninitialized", "out-of-bounds")
+    assertion, states = assertion_of(victim, failure, steady=steady), dict[str, str]()
+    wrong = set(failure.outputs)
+    backward = not wrong or not wrong & victim.observed.expectation.outputs.keys()
+    run = victim.run(backward=backward and not failure.symptom.startswith(("check ", "relation ")))
+    if failure.symptom == "hang":
+        run = [f"faulthandler.dump_traceback_later({order.timeout}, exit=True)", *run]
+        run.append("faulthandler.cancel_dump_traceback_later()")
+    if raises := victim.observed.case.raises:
+        run = [f"with expect_raises({raises!r}):", *indented(run)]
+    lines = _history(writers[:-1], states, tolerant=careful)
+    state, setup = _state(victim, states)
+    attempt = [*victim.inputs(state, *writers[-2:-1]), *assertion.before, *run, *assertion.lines]
+    repeats = max(finding.repeats, 1 + (failure.symptom == VARIES))
+    start = _surroundings(order, writers) + ["first = {}"] * (failure.symptom == VARIES)
+    if finding.fresh and finding.repeats > 1:
+        start.insert(0, f"in_fresh_processes({repeats})")
+    elif repeats > 1:
+        loop = f"for _ in range({repeats}):  # it failed {finding.failures:,} of {finding.runs:,} runs"
+        attempt = [loop, *indented(attempt)]
+    return [*start, *lines, *setup, *attempt], assertion
+
+
+@functools.cache
+def _parts() -> dict[str, str]:
+    """Each function of `parts`, without its annotations."""
+    found = {}
+    for function in ast.parse(Path(parts.__file__).read_text(encoding="utf-8")).body:
+        if isinstance(function, ast.FunctionDef):
+            function.returns = None
+            for argument in ast.walk(function.args):
+                if isinstance(argument, ast.arg):
+                    argument.annotation = None
+            found[function.name] = ast.unparse(function)
+    return found
+
+
+def _with_parts(code: str, *wanted: str) -> str:
+    while missing := ((names := global_names(code))[1].union(wanted) - names[0]) & _parts().keys():
+        code = "\n\n\n".join([code, *(_parts()[name] for name in sorted(missing))])
+    return code
+
+
+def _imports_for(code: str) -> dict[str, str]:
+    return {name: _IMPORTS[name] for name in sorted(global_names(code)[1] & _IMPORTS.keys())}
+
+
+def _header(order: Order) -> str:
+    finding = order.finding
+    needs = ", ".join(need.text for trigger in finding.triggers[:1] for need in trigger.needs)
+    lines = [
+        f"{finding.target}: {finding.kind}, on {order.where}, in {finding.victim.case.recipe.dtype}.",
+        "",
+        text.inputs_line(finding),
+        order.failure.message.partition("; if that is intended")[0],
+        *finding.explanation.lines,
+        *[f"needs: {needs}"] * bool(needs),
+        "",
+        *[_LEGEND] * (order.failure.symptom in (VALUES, GRADIENTS)),
+        f"Exits with 0 once the fault is fixed. Found by kernfuzz as {finding.id}, with",
+        ", ".join(f"{name} {value}" for name, value in finding.environment.items() if name != "device"),
+    ]
+    return docstring("\n".join(lines))
+
+
+def _import_order(line: str) -> tuple[int, bool, str]:
+    """The frameworks come before other libraries, as a compiled extension needs."""
+    package = line.split()[1].partition(".")[0]
+    groups = [package == "__future__", package in sys.stdlib_module_names, package in _FRAMEWORKS, True]
+    return groups.index(True), line.startswith("from"), line
+
+
+def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *, careful: bool) -> Draft:
+    kind, whole = order.finding.kind, isinstance(source, Embedding)
+    guards, dirty = careful or kind == "out-of-bounds", careful or kind == "uninitialized"
+    lines, assertion = _main(
+        order, [CallWriter(each, source, guards, dirty) for each in observed], careful=careful
+    )
+    main = "\n".join(line.rstrip() for line in ["def reproduce():", *indented([*lines, "print('passed')"])])
+    main, kernel = _with_parts(with_data_last(main), *["install"] * whole), source.text()
+    preamble = ["os.environ.setdefault('TRITON_INTERPRET', '1')"] * order.where.startswith("Triton")
+    preamble += [f"sys.path.append({str(folder)!r})" for folder in sorted(source.folders - {order.folder})]
+    imports = list(_imports_for("\n".join([*preamble, main, kernel * whole])).values())
+    if isinstance(source, Slice):
+        preamble += source.environment
+        imports = source.imports_beside(ours := "\n".join([*preamble, main]), _imports_for(ours))
+    imports.sort(key=_import_order)
+    standard = "\n".join(line for line in imports if _import_order(line)[0] < 2)
+    libraries = "\n".join(line for line in imports if _import_order(line)[0] >= 2)
+    # Whole modules run first, as in a worker: they may set variables that a framework reads on import.
+    head = "\n\n".join(filter(None, [_header(order), standard, "\n".join(preamble), libraries * (not whole)]))
+    body = [main, kernel, libraries] if whole else [kernel, main]
+    script = "\n\n\n".join(filter(None, [head, *body, "if __name__ == '__main__':\n    reproduce()\n"]))
+    return Draft(script, assertion.sign, assertion.exact_sign, whole)
+
+
+def _drafts(order: Order, observed: list[Observed]) -> Iterator[Draft]:
+    homes = frozenset(home_of(each.expectation.target) for each in observed)
+    for whole, careful in itertools.product((False, True), repeat=2):
+        with contextlib.suppress(Unsliceable):
+            yield _draft(order, observed, Embedding(homes) if whole else Slice(homes), careful=careful)
+
+
+def drafts(runner: Runner, order: Order) -> list[Draft]:
+    """With a slice of the kernel's source or all of it; plain, or with guard bands and dirty memory."""
+    with np.errstate(all="ignore"):
+        return list(
+            {draft.text: draft for draft in _drafts(order, _observed(runner, order.finding.calls))}.values()
+        )
+
+
+def bare_calls(runner: Runner, finding: Finding, source: Installed) -> str:
+    """A script that only makes the calls, on arrays of their exact size, for a tool that watches memory."""
+    observed = _observed(runner, finding.calls)
+    if not observed:
+        raise HarnessError("the truth discards the case")
+    lines = _history([CallWriter(each, source, False, False) for each in observed], {}, tolerant=False)
+    if finding.victim.case.recipe.dtype == "float64" and observed[-1].expectation.target.backend == "jax":
+        lines.insert(0, "jax.config.update('jax_enable_x64', True)")
+    code = _with_parts("\n".join(["def reproduce():", *indented(lines)]))
+    return "\n".join([source.text(), *_imports_for(code).values(), code, "reproduce()\n"])
