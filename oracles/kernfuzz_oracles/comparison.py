@@ -85,7 +85,7 @@ def _allowed(value: np.ndarray, size: np.ndarray, radius: Any, stored: Format | 
         allowed += radius
         allowed *= REACH
         allowed += floor
-        if radius.all():
+        if not radius.size or radius.flat[radius.argmin()] > 0:
             return allowed
     exact = np.zeros(value.shape)
     if stored != FLOAT64:
@@ -164,7 +164,12 @@ def compare(
         if tolerance is not None and expected.value.dtype.kind == "f":
             radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
         comparison = _compare(got, expected, radius, tolerance)
-        # A gradient's further allowances cost a backward pass each, so they wait for a failure.
+        # The further allowances cost a run of the truth each, so they wait for a failure.
+        if comparison.failed and tolerance is None and radius is not None and expected.regrouped is not None:
+            wider = expected.regrouped()
+            if wider is not None and wider.shape == radius.shape:
+                radius = np.maximum(radius, wider)
+                comparison = _compare(got, expected, radius, tolerance)
         if comparison.failed and tolerance is not None and expected.leeway is not None:
             radius = expected.leeway()
             comparison = _compare(got, expected, radius, tolerance)
@@ -195,7 +200,7 @@ def _compare(got: np.ndarray, expected: Expected, radius: Any, tolerance: _Toler
     if judged < size.size:
         judged = np.count_nonzero((size > allowed) | (~(size > 0) & (allowed < np.inf)))
     finite = ratio <= 1 or (np.isfinite(float(got.flat[worst])) and np.isfinite(ball.value.flat[worst]))
-    index = tuple(int(axis) for axis in np.unravel_index(worst, shape))
+    index = tuple(map(int, np.unravel_index(worst, shape)))
     return Comparison(
         ratios.reshape(shape),
         allowed.reshape(shape),

@@ -12,6 +12,7 @@ import numpy as np
 
 from .budget import tape
 from .budget.ball import Ball, Node, constant_error, finite_peak, from_input, is_exact, radius_of
+from .budget.regrouping import is_ordinary
 from .budget.rules import CURRENT, Rules, Run, rules_for
 from .errors import DeclarationError, Unfollowable
 from .following.operands import lift
@@ -39,14 +40,33 @@ class Expected:
     leeway: Callable[[], np.ndarray | None] | None = None
     # Where NaN and infinity are legal too, though a finite result must still be right.
     may_overflow: Callable[[], np.ndarray] | None = None
+    # The radius if products are regrouped, or None where that cannot matter.
+    regrouped: Callable[[], np.ndarray | None] | None = None
 
 
 @attrs.frozen(eq=False)
 class _Call:
     truth: Callable[..., Any]
     inputs: Mapping[str, Any]
-    rules: Rules
+    dtype: str
+    precision: Precision | None
     wrt: tuple[str, ...]
+    _regrouped: dict[str, Ball] = attrs.Factory(dict)
+
+    def rules(self, *, regrouped: bool = False) -> Rules:
+        return rules_for(self.dtype, self.precision, regrouped)
+
+    def outputs(self, run: Run) -> tuple[str, dict[str, Ball]]:
+        def forward() -> tuple[str, dict[str, Ball]]:
+            given = {name: _given(thing, run) for name, thing in self.inputs.items()}
+            return _named(self.truth(**given) if run.plain else call_redirected(self.truth, given), run)
+
+        return _within(run, forward)
+
+    def regrouped_radius(self, name: str) -> np.ndarray | None:
+        if not self._regrouped and not is_ordinary(self.inputs.values()):
+            self._regrouped.update(self.outputs(Run(self.rules(regrouped=True)))[1])
+        return self._regrouped[name].radius if self._regrouped else None
 
 
 @attrs.frozen(eq=False)
@@ -76,11 +96,16 @@ class Evaluation:
                 raise ValueError(
                     f"grad_out[{name!r}] has shape {np.shape(grad)}, but the outputs are {shapes}"
                 )
-        rules, exactly = self._call.rules, rules_for("float64", None)
+        rules, exactly = self._call.rules(), rules_for("float64", None)
         # In float64 next to nothing is rounding, so what radius is left belongs to kinks and ties.
         kinks = functools.cache(lambda: self._pull_back(grad_out, exactly, exactly.limit))
         # Autograd keeps every gradient on the way in the case's dtype, and float16's range is short.
         narrow = functools.cache(lambda: self._pull_back(grad_out, rules, rules.saved_largest))
+
+        regrouped = functools.cache(
+            lambda: self._pull_back(grad_out, self._call.rules(regrouped=True), rules.limit)
+        )
+        given = [*self._call.inputs.values(), *grad_out.values()]
 
         def expected(name: str, ball: Ball) -> Expected:
             return Expected(
@@ -88,6 +113,7 @@ class Evaluation:
                 ball.radius,
                 leeway=lambda: kinks()[name].radius,
                 may_overflow=lambda: np.isinf(radius_of(narrow()[name])) | self._is_extreme(grad_out),
+                regrouped=lambda: None if is_ordinary(given) else regrouped()[name].radius,
             )
 
         return {
@@ -95,8 +121,11 @@ class Evaluation:
         }
 
     def _is_extreme(self, grad_out: Mapping[str, np.ndarray]) -> bool:
-        """A fused backward pass may sum products of the gradient and the raw inputs before it normalises."""
-        rules = self._call.rules
+        """A fused backward pass may sum products of the gradient and the raw inputs before it normalises.
+
+        It may also multiply before it divides, as in grad · eˣ / (eˣ + 1), and gets half the range for that.
+        """
+        rules = self._call.rules()
         arrays = [
             array
             for array in (*self._call.inputs.values(), *grad_out.values())
@@ -104,7 +133,9 @@ class Evaluation:
         ]
         product = math.prod(max(float(finite_peak(array.astype(np.float64))), 1.0) for array in arrays)
         longest = max(max(array.shape, default=1) for array in arrays)
-        return self._recordings[rules].run.reads_output and product * longest > rules.limit
+        upstream = max((finite_peak(np.asarray(grad, np.float64)) for grad in grad_out.values()), default=0.0)
+        beyond = product * longest > rules.limit or upstream > math.sqrt(rules.limit)
+        return self._recordings[rules].run.reads_output and beyond
 
     def _pull_back(self, grad_out: Mapping[str, np.ndarray], rules: Rules, limit: float) -> dict[str, Ball]:
         if rules not in self._recordings:
@@ -227,22 +258,18 @@ def evaluate(
 
     With `plain` the truth gets ordinary arrays, and its outputs have no radii.
     """
-    call = _Call(truth, inputs, rules_for(dtype, precision), tuple(wrt))
+    call = _Call(truth, inputs, dtype, precision, tuple(wrt))
     for name in call.wrt:
         if not isinstance(inputs.get(name), np.ndarray) or not is_float(inputs[name].dtype):
             raise DeclarationError(
                 f"there is no gradient for {name!r}, which is not a float array among the inputs"
             )
-    run = Run(rules_for("float64", None) if plain else call.rules, plain=plain)
-
-    def forward() -> Evaluation:
-        given = {name: _given(thing, run) for name, thing in inputs.items()}
-        form, balls = _named(truth(**given) if plain else call_redirected(truth, given), run)
-        outputs = {}
-        for name, ball in balls.items():
-            free = np.isinf(ball.radius) if run.has_unspecified and ball.radius is not None else None
-            ball = _settled(ball, run)
-            outputs[name] = Expected(ball.value, ball.radius, free, ball.alternatives)
-        return Evaluation(form, outputs, call)
-
-    return _within(run, forward)
+    run = Run(rules_for("float64", None) if plain else call.rules(), plain=plain)
+    form, balls = call.outputs(run)
+    outputs = {}
+    for name, ball in balls.items():
+        free = np.isinf(ball.radius) if run.has_unspecified and ball.radius is not None else None
+        ball = _settled(ball, run)
+        regrouped = None if plain else functools.partial(call.regrouped_radius, name)
+        outputs[name] = Expected(ball.value, ball.radius, free, ball.alternatives, regrouped=regrouped)
+    return Evaluation(form, outputs, call)

@@ -64,23 +64,23 @@ class Format:
     def name(self) -> str:
         return _NAMES.get(self, f"e{self.exponent_bits}m{self.mantissa_bits}")
 
-    @property
+    @functools.cached_property
     def unit_roundoff(self) -> float:
         """The largest relative error of one rounding."""
         return 2.0 ** -(self.mantissa_bits + (0 if self.may_truncate else 1))
 
-    @property
+    @functools.cached_property
     def largest(self) -> float:
         top = 2 ** (self.exponent_bits - 1) - 1
         if self.has_infinity:
             return math.ldexp(2 - 2.0**-self.mantissa_bits, top)
         return math.ldexp(2 - 2.0 ** (1 - self.mantissa_bits), top + 1)
 
-    @property
+    @functools.cached_property
     def smallest_normal(self) -> float:
         return 2.0 ** (2 - 2 ** (self.exponent_bits - 1))
 
-    @property
+    @functools.cached_property
     def smallest(self) -> float:
         """The smallest subnormal."""
         return math.ldexp(self.smallest_normal, -self.mantissa_bits)

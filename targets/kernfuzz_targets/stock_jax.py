@@ -56,3 +56,21 @@ def jax_layer_norm(x: Any, weight: Any, bias: Any) -> Any:
 @jitted()
 def jax_scatter_add(table: Any, rows: Any, updates: Any) -> Any:
     return table.astype("float32").at[rows].add(updates.astype("float32")).astype(table.dtype)
+
+
+@kf.target(ops.attention, backend="jax", dtypes=DTYPES, grads=["q", "k", "v"])
+@jitted("causal")
+def jax_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    import jax
+
+    tokens_first = (x.swapaxes(1, 2).astype("float32") for x in (q, k, v))
+    with jax.default_matmul_precision("highest"):
+        return jax.nn.dot_product_attention(*tokens_first, is_causal=causal).swapaxes(1, 2).astype(q.dtype)
+
+
+@kf.target(ops.top_k, backend="jax", dtypes=DTYPES, grads=["x"])
+@jitted("k")
+def jax_top_k(x: Any, k: int) -> Any:
+    import jax
+
+    return tuple(jax.lax.top_k(x, k))

@@ -1,7 +1,7 @@
 """torch's own operators, for every ready-made op."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import kernfuzz as kf
@@ -9,10 +9,11 @@ from kernfuzz_oracles.truths.normalization import EPSILON
 from kernfuzz_targets import ops
 
 DTYPES = ("float32", "bfloat16", "float16")
+Kernel = Callable[..., Any]
 
 
-def stock(op: Any, *grads: str, **options: Any) -> Callable[..., Any]:
-    return kf.target(op, backend="torch", grads=grads, **{"dtypes": DTYPES} | options)
+def stock(op: Any, *grads: str, dtypes: Sequence[str] = DTYPES, **options: Any) -> Callable[..., Any]:
+    return kf.target(op, backend="torch", grads=grads, dtypes=dtypes, **options)
 
 
 def functional() -> Any:
@@ -22,16 +23,27 @@ def functional() -> Any:
     return torch.nn.functional
 
 
-def in_float32(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Widen the floats, and round the result once. docs/upstream-faults.md says why each use needs it."""
+def in_float32(op: Any, *grads: str) -> Callable[[Kernel], Kernel]:
+    """Declare `torch_<name>`, which gives the kernel dense float32 copies and rounds its result once.
 
-    @functools.wraps(kernel)
-    def widened(**inputs: Any) -> Any:
-        floats = {name: x for name, x in inputs.items() if getattr(x, "is_floating_point", bool)()}
-        result = kernel(**inputs | {name: x.float() for name, x in floats.items()})
-        return result.to(next(iter(floats.values())).dtype)
+    The bare kernel is returned. It has a fault or an accuracy limit, and upstream_faults.py declares it.
+    """
 
-    return widened
+    def declare(kernel: Kernel) -> Kernel:
+        @functools.wraps(kernel)
+        def widened(**inputs: Any) -> Any:
+            import torch
+
+            floats = {name: x for name, x in inputs.items() if torch.is_tensor(x) and x.is_floating_point()}
+            copies = {
+                name: x.float().clone(memory_format=torch.contiguous_format) for name, x in floats.items()
+            }
+            return kernel(**inputs | copies).to(next(iter(floats.values())).dtype)
+
+        stock(op, *grads, name=f"torch_{op.name}")(widened)
+        return kernel
+
+    return declare
 
 
 def _product(a: Any, b: Any) -> Any:
@@ -72,8 +84,8 @@ def torch_cross_entropy(logits: Any, labels: Any) -> Any:
     return functional().cross_entropy(logits, labels, reduction="none")
 
 
-@stock(ops.layer_norm, "x", "weight", "bias")
-def torch_layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+@in_float32(ops.layer_norm, "x", "weight", "bias")
+def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     return functional().layer_norm(x, weight.shape, weight, bias)
 
 
@@ -82,11 +94,11 @@ def torch_rms_norm(x: Any, weight: Any) -> Any:
     return functional().rms_norm(x, weight.shape, weight, EPSILON)
 
 
-@stock(ops.group_norm, "x", "weight", "bias")
-def torch_group_norm(x: Any, weight: Any, bias: Any, groups: int) -> Any:
+@in_float32(ops.group_norm, "x", "weight", "bias")
+def group_norm(x: Any, weight: Any, bias: Any, groups: int) -> Any:
     import torch
 
-    return torch.group_norm(x.contiguous(), groups, weight, bias)
+    return torch.group_norm(x, groups, weight, bias)
 
 
 def _activation(name: str, **options: Any) -> Callable[..., Any]:
@@ -145,16 +157,19 @@ def torch_rotary_interleaved(x: Any, cos: Any, sin: Any) -> Any:
     return x * cos.repeat_interleave(2, -1) + turned * sin.repeat_interleave(2, -1)
 
 
-@stock(ops.embedding, "weight")
-def torch_embedding(weight: Any, ids: Any) -> Any:
+@in_float32(ops.embedding, "weight")
+def embedding(weight: Any, ids: Any) -> Any:
     return functional().embedding(ids, weight)
 
 
-@stock(ops.embedding_bag, "weight", requires=lambda scale_grad_by_freq: not scale_grad_by_freq)
-def torch_embedding_bag(weight: Any, ids: Any, offsets: Any, mode: str, scale_grad_by_freq: bool) -> Any:
-    return functional().embedding_bag(
-        ids, weight, offsets, mode=mode, scale_grad_by_freq=scale_grad_by_freq, include_last_offset=True
-    )
+@in_float32(ops.embedding_bag, "weight")
+def embedding_bag(weight: Any, ids: Any, offsets: Any, mode: str, scale_grad_by_freq: bool) -> Any:
+    import torch
+
+    if scale_grad_by_freq:  # embedding_bag's own scaling is wrong: see faulty_torch_embedding_bag
+        weight = functional().embedding(ids, weight, scale_grad_by_freq=True)
+        ids = torch.arange(len(ids), device=ids.device)
+    return functional().embedding_bag(ids, weight, offsets, mode=mode, include_last_offset=True)
 
 
 @stock(ops.gather, "x")
@@ -162,9 +177,8 @@ def torch_gather(x: Any, index: Any) -> Any:
     return x.gather(-1, index)
 
 
-@stock(ops.scatter_add, "table", "updates")
-@in_float32
-def torch_scatter_add(table: Any, rows: Any, updates: Any) -> Any:
+@in_float32(ops.scatter_add, "table", "updates")
+def index_add(table: Any, rows: Any, updates: Any) -> Any:
     return table.index_add(0, rows, updates)
 
 
@@ -173,7 +187,7 @@ def torch_index_put(table: Any, rows: Any, updates: Any) -> Any:
     return table.index_put((rows,), updates, accumulate=True)
 
 
-def _segmented(reduction: str, initial: float | None) -> Callable[..., Any]:
+def _segmented(reduction: str, initial: float | None = None) -> Kernel:
     def kernel(x: Any, offsets: Any) -> Any:
         import torch
 
@@ -182,8 +196,9 @@ def _segmented(reduction: str, initial: float | None) -> Callable[..., Any]:
     return kernel
 
 
-for _name, _initial in (("sum", None), ("mean", 0.0), ("max", None)):
-    stock(getattr(ops, f"segment_{_name}"), "x", name=f"torch_segment_{_name}")(_segmented(_name, _initial))
+segment_sum = in_float32(ops.segment_sum, "x")(_segmented("sum"))
+in_float32(ops.segment_mean, "x")(_segmented("mean", 0.0))
+stock(ops.segment_max, "x", name="torch_segment_max")(_segmented("max"))
 
 
 @stock(ops.top_k, "x", nonfinite=True)
@@ -191,8 +206,8 @@ def torch_top_k(x: Any, k: int) -> Any:
     return tuple(x.topk(k))
 
 
-@stock(ops.max_pool2d, "x")
-def torch_max_pool2d(x: Any, window: int, stride: int, padding: int) -> Any:
+@in_float32(ops.max_pool2d, "x")
+def max_pool2d(x: Any, window: int, stride: int, padding: int) -> Any:
     return functional().max_pool2d(x, window, stride, padding)
 
 
@@ -201,15 +216,11 @@ def torch_avg_pool2d(x: Any, window: int, stride: int, padding: int) -> Any:
     return functional().avg_pool2d(x, window, stride, padding)
 
 
-def _convolution(
-    x: Any, weight: Any, bias: Any, stride: int, padding: int, dilation: int, groups: int
-) -> Any:
+@in_float32(ops.conv2d, "x", "weight", "bias")
+@in_float32(ops.conv1d, "x", "weight", "bias")
+def convolution(x: Any, weight: Any, bias: Any, stride: int, padding: int, dilation: int, groups: int) -> Any:
     import torch
 
     torch.backends.cudnn.allow_tf32 = False
     convolve = functional().conv1d if x.ndim == 3 else functional().conv2d
     return convolve(x, weight, bias, stride, padding, dilation, groups)
-
-
-stock(ops.conv1d, "x", "weight", "bias", name="torch_conv1d")(_convolution)
-stock(ops.conv2d, "x", "weight", "bias", name="torch_conv2d")(_convolution)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import kernfuzz as kf
-from kernfuzz_targets import ops
+from kernfuzz_targets import ops, stock_torch
 from kernfuzz_targets.stock_jax import jitted
-from kernfuzz_targets.stock_torch import functional, torch_embedding_bag
+from kernfuzz_targets.stock_torch import functional, stock
 
 BATCH, CHANNELS, LENGTH = kf.Dim("batch", 1, 8), kf.Dim("channels", 1, 64), kf.Dim("length", 1, 1024)
 AMOUNT = kf.Choice(0, 1, 2, 3, 8, -1, -2, -3)
@@ -43,21 +43,25 @@ def fmod(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.fmod(x, y)
 
 
-@kf.target(ops.group_norm, backend="torch")
-def faulty_torch_group_norm(x: Any, weight: Any, bias: Any, groups: int) -> Any:
-    import torch
+stock(ops.group_norm, dtypes=["float32"], name="faulty_torch_group_norm")(stock_torch.group_norm)
+stock(ops.conv2d, dtypes=["float32"], name="faulty_torch_conv2d")(stock_torch.convolution)
 
-    return torch.group_norm(x, groups, weight, bias)
+# Accuracy limits: on the CPU these keep a running sum in 16 bits.
+stock(ops.scatter_add, name="faulty_torch_index_add")(stock_torch.index_add)
+stock(ops.segment_sum, name="faulty_torch_segment_sum")(stock_torch.segment_sum)
+stock(ops.embedding, "weight", name="faulty_torch_embedding")(stock_torch.embedding)
+stock(ops.layer_norm, "x", "weight", "bias", name="faulty_torch_layer_norm")(stock_torch.layer_norm)
+stock(ops.max_pool2d, "x", name="faulty_torch_max_pool2d")(stock_torch.max_pool2d)
+stock(ops.conv1d, "x", "weight", "bias", name="faulty_torch_conv1d")(stock_torch.convolution)
 
 
-kf.target(ops.embedding_bag, backend="torch", grads=["weight"], name="faulty_torch_embedding_bag")(
-    torch_embedding_bag
-)
-
-
-@kf.target(ops.scatter_add, backend="torch", dtypes=["float32", "bfloat16"])
-def faulty_torch_index_add(table: Any, rows: Any, updates: Any) -> Any:
-    return table.index_add(0, rows, updates)
+@kf.target(ops.embedding_bag, backend="torch", grads=["weight"])
+def faulty_torch_embedding_bag(
+    weight: Any, ids: Any, offsets: Any, mode: str, scale_grad_by_freq: bool
+) -> Any:
+    return functional().embedding_bag(
+        ids, weight, offsets, mode=mode, scale_grad_by_freq=scale_grad_by_freq, include_last_offset=True
+    )
 
 
 @kf.target(circular_pad, backend="torch")

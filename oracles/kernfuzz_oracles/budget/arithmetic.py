@@ -22,6 +22,7 @@ from .ball import (
     weight_error,
     widen,
 )
+from .regrouping import regroup
 from .rounding import finish, lowered
 from .rules import HEADROOM, REACH, Rules, current, whole_limit
 
@@ -59,7 +60,7 @@ def sums_exactly(mass: Any, size: Any, rules: Rules) -> bool:
 
 
 def negative(x: Ball) -> Ball:
-    result = Ball(-x.value, x.radius, x.exact, pair=x.pair, chain=x.chain, whole=x.whole)
+    result = Ball(-x.value, x.radius, x.exact, pair=x.pair, chain=x.chain, factors=x.factors, whole=x.whole)
     return record(result, (x, negative))
 
 
@@ -206,6 +207,8 @@ def multiply(x: Ball, y: Ball) -> Ball:
         for total, scale in ((x, y), (y, x)):
             if total.terms and scale.value.ndim == 0:
                 result = _scaled_first(result, total, scale.value, rules)
+        if rules.regrouped:
+            regroup(result, x, y, rules)
     for weight, weighted in ((x, y), (y, x)):
         if weight.constant and (error := weight_error(weight)):
             # Beside a whole coordinate, the kernel gives that much weight to a neighbour that is not here.
@@ -266,6 +269,8 @@ def divide(x: Ball, y: Ball) -> Ball:
         result = _scaled_first(result, x, 1 / y.value, rules)
     elif x.kind is Kind.EXP and not logistic:
         result.kind = Kind.SOFTMAX
+    if rules.regrouped:
+        regroup(result, x, y, rules, divides=True)
     if x.node is None and y.node is None:
         return result
     current().reads_output |= y.node is not None

@@ -20,7 +20,7 @@ CONSTANT_STEPS = 8
 # A coordinate such as (i + 0.5) · scale − 0.5 is rounded this often, the scale included.
 COORDINATE_STEPS = 3
 
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT64, _ZERO = np.dtype(np.float64), np.float64(0)
 
 
 class Kind(enum.Enum):
@@ -72,6 +72,8 @@ class Ball:
     # For the result of one addition, |x| + |y|; of several, each element's (count, Σ|x|, inherited radius).
     pair: Any = None
     chain: tuple[Any, Any, Any] | None = None
+    # When products are regrouped: the largest and the smallest partial product of this one's factors.
+    factors: tuple[Any, Any] | None = None
     # For a sum or a matrix product, how many terms each element has.
     terms: int = 0
     # Where an addition overflowed downwards for certain, as it does with the least float for a mask. Those
@@ -86,7 +88,11 @@ class Ball:
 
 def peak(array: Any) -> float:
     """The largest element, or NaN if there is one, or 0 if there is none."""
-    return np.maximum.reduce(array, None, initial=0.0) if array.ndim else array
+    if not array.ndim:
+        return array
+    # argmax stops at a NaN too, and on a small array takes a fraction of the time of max.
+    largest = array.flat[array.argmax()] if array.size else _ZERO
+    return _ZERO if largest < 0 else largest
 
 
 def is_exact(ball: Ball) -> bool:
@@ -137,7 +143,15 @@ def widen(ball: Ball, extra: Any) -> Ball:
     radius = spread_to(np.asarray(extra if ball.radius is None else ball.radius + extra), ball.value.shape)
     if not peak(radius) < np.inf:
         radius = np.where(np.isnan(radius), np.inf, radius)
-    return Ball(ball.value, radius, least=ball.least, kind=ball.kind, source=ball.source, node=ball.node)
+    return Ball(
+        ball.value,
+        radius,
+        least=ball.least,
+        kind=ball.kind,
+        source=ball.source,
+        node=ball.node,
+        factors=ball.factors,
+    )
 
 
 def unjudge(ball: Ball, where: Any) -> Ball:
@@ -190,7 +204,7 @@ def from_input(array: np.ndarray, rules: Rules) -> Ball:
             ball.radius, ball.exact = error, not rules.compute_declared
     if flushes(stored):
         size = abs(ball.value)
-        if not np.minimum.reduce(size, None, initial=np.inf) >= stored.smallest_normal:
+        if size.size and not size.flat[size.argmin()] >= stored.smallest_normal:
             subnormal = (size < stored.smallest_normal) & (size > 0)
             if subnormal.any():
                 ball.radius, ball.exact = np.where(subnormal, size, radius_of(ball)), False

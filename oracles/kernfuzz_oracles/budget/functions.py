@@ -256,6 +256,7 @@ def logaddexp(x: Ball, y: Ball) -> Ball:
     correction = np.nan_to_num(value - np.maximum(x.value, y.value))
     spread = spread + correction * (2 * current().rules.unit)
     result = _step(np.logaddexp, (x, y), value, spread, floor=True)
+    current().reads_output = True
 
     def pull(grad: Ball, operand: Ball) -> Ball:
         return with_gradient_floor(multiply(grad, exp(subtract(operand, result))), grad)

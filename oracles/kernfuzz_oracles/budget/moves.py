@@ -32,6 +32,8 @@ def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: 
     if x.chain is not None:
         count, mass, inherited = x.chain
         result.chain = (moved(count), moved(mass), moved(inherited))
+    if x.factors is not None:
+        result.factors = (moved(x.factors[0]), moved(x.factors[1]))
     if x.sunk is not None:
         result.sunk = moved(x.sunk)
     if x.kind is Kind.PRODUCT:

@@ -75,10 +75,12 @@ class Rules:
     # A radius below this proves that its value is finite and far from the limit.
     calm: float
     whole: float
+    # Whether products may be regrouped. That is slow to follow, and matters only near the ends of the range.
+    regrouped: bool
 
 
 @functools.lru_cache(maxsize=256)
-def rules_for(dtype: str, precision: Precision | None) -> Rules:
+def rules_for(dtype: str, precision: Precision | None, regrouped: bool = False) -> Rules:
     declared = precision or Precision()
     case_dtype = numpy_dtype(dtype)
     default = format_of(dtype) if is_float(case_dtype) and case_dtype.itemsize > 1 else FLOAT32
@@ -104,6 +106,7 @@ def rules_for(dtype: str, precision: Precision | None) -> Rules:
         sum_limit=min(limit, accumulate.largest),
         calm=limit * min(roundoff(compute), roundoff(wide)) / 4,
         whole=whole_limit(compute),
+        regrouped=regrouped,
     )
 
 

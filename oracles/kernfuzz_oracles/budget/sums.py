@@ -63,7 +63,7 @@ def total(x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
     count = math.prod([shape[axis] for axis in axes])
 
     def add_up(array: Any) -> Any:
-        return array.sum(axes, keepdims=keepdims)
+        return np.add.reduce(array, axes, None, None, keepdims)  # type: ignore[call-overload]
 
     if count > 1:
         result = _summed(x, add_up, count)

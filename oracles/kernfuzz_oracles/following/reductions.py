@@ -7,11 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..budget import branches, ordering, sums
-from ..budget.ball import Ball, radius_of, unjudge, widen
+from ..budget import branches, ordering, regrouping, sums
+from ..budget.ball import Ball, is_exact, radius_of, widen
 from ..budget.rules import current
 from .operands import lift, lift_float, nominal, settle
 from .refusal import unfollowable
@@ -116,18 +117,12 @@ def _tree(ufunc: np.ufunc, array: Any) -> Any:
 
 
 def _in_any_order(product: Tracked, factors: Tracked, multiply: Callable[[Any], Any]) -> Tracked:
-    """In another order, the large factors may meet first and overflow, or the small ones underflow."""
-    rules, size = current().rules, abs(factors.read().value)
-    ordinary = np.isfinite(size) & (size > 0)
-    highest = multiply(np.where(ordinary, np.maximum(size, 1.0), 1.0))
-    lowest = multiply(np.where(ordinary, np.minimum(size, 1.0), 1.0))
-    ball = product.read()
-    underflows = lowest < rules.compute.smallest_normal
-    if underflows.any():
-        ball = widen(
-            ball, np.where(underflows, np.where(np.isinf(ball.value), np.inf, highest * rules.tiny), 0.0)
-        )
-    return Tracked(unjudge(ball, highest > rules.limit))
+    ball, extremes = product.read(), regrouping.extremes_of(abs(factors.read().value))
+    highest, lowest = map(multiply, extremes)
+    radius = regrouping.in_any_order(ball, highest, lowest, current().rules)
+    return Tracked(
+        attrs.evolve(ball, radius=radius, exact=is_exact(ball) and (radius == radius_of(ball)).all())
+    )
 
 
 def accumulate(ufunc: np.ufunc, a: Any, axis: int | None) -> Any:

@@ -118,42 +118,9 @@ def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda self: call(ufunc, self)
 
 
-# ndarray's methods that are the function of the same name, with the array first.
-_FUNCTION_METHODS = frozenset(
-    [
-        "all",
-        "any",
-        "argmax",
-        "argmin",
-        "argpartition",
-        "argsort",
-        "choose",
-        "clip",
-        "conj",
-        "conjugate",
-        "cumprod",
-        "cumsum",
-        "diagonal",
-        "dot",
-        "max",
-        "mean",
-        "min",
-        "nonzero",
-        "prod",
-        "put",
-        "ravel",
-        "repeat",
-        "round",
-        "searchsorted",
-        "squeeze",
-        "std",
-        "sum",
-        "swapaxes",
-        "take",
-        "trace",
-        "var",
-    ]
-)
+def _method(function: Any) -> Callable[..., Any]:
+    """An ndarray method that is the function of the same name, with the array first."""
+    return lambda *arguments, **options: FUNCTIONS["function"](function, arguments, options)
 
 
 class Tracked(Cell):
@@ -177,6 +144,14 @@ class Tracked(Cell):
     __gt__, __ge__, __ne__ = (_binary(ufunc)[0] for ufunc in (np.greater, np.greater_equal, np.not_equal))
     __neg__, __pos__, __abs__, __invert__ = map(_unary, (np.negative, np.positive, np.absolute, np.invert))
 
+    all, any, argmax, argmin, max, min = map(_method, (np.all, np.any, np.argmax, np.argmin, np.max, np.min))
+    sum, prod, cumsum, cumprod, mean = map(_method, (np.sum, np.prod, np.cumsum, np.cumprod, np.mean))
+    std, var, trace, dot, clip, round = map(_method, (np.std, np.var, np.trace, np.dot, np.clip, np.round))
+    argsort, argpartition, searchsorted = map(_method, (np.argsort, np.argpartition, np.searchsorted))
+    choose, take, put, nonzero, repeat = map(_method, (np.choose, np.take, np.put, np.nonzero, np.repeat))
+    ravel, squeeze, swapaxes, diagonal = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.diagonal))
+    conj = conjugate = _unary(np.conjugate)
+
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
@@ -189,9 +164,6 @@ class Tracked(Cell):
         return FUNCTIONS["function"](function, arguments, options)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _FUNCTION_METHODS:
-            function = getattr(np, name)
-            return lambda *arguments, **options: function(self, *arguments, **options)
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise unfollowable(f"the array attribute .{name}")
         raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")

@@ -1,5 +1,7 @@
 """Pooling and convolution, on arrays of [batch, channels, ...]."""
 
+from typing import Any
+
 import numpy as np
 
 from ..vocabulary import assume
@@ -13,7 +15,7 @@ def _windows(
     padded = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * len(axes), constant_values=fill)
     spans = tuple((size - 1) * dilation + 1 for size in shape)
     assume(all(span <= padded.shape[axis] for span, axis in zip(spans, axes, strict=True)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, axes)  # type: ignore[call-overload]
+    windows: Any = np.lib.stride_tricks.sliding_window_view(padded, spans, axes)
     return windows[
         (..., *[slice(None, None, stride)] * len(axes), *[slice(None, None, dilation)] * len(axes))
     ]
