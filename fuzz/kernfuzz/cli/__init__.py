@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kernfuzz.cli import corpus, init, listing, lower, replay, repro, run, sweep, triage
+from kernfuzz.cli import corpus, init, listing, lower, replay, report, repro, run, sweep, triage
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import complain
 from kernfuzz.workers.worker import Interrupted
@@ -25,6 +25,7 @@ app.command("sweep")(sweep.sweep)
 app.command("lower")(lower.lower)
 app.command("triage")(triage.triage)
 app.command("repro")(repro.repro)
+app.command("report")(report.report)
 app.add_typer(corpus.app, name="corpus")
 
 

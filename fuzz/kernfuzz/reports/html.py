@@ -1,0 +1,81 @@
+"""A corpus, and the campaign that feeds it, as one HTML file that loads nothing and runs no script."""
+
+import time
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+import markupsafe
+
+from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED
+from kernfuzz.campaign.record import CampaignRecord, TargetRecord
+from kernfuzz.corpus.finding import Finding
+from kernfuzz.reports import charts, text
+
+# A browser stays quick with this many findings in full; the others get a row each.
+DETAILED_FINDINGS = 200
+SHOWN_ROWS, SHOWN_CALLS = 12, 12
+_STATUS_ORDER = {FAILED: 0, INCONCLUSIVE: 1, PASSED: 2, SKIPPED: 3}
+
+
+def _classes(target: TargetRecord) -> dict[str, list[tuple[str, bool]]]:
+    """For each thing that varies, its classes and whether each was met."""
+    groups: dict[str, list[tuple[str, bool]]] = {}
+    for name, met in [*((name, True) for name in target.classes), *((name, False) for name in target.missed)]:
+        thing, _, label = name.partition(": ")
+        groups.setdefault(thing, []).append((label, met))
+    return dict(sorted(groups.items()))
+
+
+def _contested(finding: Finding) -> list[tuple[int, dict[str, int]]]:
+    """The rows whose winner varies most come first."""
+    tallies = finding.explanation.winners.items()
+    return sorted(tallies, key=lambda tally: ("mixed" not in tally[1], -len(tally[1])))
+
+
+def _legible(value: Any) -> Any:
+    plain = isinstance(value, str) and not isinstance(value, markupsafe.Markup)
+    return text.printable(value) if plain else value
+
+
+def _moment(stamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(stamp))
+
+
+def html_report(
+    findings: Iterable[Finding],
+    campaign: CampaignRecord | None,
+    *,
+    running: bool,
+    corpus: str,
+    flags: str,
+    problems: Sequence[str],
+) -> str:
+    """`flags` are those that the commands shown must repeat."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kernfuzz.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_legible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"charts": charts, "text": text, "classes": _classes, "contested": _contested}
+    environment.globals |= {"flags": flags, "SHOWN_ROWS": SHOWN_ROWS, "SHOWN_CALLS": SHOWN_CALLS}
+    environment.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format, "moment": _moment}
+    targets = campaign.targets if campaign else []
+    fresh = {milestone.id for target in targets for milestone in target.findings}
+    ordered = sorted(findings, key=lambda each: (each.known is not None, each.id not in fresh, each.target))
+    return environment.get_template("report.html").render(
+        findings=ordered,
+        detailed={finding.id: finding for finding in ordered[:DETAILED_FINDINGS]},
+        fresh=fresh,
+        campaign=campaign,
+        targets=sorted(targets, key=lambda target: (_STATUS_ORDER.get(target.status, 0), target.name)),
+        running=running,
+        corpus=corpus,
+        problems=problems,
+        now=time.time(),
+        version=version("kernfuzz"),
+    )
