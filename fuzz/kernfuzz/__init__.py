@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kernfuzz.cuda.kernel import CudaKernel
+    from kernfuzz.declare.criteria import ErrorRatio, Finite, RelMax
     from kernfuzz.declare.inputs import Choice, Derived, DType, Indices, Offsets, Seed, Tensor
     from kernfuzz.declare.op import op
     from kernfuzz.declare.options import Example, Input, Out, Output, skip
     from kernfuzz.declare.sizes import Dim, Shape
+    from kernfuzz.declare.sweep import Sweep
     from kernfuzz.declare.target import target
     from kernfuzz.generate.strategy import cases
     from kernfuzz.testing.brief_run import fuzz
@@ -31,7 +33,9 @@ __all__ = [
     "DeclarationError",
     "Derived",
     "Dim",
+    "ErrorRatio",
     "Example",
+    "Finite",
     "Format",
     "Indices",
     "Input",
@@ -39,8 +43,10 @@ __all__ = [
     "Out",
     "Output",
     "Precision",
+    "RelMax",
     "Seed",
     "Shape",
+    "Sweep",
     "Tensor",
     "any_winner",
     "assume",
@@ -58,10 +64,12 @@ __all__ = [
 # Each name is imported on first use, because every pytest run imports this package for its plugin.
 _NAMES_BY_MODULE = {
     "kernfuzz.cuda.kernel": "CudaKernel",
+    "kernfuzz.declare.criteria": "ErrorRatio Finite RelMax",
     "kernfuzz.declare.inputs": "Choice Derived DType Indices Offsets Seed Tensor",
     "kernfuzz.declare.op": "op",
     "kernfuzz.declare.options": "Example Input Out Output skip",
     "kernfuzz.declare.sizes": "Dim Shape",
+    "kernfuzz.declare.sweep": "Sweep",
     "kernfuzz.declare.target": "target",
     "kernfuzz.generate.strategy": "cases",
     "kernfuzz.testing.brief_run": "fuzz",

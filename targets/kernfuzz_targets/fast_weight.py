@@ -95,14 +95,44 @@ def ttt_incremental_torch(tokens: Any, context: Any, **parameters: Any) -> Any:
     return Layer(**parameters).decode(tokens, context, step)
 
 
-@kf.target(ttt_layer, requires="triton", **DECODE | {"max_elements": 2**8})
+PATHS: dict[str, Any] = {"full": ttt_full_torch, "incremental": ttt_incremental_torch}
+REFERENCE = kf.Sweep(
+    "reference",
+    paths=PATHS | {"unrounded": (ttt_full_torch, "float32")},
+    grid={"batch": [1, 2, 4], "head_size": [32, 64, 128], "heads": 12, "tokens": 256, "context": 16},
+    seeds=40,
+    cpu_grid={"batch": [1, 2], "heads": 3, "tokens": 8},
+    cpu_seeds=2,
+    criteria=[
+        kf.RelMax("kernel", "full", below=1.5e-3, dtype="float32"),
+        kf.RelMax("kernel", "incremental", below=2e-4, dtype="float32"),
+        kf.RelMax("kernel", "incremental", below=1e-5, dtype="float32", required=False),
+        kf.ErrorRatio("kernel", "incremental", "unrounded", at_most=1.5, plus=1e-6, dtype="bfloat16"),
+        kf.RelMax("kernel", "incremental", dtype="bfloat16"),
+        kf.Finite(),
+    ],
+)
+EXTREMES = kf.Sweep(
+    "extremes",
+    paths=PATHS,
+    grid={"batch": 1, "head_size": 64, "heads": 12, "tokens": 8, "context": 16},
+    seeds=1,
+    dtypes=["bfloat16"],
+    scaled=["tokens", "context"],
+    scales=[100, 1e-3, 0],
+    criteria=[kf.Finite()],
+)
+FUSED = DECODE | {"sweeps": [REFERENCE, EXTREMES]}
+
+
+@kf.target(ttt_layer, requires="triton", **FUSED | {"max_elements": 2**8})
 def ttt_fused_triton(tokens: Any, context: Any, **parameters: Any) -> Any:
     from kernfuzz_targets.kernels.fast_weight_torch import Layer
 
     return Layer(**parameters).decode(tokens, context, ttt_step_triton)
 
 
-@kf.target(ttt_layer, requires="cuda", **DECODE)
+@kf.target(ttt_layer, requires="cuda", **FUSED)
 def ttt_fused_cuda(tokens: Any, context: Any, **parameters: Any) -> Any:
     from kernfuzz_targets.kernels.fast_weight_torch import Layer
 

@@ -15,6 +15,7 @@ from kernfuzz.checks.baseline import bias_of, check_baseline, is_plain
 from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
 from kernfuzz.checks.memory import HeldResults, check_buffers
+from kernfuzz.checks.paths import run_paths
 from kernfuzz.checks.properties import check_properties
 from kernfuzz.checks.support import States, lacking, require_support
 from kernfuzz.checks.truth import Expectation, expect, values_key
@@ -110,8 +111,10 @@ class Runner:
         try:
             backend = self.backend_of(target)
             require_support(target, case.recipe, backend)
-            expectation = self.expectation_of(target, case)
             self._note_shape(target, case, backend)
+            if case.swept:
+                return run_paths(self, target, case)
+            expectation = self.expectation_of(target, case)
             with (
                 backend.running(case.recipe.dtype, case.recipe.stress),
                 interpreters.watching(target.backend, backend.device, case.recipe.stress) as watch,

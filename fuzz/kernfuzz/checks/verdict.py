@@ -4,6 +4,8 @@ import enum
 
 import attrs
 
+from kernfuzz.declare.criteria import Measured
+
 KINDS = (
     "mismatch",
     "nonfinite",
@@ -68,6 +70,7 @@ class Verdict:
     digest: str = ""
     damage: str = ""
     winners: dict[int, int] = attrs.field(factory=dict)
+    measured: Measured | None = None  # of a sweep's configuration
 
     @property
     def checked_something(self) -> bool:

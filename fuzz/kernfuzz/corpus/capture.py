@@ -12,6 +12,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
+from kernfuzz.checks.paths import unrounded_inputs
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.verdict import Failure
 from kernfuzz.corpus.finding import Finding
@@ -37,9 +38,11 @@ def array_digest(array: np.ndarray) -> str:
 def freeze(runner: Runner, call: Call) -> tuple[Case, dict[str, str]]:
     """In a worker: the case with its small arrays as literals, and the digests of all its arrays."""
     try:
-        arrays = frozen_case(
-            runner.expectation_of(runner.targets[call.target], call.case), call.case
-        ).literals
+        target = runner.targets[call.target]
+        if call.case.swept:
+            arrays = unrounded_inputs(runner, target, call.case)
+        else:
+            arrays = frozen_case(runner.expectation_of(target, call.case), call.case).literals
     except Discard:  # an earlier call that never reached its kernel
         arrays = call.case.literals
     kept = {n: a for n, a in arrays.items() if a.nbytes <= MAX_STORED_BYTES or n in call.case.literals}
@@ -77,6 +80,7 @@ def source_of(profile: Profile) -> str:
 
 def case_id(calls: Sequence[Call], digests: Sequence[dict[str, str]]) -> str:
     content = [[call.target, attrs.asdict(call.case.recipe), call.case.raises] for call in calls]
+    content += [[attrs.asdict(call.case.swept)] for call in calls if call.case.swept]
     return hashlib.sha256(json.dumps([content, digests], sort_keys=True).encode()).hexdigest()[:ID_DIGITS]
 
 

@@ -16,7 +16,7 @@ from kernfuzz.corpus.capture import array_digest
 from kernfuzz.corpus.finding import Finding
 from kernfuzz.generate.indices import INDEX_PATTERNS, OFFSET_PATTERNS
 from kernfuzz.generate.layouts import LAYOUTS
-from kernfuzz.generate.recipe import RECIPE_VERSION, Call, Case, Recipe
+from kernfuzz.generate.recipe import RECIPE_VERSION, Call, Case, Recipe, Swept
 from kernfuzz.generate.values import PATTERNS
 from kernfuzz_oracles import FLOAT_DTYPES, numpy_dtype
 
@@ -48,6 +48,7 @@ class _StoredCall:
     arrays: dict[str, _StoredArray]
     pinned: bool = False
     raises: str | None = None
+    swept: Swept | None = None
 
 
 def encode_json(finding: Finding) -> bytes:
@@ -63,6 +64,7 @@ def encode_json(finding: Finding) -> bytes:
             },
             call.case.pinned,
             call.case.raises,
+            call.case.swept,
         )
         for call, digests in zip(finding.calls, finding.digests, strict=True)
     ]
@@ -137,7 +139,7 @@ def _call(index: int, stored: _StoredCall, tensors: dict[str, Any]) -> Call:
             raise Unreadable(f"does not hold {name} as {entry.dtype}", inputs=True) from None
         if array_digest(literals[name]) != entry.digest:
             raise Unreadable(f"is damaged: {name} does not match its digest", inputs=True)
-    return Call(stored.target, Case(stored.recipe, literals, stored.pinned, stored.raises))
+    return Call(stored.target, Case(stored.recipe, literals, stored.pinned, stored.raises, stored.swept))
 
 
 def decode(text: bytes, inputs: bytes, known: str | None) -> Finding:

@@ -12,6 +12,7 @@ from kernfuzz.declare.inputs import ArrayInput, Choice, Derived, Tensor, dtype_n
 from kernfuzz.declare.op import GRAD_OUT, F, Op, Properties
 from kernfuzz.declare.options import Example, Input, Out, Output
 from kernfuzz.declare.sizes import Dim, Shape, dim_over, named_in
+from kernfuzz.declare.sweep import Sweep, validate_sweeps
 from kernfuzz.generate.values import representable_range
 from kernfuzz_oracles import FLOAT_DTYPES, DeclarationError, Precision, is_float
 
@@ -46,6 +47,7 @@ class Target(Properties):
     requires: tuple[str | Function, ...]
     max_elements: int | None
     lowers: dict[str, bool]
+    sweeps: tuple[Sweep, ...]
     declared_backward: Function | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -158,6 +160,7 @@ def _validate(declared: Target) -> None:
             raise DeclarationError(f"{what} needs a parameter {extra!r} that is not an input")
     if declared.baseline:
         declared.baseline.needs_only(offered, f"the baseline of {name!r}")
+    validate_sweeps(declared, offered)
     options = [key for key, spec in op.inputs.items() if isinstance(spec, Choice | Dim)]
     for function in (declared.setup, *declared.requires):
         if isinstance(function, Function):
@@ -206,6 +209,7 @@ def target(
     requires: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
     max_elements: int | None = None,
     lowers: Mapping[str, bool] | None = None,
+    sweeps: Sequence[Sweep] | None = None,
 ) -> Callable[[Callable[..., Any]], Target]:
     """Declare the function below as a kernel for `op`. docs/writing-targets.md explains each option."""
     if not isinstance(op, Op):
@@ -238,6 +242,7 @@ def target(
         "requires": tuple(r if isinstance(r, str) else Function.of(r, "requires") for r in several(requires)),
         "max_elements": None if max_elements is None else whole_number(max_elements, "max_elements", 1),
         "lowers": mapping_of(lowers, bool, "lowers", '{"tpu": False}'),
+        "sweeps": several(sweeps),
     }
 
     def declare(function: Callable[..., Any]) -> Target:

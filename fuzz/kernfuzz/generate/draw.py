@@ -17,6 +17,8 @@ VALUE_STYLES = {"plain": 15, "exact": 15, "alike": 12, "one hostile": 23, "hosti
 SCALE_STYLES = {"unit": 58, "moderate": 16, "one wide": 10, "same wide": 7, "wide": 9}
 POISONS = {"nan": 3, "large": 2}
 GUARDS = {"nan": 6, "large": 3, "zero": 1}
+# A size of 1 is a constant to Triton and no tile to Mosaic. These are tried in turn, as ordinary sizes.
+USUAL_SIZES = (128, 32, 8, 2)
 
 
 def _wide_scale(choose: Chooser, dtype: str) -> int:
@@ -125,6 +127,15 @@ def plain_recipe(space: Space, dtype: str, dims: dict[str, int], seed: int = 0) 
     }
     options = {name: values[0] for name, values in space.choices.items()}
     return Recipe(dtype, dims, options | {name: seed % 2**bits for name, bits in space.seeds.items()}, arrays)
+
+
+def ordinary_sizes(space: Space, given: dict[str, int]) -> dict[str, int] | None:
+    """The given sizes, and ordinary ones for the other dims. None if no case has the given ones."""
+    usual = [
+        {name: dim.sizes[position_of(dim, size)] for name, dim in space.dims.items()} for size in USUAL_SIZES
+    ]
+    small = [dims for dims in usual if space.excess(dims, space.max_elements) <= 1]
+    return next((dims | given for dims in (*small, space.smallest) if space.possible(dims | given)), None)
 
 
 def _mutate_dim(choose: Chooser, space: Space, recipe: Recipe) -> Recipe:

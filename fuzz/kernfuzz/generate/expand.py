@@ -73,7 +73,7 @@ def _tensor(
     return make_values(shape, dtype, array.pattern, seed, factor, array.special, spec.low, spec.high)
 
 
-def _array(target: Target, name: str, spec: ArrayInput, recipe: Recipe, dtype: str) -> np.ndarray:
+def drawn_array(target: Target, name: str, spec: ArrayInput, recipe: Recipe, dtype: str) -> np.ndarray:
     array, shape = recipe.arrays[name], shape_of(spec.shape, recipe.dims)
     if isinstance(spec, Tensor):
         return _tensor(tensor_of(target, name), shape, dtype, array, array.seed, dim_values(target, recipe))
@@ -150,7 +150,7 @@ def expand_inputs(target: Target, case: Case, *, narrow: bool = False) -> dict[s
                 if not case.pinned and not _legal(rule, array, recipe.dims):
                     raise Discard(f"the values of {name} are outside its declaration")
             else:
-                array = _array(target, name, spec, recipe, dtype)
+                array = drawn_array(target, name, spec, recipe, dtype)
             inputs[name] = _frozen(array, recipe.arrays[name].layout)
     for name in target.op.derived_order:
         spec = target.inputs[name]

@@ -32,6 +32,15 @@ class Recipe:
     stress: bool = False  # on a GPU, a side stream under load; in the TPU interpreter, the other DMA order
 
 
+@attrs.frozen
+class Swept:
+    """Makes a case a configuration of one of its target's sweeps, judged by that and not by the budget."""
+
+    sweep: str
+    scale: float = 1.0  # of the inputs that are not literals
+    criterion: str | None = None  # the key of the one to judge; None only measures
+
+
 @attrs.frozen(eq=False)
 class Case:
     """A recipe, and the arrays that are given outright instead of being expanded from it."""
@@ -40,6 +49,7 @@ class Case:
     literals: dict[str, np.ndarray] = attrs.field(factory=dict)
     pinned: bool = False  # chosen by the user, so it may lie outside what the target declares
     raises: str | None = None  # the name of the exception that the kernel must raise
+    swept: Swept | None = None
 
     def with_recipe(self, **changes: Any) -> "Case":
         return attrs.evolve(self, recipe=attrs.evolve(self.recipe, **changes))

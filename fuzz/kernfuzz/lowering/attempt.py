@@ -11,17 +11,14 @@ from kernfuzz.checks.support import require_support
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.declare.options import Skip, skip
-from kernfuzz.declare.sizes import position_of
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, describe
-from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.draw import ordinary_sizes, plain_recipe
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Case
 from kernfuzz.lowering.result import PLATFORMS, TPU, Lowered
 from kernfuzz_oracles import Discard
 
-# A size of 1 is a constant to Triton and no tile to Mosaic. These are tried in turn, as ordinary sizes.
-USUAL_SIZES = (128, 32, 8, 2)
 # Lowering needs any one case, and a truth or a derived input may discard some.
 SEEDS = 20
 
@@ -37,12 +34,8 @@ def _sizes(profile: Profile, given: dict[str, int]) -> dict[str, int]:
     for name, size in given.items():
         if size not in space.dims[name].sizes and all(case.recipe.dims[name] != size for case in examples):
             raise HarnessError(f"{name} = {size} is outside {space.dims[name]}")
-    usual = [
-        {name: dim.sizes[position_of(dim, size)] for name, dim in space.dims.items()} for size in USUAL_SIZES
-    ]
-    small = [dims for dims in usual if space.excess(dims, space.max_elements) <= 1]
-    for dims in (*(case.recipe.dims for case in examples if not case.raises), *small, space.smallest):
-        if space.possible(dims | given):
+    for dims in (*(case.recipe.dims for case in examples if not case.raises), ordinary_sizes(space, given)):
+        if dims is not None and space.possible(dims | given):
             return dims | given
     raise HarnessError(f"no case of it has the sizes {given}")
 

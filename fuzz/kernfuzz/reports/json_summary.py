@@ -11,7 +11,7 @@ from kernfuzz.triage.rates import interval
 FORMAT = 1
 
 
-def _finding(sighting: Sighting) -> dict[str, Any]:
+def sighting_json(sighting: Sighting) -> dict[str, Any]:
     finding = sighting.finding
     trigger = finding.triggers[0] if finding.triggers else None
     return {
@@ -39,8 +39,8 @@ def _finding(sighting: Sighting) -> dict[str, Any]:
 
 def _target(result: TargetResult) -> dict[str, Any]:
     return attrs.asdict(result, recurse=False) | {
-        "findings": [_finding(sighting) for sighting in result.findings],
-        "known": [_finding(sighting) for sighting in result.known],
+        "findings": [sighting_json(sighting) for sighting in result.findings],
+        "known": [sighting_json(sighting) for sighting in result.known],
     }
 
 

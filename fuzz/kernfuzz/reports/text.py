@@ -93,7 +93,7 @@ def finding_body(finding: Finding, flags: str = "") -> list[str]:
             trigger.needless
         )
         lines += ["      ".join(parts)] * bool(parts)
-    if not finding.triggers:
+    if not finding.triggers and not finding.victim.case.swept:
         lines.append(f"not shrunk yet: {triage_command(finding, flags)}")
     lines += [f"| {line}" for line in finding.log.splitlines()]
     if finding.known is not None:

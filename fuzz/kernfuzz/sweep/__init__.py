@@ -1,0 +1,1 @@
+"""Sweeps: a grid × seeds over named paths, with criteria between them."""
