@@ -2,15 +2,18 @@
 
 import concurrent.futures
 import contextlib
+import importlib.util
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
+from kernfuzz.campaign.crew import Crew, LocalCrew
 from kernfuzz.campaign.events import (
     INCONCLUSIVE,
     SKIPPED,
     Emit,
+    Notice,
     Problem,
     Recorder,
     Started,
@@ -25,12 +28,16 @@ from kernfuzz.campaign.target_run import TargetRun
 from kernfuzz.corpus.finding import Finding
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
+from kernfuzz.explore import session
+from kernfuzz.explore.explorer import Explorer
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sampler import Sampler
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.worker import Interrupted, Worker
+from kernfuzz.workers.worker import Interrupted, Worker, WorkerLost
 
 TICK_SECONDS = 0.5
+# Threads are made only as workers arrive.
+MAX_WORKERS = 4096
 
 
 def _saved(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
@@ -47,10 +54,12 @@ def _saved(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
                 yield finding
 
 
-def _target_runs(catalog: Catalog, keeper: Keeper, emit: Emit, started: float) -> Iterator[TargetRun]:
-    options, corpus = keeper.options, Corpus(keeper.options.corpus)
+def _target_runs(
+    catalog: Catalog, keeper: Keeper, emit: Emit, started: float, atheris: bool
+) -> Iterator[TargetRun]:
+    options, corpus, resumed = keeper.options, Corpus(keeper.options.corpus), keeper.earlier.runs > 0
     # Each run of a campaign draws from streams of its own, so that a resumed one repeats nothing.
-    seed = options.seed + 2**64 * keeper.earlier.runs
+    seed, alone = options.seed + 2**64 * keeper.earlier.runs, options.engine == "atheris"
     profiles = [catalog.profiles[name] for name in catalog.selected if name in catalog.profiles]
     for profile in profiles:
         saved = list(_saved(corpus, profile, emit))
@@ -63,28 +72,70 @@ def _target_runs(catalog: Catalog, keeper: Keeper, emit: Emit, started: float) -
             neighbours=[other for other in others if other.op == profile.op] or others,
             saved=[finding.victim.case.recipe for finding in saved],
         )
-        run = TargetRun(
-            Ledger(profile, catalog.profiles, corpus, emit, started, saved), sampler, options, emit
+        # By default the inputs of earlier runs are left out, or a seed would not give the same cases twice.
+        explorer = (
+            Explorer(profile, seed, keeper.folder, alone=alone, recall=alone or resumed) if atheris else None
         )
-        run.resume(keeper.before(profile.name))
+        ledger = Ledger(profile, catalog.profiles, corpus, emit, started, saved)
+        run = TargetRun(ledger, sampler, explorer, options, emit)
+        if resumed:
+            run.resume(keeper.before(profile.name), saved)
         yield run
 
 
+def _hire(options: Options, stopping: threading.Event, emit: Emit) -> Crew:
+    if options.scheduler is None:
+        return LocalCrew(options, stopping)
+    if importlib.util.find_spec("distributed") is None:
+        raise HarnessError("--scheduler needs dask.distributed: pip install 'kernfuzz[dask]'")
+    from kernfuzz.cluster.crew import ClusterCrew
+
+    return ClusterCrew(options, stopping, emit)
+
+
+def _survey(crew: Crew, options: Options, deadline: float) -> tuple[list[Worker], Catalog, bool]:
+    """The first workers, what they have loaded, and whether the run uses Atheris."""
+    workers: list[Worker] = []
+    while True:
+        workers = workers or crew.wait(deadline)
+        try:
+            catalog = workers[0].catalog()
+            if catalog.problems:
+                raise HarnessError("\n".join(catalog.problems))
+            atheris = options.engine in ("auto", "atheris") and workers[0].request(session.is_installed)
+        except WorkerLost:
+            del workers[0]
+            continue
+        if options.engine == "atheris" and not atheris:
+            raise HarnessError(session.MISSING)
+        return workers, catalog, atheris
+
+
 def _serve(
-    schedule: Schedule, workers: Sequence[Worker], stopping: threading.Event, tick: Callable[[], None]
+    schedule: Schedule, crew: Crew, workers: list[Worker], stopping: threading.Event, tick: Callable[[], None]
 ) -> None:
+    """Each worker is served by a thread, and this one takes in those that arrive."""
+
     def serve(worker: Worker) -> None:
         with contextlib.suppress(Interrupted):
+            crew.admit(worker)
             schedule.serve(worker)
 
-    with concurrent.futures.ThreadPoolExecutor(len(workers)) as pool:
+    serving: set[concurrent.futures.Future[None]] = set()
+    with concurrent.futures.ThreadPoolExecutor(MAX_WORKERS) as pool:
         try:
-            serving = {pool.submit(serve, worker) for worker in workers}
-            while serving:
+            while True:
+                serving |= {pool.submit(serve, worker) for worker in workers}
                 ended, serving = concurrent.futures.wait(serving, TICK_SECONDS)
                 for future in ended:
                     future.result()
                 tick()
+                if not schedule.over:
+                    workers = crew.arrivals() if serving else crew.wait(schedule.deadline)
+                elif serving:
+                    workers = []
+                else:
+                    return
         except BaseException:
             stopping.set()
             raise
@@ -94,16 +145,11 @@ def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) 
     """Setting `stopping` ends the run early, with a summary."""
     started, stopping, record = time.monotonic(), stopping or threading.Event(), Recorder(emit)
     names: list[str] = []
-    with contextlib.ExitStack() as stack:
-        try:
+    try:
+        with contextlib.suppress(Interrupted), contextlib.ExitStack() as stack:
             Corpus(options.corpus).require_writable()
-            workers = [
-                stack.enter_context(Worker(options.worker_settings(i), stopping))
-                for i in range(options.workers)
-            ]
-            catalog = workers[0].catalog()
-            if catalog.problems:
-                raise HarnessError("\n".join(catalog.problems))
+            crew = stack.enter_context(contextlib.closing(_hire(options, stopping, record)))
+            workers, catalog, atheris = _survey(crew, options, started + (options.seconds or math.inf))
             names = catalog.selected
             keeper = stack.enter_context(contextlib.closing(Keeper(options, names, record, started)))
             options = keeper.options
@@ -111,20 +157,22 @@ def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) 
             for name in (name for name in names if name in catalog.broken):
                 record(broken := TargetResult(name=name, status=INCONCLUSIVE, error=catalog.broken[name]))
                 keeper.note(broken)
-            runs = list(_target_runs(catalog, keeper, record, started))
-            deadline = started + (math.inf if options.seconds is None else options.seconds)
+            runs = list(_target_runs(catalog, keeper, record, started, atheris))
+            deadline = started + (options.seconds or math.inf)
             schedule = Schedule(runs, deadline, stopping, lambda run: record(run.result()))
             keeper.save(runs)
-            _serve(schedule, workers, stopping, lambda: keeper.save_if_due(runs))
-            schedule.finish()
-            keeper.save(runs, finished=not stopping.is_set())
-        except HarnessError as error:
-            record(Problem(str(error)))
-        except Interrupted:
-            pass
+            try:
+                _serve(schedule, crew, workers, stopping, lambda: keeper.save_if_due(runs))
+            finally:
+                keeper.save(runs, finished=not stopping.is_set())
+                schedule.finish()
+            if stopping.is_set() and keeper.kept:
+                record(Notice(f"stopped: --resume goes on with campaign {keeper.earlier.id}"))
+    except HarnessError as error:
+        record(Problem(str(error)))
     results = [record.results[name] for name in names if name in record.results]
     if not record.problems and all(result.status == SKIPPED for result in results):
-        record(Problem("no target ran"))
+        record(Problem("stopped before any target ran" if stopping.is_set() else "no target ran"))
     summary = Summary(
         targets=results,
         problems=record.problems,

@@ -28,7 +28,7 @@ class Keeper:
         self.folder = None if options.state is None else StateFolder(options.state)
         self._emit, self._started, self._saved = emit, started, started
         self._lock: IO[bytes] | None = None
-        self._complained = False
+        self._complained = self.kept = False
         self.earlier = self._resumed(options, names) or CampaignRecord(id=new_id(), seed=options.seed)
         self.options = attrs.evolve(options, seed=self.earlier.seed)
         left = self.earlier.seconds_left or 0
@@ -97,6 +97,10 @@ class Keeper:
         try:
             self._lock = self._lock or self.folder.lock(record.id)
             self.folder.save(record)
+            self.kept = True
+            for run in runs:
+                if run.explorer:
+                    run.explorer.save()
             if finished:
                 self.folder.sweep()
         except OSError as error:

@@ -13,8 +13,8 @@ from kernfuzz.workers.settings import DEFAULT_TIMEOUT, WorkerSettings
 DEFAULT_CASES, DEFAULT_SECONDS = 2000, 30.0
 DEFAULT_MAX_FINDINGS = 5
 DEFAULT_STATE = ".kernfuzz"
-# Each engine, and the share of shapes that Hypothesis draws under it. It is many times slower than the sampler.
-ENGINES = {"auto": 0.06, "sampler": 0.0, "hypothesis": 1.0}
+# Each engine, and the share of shapes that Hypothesis, which is many times slower, draws under it.
+ENGINES = {"auto": 0.06, "sampler": 0.0, "hypothesis": 1.0, "atheris": 0.0}
 
 
 @attrs.frozen(kw_only=True)

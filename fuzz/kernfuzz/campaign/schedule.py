@@ -6,12 +6,18 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from kernfuzz.campaign.pace import Turn
+from kernfuzz.campaign.promise import Promise
 from kernfuzz.campaign.target_run import TargetRun
 from kernfuzz.workers.worker import Worker
 
 MAX_TURN_SECONDS = 1.0
 # Even a short run gives each target a few turns.
 LEAST_TURNS = 3
+# This much of the time is shared evenly, since a fault need not announce itself; the rest goes by yield.
+EVEN_SHARE = 0.3
+# One call, stint or investigation may take this many even shares of the time that is left.
+ALLOWED_SHARES = 3
 
 
 class Schedule:
@@ -24,40 +30,58 @@ class Schedule:
         stopping: threading.Event,
         done: Callable[[TargetRun], None],
     ) -> None:
-        self._open, self._deadline, self._stopping, self._done = list(runs), deadline, stopping, done
-        self._turn = min(
-            MAX_TURN_SECONDS, max(deadline - time.monotonic(), 0) / (LEAST_TURNS * max(len(runs), 1))
-        )
+        self._open, self.deadline, self._stopping, self._done = list(runs), deadline, stopping, done
+        self._turn = min(MAX_TURN_SECONDS, self._left() / (LEAST_TURNS * max(len(runs), 1)))
         self._busy: collections.Counter[TargetRun] = collections.Counter()
+        self._promises = {run: Promise(run.score) for run in runs}
+        self._charged = dict.fromkeys(runs, 0.0)  # its seconds, each divided by its share at the time
         self._changed = threading.Condition()
 
+    @property
+    def over(self) -> bool:
+        return not self._open or self._stopping.is_set()
+
+    def _left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
     def _over(self, run: TargetRun) -> bool:
-        return run.finished or (time.monotonic() > self._deadline and run.has_verdict)
+        return run.finished or (not self._left() and run.has_verdict)
 
-    def _priority(self, run: TargetRun) -> tuple[float, ...]:
-        return (self._busy[run], run.seconds if self._deadline < math.inf else 0)
+    def _priority(self, run: TargetRun) -> float:
+        if self.deadline == math.inf:
+            return self._busy[run]
+        return self._charged[run] + (self._busy[run] and self._busy[run] * self._turn / self._share(run))
 
-    def _next(self) -> TargetRun | None:
+    def _share(self, run: TargetRun) -> float:
+        """As a multiple of an even one."""
+        mean = sum(self._promises[other].rate for other in self._open) / len(self._open)
+        return EVEN_SHARE + (1 - EVEN_SHARE) * (self._promises[run].rate / mean if mean else 1)
+
+    def _next(self) -> tuple[TargetRun, Turn] | None:
         with self._changed:
-            while self._open and not self._stopping.is_set():
+            while not self.over:
                 for run in [run for run in self._open if self._over(run) and not self._busy[run]]:
                     self._open.remove(run)
                     self._done(run)
                 if ready := [run for run in self._open if not self._over(run)]:
                     run = min(ready, key=self._priority)
                     self._busy[run] += 1
-                    return run
+                    share = min(ALLOWED_SHARES * self._busy.total() / len(ready), 1)
+                    return run, Turn(self._turn, share * self._left())
                 if self._open:  # other workers hold the last cases, and may hand some back
                     self._changed.wait(MAX_TURN_SECONDS)
             return None
 
     def serve(self, worker: Worker) -> None:
-        while run := self._next():
+        while assignment := self._next():
+            (run, turn), seconds = assignment, 0.0
             try:
-                run.work(worker, self._turn, self._deadline)
+                seconds = run.work(worker, turn)
             finally:
                 with self._changed:
                     self._busy[run] -= 1
+                    self._charged[run] += seconds / (self._share(run) if self._charged[run] else 1)
+                    self._promises[run].update(run.score, seconds)
                     self._changed.notify_all()
 
     def finish(self) -> None:

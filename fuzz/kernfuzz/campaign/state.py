@@ -74,7 +74,7 @@ class StateFolder:
         self.write(self._file(record.id).relative_to(self.root), encode(record))
 
     def lock(self, campaign: str) -> IO[bytes] | None:
-        """A file to hold open, or None if another run holds it. Raises OSError. A killed run's lock is free."""
+        """A file to hold open, or None if a live run holds it. Raises OSError."""
         self._make(Path("campaigns"))
         file = self._file(campaign, ".lock").open("ab")
         try:

@@ -1,19 +1,25 @@
 """One target's share of a campaign: it hands batches to workers and accounts for their verdicts."""
 
 import collections
+import itertools
 import math
 import threading
 import time
+from collections.abc import Sequence
 
 from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Emit, Progress, TargetResult
 from kernfuzz.campaign.ledger import Ledger
 from kernfuzz.campaign.options import DEFAULT_CASES, DEFAULT_SECONDS, Options
+from kernfuzz.campaign.pace import Pace, Turn
+from kernfuzz.campaign.promise import score_of
 from kernfuzz.campaign.record import TargetRecord, extended
 from kernfuzz.campaign.tally import Tally
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.verdict import Outcome, Verdict
+from kernfuzz.corpus.finding import Finding
 from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError, short_path
+from kernfuzz.explore.explorer import AtherisFailed, Explorer
 from kernfuzz.explore.inputs import admits
 from kernfuzz.generate.classes import Coverage, all_classes
 from kernfuzz.generate.recipe import Call
@@ -21,17 +27,23 @@ from kernfuzz.generate.sampler import Sampler, Step
 from kernfuzz.triage.hangs import OnlySlow
 from kernfuzz.triage.lab import Lab
 from kernfuzz.triage.scatter import describe_variation
-from kernfuzz.workers.worker import Worker
+from kernfuzz.workers.worker import Interrupted, Worker, ended_from_outside
 
-# Fixed, not timed: mutations see the verdicts of whole batches, so a seed gives the same cases on any machine.
+# Fixed, not timed: mutations see the verdicts of whole batches, so a seed gives the same cases anywhere.
 BATCH = 48
 # From this many attempts on, a target that keeps fewer than one in twenty is given up.
 PATIENCE, LEAST_KEPT = 300, 0.05
 # A kernel that refuses most sizes is still worth fuzzing, down to this share.
 LEAST_UNSKIPPED = 0.005
 MAX_HANGS = 3
-# Each failure may take this long to investigate; after the deadline, only the shorter time.
+# After the deadline, a slow target that has had no judged case gets this many attempts and seconds.
+LATE_ATTEMPTS, LATE_SECONDS = 30, 3.0
+# Each failure may take this long to investigate; when the run has little time, only the shorter.
 INVESTIGATION_SECONDS, LATE_INVESTIGATION_SECONDS = 90.0, 20.0
+# What Atheris's rewritten bytecode can cause by itself, as it does in a kernel that reads its bytecode.
+SUSPECT_KINDS, MAX_ARTEFACTS = ("exception", "lowering", "crash"), 3
+# A failure that may not be the kernel's must come back in a new process, after this many earlier calls.
+CONFIRMING_HISTORY = 32
 
 
 def _why_not(runner: Runner, name: str) -> str:
@@ -43,23 +55,30 @@ def _why_not(runner: Runner, name: str) -> str:
 
 
 class TargetRun:
-    def __init__(self, ledger: Ledger, sampler: Sampler, options: Options, emit: Emit) -> None:
+    def __init__(
+        self, ledger: Ledger, sampler: Sampler, explorer: Explorer | None, options: Options, emit: Emit
+    ) -> None:
         self.profile, self.ledger, self.tally = ledger.profile, ledger, Tally()
         self.coverage = Coverage(self.profile.space)
-        self.seconds = 0.0
+        self.seconds, self.explorer = 0.0, explorer
         self._sampler, self._options, self._emit = sampler, options, emit
         unlimited = options.seconds is None and options.cases is None
         self._max_cases = DEFAULT_CASES if unlimited else options.cases or math.inf
         self._max_seconds = DEFAULT_SECONDS if unlimited else math.inf
         self._queue: collections.deque[Step] = collections.deque()
-        self._in_flight = 0  # cases that workers hold
-        self._too_heavy = math.inf
+        if explorer and explorer.alone:  # the examples
+            self._queue.extend(itertools.takewhile(lambda step: step.call.case.pinned, sampler.steps))
+        self._in_flight = self._artefacts = 0  # cases that workers hold; failures that Atheris caused
+        self._pace = Pace()
+        self._unsettled: dict[
+            Call, Finding | None
+        ] = {}  # failures not yet shrunk, and what was saved of each
         self._asked_support = self._described_variation = False
         self._skipped = self._error = ""
         self._notes: list[str] = []
-        self._lock = threading.RLock()
+        self._lock, self._examining = threading.RLock(), threading.Lock()
 
-    def resume(self, earlier: TargetRecord) -> None:
+    def resume(self, earlier: TargetRecord, saved: Sequence[Finding]) -> None:
         """Take over what the campaign has learnt, as far as it fits the declaration as it is now."""
         space = self.profile.space
         self.coverage.met = all_classes(space).intersection(earlier.classes)
@@ -67,10 +86,24 @@ class TargetRun:
         for elite in earlier.elites:
             if admits(space, elite.recipe):
                 self._sampler.learn(elite.recipe, elite.ratio)
+        # Its findings run first: they count only while they still fail, and some may not be shrunk yet.
+        ids = {milestone.id for milestone in earlier.findings}
+        for finding in saved:
+            loadable = all(call.target in self.ledger.profiles for call in finding.calls)
+            if loadable and finding.known is None and (finding.id in ids or not finding.triggers):
+                self._queue.extend(Step(call, "bystander") for call in finding.calls[:-1])
+                self._queue.append(Step(finding.victim))
+                if not finding.triggers:
+                    self._unsettled[finding.victim] = finding
 
     def record(self, earlier: TargetRecord, start: float) -> TargetRecord:
         with self._lock:
             return extended(earlier, self.result(), start, self.coverage, self._sampler.elites)
+
+    @property
+    def score(self) -> float:
+        closest = max((ratio for ratio, _ in self._sampler.elites), default=0.0)
+        return score_of(len(self.coverage.pairs), len(self.ledger.new), closest)
 
     @property
     def finished(self) -> bool:
@@ -95,41 +128,75 @@ class TargetRun:
         return (
             self.tally.cases > self.tally.unjudged
             or self.tally.attempts >= PATIENCE
+            or (self.tally.attempts >= LATE_ATTEMPTS and self.seconds > LATE_SECONDS)
             or self.seconds > DEFAULT_SECONDS
         )
 
-    def work(self, worker: Worker, seconds: float, deadline: float) -> None:
-        """Run batches for about `seconds`."""
+    def work(self, worker: Worker, turn: Turn) -> float:
+        """Take a turn. Gives its seconds."""
         start = time.monotonic()
         try:
             if not self._asked_support:
                 self._skipped, self._asked_support = worker.request(_why_not, self.profile.name), True
                 start = time.monotonic()  # importing a framework is not this target's time
-            while steps := self._take():
+            while not self.finished:
                 worker.recycle_if_due()
-                self._run(worker, steps, start + seconds - time.monotonic(), deadline)
-                self._emit(Progress(self.profile.name, self.tally.cases, len(self.ledger.new)))
-                if time.monotonic() > start + seconds:
+                explorer = self.explorer if self._exploring and not self._queue else None
+                if explorer and (length := explorer.claim(self.tally.attempts)):
+                    self._explore(worker, explorer, length, turn)
+                elif steps := self._take():
+                    self._run(worker, steps, start + turn.seconds - time.monotonic(), turn)
+                if time.monotonic() > start + turn.seconds:
                     break
         except HarnessError as error:
             self._error = self._error or f"{short_path(self.profile.file)}: {error}".removeprefix(": ")
         finally:
-            self.seconds += time.monotonic() - start
+            with self._lock:
+                self.seconds += (seconds := time.monotonic() - start)
+        return seconds
+
+    @property
+    def _exploring(self) -> bool:
+        return self._artefacts < MAX_ARTEFACTS
+
+    def _explore(self, worker: Worker, explorer: Explorer, length: int, turn: Turn) -> None:
+        end = time.monotonic() + min(turn.allowance, self._max_seconds - self.seconds)
+
+        def passes(step: Step) -> bool | None:
+            with self._lock:
+                if self.finished or not self._exploring or (time.monotonic() > end and self.has_verdict):
+                    return None
+                if not self._worth_running(step):
+                    return False
+                self._in_flight += step.role == "case"
+            verdicts = self._run(worker, [step], math.inf, turn, instrumented=True)
+            worker.recycle_if_due()
+            return verdicts[0].outcome is Outcome.PASSED
+
+        try:
+            explorer.stint(worker, length, passes)
+        except AtherisFailed as error:
+            if explorer.alone:
+                raise
+            self._artefacts = MAX_ARTEFACTS
+            self._notes.append(f"{error}; the sampler went on without it")
 
     def _take(self) -> list[Step]:
         steps: list[Step] = []
         with self._lock:
-            while not steps and not self.finished:
-                if not self._queue:
-                    self._queue.extend(next(self._sampler.steps) for _ in range(BATCH))
-                while self._queue and (
-                    self._queue[0].role == "repeat" or self.tally.cases + self._in_flight < self._max_cases
-                ):
-                    step = self._queue.popleft()
-                    if self._worth_running(step):
-                        steps.append(step)
-                        self._in_flight += step.role == "case"
+            if not self._queue:
+                self._queue.extend(next(self._sampler.steps) for _ in range(BATCH))
+            while self._queue and (
+                self._queue[0].role == "repeat" or self.tally.cases + self._in_flight < self._max_cases
+            ):
+                step = self._queue.popleft()
+                if self._worth_running(step):
+                    steps.append(step)
+                    self._in_flight += step.role == "case"
         return steps
+
+    def _weight(self, step: Step) -> int:
+        return 0 if step.role == "bystander" else self.profile.space.weight(step.call.case.recipe.dims)
 
     def _worth_running(self, step: Step) -> bool:
         case = step.call.case
@@ -137,7 +204,7 @@ class TargetRun:
             return True
         if kind := self.ledger.avoids(case.recipe):
             reason = f"sure to repeat a {kind} already found"
-        elif self._too_heavy < math.inf and self.profile.space.weight(case.recipe.dims) >= self._too_heavy:
+        elif self._pace.too_heavy < math.inf and self._weight(step) >= self._pace.too_heavy:
             reason = "as large as a case that took too long (max_elements= sets a cap)"
         else:
             return True
@@ -145,10 +212,50 @@ class TargetRun:
             self.tally.leave_out(Outcome.NOT_RUN, reason)
         return False
 
-    def _run(self, worker: Worker, steps: list[Step], seconds: float, deadline: float) -> None:
+    def _verdicts(self, worker: Worker, steps: list[Step], seconds: float, turn: Turn) -> list[Verdict]:
+        """For the first of the steps."""
+        calls, timeout = [step.call for step in steps], self._options.timeout
+        if turn.allowance >= timeout:
+            return worker.run(calls, seconds=seconds, until_failure=True)
+        weights = [self._weight(step) for step in steps]
+        limits = [self._pace.patience(weight, turn.allowance, timeout) for weight in weights]
+        alike = len(list(itertools.takewhile(lambda limit: limit == limits[0], limits)))
+        verdicts = worker.run(calls[:alike], seconds=seconds, until_failure=True, timeout=limits[0])
+        if limits[0] is not None and verdicts[-1].shows("hang"):
+            self._pace.gave_up(weights[len(verdicts) - 1])
+            verdicts[-1] = Verdict(Outcome.NOT_RUN, "too large for a run of this --time")
+        for weight, verdict in zip(weights, verdicts, strict=False):
+            if verdict.outcome is Outcome.PASSED:
+                self._pace.returned(weight, verdict.seconds)
+        return verdicts
+
+    def _confirmed(self, worker: Worker, call: Call, verdict: Verdict, instrumented: bool) -> Verdict:
+        """The verdict; or, where something other than the kernel may be to blame, that of a new process."""
+        failure, seen = verdict.failure, {sighting.finding.symptom for sighting in self.ledger.sightings}
+        novel = failure is not None and failure.kind in SUSPECT_KINDS and failure.symptom not in seen
+        suspect = instrumented and (novel or verdict.outcome is Outcome.BROKEN)
+        if not suspect and not ended_from_outside(verdict):
+            return verdict
+        history = worker.log[-CONFIRMING_HISTORY - 1 : -1]
+        worker.restart()
+        if history:
+            worker.run(history)
+        second = worker.run([call])[0]
+        if second.outcome is Outcome.PASSED:
+            what = (failure.message if failure else verdict.reason).partition("\n")[0]
+            self._artefacts += suspect
+            self._notes.append(f"{'under Atheris' if suspect else 'once'}, and not when run again: {what}")
+            if suspect and not self._exploring:
+                self._notes.append("the sampler took over from Atheris")
+        return second
+
+    def _run(
+        self, worker: Worker, steps: list[Step], seconds: float, turn: Turn, *, instrumented: bool = False
+    ) -> list[Verdict]:
         verdicts: list[Verdict] = []
         try:
-            verdicts = worker.run([step.call for step in steps], seconds=seconds, until_failure=True)
+            *earlier, last = self._verdicts(worker, steps, seconds, turn)
+            verdicts = [*earlier, self._confirmed(worker, steps[len(earlier)].call, last, instrumented)]
         finally:
             with self._lock:
                 self._in_flight -= sum(step.role == "case" for step in steps)
@@ -163,7 +270,7 @@ class TargetRun:
             if verdict.outcome is Outcome.BROKEN:
                 self._broken(worker, step.call, verdict)
             elif verdict.failure:
-                self._failed(worker, step, verdict, number, deadline)
+                self._failed(worker, step, verdict, number, turn)
         varied = next(((step, v) for step, v in own if v.varied and not v.failure), None)
         if varied and not self._described_variation:
             self._described_variation = True
@@ -173,6 +280,8 @@ class TargetRun:
             tally.cases + tally.discarded
         ):
             raise HarnessError(self._overly_strict())
+        self._emit(Progress(self.profile.name, tally.cases, len(self.ledger.new)))
+        return verdicts
 
     def _overly_strict(self) -> str:
         tally = self.tally
@@ -181,13 +290,14 @@ class TargetRun:
         )
         return (
             f"kf.assume ({place.partition(': ')[2] or 'in the truth'}) rejected {tally.discarded} of "
-            f"{tally.cases + tally.discarded} cases: declare inputs that meet the condition, with bounds or kf.Derived"
+            f"{tally.cases + tally.discarded} cases: "
+            "declare inputs that meet the condition, with bounds or kf.Derived"
         )
 
     def _count(self, step: Step, verdict: Verdict) -> None:
         recipe = step.call.case.recipe
-        if verdict.outcome is Outcome.TOO_SLOW:
-            self._too_slow(step.call)
+        if verdict.outcome is Outcome.TOO_SLOW and step.role != "bystander":
+            self._pace.too_slow(self._weight(step))
         if step.role != "case" or verdict.outcome is Outcome.BROKEN:
             return
         if verdict.outcome not in (Outcome.PASSED, Outcome.FAILED):
@@ -199,14 +309,12 @@ class TargetRun:
             if not verdict.failure:
                 self._sampler.learn(recipe, verdict.ratio)
 
-    def _too_slow(self, call: Call) -> None:
-        self._too_heavy = min(self._too_heavy, self.profile.space.weight(call.case.recipe.dims) / 4)
-
     def _broken(self, worker: Worker, call: Call, verdict: Verdict) -> None:
         # A kernel that damages the heap can bring the process down in anyone's code, a few calls later.
         if verdict.spoiled and worker.run([call])[0].outcome is not Outcome.BROKEN:
             self._notes.append(
-                f"once, and not in a fresh worker, {verdict.reason.splitlines()[0]}: a kernel may be damaging memory"
+                f"once, and not in a fresh worker, {verdict.reason.splitlines()[0]}: "
+                "a kernel may be damaging memory"
             )
             return
         recipe = call.case.recipe
@@ -216,15 +324,37 @@ class TargetRun:
         )
         raise HarnessError(f"{verdict.reason}\n  in the case: {recipe.dtype}{', ' * bool(sizes)}{sizes}")
 
-    def _failed(self, worker: Worker, step: Step, verdict: Verdict, number: int, deadline: float) -> None:
-        seconds = min(INVESTIGATION_SECONDS, max(deadline - time.monotonic(), LATE_INVESTIGATION_SECONDS))
-        try:
-            self.ledger.record(worker, step.call, verdict, number, seconds, self.tally.slowest)
-        except OnlySlow:
-            with self._lock:
-                self.tally.cases -= step.role == "case"
-                self.tally.leave_out(Outcome.TOO_SLOW, "the kernel passed --timeout, but is only slow")
-                self._too_slow(step.call)
+    def _failed(self, worker: Worker, step: Step, verdict: Verdict, number: int, turn: Turn) -> None:
+        seconds = min(INVESTIGATION_SECONDS, max(turn.allowance, LATE_INVESTIGATION_SECONDS))
+        with self._examining:
+            before = self.ledger.new
+            if len(before) >= self._options.max_findings:  # another worker was first
+                return
+            try:
+                self.ledger.record(worker, step.call, verdict, number, seconds, self.tally.slowest)
+            except OnlySlow:
+                with self._lock:
+                    self.tally.cases -= step.role == "case"
+                    self.tally.leave_out(Outcome.TOO_SLOW, "the kernel passed --timeout, but is only slow")
+                    self._pace.too_slow(self._weight(step))
+            except Interrupted:  # if only this worker is gone, another takes the failure up
+                with self._lock:
+                    saved = [s.finding for s in self.ledger.new[len(before) :] if not s.finding.triggers]
+                    self._unsettled[step.call] = self._unsettled.get(step.call) or next(iter(saved), None)
+                    self._queue.appendleft(Step(step.call, "repeat"))
+                raise
+            else:
+                if unshrunk := self._unsettled.pop(step.call, None):
+                    self._supersede(unshrunk)
+
+    def _supersede(self, unshrunk: Finding) -> None:
+        """Its failure is now accounted for by a shrunk finding."""
+        ledger, folder = self.ledger, self.ledger.corpus.folder_of(unshrunk)
+        others = [sighting for sighting in ledger.sightings if sighting.finding is not unshrunk]
+        if all(sighting.folder is not None for sighting in others):
+            ledger.sightings[:] = others
+            if all(sighting.folder != folder for sighting in others):
+                ledger.corpus.remove(folder)
 
     def _status(self) -> tuple[str, str]:
         tally, left_out = self.tally, "; ".join(label for label, _ in self.tally.left_out.most_common(3))
@@ -232,6 +362,8 @@ class TargetRun:
             return FAILED, ""
         if self._error:
             return INCONCLUSIVE, ""
+        if None in self._unsettled.values():
+            return INCONCLUSIVE, "a case failed, but its worker was stopped before it could be saved"
         if self._skipped or (tally.skipped and tally.skipped + tally.discarded == tally.attempts):
             return SKIPPED, self._skipped or left_out.replace(f"{Outcome.SKIPPED}: ", "")
         if tally.cases == 0:

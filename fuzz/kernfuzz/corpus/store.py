@@ -25,7 +25,7 @@ STAGING = ".staging-"
 STALE_STAGING_SECONDS = 600
 
 
-def _folder_name(target: str) -> str:
+def folder_name(target: str) -> str:
     name = quote(target, safe="")
     return "%2E" + name[1:] if name.startswith(".") else name
 
@@ -57,10 +57,10 @@ class Corpus:
     root: Path
 
     def folder_of(self, finding: Finding) -> Path:
-        return self.root / _folder_name(finding.target) / finding.id
+        return self.root / folder_name(finding.target) / finding.id
 
     def folders(self, target: str | None = None) -> list[Path]:
-        targets = _subfolders(self.root) if target is None else [self.root / _folder_name(target)]
+        targets = _subfolders(self.root) if target is None else [self.root / folder_name(target)]
         return [folder for parent in targets for folder in _subfolders(parent)]
 
     @staticmethod

@@ -1,70 +1,110 @@
-"""Instrumenting a target's own Python, in the worker that has loaded it."""
+"""Instrumenting the Python around a kernel, function by function, as calls to the kernel reach it.
 
+Rewriting every function of a project would take seconds, and the numbers in those that never run mislead.
+"""
+
+import contextlib
 import gc
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 
+from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.declare.target import Target
 
 # Coverage of these says nothing about a kernel, and costs a hundredfold, wherever they are installed.
 _FRAMEWORKS = {
-    *("kernfuzz", "kernfuzz_oracles", "hypothesis", "atheris", "numpy", "ml_dtypes"),
+    *("kernfuzz", "kernfuzz_oracles", "hypothesis", "atheris", "numpy", "ml_dtypes", "scipy"),
     *("torch", "torch_npu", "jax", "jaxlib", "triton"),
 }
 
 
-def library_folders() -> tuple[str, ...]:
-    paths = [sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")]
-    paths += [*site.getsitepackages(), site.getusersitepackages()]
+def _folders(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple({f"{form}/" for path in paths for form in (path, Path(path).resolve())})
 
 
-def _integers(constants: tuple[object, ...] | frozenset[object]) -> Iterator[int]:
+def _package(names: dict[str, object]) -> str:
+    return str(names.get("__name__")).partition(".")[0]
+
+
+def _integers(constants: Iterable[object]) -> Iterator[int]:
     for constant in constants:
         if type(constant) is int:
             yield constant
         elif isinstance(constant, CodeType):
             yield from _integers(constant.co_consts)
-        elif isinstance(constant, tuple | frozenset):
+        elif type(constant) is tuple or type(constant) is frozenset:
             yield from _integers(constant)
 
 
-class Instrumentation:
-    """Of the target's package, and of every module that is not an installed library."""
+def _mentioned(function: FunctionType) -> Iterator[object]:
+    yield from (function.__code__, function.__defaults__, *(function.__kwdefaults__ or {}).values())
+    yield from (function.__globals__.get(name) for name in function.__code__.co_names)
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # an empty cell
+            yield cell.cell_contents
 
-    def __init__(self, target: Target) -> None:
+
+class Instrumentation(Beacon):
+    """It takes the place of the runner's beacon, and so knows when the kernel runs and not the truth.
+
+    It covers the project's own code, and an installed library once that code has called it.
+    """
+
+    def __init__(self, target: Target, beacon: Beacon) -> None:
         self.numbers: list[int] = []  # that the code mentions, and so may compare sizes with
-        self._package = str(getattr(target.kernel.function, "__module__", "")).partition(".")[0]
-        self._truth = target.op.truth.function
-        self._libraries = ("<", *library_folders())
-        self._modules = 0
-        self._done: set[FunctionType] = set()
+        self.watching = True
+        self._beacon = beacon
+        self._packages = {str(getattr(target.kernel.function, "__module__", "")).partition(".")[0]}
+        self._libraries = _folders([*site.getsitepackages(), site.getusersitepackages()])
+        self._standard = _folders([sysconfig.get_path("stdlib")])
+        self._seen: dict[int, CodeType] = {}  # by id, since hashing code is slow
+        self._reached: list[CodeType] = []
 
-    def _is_own(self, function: FunctionType) -> bool:
-        package = str(function.__globals__.get("__name__")).partition(".")[0]
-        if package in _FRAMEWORKS or function is self._truth or function in self._done:
+    def set(self, phase: Phase) -> None:
+        self._beacon.set(phase)
+        if self.watching:
+            sys.setprofile(self._notice if phase is Phase.KERNEL else None)
+
+    def _notice(self, frame: FrameType, event: str, argument: object) -> None:
+        if event == "call" and id(code := frame.f_code) not in self._seen:
+            self._seen[id(code)] = code
+            if self._is_own(frame):
+                self._packages.add(_package(frame.f_globals))
+                self._reached.append(code)
+
+    def _is_own(self, frame: FrameType) -> bool:
+        file, package = frame.f_code.co_filename, _package(frame.f_globals)
+        if package in _FRAMEWORKS or file.startswith("<"):
             return False
-        file = function.__code__.co_filename
-        return not file.startswith(self._libraries) or (package == self._package and file[0] != "<")
+        if file.startswith(self._libraries):
+            caller = frame.f_back and _package(frame.f_back.f_globals)
+            return not self._packages.isdisjoint((package, caller))
+        return not file.startswith(self._standard)
 
-    def extend(self) -> None:
-        """Take in what has been imported since the last time: a kernel may import as it runs."""
+    def extend(self) -> bool:
+        """Instrument what has run since the last time. Says whether there was any."""
         import atheris
 
-        if len(sys.modules) == self._modules:
-            return
-        self._modules, numbers = len(sys.modules), set(self.numbers)
-        for function in [f for f in gc.get_objects() if type(f) is FunctionType and self._is_own(f)]:
-            self._done.add(function)
-            code = function.__code__
-            named = tuple(function.__globals__.get(name) for name in code.co_names)
-            numbers.update(_integers((code, named, function.__defaults__ or ())))
-            try:
-                function.__code__ = atheris.patch_code(code, trace_dataflow=False, nested=True)
-            except Exception:  # bytecode that Atheris cannot rewrite goes unseen
-                continue
+        reached, self._reached = self._reached, []
+        holders = gc.get_referrers(*reached) if reached else []
+        # In the order of their calls, so that a seed gives the same counters in every process.
+        functions = [
+            holder
+            for code in reached
+            for holder in holders
+            if type(holder) is FunctionType and holder.__code__ is code
+        ]
+        numbers, extended = {*self.numbers, *_integers(reached)}, False
+        for function in functions:
+            numbers.update(_integers(_mentioned(function)))
+            plain = function.__code__
+            with contextlib.suppress(Exception):  # bytecode that Atheris cannot rewrite goes unseen
+                function.__code__ = atheris.patch_code(plain, trace_dataflow=False, nested=True)
+            self._seen[id(function.__code__)] = function.__code__
+            extended |= function.__code__ is not plain
         self.numbers = sorted(number for number in numbers if number > 1)
+        return extended

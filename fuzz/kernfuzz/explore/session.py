@@ -1,19 +1,21 @@
 """libFuzzer inside a worker, turned inside out: it proposes a recipe, and waits while the worker runs it.
 
-`atheris.Fuzz` never returns, so it has a thread of its own. The case runs on the worker's main thread like any
-other, so crashes, hangs and call history are handled as they always are.
+`atheris.Fuzz` never returns, so it has a thread of its own. The case runs on the worker's main thread like
+any other, so crashes, hangs and call history are handled as they always are.
 """
 
-import importlib
+import importlib.util
+import os
 import queue
 import random
+import signal
 import threading
 from collections.abc import Sequence
 
 import attrs
 
-from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.runner import Runner
+from kernfuzz.errors import HarnessError, describe
 from kernfuzz.explore.inputs import decode, encode, mutant
 from kernfuzz.explore.instrument import Instrumentation
 from kernfuzz.generate.draw import draw_recipe
@@ -22,12 +24,19 @@ from kernfuzz.generate.space import Space
 
 # One recipe in this many is drawn afresh, since mutation stays near the few inputs that found a branch.
 FRESH_EVERY = 6
+# Looking out for functions that are not yet instrumented slows Python down, so after the first cases only
+# one in a few does. The mutants of an input that took a new branch soon take it again.
+WATCHED_FIRST, WATCH_EVERY = 16, 4
+# One case in this many runs twice, to show a kernel whose results vary.
+REPEAT_EVERY = 10
+MISSING = "Atheris is not installed: pip install 'kernfuzz[atheris]' (Linux on x86-64)"
 _FLAGS = (
     "-max_len=1000000",
     "-mutate_depth=1",  # so that the mutator is only ever given an input that libFuzzer has kept
     "-cross_over=0",
     "-reduce_inputs=0",
     "-verbosity=0",
+    f"-exact_artifact_path={os.devnull}",
     # Time, memory and signals are for the main process to judge.
     *(f"-{name}=0" for name in ("timeout", "rss_limit_mb", "malloc_limit_mb", "detect_leaks")),
     "-report_slow_units=1000000",
@@ -38,29 +47,36 @@ _FLAGS = (
 @attrs.frozen
 class Proposal:
     recipe: Recipe
-    stored: bool  # one of the inputs that the session began with
+    stored: str | None  # the input, if it is one of those that the session began with
     kept: str | None  # an input that is now known to have reached new coverage
+    again: bool = False  # the same as the one before
 
 
 class _Session:
     def __init__(self, code: Instrumentation, space: Space, seed: int, inputs: Sequence[str]) -> None:
         self._code, self._space, self._random = code, space, random.Random(seed)
-        self._waiting = [text.encode() for text in reversed(inputs)]
+        self._waiting = list(reversed(inputs))
         self._parents: dict[bytes, Recipe | None] = {}
         self._spurned: set[int] = set()  # hashes of inputs that did not pass; their mutants would fail too
         self._next: Proposal | None = None
-        self._proposals: queue.SimpleQueue[Proposal] = queue.SimpleQueue()
+        self._proposals: queue.SimpleQueue[Proposal | BaseException] = queue.SimpleQueue()
         self._outcomes: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._proposed = False
-        code.extend()
+        self._latest: Proposal | None = None
+        self._count = 0
+        # Where nobody handles this signal, Atheris tries to, which Python allows only the main thread.
+        if not callable(signal.getsignal(signal.SIGALRM)):
+            signal.signal(signal.SIGALRM, lambda number, frame: None)
         threading.Thread(target=self._fuzz, args=(seed,), daemon=True).start()
 
     def _fuzz(self, seed: int) -> None:
-        import atheris
+        try:
+            import atheris
 
-        flags = ["kernfuzz", f"-seed={seed % 2**31 + 1}", *_FLAGS]
-        atheris.Setup(flags, self._test, custom_mutator=self._mutate)
-        atheris.Fuzz()
+            flags = ["kernfuzz", f"-seed={seed % 2**31 + 1}", *_FLAGS]
+            atheris.Setup(flags, self._test, custom_mutator=self._mutate)
+            atheris.Fuzz()
+        except BaseException as error:
+            self._proposals.put(error)
 
     def _mutate(self, data: bytes, max_size: int, seed: int) -> bytes:
         choose, kept = self._random.randrange, None
@@ -68,8 +84,9 @@ class _Session:
             self._parents[data] = None if hash(data) in self._spurned else decode(self._space, data)
             kept = data.decode() if self._parents[data] else None
         parent = self._parents[data]
-        recipe = decode(self._space, self._waiting.pop()) if self._waiting else None
-        stored = recipe is not None
+        text = self._waiting.pop() if self._waiting else ""
+        recipe = decode(self._space, text) if text else None
+        stored = text if recipe else None
         if recipe is None and parent is not None and choose(FRESH_EVERY):
             recipe = mutant(choose, self._space, parent, self._code.numbers)
         self._next = Proposal(recipe or draw_recipe(choose, self._space), stored, kept)
@@ -83,26 +100,28 @@ class _Session:
                 self._spurned.add(hash(data))
 
     def propose(self, passed: bool) -> Proposal:
-        self._code.extend()
-        if self._proposed:
+        latest = self._latest
+        # A function that was not instrumented when it ran has left no coverage.
+        extended = latest is not None and self._code.extend()
+        if latest and passed and (extended or (not latest.again and self._count % REPEAT_EVERY == 0)):
+            self._latest = attrs.evolve(latest, kept=None, again=True)
+            return self._latest
+        if latest:
             self._outcomes.put(passed)
-        self._proposed = True
-        return self._proposals.get()
+        if isinstance(proposal := self._proposals.get(), BaseException):
+            raise HarnessError(describe(proposal))
+        self._latest, self._count = proposal, self._count + 1
+        watched = self._count <= WATCHED_FIRST or self._count % WATCH_EVERY == 0
+        self._code.watching = watched or proposal.stored is not None
+        return proposal
 
 
 # A process can hold only one libFuzzer.
 _session: _Session | None = None
 
 
-def obstacle(runner: Runner) -> str:
-    """Why Atheris cannot run here, if it cannot."""
-    try:
-        importlib.import_module("atheris")
-    except ModuleNotFoundError:
-        return "Atheris is not installed: pip install 'kernfuzz[atheris]' (Linux on x86-64)"
-    except Exception as error:
-        return f"Atheris does not load: {error}"
-    return ""
+def is_installed(runner: Runner) -> bool:
+    return importlib.util.find_spec("atheris") is not None
 
 
 def begin(runner: Runner, name: str, space: Space, seed: int, inputs: Sequence[str]) -> Proposal:
@@ -110,8 +129,8 @@ def begin(runner: Runner, name: str, space: Space, seed: int, inputs: Sequence[s
     assert _session is None
     target = runner.targets[name]
     runner.backend_of(target)
-    with runner.beacon.during(Phase.IMPORT):
-        _session = _Session(Instrumentation(target), space, seed, inputs)
+    runner.beacon = code = Instrumentation(target, runner.beacon)
+    _session = _Session(code, space, seed, inputs)
     return _session.propose(True)
 
 

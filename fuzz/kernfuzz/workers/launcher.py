@@ -32,6 +32,7 @@ DYING_SECONDS = 2.0
 def _become_worker(descriptor: int, settings: WorkerSettings, beacon: Beacon) -> None:
     try:
         os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         # Forks inherit their generators' state, and a flaky kernel would behave the same in every one.
@@ -61,6 +62,8 @@ def _reap(pid: int, patience: float) -> int:
 
 def main() -> None:
     connection, beacon = Connection(int(sys.argv[1])), Beacon(int(sys.argv[2]))
+    # A job scheduler signals every process of the job, and the main process decides how the run ends.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # Shrinking a crash would write a core file for every attempt.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     # Only numpy's BLAS is loaded yet: the truth gets one thread, and the frameworks keep theirs.

@@ -1,6 +1,7 @@
 """The main process's hold on one worker process: start it, listen to it, end it."""
 
 import contextlib
+import fcntl
 import os
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
+from typing import IO
 
 import psutil
 
@@ -16,7 +18,7 @@ from kernfuzz.checks.beacon import SIZE, Beacon, Phase
 from kernfuzz.errors import HarnessError
 from kernfuzz.workers.settings import WorkerSettings
 
-OUTPUT_TAIL_BYTES = 16 * 2**10
+OUTPUT_TAIL_BYTES, MAX_OUTPUT_BYTES = 16 * 2**10, 2**24
 # The launcher ends as soon as it reads that its pipe has closed, unless it is in the middle of an import.
 LAUNCHER_EXIT_SECONDS = 5
 
@@ -26,11 +28,20 @@ def _pipe() -> tuple[Connection, socket.socket]:
     return Connection(ours.detach()), theirs
 
 
+def _scratch_file() -> IO[bytes]:
+    """In memory where that is possible: on a full disk, a kernel that prints would raise."""
+    if not hasattr(os, "memfd_create"):
+        return tempfile.TemporaryFile("a+b", buffering=0)
+    descriptor = os.memfd_create("kernfuzz")
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
+    return open(descriptor, "a+b", buffering=0)
+
+
 class WorkerProcess:
     def __init__(self, settings: WorkerSettings) -> None:
         self._files = contextlib.ExitStack()
-        self._output = self._files.enter_context(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
-        shared = self._files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        self._output = self._files.enter_context(_scratch_file())
+        shared = self._files.enter_context(_scratch_file())
         shared.write(bytes(SIZE))
         self.beacon = Beacon(shared.fileno())
         self._to_launcher, theirs = _pipe()
@@ -53,6 +64,7 @@ class WorkerProcess:
                     str(shared.fileno()),
                 ],
                 env=environment | dict(os.environ) | settings.environment,
+                cwd=settings.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -101,6 +113,12 @@ class WorkerProcess:
         size = os.fstat(self._output.fileno()).st_size
         tail = os.pread(self._output.fileno(), OUTPUT_TAIL_BYTES, max(size - OUTPUT_TAIL_BYTES, 0))
         return tail.decode(errors="replace").strip()
+
+    def trim_output(self) -> None:
+        if os.fstat(self._output.fileno()).st_size > MAX_OUTPUT_BYTES:
+            tail = self.output()
+            self.clear_output()
+            self._output.write(f"{tail}\n".encode())
 
     def clear_output(self) -> None:
         self._output.truncate(0)

@@ -1,6 +1,7 @@
 """A worker's main loop."""
 
 import faulthandler
+import math
 import os
 import sys
 import time
@@ -10,6 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import attrs
+import psutil
 
 from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.checks.runner import Runner
@@ -20,7 +22,15 @@ from kernfuzz.workers.discover import catalog_of, load_targets
 from kernfuzz.workers.settings import WorkerSettings
 
 # Slow to import, and known to start no thread and open no device on import, so safe to fork after.
-FORK_SAFE_MODULES = ("torch", "torch.fx.experimental.symbolic_shapes", "jax", "jax.experimental.pallas.tpu")
+FORK_SAFE_MODULES = (
+    "torch",
+    "torch.fx.experimental.symbolic_shapes",
+    "triton",
+    "jax",
+    "jax.experimental.pallas.tpu",
+)
+# Memory is looked at no more often than this: in less time it cannot grow by much.
+MEMORY_SECONDS = 0.01
 
 
 @attrs.frozen
@@ -29,6 +39,7 @@ class Batch:
     detail: bool
     seconds: float  # no further call starts after this long
     until_failure: bool
+    recycle_bytes: float  # a batch with `seconds` also ends once the process is this large
 
 
 @attrs.frozen
@@ -49,12 +60,16 @@ class Done:
 
 
 def _run_batch(runner: Runner, batch: Batch, connection: Connection) -> None:
-    deadline = time.monotonic() + batch.seconds
+    deadline, measured = time.monotonic() + batch.seconds, time.monotonic()
     for call in batch.calls:
         verdict = runner.run(call, detail=batch.detail)
         connection.send(verdict)
         if verdict.spoiled or (verdict.failure and batch.until_failure) or time.monotonic() > deadline:
             return
+        if deadline < math.inf and time.monotonic() > measured + MEMORY_SECONDS:
+            measured = time.monotonic()
+            if psutil.Process().memory_info().rss > batch.recycle_bytes:
+                return
 
 
 def serve(connection: Connection, settings: WorkerSettings, beacon: Beacon) -> None:

@@ -17,3 +17,4 @@ class WorkerSettings:
     environment: dict[str, str] = attrs.field(factory=dict)
     also: tuple[str, ...] = ()  # TARGETS to load, but not to select
     import_path: tuple[str, ...] = ()  # beyond the worker's own sys.path and its working directory
+    directory: str | None = None  # the working directory, if not that of the process that holds the worker

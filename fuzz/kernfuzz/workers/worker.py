@@ -27,7 +27,7 @@ TRUTH_TIMEOUTS, MIN_TRUTH_SECONDS = 2, 10.0
 IMPORT_SECONDS = 1800.0
 # A failure that depends on history is reproduced by running the log again, so the log has a bound.
 MAX_LOG = 10_000
-# Recycling at this share of the memory limit leaves the rest for the largest case.
+# Recycling at this share of the way from a new worker's memory to the limit leaves the rest for a case.
 RECYCLE_SHARE = 0.5
 # SIGKILL is put down to the system's out-of-memory killer if the worker held this share of free memory.
 KILLED_FOR_MEMORY_SHARE = 0.5
@@ -36,6 +36,10 @@ LOG_LINES = 12
 
 class Interrupted(Exception):
     """The run was asked to stop."""
+
+
+class WorkerLost(Interrupted):
+    """The machine that held a worker is gone. The run goes on without it."""
 
 
 class _Lost(Exception):
@@ -56,6 +60,12 @@ def _tail(output: str) -> str:
     return "\n".join(line[:300] for line in lines[-LOG_LINES:])
 
 
+def ended_from_outside(verdict: Verdict) -> bool:
+    """Whether the process died of a signal that a person or a job scheduler sends, and a kernel seldom."""
+    text = verdict.failure.message if verdict.failure else verdict.reason
+    return verdict.spoiled and text.startswith(("the process died of SIGKILL", "the process died of SIGTERM"))
+
+
 class Worker:
     def __init__(self, settings: WorkerSettings, stopping: threading.Event | None = None) -> None:
         self.settings = settings
@@ -64,6 +74,7 @@ class Worker:
         self._process = WorkerProcess(settings)
         self._preload: list[str] = []
         self._environment: dict[str, str] = {}
+        self._recycle_bytes = math.inf
 
     def __enter__(self) -> Self:
         return self
@@ -79,10 +90,7 @@ class Worker:
         self._process.stop()
 
     def recycle_if_due(self) -> None:
-        if (
-            len(self.log) >= MAX_LOG
-            or (self._process.memory() or 0) > RECYCLE_SHARE * self.settings.memory_limit
-        ):
+        if len(self.log) >= MAX_LOG or (self._process.memory() or 0) > self._recycle_bytes:
             self.restart()
 
     def catalog(self) -> Catalog:
@@ -108,7 +116,7 @@ class Worker:
         self._process.clear_output()
         verdicts: list[Verdict] = []
         try:
-            self._send(connection, Batch(list(calls), detail, seconds, until_failure))
+            self._send(connection, Batch(list(calls), detail, seconds, until_failure, self._recycle_bytes))
             while isinstance(message := self._receive(connection, timeout or self.settings.timeout), Verdict):
                 verdicts.append(message)
             self._finish(message)
@@ -148,6 +156,8 @@ class Worker:
             raise HarnessError(
                 f"cannot import {names}: {lost.verdict.reason or lost.verdict.outcome}"
             ) from None
+        floor = self._process.memory() or 0
+        self._recycle_bytes = floor + RECYCLE_SHARE * (self.settings.memory_limit - floor)
         return connection
 
     def _finish(self, done: Done) -> Any:
@@ -179,6 +189,7 @@ class Worker:
                     continue
                 raise _Lost(self._died(memory))
             memory = resident
+            self._process.trim_output()
             if verdict := self._overdue(timeout, memory):
                 self._process.stop()
                 raise _Lost(verdict)
@@ -207,6 +218,9 @@ class Worker:
     def _died(self, memory: int) -> Verdict:
         phase, _ = self._process.beacon.read()
         code = self._process.stop(dying=True)
+        # A job scheduler signals every process of the job, in any order.
+        if code == -signal.SIGTERM and self._stopping.wait(POLL_SECONDS):
+            raise Interrupted
         if code == -signal.SIGKILL and memory > KILLED_FOR_MEMORY_SHARE * psutil.virtual_memory().available:
             return Verdict(Outcome.OUT_OF_MEMORY, "the system killed the worker")
         names = {number.value: number.name for number in signal.Signals}

@@ -1,0 +1,43 @@
+"""Keeping one large case from taking the time of a whole run."""
+
+import attrs
+
+# A call may always take this long, whatever is left of the run.
+LEAST_PATIENCE_SECONDS = 5.0
+# Time may grow faster than weight, by up to this factor, before a call looks like a hang.
+EXPECTED_FACTOR = 10
+
+
+@attrs.frozen
+class Turn:
+    seconds: float  # no batch starts after this long
+    allowance: float  # the most that one thing should take: a call, a stint, or an investigation
+
+
+@attrs.define
+class Pace:
+    """What a target's calls take, by their weight."""
+
+    too_heavy: float = float("inf")
+    _heaviest: int = 0  # of the calls that returned
+    _its_seconds: float = 0.0
+    _slowest: float = 0.0
+
+    def returned(self, weight: int, seconds: float) -> None:
+        self._slowest = max(self._slowest, seconds)
+        if weight >= self._heaviest:
+            self._heaviest, self._its_seconds = weight, seconds
+
+    def too_slow(self, weight: int) -> None:
+        self.too_heavy = min(self.too_heavy, weight / 4)
+
+    def gave_up(self, weight: int) -> None:
+        self.too_heavy = min(self.too_heavy, max(weight / 4, self._heaviest + 1))
+
+    def patience(self, weight: int, allowance: float, timeout: float) -> float | None:
+        """When to give up a call whose size explains its slowness. Any other may be a hang."""
+        patience = max(allowance, LEAST_PATIENCE_SECONDS, 4 * self._slowest)
+        if patience < timeout and 0 < 2 * self._heaviest < weight:
+            expected = self._its_seconds * weight / self._heaviest
+            return patience if EXPECTED_FACTOR * expected > patience else None
+        return None
