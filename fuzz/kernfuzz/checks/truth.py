@@ -1,5 +1,7 @@
 """What a case should give: its inputs, and the truth's outputs and gradients with their budgets."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -148,12 +150,30 @@ def expect(
             raise DeclarationError(
                 f"the vjp must return a dict with {name!r} of shape {np.shape(inputs[name])}"
             )
+        if op.declared_vjp and target.declared_backward is None:
+            overflow = functools.partial(_autodiff_overflow, target, inputs, options, grad_out, name)
+            gradients[name] = attrs.evolve(gradients[name], may_overflow=overflow)
     named = {gradient_name(name): gradients[name] for name in target.grads}
     if clash := named.keys() & evaluation.outputs.keys():
         raise DeclarationError(
             f"the output {min(clash)!r} has the name of a gradient: call it something else"
         )
     return attrs.evolve(forward, grad_out=grad_out, gradients=named)
+
+
+def _autodiff_overflow(
+    target: Target, inputs: dict[str, Any], options: dict[str, Any], grad_out: dict[str, Any], name: str
+) -> np.ndarray:
+    """Autodiff walks back through the forward steps, and can overflow where a closed-form vjp does not."""
+    truth = target.op.truth
+    if truth.takes(name):
+        with contextlib.suppress(Unfollowable, DeclarationError):
+            derived = evaluate(truth.function, truth.select(inputs), wrt=[name], **options).gradients(
+                grad_out
+            )
+            if (may_overflow := derived[name].may_overflow) is not None:
+                return may_overflow()
+    return np.zeros(np.shape(inputs[name]), bool)
 
 
 def _without(upstream: np.ndarray, unspecified: np.ndarray, layout: str) -> np.ndarray:

@@ -19,7 +19,7 @@ from kernfuzz.generate.profile import space_of
 from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.shrink.resize import keeping
 from kernfuzz.triage import regions
-from kernfuzz_oracles import Comparison, Precision, is_float
+from kernfuzz_oracles import Comparison, Discard, Expected, Precision, compare, format_of, is_float
 
 # Each hypothesis costs a truth.
 HYPOTHESIS_SECONDS = 3.0
@@ -97,11 +97,34 @@ def _stale_candidates(subject: _Subject, history: Sequence[Call]) -> Iterator[tu
         yield f"all the inputs of {source}", own | swaps
 
 
+def _added_to(subject: _Subject, earlier: Call) -> Comparison | None:
+    """The result judged as a sum with an earlier call's, which an accumulator that is never cleared gives."""
+    own, target = subject.call.expectation.everything[subject.output], subject.runner.targets[earlier.target]
+    try:
+        with subject.runner.beacon.during(Phase.TRUTH):
+            inputs = subject.runner.inputs_of(target, earlier.case)
+            old = expect(target, earlier.case, inputs).everything.get(subject.output)
+    except Discard:
+        return None
+    got = subject.call.outputs[subject.output]
+    if old is None or old.value.shape != got.shape or not is_float(got.dtype):
+        return None
+    rounding = format_of(got.dtype).unit_roundoff * (np.abs(own.value) + np.abs(old.value))
+    radius = rounding + sum(each.radius for each in (own, old) if each.radius is not None)
+    return compare(got, Expected(np.asarray(own.value + old.value, np.float64), np.asarray(radius)))
+
+
+def _stale_hypotheses(subject: _Subject, history: Sequence[Call]) -> Iterator[tuple[str, Comparison | None]]:
+    for text, inputs in _stale_candidates(subject, history):
+        yield f"computed from {text}", subject.against(subject.case, inputs)
+    for number, earlier in list(enumerate(history, 1))[-1:]:
+        yield f"added to the result of call {number} ({earlier.target})", _added_to(subject, earlier)
+
+
 def _stale(subject: _Subject, history: Sequence[Call], wrong: np.ndarray) -> tuple[np.ndarray, str] | None:
     best: tuple[int, np.ndarray, str] | None = None
     telling = wrong & (subject.call.outputs[subject.output] != 0)  # a zero matches too many truths
-    for text, inputs in _stale_candidates(subject, history):
-        comparison = subject.against(subject.case, inputs)
+    for text, comparison in _stale_hypotheses(subject, history):
         if comparison is not None and comparison.judged:
             explained = int(np.count_nonzero(telling & ~comparison.wrong))
             if explained > (best[0] if best else np.count_nonzero(telling) // 4):
@@ -227,7 +250,7 @@ def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
         notes, updates, precision = [], 0, ""
         if stale := _stale(subject, calls[:-1], wrong):
             masks[regions.STALE] = stale[0]
-            notes.append(f"stale: computed from {stale[1]}")
+            notes.append(f"stale: {stale[1]}")
         elif not comparison.mixed and len(calls) == 1:
             update, updates = _updates(subject, wrong)
             notes += [update] if update else []
