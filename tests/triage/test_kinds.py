@@ -2,6 +2,11 @@
 
 import pytest
 
+from kernfuzz.campaign.rerun import rerun
+from kernfuzz.corpus.store import Corpus
+from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.worker import Worker
+
 KERNELS = """
 import ctypes, os, random, signal, time
 
@@ -252,6 +257,14 @@ def test_stale_data_is_traced_to_an_input_of_the_earlier_call(run):
 def test_a_rare_failure_has_its_rate_and_interval(run):
     low, high = run.finding("bad_sometimes")["rate_interval"]
     assert 0.005 < low < high < 0.06
+
+
+def test_a_failure_of_one_run_in_fifty_fails_nineteen_replays_in_twenty(run, shared_kernfuzz):
+    corpus = Corpus(shared_kernfuzz.path / "corpus")
+    finding = corpus.load(corpus.find(run.finding("bad_sometimes")["id"]))
+    with Worker(WorkerSettings((f"{shared_kernfuzz.path}/kernels.py",))) as worker:
+        caught = sum(rerun(worker, finding)[-1].failure is not None for _ in range(100))
+    assert caught >= 95
 
 
 def test_every_saved_case_fails_replay_until_its_kernel_is_fixed(run, shared_kernfuzz):
