@@ -1,0 +1,74 @@
+"""Declaring a correct kernel together with its faulty twins."""
+
+import functools
+import importlib
+import math
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+import kernfuzz as kf
+
+KERNELS = f"{__package__}.kernels"
+TRIGGERS = (
+    "shape",
+    "values",
+    "layout",
+    "options",
+    "duplicates",
+    "dirty",
+    "sums",
+    "overflow",
+    "order",
+    "empty",
+)
+
+
+@attrs.frozen
+class Kernel:
+    target: Any
+    language: str
+    twin: "Kernel | None" = None  # of a faulty kernel: the same code without the fault
+    triggers: tuple[str, ...] = ()
+    smallest: int = 0
+
+
+_KERNELS: dict[str, Kernel] = {}
+# What kernels keep between calls. A usual test empties it first, as a new process would.
+KEPT: dict[Any, Any] = {}
+
+
+def size_of(dims: Mapping[str, int]) -> int:
+    return math.prod(max(size, 1) for size in dims.values())
+
+
+def needs(triggers: str, **dims: int) -> tuple[tuple[str, ...], dict[str, int]]:
+    """A fault's triggers, and the least sizes at which its code can go wrong: by default, the lowest."""
+    return tuple(triggers.split()), dims
+
+
+def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **options: Any) -> Callable:
+    """One target for the function as it stands, and one for each fault. All have the same declaration."""
+    backend = {"triton": "torch", "pallas": "jax"}.get(language, language)
+
+    def declare(function: Callable) -> Callable:
+        def target(name: str, kernel: Callable) -> Any:
+            return kf.target(op, backend=backend, name=name, **options)(kernel)
+
+        twin = _KERNELS[function.__name__] = Kernel(target(function.__name__, function), language)
+        lowest = {name: dim.lo for name, dim in twin.target.dims.items()}
+        for fault, (triggers, dims) in (faults or {}).items():
+            name = f"{function.__name__}.{fault}"
+            faulty = target(name, functools.partial(function, fault=fault))
+            _KERNELS[name] = Kernel(faulty, language, twin, triggers, size_of(lowest | dims))
+        return function
+
+    return declare
+
+
+def all_kernels() -> dict[str, Kernel]:
+    for module in pkgutil.iter_modules(importlib.import_module(KERNELS).__path__):
+        importlib.import_module(f"{KERNELS}.{module.name}")
+    return _KERNELS
