@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Any
 
+import attrs
 import jinja2
 import markupsafe
 
@@ -16,7 +17,7 @@ from kernfuzz.reports import charts, text
 # A browser stays quick with this many findings in full; the others get a row each.
 DETAILED_FINDINGS = 200
 SHOWN_ROWS, SHOWN_CALLS = 12, 12
-_STATUS_ORDER = {FAILED: 0, INCONCLUSIVE: 1, PASSED: 2, SKIPPED: 3}
+_STATUS_ORDER = {FAILED: 0, INCONCLUSIVE: 1, PASSED: 2, SKIPPED: 4}
 
 
 def _classes(target: TargetRecord) -> dict[str, list[tuple[str, bool]]]:
@@ -26,6 +27,19 @@ def _classes(target: TargetRecord) -> dict[str, list[tuple[str, bool]]]:
         thing, _, label = name.partition(": ")
         groups.setdefault(thing, []).append((label, met))
     return dict(sorted(groups.items()))
+
+
+def _targets(campaign: CampaignRecord, findings: Sequence[Finding], running: bool) -> list[TargetRecord]:
+    """The record of an unfinished campaign lags: it lacks a failure that is still being shrunk."""
+    unshrunk = {finding.target for finding in findings if not finding.triggers and finding.known is None}
+
+    def current(target: TargetRecord) -> TargetRecord:
+        if not campaign.finished and target.name in unshrunk:
+            return attrs.evolve(target, status=FAILED, reason="A failure is saved, but not shrunk yet.")
+        waiting = running and target.status == INCONCLUSIVE and not target.seconds and not target.cases
+        return attrs.evolve(target, status="waiting") if waiting else target
+
+    return sorted(map(current, campaign.targets), key=lambda t: (_STATUS_ORDER.get(t.status, 3), t.name))
 
 
 def _contested(finding: Finding) -> list[tuple[int, dict[str, int]]]:
@@ -64,15 +78,15 @@ def html_report(
     environment.globals |= {"charts": charts, "text": text, "classes": _classes, "contested": _contested}
     environment.globals |= {"flags": flags, "SHOWN_ROWS": SHOWN_ROWS, "SHOWN_CALLS": SHOWN_CALLS}
     environment.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format, "moment": _moment}
-    targets = campaign.targets if campaign else []
-    fresh = {milestone.id for target in targets for milestone in target.findings}
+    fresh = {each.id for target in (campaign.targets if campaign else ()) for each in target.findings}
     ordered = sorted(findings, key=lambda each: (each.known is not None, each.id not in fresh, each.target))
+    targets = _targets(campaign, ordered, running) if campaign else []
     return environment.get_template("report.html").render(
         findings=ordered,
         detailed={finding.id: finding for finding in ordered[:DETAILED_FINDINGS]},
         fresh=fresh,
         campaign=campaign,
-        targets=sorted(targets, key=lambda target: (_STATUS_ORDER.get(target.status, 0), target.name)),
+        targets=targets,
         running=running,
         corpus=corpus,
         problems=problems,

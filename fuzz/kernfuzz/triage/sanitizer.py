@@ -30,8 +30,8 @@ _UNPOOLED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "XLA_PYTHON_CLIENT_ALLOCATOR
 
 
 def _executable() -> str:
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    places = [os.environ.get("PATH", ""), *(os.path.join(home, "bin") for home in homes if home)]
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    places = [os.environ.get("PATH", os.defpath), os.path.join(home, "bin")]
     if found := shutil.which(PROGRAM, path=os.pathsep.join(places)):
         return found
     raise HarnessError(f"--sanitizer needs {PROGRAM}, from the CUDA toolkit, on PATH or in $CUDA_HOME/bin")

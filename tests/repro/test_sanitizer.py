@@ -1,0 +1,68 @@
+"""`kernfuzz triage --sanitizer`, against a mock of compute-sanitizer that runs the program it is given."""
+
+import os
+import sys
+
+import pytest
+
+KERNELS = """
+import os
+
+@kf.target(kf.op(x=kf.Tensor(3))(lambda x: 2 * x), backend="numpy")
+def kernel(x):
+    if tool := os.environ.get("MOCK_TOOL"):
+        print("watched", tool, x.shape, os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"], file=open("calls", "a"))
+        assert tool != "synccheck", "the kernel gave up"
+    return 3 * x
+"""
+MOCK = """
+import os, subprocess, sys
+
+tool = sys.argv[sys.argv.index("--tool") + 1]
+print("========= COMPUTE-SANITIZER", flush=True)
+code = subprocess.call(sys.argv[-2:], env=os.environ | {"MOCK_TOOL": tool})
+if tool == "memcheck":
+    print("========= Invalid __global__ read of size 4 bytes\\n=========     at scale+0x70 in scale.cu:9")
+if tool == "racecheck":
+    print("========= RACECHECK SUMMARY: 0 hazards displayed (0 errors, 0 warnings)")
+else:
+    print("========= ERROR SUMMARY:", "1 error" if tool == "memcheck" else "0 errors")
+sys.exit(code)
+"""
+
+
+@pytest.fixture(scope="module")
+def triage(shared_kernfuzz):
+    run = shared_kernfuzz("run", shared_kernfuzz.write(KERNELS), "--max-findings", 1, "--engine", "sampler")
+    mock = shared_kernfuzz.path / "toolkit" / "bin" / "compute-sanitizer"
+    mock.parent.mkdir(parents=True)
+    mock.write_text(f"#!{sys.executable}\n{MOCK}")
+    mock.chmod(0o755)
+
+    def call(device, home):
+        environment = os.environ | {"PATH": "/nonexistent", "CUDA_HOME": str(shared_kernfuzz.path / home)}
+        case = run.finding("kernel")["id"]
+        return shared_kernfuzz("triage", case, "kernels.py", "--sanitizer", "--device", device, env=environment)
+
+    return call
+
+
+def test_each_tool_runs_the_case_and_only_a_finished_run_is_clean(triage, shared_kernfuzz):
+    result = triage("cuda", "toolkit")
+    assert result.code == 1
+    assert "memcheck: 1 error\n  | Invalid __global__ read of size 4 bytes\n" in result.output
+    assert "initcheck: 0 errors\n" in result.output and "racecheck: 0 hazards" in result.output
+    assert "synccheck: no verdict" in result.output and "the kernel gave up" in result.output
+    assert (shared_kernfuzz.path / "calls").read_text().splitlines() == [
+        f"watched {tool} (3,) 1" for tool in ("memcheck", "initcheck", "racecheck", "synccheck")
+    ]
+
+
+def test_another_device_is_named(triage):
+    result = triage("cpu", "toolkit")
+    assert result.code == 2 and "needs a CUDA device, and kernel runs on cpu" in result.output
+
+
+def test_a_missing_program_is_named(triage):
+    result = triage("cuda", "nowhere")
+    assert result.code == 2 and "needs compute-sanitizer" in result.output
