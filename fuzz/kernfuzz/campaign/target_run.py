@@ -17,7 +17,6 @@ from kernfuzz.campaign.tally import Tally
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.verdict import Outcome, Verdict
 from kernfuzz.corpus.finding import Finding
-from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.explore.explorer import AtherisFailed, Explorer
 from kernfuzz.explore.inputs import admits
@@ -44,14 +43,6 @@ INVESTIGATION_SECONDS, LATE_INVESTIGATION_SECONDS = 90.0, 20.0
 SUSPECT_KINDS, MAX_ARTEFACTS = ("exception", "lowering", "crash"), 3
 # A failure that may not be the kernel's must come back in a new process, after this many earlier calls.
 CONFIRMING_HISTORY = 32
-
-
-def _why_not(runner: Runner, name: str) -> str:
-    try:
-        runner.backend_of(runner.targets[name])
-    except Skip as reason:
-        return str(reason)
-    return ""
 
 
 class TargetRun:
@@ -137,7 +128,7 @@ class TargetRun:
         start = time.monotonic()
         try:
             if not self._asked_support:
-                self._skipped, self._asked_support = worker.request(_why_not, self.profile.name), True
+                self._skipped, self._asked_support = worker.request(Runner.why_not, self.profile.name), True
                 start = time.monotonic()  # importing a framework is not this target's time
             while not self.finished:
                 worker.recycle_if_due()

@@ -18,7 +18,8 @@ from kernfuzz.checks.memory import HeldResults, check_buffers
 from kernfuzz.checks.paths import run_paths
 from kernfuzz.checks.properties import check_properties
 from kernfuzz.checks.support import States, lacking, require_support
-from kernfuzz.checks.truth import Expectation, expect, values_key
+from kernfuzz.checks.truth import Expectation, values_key
+from kernfuzz.checks.truth_cache import expect_cached
 from kernfuzz.checks.values import (
     check_determinism,
     check_form,
@@ -79,6 +80,14 @@ class Runner:
         self._supported.add(target)
         return self._backends[target.backend]
 
+    def why_not(self, name: str) -> str:
+        """Why a target cannot run at all, if it cannot."""
+        try:
+            self.backend_of(self.targets[name])
+        except Skip as reason:
+            return str(reason)
+        return ""
+
     def inputs_of(self, target: Target, case: Case) -> dict[str, Any]:
         return expand_inputs(target, case, narrow=self.backend_of(target).narrows_integers(case.recipe.dtype))
 
@@ -95,7 +104,7 @@ class Runner:
                 if case.raises:
                     expectation = Expectation(target, case.recipe.dtype, inputs, "dict", {})
                 else:
-                    expectation = expect(target, case, inputs)
+                    expectation = expect_cached(target, case, inputs)
             except (Discard, MemoryError):
                 raise
             except (DeclarationError, Unfollowable) as error:
