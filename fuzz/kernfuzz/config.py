@@ -60,7 +60,8 @@ def _devices(value: Any) -> tuple[str, ...]:
         kind, colon, index = device.partition(":")
         if kind not in DEVICE_TYPES or (colon and not index.isdecimal()):
             raise ValueError(
-                f"names the unknown device {device!r}; known: {', '.join(DEVICE_TYPES)}, with an optional :index"
+                f"names the unknown device {device!r}; known: {', '.join(DEVICE_TYPES)}, "
+                "with an optional :index"
             )
     return devices
 
@@ -74,6 +75,12 @@ def _path(value: Any) -> Path:
 def _engine(value: Any) -> str:
     if not isinstance(value, str) or value not in ENGINES:
         raise ValueError(f"names an {unknown('engine', value, ENGINES)}")
+    return value
+
+
+def _address(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"(\w+://)?[^\s/]+:\d+", value):
+        raise ValueError(f"must be a Dask scheduler's address, such as tcp://127.0.0.1:8786, not {value!r}")
     return value
 
 
@@ -91,6 +98,7 @@ KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "workers": ("workers", _at_least(1)),
     "memory-limit": ("memory_limit", _size),
     "engine": ("engine", _engine),
+    "scheduler": ("scheduler", _address),
 }
 
 

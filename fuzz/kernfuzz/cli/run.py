@@ -40,7 +40,11 @@ def run(
     timeout: flags.Timeout = None,
     device: flags.Device = None,
     workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: one for each device in --device cuda:0,cuda:1.")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Here, or on each Dask worker. Default: one for each device in --device cuda:0,cuda:1.",
+        ),
     ] = None,
     engine: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"{', '.join(ENGINES)}. Default: auto.")
@@ -55,6 +59,9 @@ def run(
         bool, typer.Option("--resume", help="Go on with the latest campaign of these targets.")
     ] = False,
     campaign: Annotated[str | None, typer.Option(metavar="ID", help="Resume this campaign instead.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+    ] = None,
 ) -> None:
     """Fuzz targets; shrink, explain and save what fails."""
     options = config.resolve(
@@ -70,6 +77,7 @@ def run(
         memory_limit=memory_limit,
         corpus=corpus,
         state=state,
+        scheduler=scheduler,
     )
     options = attrs.evolve(options, resume=resume or campaign is not None, campaign=campaign)
     flags.require_writable(json)

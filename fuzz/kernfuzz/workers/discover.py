@@ -107,13 +107,16 @@ def _with_submodules(name: str) -> list[ModuleType]:
     return [module, *(_import(child, child) for child in names)]
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def is_source(path: Path) -> bool:
+    """Not hidden, built or installed."""
+    return not (path.name.startswith(".") or path.name in _NOT_SOURCE or (path / "pyvenv.cfg").exists())
+
+
+def files_in(folder: Path) -> Iterator[Path]:
     """Only files that mention kernfuzz: importing a project's every script would run them."""
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name in _NOT_SOURCE or (path / "pyvenv.cfg").exists():
-            continue
+    for path in filter(is_source, sorted(folder.iterdir())):
         if path.is_dir() and not path.is_symlink():
-            yield from _files_in(path)
+            yield from files_in(path)
         elif (
             path.suffix == ".py"
             and path.name not in ("setup.py", "conftest.py")
@@ -157,7 +160,7 @@ def _load(loaded: Loaded, spec: str) -> None:
     source, _, pattern = spec.partition("::")
     path = Path(source)
     if source and path.is_dir():
-        modules = [_import_file(file) for file in _files_in(path)]
+        modules = [_import_file(file) for file in files_in(path)]
     elif path.suffix == ".py" and path.is_file():
         modules = [_import_file(path)]
     elif path.suffix == ".py" or "/" in source or path.is_file():

@@ -1,0 +1,103 @@
+"""What runs on a Dask worker: it holds an ordinary worker for as long as the run holds the lease.
+
+Arguments and answers are pickled here, so that Dask does not look for its own objects in them.
+"""
+
+import importlib.metadata
+import pickle
+import shutil
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+import attrs
+import distributed
+
+from kernfuzz.cluster.bundle import Bundle
+from kernfuzz.errors import HarnessError
+from kernfuzz.workers.discover import Catalog
+from kernfuzz.workers.worker import Interrupted, Worker
+
+
+@attrs.frozen
+class Order:
+    method: str  # of Worker
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    first: tuple[str, ...]  # methods to call before it, which were not worth a round trip of their own
+
+
+@attrs.frozen
+class Answer:
+    value: Any
+    error: str | None
+    logged: int  # the length of the worker's log
+
+
+class Lease:
+    """Dask drops it when the run lets go of it, or dies."""
+
+
+class _Host:
+    def __init__(self, bundle: Bundle, index: int) -> None:
+        self._stopping, self._busy = threading.Event(), threading.Lock()
+        self._root = Path(
+            tempfile.mkdtemp("", "kernfuzz-", distributed.get_worker().local_directory)
+        ).resolve()
+        directory, settings = bundle.unpack(self._root), bundle.options.worker_settings(index)
+        import_path = tuple(str((directory / path).resolve()) for path in settings.import_path)
+        settings = attrs.evolve(settings, directory=str(directory), import_path=import_path)
+        self._worker = Worker(settings, self._stopping)
+
+    def _as_at_home(self, catalog: Catalog) -> Catalog:
+        profiles = {
+            name: attrs.evolve(profile, file=profile.file.removeprefix(str(self._root)))
+            for name, profile in catalog.profiles.items()
+        }
+        return attrs.evolve(catalog, profiles=profiles)
+
+    def obey(self, order: Order) -> Answer | None:
+        with self._busy:
+            if self._stopping.is_set():
+                return None
+            try:
+                for method in order.first:
+                    getattr(self._worker, method)()
+                value = getattr(self._worker, order.method)(*order.arguments, **order.keywords)
+            except Interrupted:
+                return None
+            except HarnessError as error:
+                return Answer(None, str(error).replace(str(self._root), ""), len(self._worker.log))
+            value = self._as_at_home(value) if isinstance(value, Catalog) else value
+            return Answer(value, None, len(self._worker.log))
+
+    def close(self) -> None:
+        self._stopping.set()
+        with self._busy:
+            self._worker.close()
+        shutil.rmtree(self._root, ignore_errors=True)
+
+
+_hosts: dict[str, _Host] = {}
+
+
+def _end(name: str) -> None:
+    # The lease is dropped on Dask's event loop, which must not wait.
+    if host := _hosts.pop(name, None):
+        threading.Thread(target=host.close).start()
+
+
+def begin(name: str, version: str, bundle: bytes, index: int) -> Lease:
+    if (own := importlib.metadata.version("kernfuzz")) != version:
+        raise HarnessError(f"it has kernfuzz {own}, and this is {version}")
+    _hosts[name], lease = _Host(pickle.loads(bundle), index), Lease()
+    weakref.finalize(lease, _end, name).atexit = False
+    return lease
+
+
+def obey(name: str, order: bytes) -> bytes:
+    """An Answer; or None if the lease has ended."""
+    host = _hosts.get(name)
+    return pickle.dumps(host and host.obey(pickle.loads(order)))

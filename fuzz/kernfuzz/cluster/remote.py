@@ -1,0 +1,108 @@
+"""A worker on another machine, which the engine cannot tell from its own."""
+
+import contextlib
+import importlib.metadata
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import distributed
+
+from kernfuzz.checks.verdict import Verdict
+from kernfuzz.cluster import host
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.recipe import Call
+from kernfuzz.workers.discover import Catalog
+from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.worker import POLL_SECONDS, Interrupted, Worker, WorkerLost
+
+T = TypeVar("T")
+# Dask's ways to say that a task's worker, or the scheduler, is gone. A closed client raises RuntimeError.
+_LOSSES = (distributed.KilledWorker, distributed.CancelledError, OSError, RuntimeError)
+
+
+class RemoteWorker(Worker):
+    """It overrides every public method, and has no process of its own."""
+
+    def __init__(
+        self,
+        client: Any,
+        address: str,
+        settings: WorkerSettings,
+        bundle: bytes,
+        index: int,
+        stopping: threading.Event,
+        is_there: Callable[[str], bool],
+    ) -> None:
+        self.settings, self.address, self.log, self.lost = settings, address, [], False
+        self._client, self._stopping, self._is_there = client, stopping, is_there
+        self._name, self._begun = uuid.uuid4().hex, False
+        self._first: set[str] = set()
+        self._lease = self._submit(host.begin, importlib.metadata.version("kernfuzz"), bundle, index)
+
+    def close(self) -> None:
+        self.lost = True
+        self._lease.release()
+
+    def restart(self) -> None:
+        self._first.add("restart")
+
+    def recycle_if_due(self) -> None:
+        self._first.add("recycle_if_due")
+
+    def catalog(self) -> Catalog:
+        catalog: Catalog = self._forward("catalog", (), {})
+        return catalog
+
+    def request(self, function: Callable[..., T], *arguments: Any) -> T:
+        value: T = self._forward("request", (function, *arguments), {})
+        return value
+
+    def run(self, calls: Sequence[Call], **keywords: Any) -> list[Verdict]:
+        verdicts: list[Verdict] = self._forward("run", (list(calls),), keywords)
+        return verdicts
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        key = f"kernfuzz-{uuid.uuid4().hex}"
+        return self._client.submit(function, self._name, *arguments, key=key, workers=[self.address])
+
+    def _wait(self, future: Any) -> BaseException | None:
+        """Dask would keep a task waiting for ever for a worker that is gone."""
+        while not self._stopping.is_set():
+            with contextlib.suppress(TimeoutError):
+                error: BaseException | None = future.exception(POLL_SECONDS)
+                return error
+            if not self._is_there(self.address):
+                raise ConnectionError
+        raise Interrupted
+
+    def _exchange(self, order: host.Order) -> host.Answer | None:
+        if not self._begun and (error := self._wait(self._lease)) is not None:
+            if isinstance(error, distributed.KilledWorker | distributed.CancelledError):
+                raise error
+            raise HarnessError(f"the Dask worker {self.address} cannot run kernfuzz: {error}")
+        self._begun, future = True, self._submit(host.obey, pickle.dumps(order))
+        while self._wait(future) is None:
+            with contextlib.suppress(TimeoutError):  # it may die with the answer in its hands
+                answer: host.Answer | None = pickle.loads(future.result(10 * POLL_SECONDS))
+                return answer
+        raise future.exception()
+
+    def _forward(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        order, self._first = host.Order(method, arguments, keywords, tuple(self._first)), set()
+        try:
+            answer = self._exchange(order)
+        except _LOSSES:
+            answer = None
+        if answer is None:
+            self.close()
+            raise WorkerLost
+        if method == "run" and answer.error is None:
+            self.log += arguments[0][: len(answer.value)]
+        if len(self.log) > answer.logged:  # the process was replaced
+            self.log = self.log[len(self.log) - answer.logged :]
+        if answer.error is not None:
+            raise HarnessError(answer.error)
+        return answer.value
