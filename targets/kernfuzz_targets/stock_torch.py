@@ -211,8 +211,8 @@ def max_pool2d(x: Any, window: int, stride: int, padding: int) -> Any:
     return functional().max_pool2d(x, window, stride, padding)
 
 
-@stock(ops.avg_pool2d, "x")
-def torch_avg_pool2d(x: Any, window: int, stride: int, padding: int) -> Any:
+@in_float32(ops.avg_pool2d, "x")
+def avg_pool2d(x: Any, window: int, stride: int, padding: int) -> Any:
     return functional().avg_pool2d(x, window, stride, padding)
 
 

@@ -52,6 +52,7 @@ stock(ops.segment_sum, name="faulty_torch_segment_sum")(stock_torch.segment_sum)
 stock(ops.embedding, "weight", name="faulty_torch_embedding")(stock_torch.embedding)
 stock(ops.layer_norm, "x", "weight", "bias", name="faulty_torch_layer_norm")(stock_torch.layer_norm)
 stock(ops.max_pool2d, "x", name="faulty_torch_max_pool2d")(stock_torch.max_pool2d)
+stock(ops.avg_pool2d, "x", name="faulty_torch_avg_pool2d")(stock_torch.avg_pool2d)
 stock(ops.conv1d, "x", "weight", "bias", name="faulty_torch_conv1d")(stock_torch.convolution)
 
 

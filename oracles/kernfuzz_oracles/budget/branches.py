@@ -108,6 +108,9 @@ def where(condition: Ball, x: Ball, y: Ball) -> Ball:
     for branch, other in ((x, y), (y, x)):
         if branch.kind in (Kind.EXP, Kind.SOFTMAX, Kind.SUM_OF_EXP) and other.constant:
             result.kind = branch.kind
+        if current().rules.regrouped and other.constant and branch.radius is not None:
+            # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
+            result = unjudge(result, np.isinf(branch.radius) & (other.value == -np.inf))
     return record(
         result,
         (x, lambda grad: multiply(grad, weight(chosen, uncertain))),

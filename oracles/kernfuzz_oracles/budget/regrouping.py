@@ -51,6 +51,8 @@ def regroup(result: Ball, x: Ball, y: Ball, rules: Rules, *, divides: bool = Fal
     highest, lowest = (
         spread_to(one * other, result.value.shape) for one, other in zip(left, right, strict=True)
     )
-    if not result.exact and (x.factors is not None or y.factors is not None):
-        result.radius = in_any_order(result, highest, lowest, rules)
+    if not result.exact:
+        # Two factors underflow alike in either order.
+        pair = x.factors is None and y.factors is None
+        result.radius = in_any_order(result, highest, 1.0 if pair else lowest, rules)
     result.factors = (highest, lowest)

@@ -75,7 +75,7 @@ class Rules:
     # A radius below this proves that its value is finite and far from the limit.
     calm: float
     whole: float
-    # Whether products may be regrouped. That is slow to follow, and matters only near the ends of the range.
+    # Whether to allow for the regroupings that matter only near the ends of the range, which is slow.
     regrouped: bool
 
 

@@ -154,23 +154,23 @@ def matmul(x: Ball, y: Ball, *, of_vectors: bool = False, of_many: bool = False)
         result.kind, result.source = Kind.PRODUCT, mass
 
     def pull_left(grad: Ball) -> Ball:
-        return _through_weights(
-            matmul(grad, moves.transpose_matrices(y), of_vectors=of_vectors, of_many=of_many), x
-        )
+        pulled = matmul(grad, moves.transpose_matrices(y), of_vectors=of_vectors, of_many=of_many)
+        return _through_weights(pulled, x, grad, -1)
 
     def pull_right(grad: Ball) -> Ball:
-        return _through_weights(
-            matmul(moves.transpose_matrices(x), grad, of_vectors=of_vectors, of_many=of_many), y
-        )
+        pulled = matmul(moves.transpose_matrices(x), grad, of_vectors=of_vectors, of_many=of_many)
+        return _through_weights(pulled, y, grad, -2)
 
     return record(result, (x, pull_left), (y, pull_right))
 
 
-def _through_weights(pulled: Ball, operand: Ball) -> Ball:
-    """Attention's backward pass takes Σ p·dp from its rounded output, so that each term of dp is rounded."""
-    if operand.kind not in (Kind.SOFTMAX, Kind.EXP) or pulled.kind is not Kind.PRODUCT:
+def _through_weights(pulled: Ball, operand: Ball, grad: Ball, axis: int) -> Ball:
+    """Attention's backward pass takes Σ p·dp as Σ grad·out, from its rounded or underflowed output."""
+    if operand.kind not in (Kind.SOFTMAX, Kind.EXP):
         return pulled
-    return widen(pulled, pulled.source * current().rules.unit)
+    rules = current().rules
+    lost = abs(grad.value).sum(axis, keepdims=True) * rules.saved_tiny
+    return widen(pulled, lost + pulled.source * rules.unit if pulled.kind is Kind.PRODUCT else lost)
 
 
 def _product_radius(x: Ball, y: Ball, size: Any, whole: bool, rules: Rules) -> tuple[Any, Any]:

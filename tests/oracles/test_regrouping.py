@@ -1,0 +1,70 @@
+"""Near the ends of the range a kernel may regroup its arithmetic. Elsewhere it gets nothing for that."""
+
+import numpy as np
+import pytest
+
+import kernfuzz_oracles as oracles
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [lambda x, s, w: x / s * w, lambda x, s, w: (x / s).reshape(-1) * w, lambda x, s, w: -(x / s) * -w],
+)
+def test_a_weight_folded_into_a_divisor_may_leave_the_range(expect, passes, truth):
+    assert passes(np.inf, expect(truth, [2.0**-20], [2.0**-10], [2.0**120]))
+    assert not passes(np.inf, expect(truth, [2.0**-20], [2.0**-10], [2.0**100]))
+    assert passes(0, expect(truth, [2.0**60], [2.0**60], [2.0**-100]))
+    assert not passes(0, expect(truth, [2.0**60], [2.0**60], [2.0**-50]))
+
+
+def test_two_factors_have_only_one_grouping(expect, passes):
+    expected = expect(np.multiply, [2.0**120], [2.0**-125])
+    assert passes(2.0**-5, expected)
+    assert not passes(0, expected)
+    assert not passes(np.nan, expected)
+
+
+def test_one_extreme_element_excuses_no_other(expect, passes):
+    expected = expect(lambda x, w: x / 0.001 * w, [2.0**-20, 1], [2.0**120, 1])
+    assert passes([np.inf, 1000], expected)
+    assert not passes([np.inf, np.inf], expected)
+    assert not passes([np.inf, 1000.1], expected)
+
+
+def test_a_variance_may_overflow_where_the_squares_of_its_data_do(expect, passes):
+    assert passes(np.nan, expect(np.var, [2.0**65] * 2))
+    assert not passes(np.nan, expect(np.var, [2.0**55] * 2))
+
+
+def test_a_mask_may_be_added_to_a_score_that_has_overflowed(expect, passes):
+    def masked(filler):
+        return lambda q, k: np.exp(np.where(np.array([False]), q * k, filler))
+
+    assert passes(np.nan, expect(masked(-np.inf), [32], [2.0**124]))
+    assert not passes(np.nan, expect(masked(-np.inf), [32], [2.0**100]))
+    assert not passes(np.nan, expect(masked(0.0), [32], [2.0**124]))
+
+
+def gradient(truth, inputs, grad_out, dtype):
+    arrays = {name: oracles.round_to(values, dtype) for name, values in inputs.items()}
+    evaluation = oracles.evaluate(truth, arrays, dtype=dtype, wrt=["x"])
+    return evaluation.gradients({"out": oracles.round_to(grad_out, dtype)})["x"]
+
+
+@pytest.mark.parametrize(("upstream", "excused"), [(2.0**110, True), (2.0**40, False)])
+def test_a_backward_pass_may_multiply_a_huge_gradient_before_it_divides(passes, upstream, excused):
+    expected = gradient(lambda x: np.logaddexp(x, 0), {"x": [15.0]}, [upstream], "float32")
+    assert passes(np.inf, expected) == excused
+    assert not passes(upstream / 2, expected)
+
+
+def test_attentions_backward_pass_may_read_an_output_that_underflowed(passes):
+    def attend(x, v):
+        e = np.exp(x - x.max())
+        return e / e.sum() @ v
+
+    for scale, legal in ((2.0**-24, True), (2.0**-8, False)):
+        v, upstream = np.array([[2.0], [1.0], [1.0]]) * scale, 512.0
+        expected = gradient(attend, {"x": np.zeros((1, 3)), "v": v}, [[upstream]], "float16")
+        # The output is 4/3 of the scale, which only among the subnormals rounds to the scale itself.
+        assert passes(upstream * (v.T - scale) / 3, expected, "float16") == legal
