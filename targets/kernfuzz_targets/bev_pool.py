@@ -60,7 +60,7 @@ FLAT_RANKS = kf.Example(
 # The cap bounds the output, of which the truth holds several copies in float64.
 LIMITS: dict[str, Any] = {"max_elements": 2**20}
 WITH_DEPTH = LIMITS | {"grads": ["depth", "feat"], "examples": _fixed_examples(True)}
-WITHOUT_DEPTH = LIMITS | {"grads": ["feat"], "examples": [FLAT_RANKS, *_fixed_examples(False)]}
+WITHOUT_DEPTH = LIMITS | {"grads": ["feat"], "examples": [*_fixed_examples(False), FLAT_RANKS]}
 DTYPES = ["float32", "bfloat16", "float16"]
 
 

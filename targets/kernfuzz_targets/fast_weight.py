@@ -77,11 +77,17 @@ ttt_layer = kf.op(
 )(truths.ttt_layer)
 
 LAYER: dict[str, Any] = {"backend": "torch", "dtypes": DTYPES}
-DECODE = LAYER | {"dims": {"tokens": kf.Dim("tokens", 1, truths.CHUNK)}, "max_elements": 2**14}
+# Even the shortest run then has a case that is judged: in bfloat16, the layer's budget exceeds its values.
+TWO_TOKENS = kf.Example(dims={"heads": 2, "head_size": 4, "tokens": 2, "context": 3}, dtype="float32")
+DECODE = LAYER | {
+    "dims": {"tokens": kf.Dim("tokens", 1, truths.CHUNK)},
+    "max_elements": 2**14,
+    "examples": [TWO_TOKENS],
+}
 THREE_CHUNKS = kf.Example(dims={"heads": 2, "head_size": 3, "tokens": 513, "context": 4}, dtype="float32")
 
 
-@kf.target(ttt_layer, max_elements=2**16, examples=[THREE_CHUNKS], **LAYER)
+@kf.target(ttt_layer, max_elements=2**16, examples=[TWO_TOKENS, THREE_CHUNKS], **LAYER)
 def ttt_full_torch(tokens: Any, context: Any, **parameters: Any) -> Any:
     from kernfuzz_targets.kernels.fast_weight_torch import Layer
 

@@ -7,6 +7,7 @@ import numpy as np
 import kernfuzz as kf
 from kernfuzz_oracles.truths import matmul as truths
 from kernfuzz_targets.kernels import matrix_unit
+from kernfuzz_targets.requirements import tpu_or_interpreter
 
 ROWS, DEPTH, COLUMNS = kf.Dim("rows", 1, 256), kf.Dim("depth", 1, 512), kf.Dim("columns", 1, 384)
 
@@ -39,14 +40,14 @@ FAULTY: dict[str, Any] = WIDENING | {
 ONE_OPERAND = {"depth": kf.Dim("depth", 1, 128), "columns": kf.Dim("columns", 1, 128)}
 
 
-@kf.target(matmul, backend="jax", **CORRECT)
+@kf.target(matmul, backend="jax", requires=tpu_or_interpreter, **CORRECT)
 def matmul_reused_pallas(lhs: Any, rhs: Any) -> Any:
     from kernfuzz_targets.kernels import matmul_pallas
 
     return matmul_pallas.matmul(lhs, rhs)
 
 
-@kf.target(matmul_transposed, backend="jax", **CORRECT)
+@kf.target(matmul_transposed, backend="jax", requires=tpu_or_interpreter, **CORRECT)
 def matmul_transposed_pallas(lhs: Any, rhs: Any) -> Any:
     from kernfuzz_targets.kernels import matmul_pallas
 

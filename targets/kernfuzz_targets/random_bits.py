@@ -6,6 +6,7 @@ import numpy as np
 
 import kernfuzz as kf
 from kernfuzz_oracles.truths import random_bits as truths
+from kernfuzz_targets.requirements import tpu_or_interpreter
 
 ROWS, LANES = kf.Dim("rows", 8, 512, multiple_of=8), truths.LANES
 KEY: dict[str, Any] = {"seed": kf.Seed(), "stream": kf.Seed()}
@@ -48,7 +49,7 @@ def more_columns_change_the_earlier_columns(call: Any) -> bool:
     return not np.array_equal(call(rows=8, columns=256)[:, :LANES], call(rows=8, columns=LANES))
 
 
-@kf.target(threefry_bits, backend="jax", max_elements=2**16, **CORRECT)
+@kf.target(threefry_bits, backend="jax", requires=tpu_or_interpreter, max_elements=2**16, **CORRECT)
 def random_bits_threefry_pallas(rows: int, columns: int, seed: int, stream: int, partitionable: bool) -> Any:
     import jax
 
@@ -69,12 +70,12 @@ def equals_jax_random_outside_the_kernel(result: Any, seed: int, stream: int, pa
 philox_bits = kf.op(rows=ROWS, **KEY)(truths.philox_bits)
 
 
-@kf.target(philox_bits, backend="jax", **CORRECT)
+@kf.target(philox_bits, backend="jax", requires=tpu_or_interpreter, **CORRECT)
 def random_bits_philox_pallas(rows: int, seed: int, stream: int) -> Any:
     return _pallas("philox", seed, stream, (rows, LANES))
 
 
-@kf.target(philox_bits, backend="jax")
+@kf.target(philox_bits, backend="jax", requires=tpu_or_interpreter)
 def faulty_random_bits_philox_pallas(rows: int, seed: int, stream: int) -> Any:
     """Drops a carry from the 64-bit product. Its bits look random, and are not Philox's."""
     return _pallas("philox_without_carry", seed, stream, (rows, LANES))
@@ -128,6 +129,6 @@ def the_key_decides_the_bits(call: Any, seed: int, stream: int) -> None:
     _assert_balanced("the words XOR another stream's", bits ^ call(stream=stream ^ 1))
 
 
-@kf.target(hardware_bits, backend="jax", **CORRECT)
+@kf.target(hardware_bits, backend="jax", requires=tpu_or_interpreter, **CORRECT)
 def random_bits_hardware_pallas(rows: int, seed: int, stream: int) -> Any:
     return _pallas("hardware", seed, stream, (rows, LANES))

@@ -6,6 +6,7 @@ import numpy as np
 
 import kernfuzz as kf
 from kernfuzz_oracles.truths import scatter as truths
+from kernfuzz_targets.requirements import tpu_or_interpreter
 
 HEIGHT, WIDTH, COUNT = kf.Dim("height", 1, 512), kf.Dim("width", 1, 1024), kf.Dim("count", 0, 256)
 TABLE, UPDATES = kf.Tensor(HEIGHT, WIDTH), kf.Tensor(COUNT, WIDTH)
@@ -31,6 +32,7 @@ CROWDED = kf.Example(dims=SIZES | {"count": 256}, dtype="float32", repeats=200)
 # An interpreter spends milliseconds on every DMA or program, which is what bounds `count`.
 PALLAS: dict[str, Any] = {
     "backend": "jax",
+    "requires": tpu_or_interpreter,
     "dims": {"width": kf.Dim("width", 128, 512, multiple_of=128), "count": kf.Dim("count", 1, 64)},
     "max_elements": 2**20,
 }
@@ -122,7 +124,7 @@ def lane_scatter_set_pallas(x: Any, lanes: Any) -> Any:
     return scatter_pallas.set_lanes(x, lanes)
 
 
-@kf.target(lane_scatter, backend="jax", examples=[ONE_REGISTER], **CORRECT)
+@kf.target(lane_scatter, backend="jax", requires=tpu_or_interpreter, examples=[ONE_REGISTER], **CORRECT)
 def lane_scatter_gather_pallas(x: Any, lanes: Any) -> Any:
     from kernfuzz_targets.kernels import scatter_pallas
 
@@ -130,7 +132,7 @@ def lane_scatter_gather_pallas(x: Any, lanes: Any) -> Any:
     return scatter_pallas.gather_lanes(x, inverse)
 
 
-@kf.target(lane_scatter, backend="jax")
+@kf.target(lane_scatter, backend="jax", requires=tpu_or_interpreter)
 def faulty_lane_scatter_pallas(x: Any, lanes: Any) -> Any:
     """Gathers by the permutation and not by its inverse, which is right for reversals and swaps."""
     from kernfuzz_targets.kernels import scatter_pallas

@@ -1,6 +1,7 @@
 // Enough of CUDA to run simple kernels as host C++: a thread for each thread, and one block at a time.
 #include <barrier>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <thread>
 #include <utility>
@@ -18,6 +19,7 @@ void* dynamic_shared_memory;
 
 void __syncthreads() { block_barrier->arrive_and_wait(); }
 float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 
 Extent position(unsigned index, Extent extent) {
     return {index % extent.x, index / extent.x % extent.y, index / extent.x / extent.y};

@@ -1,74 +1,83 @@
 """The logic of the CUDA kernels, from the same source compiled as host C++. This is no test of a GPU."""
 
+import contextlib
 import ctypes
+import random
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 
+from kernfuzz.checks.beacon import Beacon
+from kernfuzz.checks.runner import Runner
+from kernfuzz.checks.verdict import Outcome
 from kernfuzz.cuda import kernel as cuda_kernel
 from kernfuzz.cuda.arguments import pack
 from kernfuzz.cuda.compiler import compile_source, has_nvrtc
 from kernfuzz.cuda.shared_memory import FILL
+from kernfuzz.generate.draw import draw_recipe
+from kernfuzz.generate.profile import space_of
+from kernfuzz.generate.recipe import Call, Case
+from kernfuzz_targets.fast_weight import ttt_step_cuda
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not has_nvrtc() or not shutil.which("g++"), reason="needs NVRTC and g++")
 
-KERNELS = [
-    "tiled<float>",
-    "tiled<bfloat16>",
-    "resident<float, 0>",
-    "resident<bfloat16, 0>",
-    "resident<bfloat16, 16>",
-    FILL.name,
-]
 
-
-@pytest.fixture(scope="module")
-def matmul_cuda(tmp_path_factory):
-    """The launching module, on a host whose one multiprocessor keeps its shared memory between launches."""
-    from kernfuzz_targets.kernels import matmul_cuda
-
+@contextlib.contextmanager
+def on_host(folder, source, kernels):
+    """Launches run on a host whose one multiprocessor keeps its shared memory between them."""
     source = re.sub(
-        r"extern __shared__ (\w+) (\w+)\[\];",
-        r"\1* \2 = static_cast<\1*>(dynamic_shared_memory);",
-        matmul_cuda.SOURCE + FILL.source,
+        r"extern __shared__ (\w+) (\w+)\[\];", r"\1* \2 = static_cast<\1*>(dynamic_shared_memory);", source
     )
-    for index, name in enumerate(KERNELS):
+    for index, name in enumerate(kernels):
         source += (
             f'extern "C" void launch{index}(Extent* e, const char** a, void* s) {{ run({name}, e, a, s); }}\n'
         )
-    path = tmp_path_factory.mktemp("cuda") / "kernels.so"
-    header = Path(__file__).with_name("host_cuda.h")
-    command = [
-        "g++",
-        "-std=c++20",
-        "-shared",
-        "-fPIC",
-        "-pthread",
-        "-include",
-        header,
-        "-o",
-        path,
-        "-x",
-        "c++",
-        "-",
-    ]
-    subprocess.run(command, input=source, text=True, check=True)
+    path, header = folder / "kernels.so", Path(__file__).with_name("host_cuda.h")
+    flags = ["-std=c++20", "-shared", "-fPIC", "-pthread", "-include", header, "-o", path, "-x", "c++", "-"]
+    subprocess.run(["g++", *flags], input=source, text=True, check=True)
     library, memory = ctypes.CDLL(str(path)), ctypes.create_string_buffer(2**16)
 
     def dispatch(kernel, grid, block, arguments, shared):
         assert shared <= len(memory)
         packed = pack(kernel.name, arguments, compile_source(kernel.source, kernel.name, "sm_90").parameters)
-        launch = library[f"launch{KERNELS.index(kernel.name)}"]
+        launch = library[f"launch{kernels.index(kernel.name)}"]
         launch((ctypes.c_uint * 6)(*grid, *block), (ctypes.c_char_p * len(packed))(*packed), memory)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cuda_kernel, "dispatch", dispatch)
+        yield
+
+
+@pytest.fixture(scope="module")
+def matmul_cuda(tmp_path_factory):
+    from kernfuzz_targets.kernels import matmul_cuda
+
+    kernels = ["tiled<float>", "tiled<bfloat16>", "resident<float, 0>", "resident<bfloat16, 0>"]
+    kernels += ["resident<bfloat16, 16>", FILL.name]
+    with on_host(tmp_path_factory.mktemp("cuda"), matmul_cuda.SOURCE + FILL.source, kernels):
         yield matmul_cuda
+
+
+def test_the_fused_cuda_step_stays_within_the_budget(tmp_path):
+    from kernfuzz_targets.kernels import fast_weight_cuda
+
+    name, choose = ttt_step_cuda.name, random.Random(0).randrange
+    runner = Runner({name: attrs.evolve(ttt_step_cuda, requires=())}, "cpu", Beacon())
+    space = space_of(ttt_step_cuda)
+    with on_host(tmp_path, fast_weight_cuda.SOURCE, ["step<float>", "step<bfloat16>"]):
+        verdicts = [
+            runner.run(Call(name, Case(attrs.evolve(draw_recipe(choose, space), dims=dims))))
+            for size in (1, 3, 32, 127, 129, 160)
+            for dims in [{"batch": 2, "heads": 2, "head_size": size}] * 4
+        ]
+    assert {verdict.outcome for verdict in verdicts} == {Outcome.PASSED}, verdicts
+    assert sum(verdict.checked_something for verdict in verdicts) > len(verdicts) / 2
 
 
 def integers(seed, rows, columns, dtype=torch.bfloat16):

@@ -12,6 +12,7 @@ import pytest
 import kernfuzz as kf
 from kernfuzz.cuda.arguments import pack
 from kernfuzz.cuda.compiler import CudaCompileError, compile_source, has_nvrtc
+from kernfuzz.declare.options import Skip
 from kernfuzz.interpreters import kind_of
 
 pytestmark = pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")
@@ -50,6 +51,11 @@ def test_a_compile_error_is_a_lowering_finding_with_the_compilers_words():
         compile_source("__global__ void broken() { y = 1; }", "broken", "sm_90")
     assert kind_of(caught.value) == "lowering"
     assert kind_of(ValueError("y is undefined")) == "exception"
+
+
+def test_a_gpu_that_nvrtc_does_not_know_is_a_skip_and_no_finding():
+    with pytest.raises(Skip, match="does not compile for sm_20"):
+        compile_source(SOURCE, "mixed<float>", "sm_20")
 
 
 @pytest.mark.parametrize("grid", [(), (1, 1, 1, 1), -1])
@@ -93,6 +99,9 @@ properties.shared_memory_per_block_optin, properties.multi_processor_count = 232
 from kernfuzz.cuda.shared_memory import dirty_shared_memory
 for byte in (0x7B, 0x00, 0xFF):
     dirty_shared_memory(byte)
+torch.cuda.current_device.return_value = 1
+torch.cuda.get_device_capability.return_value = (2, 0)  # too old for NVRTC, so it is left alone
+dirty_shared_memory(0xFF)
 """
 
 
@@ -106,6 +115,7 @@ def test_shared_memory_is_dirtied_on_the_current_stream_except_by_zero(tmp_path)
     done = subprocess.run(
         [sys.executable, "-c", DIRTYING, library], capture_output=True, text=True, check=False
     )
+    assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines() == [
         "load ELF",
         "find _Z18fill_shared_memoryji",

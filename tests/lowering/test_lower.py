@@ -133,15 +133,20 @@ def misspelt(x):
 @pytest.fixture(scope="module")
 def gpu(shared_kernfuzz):
     patterns = ["*matmul_*_cuda", "faulty_matmul_*_cuda", "row_scatter_*triton", "random_bits_*_triton"]
+    patterns += ["ttt_*_cuda", "ttt_*_triton", "bev_pool*_triton"]
     return lower(shared_kernfuzz, *patterns, shared_kernfuzz.write(GPU), "--for", "sm_90", "--dims", "n=3")
 
 
 @needs_gpu_compilers
 def test_every_gpu_target_compiles_to_sass(gpu):
     ours = [target for target in gpu.json["targets"] if target["name"].endswith(("_cuda", "_triton"))]
-    assert [target["status"] for target in ours] == ["passed"] * 7, gpu.output
+    assert [target["status"] for target in ours] == ["passed"] * 13, gpu.output
     assert counts(gpu.target("matmul_tiled_cuda"), "compute")["FFMA"] % 16 == 0
     assert counts(gpu.target("matmul_tiled_cuda"), "load")["LDG.E.U16"] % 2 == 0
+    assert [kernel["name"] for kernel in gpu.target("bev_pool_triton")["kernels"]] == [
+        "forward_kernel",
+        "backward_kernel",
+    ]
     assert "STG.E" in gpu.target("random_bits_philox_triton")["kernels"][0]["listing"]
 
 

@@ -86,6 +86,8 @@ def compile_source(source: str, name: str, architecture: str) -> Compiled:
     try:
         unwrap(nvrtc.nvrtcAddNameExpression(program, name.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
+            skip(f"the installed NVRTC does not compile for {architecture}")
         if int(status) != 0:
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             raise CudaCompileError(log.decode(errors="replace").strip("\0\n ") or status.name)

@@ -16,6 +16,7 @@ from kernfuzz_oracles import DeclarationError
 Extent = tuple[int, int, int]
 # A launch that wants more dynamic shared memory than this must ask the driver first.
 DEFAULT_SHARED_LIMIT = 48 * 2**10
+UNREADABLE_CUBIN = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_NO_BINARY_FOR_GPU")
 
 
 def _extent(value: int | Sequence[int], what: str) -> Extent:
@@ -56,7 +57,12 @@ def _loaded(kernel: CudaKernel, device: int) -> tuple[Compiled, Any]:
     compiled = compile_source(kernel.source, kernel.name, f"sm_{major}{minor}")
     from cuda.bindings import driver
 
-    module = unwrap(driver.cuModuleLoadData(compiled.cubin))
+    loading = driver.cuModuleLoadData(compiled.cubin)
+    if loading[0].name in UNREADABLE_CUBIN:
+        skip(
+            f"the driver cannot load what the installed NVRTC compiles, and may be older ({loading[0].name})"
+        )
+    module = unwrap(loading)
     return compiled, unwrap(driver.cuModuleGetFunction(module, compiled.symbol.encode()))
 
 

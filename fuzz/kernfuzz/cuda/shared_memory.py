@@ -2,6 +2,7 @@
 
 from kernfuzz.cuda.compiler import has_nvrtc
 from kernfuzz.cuda.kernel import DEFAULT_SHARED_LIMIT, CudaKernel
+from kernfuzz.declare.options import Skip
 
 # The stores are volatile because nothing reads them, and the compiler would otherwise drop them.
 FILL = CudaKernel(
@@ -19,6 +20,8 @@ THREADS = 256
 # so there are spare blocks for those that are busy at first.
 BLOCKS_PER_MULTIPROCESSOR = 4
 
+_beyond_nvrtc: set[int] = set()  # devices that FILL cannot be built for, which is no reason to skip a target
+
 
 def dirty_shared_memory(byte: int) -> None:
     """Fill every multiprocessor's shared memory. A zero byte leaves it as the previous kernel did."""
@@ -26,9 +29,12 @@ def dirty_shared_memory(byte: int) -> None:
         return
     import torch
 
-    if torch.version.hip:
+    if torch.version.hip or (device := torch.cuda.current_device()) in _beyond_nvrtc:
         return
-    properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+    properties = torch.cuda.get_device_properties(device)
     size = getattr(properties, "shared_memory_per_block_optin", DEFAULT_SHARED_LIMIT)
     blocks = BLOCKS_PER_MULTIPROCESSOR * properties.multi_processor_count
-    FILL.launch(blocks, THREADS, byte * 0x01010101, size // 4, shared=size)
+    try:
+        FILL.launch(blocks, THREADS, byte * 0x01010101, size // 4, shared=size)
+    except Skip:
+        _beyond_nvrtc.add(device)
