@@ -26,7 +26,7 @@ def functional() -> Any:
 def in_float32(op: Any, *grads: str) -> Callable[[Kernel], Kernel]:
     """Declare `torch_<name>`, which gives the kernel dense float32 copies and rounds its result once.
 
-    The bare kernel is returned. It has a fault or an accuracy limit, and upstream_faults.py declares it.
+    The bare kernel is returned. It has a fault or an accuracy limit: see docs/upstream-faults.md.
     """
 
     def declare(kernel: Kernel) -> Kernel:

@@ -15,7 +15,7 @@ from kernfuzz_targets.stock_torch import functional, stock
 BATCH, CHANNELS, LENGTH = kf.Dim("batch", 1, 8), kf.Dim("channels", 1, 64), kf.Dim("length", 1, 1024)
 AMOUNT = kf.Choice(0, 1, 2, 3, 8, -1, -2, -3)
 AXES = kf.Shape("axes", 1, 16, min_rank=1, max_rank=8)
-POINTS, INPUTS, OUTPUTS = kf.Dim("points", 1, 131_072), kf.Dim("inputs", 1, 64), kf.Dim("outputs", 1, 64)
+POINTS, SPACE = kf.Dim("points", 1, 131_072), kf.Dim("space", 1, 4)
 
 
 @kf.op(x=kf.Tensor(BATCH, CHANNELS, LENGTH), before=AMOUNT, after=AMOUNT)
@@ -33,7 +33,7 @@ def product_sum(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
     return (a * b).sum(axis)
 
 
-@kf.op(matrix=kf.Tensor(OUTPUTS, INPUTS), points=kf.Tensor(POINTS, INPUTS))
+@kf.op(matrix=kf.Tensor(SPACE, SPACE), points=kf.Tensor(POINTS, SPACE))
 def squared_norms(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return ((points @ matrix.T) ** 2).sum(-1)
 

@@ -127,9 +127,11 @@ def _add(x: Ball, y: Ball, function: np.ufunc) -> Ball:
 def _add_pair(value: Any, x: Ball, y: Ball, function: np.ufunc, rules: Rules) -> Ball:
     mass = magnitude(x) + magnitude(y)
     radius = abs(value)
-    radius *= rules.unit
+    if rules.unit != rules.fine:
+        radius *= rules.unit / rules.fine
     # Kernels rescale before they subtract, as in exp2(x·c − max·c), and so round each operand.
-    radius += mass * rules.fine
+    radius += mass
+    radius *= rules.fine
     for operand in (x, y):
         if operand.radius is not None:
             radius += operand.radius
@@ -194,10 +196,8 @@ def multiply(x: Ball, y: Ball) -> Ball:
         positive = x is y or (x.least >= 0 and y.least >= 0)
         size = value if positive else abs(value)
         radius = size * rules.unit
-        if x.radius is not None:
-            radius += x.radius * (magnitude(y) if y.radius is None else magnitude(y) + REACH * y.radius)
-        if y.radius is not None:
-            radius += y.radius * magnitude(x)
+        if x.radius is not None or y.radius is not None:
+            radius += _inherited(x, y)
         result = finish(value, radius, np.multiply, (x, y), rules)
         result.exact = result.whole = is_whole(x) and is_whole(y) and bool(peak(size) <= rules.whole)
         if positive:
@@ -214,6 +214,17 @@ def multiply(x: Ball, y: Ball) -> Ball:
             # Beside a whole coordinate, the kernel gives that much weight to a neighbour that is not here.
             result = widen(result, error * finite_peak(weighted.value))
     return record(result, (x, lambda grad: multiply(grad, y)), (y, lambda grad: multiply(grad, x)))
+
+
+def _inherited(x: Ball, y: Ball) -> Any:
+    """What the radii of two factors add to that of their product."""
+    if x.radius is None:
+        return y.radius * magnitude(x)
+    if y.radius is None:
+        return x.radius * magnitude(y)
+    if x is y:
+        return (magnitude(x) + x.radius * (REACH / 2)) * x.radius * 2
+    return x.radius * (magnitude(y) + REACH * y.radius) + y.radius * magnitude(x)
 
 
 def _masked(value: Any, x: Ball, mask: Ball) -> Ball | None:

@@ -104,7 +104,7 @@ def is_whole(ball: Ball) -> bool:
     if ball.whole is None:
         value = ball.value
         ball.whole = bool(
-            is_exact(ball)
+            (ball.exact or ball.radius is None)
             and (value.size == 0 or float(value.item(0)).is_integer())
             and (np.rint(value) == value).all()
             and (ball.radius is None or peak(abs(value)) <= current().rules.whole)

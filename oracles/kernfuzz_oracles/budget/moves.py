@@ -20,12 +20,7 @@ class Scattered:
     grad: Ball
 
 
-def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: Any = None) -> Ball:
-    """Select or rearrange elements of one ball. `copy` when its arrays are about to be written."""
-
-    def moved(array: Any) -> Any:
-        return function(array).copy() if copy else function(array)
-
+def _moved(x: Ball, moved: Callable[[Any], Any], value: Any = None) -> Ball:
     result = Ball(moved(x.value) if value is None else value, None, x.exact, x.least, x.constant)
     if x.radius is not None:
         result.radius = moved(x.radius)
@@ -39,6 +34,12 @@ def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: 
     if x.kind is Kind.PRODUCT:
         result.source = moved(x.source)
     result.kind, result.terms, result.whole = x.kind, x.terms, x.whole or None
+    return result
+
+
+def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: Any = None) -> Ball:
+    """Select or rearrange elements of one ball. `copy` when its arrays are about to be written."""
+    result = _moved(x, (lambda array: function(array).copy()) if copy else function, value)
     if x.node is not None and current().tape is not None:
         positions = np.asarray(function(current().positions(x.value.shape)))
         record(result, (x, lambda grad: Scattered(positions, grad)))
@@ -47,7 +48,7 @@ def move(x: Ball, function: Callable[[Any], Any], *, copy: bool = False, value: 
 
 def reshape(x: Ball, shape: Sequence[int]) -> Ball:
     """A move that keeps the row-major order, and so needs no positions."""
-    result = move(attrs.evolve(x, node=None), lambda array: array.reshape(shape))
+    result = _moved(x, lambda array: array.reshape(shape))
     return record(result, (x, lambda grad: reshape(grad, x.value.shape)))
 
 

@@ -80,8 +80,9 @@ def total(x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
 
 def mean(x: Ball, axes: tuple[int, ...], keepdims: bool, *, fewer: float = 0) -> Ball:
     """The sum over the count less `fewer`. The count stays in a register, so may exceed compute's range."""
-    share = 1 / np.float64(max(math.prod([x.value.shape[axis] for axis in axes]) - fewer, 0))
-    radius = share * (2 * current().rules.fine) if np.isfinite(share) else None
+    count = max(math.prod([x.value.shape[axis] for axis in axes]) - fewer, 0)
+    share = 1 / np.float64(count)
+    radius = share * (2 * current().rules.fine) if count else None
     return multiply(total(x, axes, keepdims), Ball(share, radius, least=0.0))
 
 

@@ -149,7 +149,7 @@ _CONTRACTIONS = ("add", "subtract", "negative", "positive", "absolute", "maximum
 
 def apply(name: str, function: Callable[..., Any], operands: Sequence[Ball]) -> Ball:
     """One elementwise step with a float result or a float operand."""
-    if all(ball.constant for ball in operands) and name not in OF_ANGLES:
+    if operands[0].constant and all(ball.constant for ball in operands) and name not in OF_ANGLES:
         value = function(*(ball.value for ball in operands))
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "b":
             return Ball(value)
