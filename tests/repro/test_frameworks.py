@@ -1,4 +1,4 @@
-"""Scripts for torch and jax kernels, and for an installed target."""
+"""Scripts for torch and jax kernels."""
 
 import pytest
 

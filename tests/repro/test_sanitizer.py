@@ -42,7 +42,9 @@ def triage(shared_kernfuzz):
     def call(device, home):
         environment = os.environ | {"PATH": "/nonexistent", "CUDA_HOME": str(shared_kernfuzz.path / home)}
         case = run.finding("kernel")["id"]
-        return shared_kernfuzz("triage", case, "kernels.py", "--sanitizer", "--device", device, env=environment)
+        return shared_kernfuzz(
+            "triage", case, "kernels.py", "--sanitizer", "--device", device, env=environment
+        )
 
     return call
 

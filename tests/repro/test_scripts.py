@@ -1,8 +1,15 @@
 """`kernfuzz repro`: each script fails where kernfuzz is absent, and passes once its kernel is fixed."""
 
 import ast
+import threading
 
 import pytest
+
+from kernfuzz.corpus.store import Corpus
+from kernfuzz.errors import HarnessError
+from kernfuzz.repro.verify import failing_script
+from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.worker import Worker
 
 # The faults hang on a library that the scripts import, so that one variable fixes them all.
 LIBRARY = "import os\nFAULTY = 'FIXED' not in os.environ\n"
@@ -133,19 +140,29 @@ def ids(shared_kernfuzz):
     return {target["name"]: run.finding(target["name"])["id"] for target in run.json["targets"]}
 
 
+@pytest.fixture(scope="module")
+def script_for(ids, shared_kernfuzz):
+    """As the command does it, but with one worker for all."""
+    folder, corpus = shared_kernfuzz.path, Corpus(shared_kernfuzz.path / "corpus")
+    with Worker(WorkerSettings((str(folder / "kernels.py"),))) as worker:
+        yield lambda name: failing_script(
+            worker, corpus.load(corpus.find(ids[name])), folder, threading.Event()
+        )
+
+
 @pytest.mark.parametrize("name", FAILURES)
-def test_a_script_fails_alone_and_passes_once_the_kernel_is_fixed(name, ids, shared_kernfuzz, run_alone):
-    written = shared_kernfuzz("repro", ids[name], "kernels.py")
-    assert written.code == 0, written.output
-    script = shared_kernfuzz.path / f"repro_{ids[name]}.py"
+def test_a_script_fails_alone_and_passes_once_the_kernel_is_fixed(
+    name, ids, script_for, shared_kernfuzz, run_alone
+):
+    draft, script = script_for(name), shared_kernfuzz.path / "script.py"
+    script.write_text(source := draft.text, encoding="utf-8")
     # A failure that is left to chance escapes its script up to once in a hundred.
     runs = (run_alone(script) for _ in range(4 if name in ("flaky", "varies") else 1))
-    assert any(run.returncode and FAILURES[name] in run.stdout for run in runs), script.read_text()
+    assert any(run.returncode and FAILURES[name] in run.stdout for run in runs), source
     fixed = run_alone(script, FIXED="1")
     assert (fixed.returncode, fixed.stdout) == (0, "passed\n")
-    source = script.read_text()
     assert "\x1b" not in source and ids[name] in ast.get_docstring(ast.parse(source))
-    assert ("holds whole modules" in written.output) == (name == "closure")
+    assert draft.whole_modules == (name == "closure")
     if name != "closure":
         assert len(source.partition("DATA_1 = ")[0].splitlines()) < 100
         assert "only_in_a_worker" not in source
@@ -157,9 +174,9 @@ def test_the_packages_are_really_hidden_from_these_scripts(tmp_path, run_alone):
         assert "ModuleNotFoundError" in run_alone(tmp_path / "probe.py").stdout
 
 
-def test_no_script_is_written_that_cannot_fail(ids, shared_kernfuzz, monkeypatch):
-    result = shared_kernfuzz("repro", ids["only_in_a_worker"], "kernels.py", "-o", "none.py")
-    assert result.code == 2 and "the same calls pass in a plain process" in result.output
+def test_no_script_is_written_that_cannot_fail(ids, script_for, shared_kernfuzz, monkeypatch):
+    with pytest.raises(HarnessError, match="the same calls pass in a plain process"):
+        script_for("only_in_a_worker")
     monkeypatch.setenv("FIXED", "1")
     result = shared_kernfuzz("repro", ids["layout"], "kernels.py", "-o", "none.py")
     assert result.code == 2 and "it passes here" in result.output

@@ -8,12 +8,9 @@ import typer
 
 from kernfuzz import config
 from kernfuzz.campaign.replay import fitted_alone
-from kernfuzz.campaign.rerun import rerun
-from kernfuzz.checks.verdict import Outcome
 from kernfuzz.cli import flags
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
-from kernfuzz.reports import text
 from kernfuzz.reports.terminal import say
 from kernfuzz.workers.worker import Worker
 
@@ -30,8 +27,7 @@ def repro(
     corpus: flags.CorpusFolder = None,
 ) -> None:
     """Write a script that shows a saved failure without kernfuzz."""
-    from kernfuzz.repro.script import Order, drafts
-    from kernfuzz.repro.verify import first_that_fails
+    from kernfuzz.repro.verify import failing_script
 
     options = flags.with_installed(
         config.resolve(targets=targets, device=device, timeout=timeout, corpus=corpus)
@@ -45,23 +41,8 @@ def repro(
         flags.require_writable(path)
     with flags.stopping_on_signals() as stopping, Worker(options.worker_settings(), stopping) as worker:
         finding = fitted_alone(saved, worker.catalog(), "repro", flags.repeated_flags(corpus, device))
-        verdicts = rerun(worker, finding)
-        verdict = verdicts[-1]
         try:
-            if verdict.outcome is Outcome.PASSED:
-                runs = text.counted(len(verdicts), "run")
-                raise HarnessError(f"it passes here, in {runs} (it was found on {saved.where})")
-            if verdict.failure is None:
-                raise HarnessError(f"it cannot run here: {verdict.reason or verdict.outcome}")
-            if verdict.failure.symptom != saved.symptom:
-                raise HarnessError(
-                    f"it now fails differently, as {verdict.failure.kind}: {verdict.failure.message}"
-                )
-            where = verdict.where or saved.where
-            order = Order(finding, verdict.failure, where, options.timeout, path.resolve().parent)
-            candidates = worker.request(drafts, order)
-            worker.restart()  # the script needs the device's memory
-            draft = first_that_fails(candidates, order, stopping)
+            draft = failing_script(worker, finding, path.resolve().parent, stopping)
         except HarnessError as error:
             raise HarnessError(f"no script was written for {saved.id}: {error}") from None
     if str(path) == "-":

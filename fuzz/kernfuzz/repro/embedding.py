@@ -37,18 +37,20 @@ class Embedding:
 
     def __init__(self, homes: frozenset[str]) -> None:
         self.folders: set[Path] = set()
-        self._homes, self._declaring = homes, sorted(homes)
+        self._homes = homes
         self._files = {"kernfuzz/__init__.py": Path(stand_in.__file__).read_text()}
-        for home in self._declaring:
+        for home in sorted(self._homes):
             self._add(home)
         if any("CudaKernel" in text for text in self._files.values()):
             self._add("kernfuzz.cuda.kernel")
             self._files["kernfuzz/__init__.py"] += "\nfrom kernfuzz.cuda.kernel import CudaKernel\n"
 
     def _add(self, imported: str) -> None:
+        # A package is found in one place only, so once it is carried, so are its modules.
+        package = f"{imported.partition('.')[0]}/"
+        if not (any(path.startswith(package) for path in self._files) or is_carried(imported, self._homes)):
+            return
         for name in lineage(imported):
-            if not is_carried(name, self._homes) and name == imported:
-                return
             if (file := file_of(name)) is None:
                 continue
             path = name.replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py")
@@ -62,9 +64,6 @@ class Embedding:
             self._add_data(module, path)
             self.folders |= search_folders(module, self._homes)
             for other in module.imports():
-                # A package is found in one place only, so once it is carried, so are its modules.
-                if any(file.startswith(f"{other.partition('.')[0]}/") for file in self._files):
-                    self._homes |= {other} if file_of(other) else set()
                 self._add(other)
 
     def _add_data(self, module: Module, path: str) -> None:
@@ -79,7 +78,7 @@ class Embedding:
 
     def text(self) -> str:
         files = "".join(f"{path!r}: {quoted(text)},\n" for path, text in self._files.items())
-        homes = "".join(f"importlib.import_module({home!r})\n" for home in self._declaring)
+        homes = "".join(f"importlib.import_module({home!r})\n" for home in sorted(self._homes))
         return (
             f"FOLDER = install({{\n{files}}})\n{homes}TARGETS = importlib.import_module('kernfuzz').TARGETS"
         )

@@ -95,9 +95,11 @@ def is_carried(name: str, homes: frozenset[str]) -> bool:
     return False
 
 
+@functools.cache
 def search_folders(source: Module, homes: frozenset[str]) -> set[Path]:
     """The folders in which a worker finds the project's files that a carried module imports."""
-    names = [name for name in source.imports() if is_local(name, homes) and file_of(name)]
+    theirs = [name for name in source.imports() if name.partition(".")[0] not in PACKAGES]
+    names = [name for name in theirs if is_local(name, homes) and file_of(name)]
     return {_root(name) for name in names if not is_carried(name, homes)}
 
 

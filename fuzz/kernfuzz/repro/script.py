@@ -1,16 +1,17 @@
-"""Scripts for a finding, shortest first. This runs in the worker that has just seen it fail."""
+"""The text of a script for a finding. This runs in a worker."""
 
 import ast
 import contextlib
 import functools
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
 import numpy as np
 
+from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
 from kernfuzz.corpus.finding import Finding
@@ -35,7 +36,16 @@ _IMPORTS = {"np": "import numpy as np", "jnp": "import jax.numpy as jnp"} | {
         *("os", "subprocess", "sys", "tempfile", "zlib"),
     )
 }
+_WITHOUT_MALLOC_CACHE = """\
+if 'tcache_count' not in os.environ.get('GLIBC_TUNABLES', ''):  # that cache would get round dirty_heap
+    os.execve(sys.executable, sys.orig_argv, os.environ | {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'})"""
 _LEGEND = "`truth` was computed in float64 with numpy, and `allowed` bounds what rounding can explain."
+
+
+@attrs.frozen(eq=False)
+class Seen:
+    returned: type
+    outputs: dict[str, np.ndarray]
 
 
 @attrs.frozen
@@ -44,6 +54,7 @@ class Order:
 
     finding: Finding
     failure: Failure  # as it shows today
+    seen: Seen | None
     where: str
     timeout: float
     folder: Path  # where the script will lie
@@ -57,19 +68,20 @@ class Draft:
     whole_modules: bool
 
 
-def _observed(runner: Runner, calls: Sequence[Call]) -> list[Observed]:
-    found, latest = [], runner.latest
-    for call in calls:
+def _observed(runner: Runner, calls: Sequence[Call], seen: Seen | None = None) -> list[Observed]:
+    found = []
+    for number, call in enumerate(calls, 1):
         target = runner.targets[call.target]
-        try:
-            expectation = runner.expectation_of(target, call.case)
-        except Discard:  # an earlier call that never reached its kernel
-            continue
-        observed = Observed(expectation=expectation, case=call.case, device=runner.backend_of(target).device)
-        if latest and latest.expectation.target is target:
-            seen = latest.outputs if call is calls[-1] and latest.recipe == call.case.recipe else {}
-            observed = attrs.evolve(observed, returned=type(latest.result), outputs=seen)
-        found.append(observed)
+        with contextlib.suppress(Discard):  # an earlier call that never reached its kernel
+            found.append(
+                Observed(
+                    expectation=runner.expectation_of(target, call.case),
+                    case=call.case,
+                    device=runner.backend_of(target).device,
+                    returned=seen.returned if seen and call.target == calls[-1].target else None,
+                    outputs=seen.outputs if seen and number == len(calls) else {},
+                )
+            )
     return found
 
 
@@ -166,6 +178,7 @@ def _imports_for(code: str) -> dict[str, str]:
 def _header(order: Order) -> str:
     finding = order.finding
     needs = ", ".join(need.text for trigger in finding.triggers[:1] for need in trigger.needs)
+    facts = [f"{name} {value}" for name, value in finding.environment.items() if name != "device"]
     lines = [
         f"{finding.target}: {finding.kind}, on {order.where}, in {finding.victim.case.recipe.dtype}.",
         "",
@@ -175,8 +188,8 @@ def _header(order: Order) -> str:
         *[f"needs: {needs}"] * bool(needs),
         "",
         *[_LEGEND] * (order.failure.symptom in (VALUES, GRADIENTS)),
-        f"Exits with 0 once the fault is fixed. Found by kernfuzz as {finding.id}, with",
-        ", ".join(f"{name} {value}" for name, value in finding.environment.items() if name != "device"),
+        f"Exits with 0 once the fault is fixed. Found by kernfuzz as {finding.id}, with:",
+        *(", ".join(facts[part]) for part in (slice(3), slice(3, None))),
     ]
     return docstring("\n".join(lines))
 
@@ -198,6 +211,7 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
     main, kernel = _with_parts(with_data_last(main), *["install"] * whole), source.text()
     preamble = ["os.environ.setdefault('TRITON_INTERPRET', '1')"] * order.where.startswith("Triton")
     preamble += [f"sys.path.append({str(folder)!r})" for folder in sorted(source.folders - {order.folder})]
+    preamble += [_WITHOUT_MALLOC_CACHE] * ("dirty_heap(" in main)
     imports = list(_imports_for("\n".join([*preamble, main, kernel * whole])).values())
     if isinstance(source, Slice):
         preamble += source.environment
@@ -212,19 +226,28 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
     return Draft(script, assertion.sign, assertion.exact_sign, whole)
 
 
-def _drafts(order: Order, observed: list[Observed]) -> Iterator[Draft]:
-    homes = frozenset(home_of(each.expectation.target) for each in observed)
-    for whole, careful in itertools.product((False, True), repeat=2):
-        with contextlib.suppress(Unsliceable):
-            yield _draft(order, observed, Embedding(homes) if whole else Slice(homes), careful=careful)
+def observed_outputs(runner: Runner, victim: Call) -> Seen | None:
+    """Of the victim's latest call, if it returned."""
+    latest = runner.latest
+    if latest is None or (latest.expectation.target.name, latest.recipe) != (
+        victim.target,
+        victim.case.recipe,
+    ):
+        return None
+    kinds = (type(None), Mapping, tuple, list, object)
+    return Seen(next(kind for kind in kinds if isinstance(latest.result, kind)), latest.outputs)
 
 
-def drafts(runner: Runner, order: Order) -> list[Draft]:
+def draft(runner: Runner, order: Order, whole_modules: bool, careful: bool) -> Draft | None:
     """With a slice of the kernel's source or all of it; plain, or with guard bands and dirty memory."""
-    with np.errstate(all="ignore"):
-        return list(
-            {draft.text: draft for draft in _drafts(order, _observed(runner, order.finding.calls))}.values()
-        )
+    observed = _observed(runner, order.finding.calls, order.seen)
+    homes = frozenset(home_of(each.expectation.target) for each in observed)
+    try:
+        with runner.beacon.during(Phase.IMPORT), np.errstate(all="ignore"):
+            source = Embedding(homes) if whole_modules else Slice(homes)
+            return _draft(order, observed, source, careful=careful)
+    except Unsliceable:
+        return None
 
 
 def bare_calls(runner: Runner, finding: Finding, source: Installed) -> str:

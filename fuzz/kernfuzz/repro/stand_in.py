@@ -65,13 +65,17 @@ def _kept(function: Any) -> Any:
 class Declared:
     """An op or a target."""
 
-    def __init__(self, function: Any, op: Any, options: dict[str, Any]) -> None:
+    def __init__(self, function: Any, op: Any, options: dict[str, Any], name: Any = None) -> None:
+        self.name = name or getattr(function, "name", None) or getattr(function, "__name__", "")
         self.kernel = self.truth = _kept(function)
         self.op, self.inputs, self.checks, self.relations = op, options, list[Any](), list[Any]()
         self.setup, self.baseline = _kept(options.get("setup")), _kept(options.get("baseline"))
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         return self.kernel.function(*args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return __getattr__(name)
 
     def check(self, function: Any) -> Any:
         self.checks.append(_kept(function))
@@ -89,18 +93,14 @@ class Declared:
         return function
 
 
-def Derived(fn: Any, dtype: Any = None) -> Any:
-    return SimpleNamespace(fn=_kept(fn))
-
-
 def op(**inputs: Any) -> Any:
     return lambda function: Declared(function, None, inputs)
 
 
 def target(op: Any, **options: Any) -> Any:
     def declare(function: Any) -> Any:
-        declared = Declared(function, op, options)
-        TARGETS[options.get("name") or declared.kernel.function.__name__] = declared
+        declared = Declared(function, op, options, options.get("name"))
+        TARGETS[declared.name] = declared
         return declared
 
     return declare

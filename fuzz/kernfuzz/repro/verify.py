@@ -1,6 +1,7 @@
-"""Running a script as its reader will: in a new process, where kernfuzz cannot be imported."""
+"""Finding a script that fails when it is run as its reader will: where kernfuzz cannot be imported."""
 
 import contextlib
+import itertools
 import os
 import re
 import signal
@@ -12,10 +13,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kernfuzz.campaign.rerun import rerun
+from kernfuzz.checks.verdict import Outcome
+from kernfuzz.corpus.finding import Finding
 from kernfuzz.errors import HarnessError
+from kernfuzz.reports.text import counted
 from kernfuzz.repro.modules import PACKAGES
-from kernfuzz.repro.script import Draft, Order
-from kernfuzz.workers.worker import POLL_SECONDS, Interrupted
+from kernfuzz.repro.script import Draft, Order, draft, observed_outputs
+from kernfuzz.workers.worker import POLL_SECONDS, Interrupted, Worker
 
 # Beyond the kernel's own timeout, for imports, compilation and repeats.
 SPARE_SECONDS = 300.0
@@ -48,48 +53,70 @@ def run_to_end(
         return code, output.read().decode(errors="replace")
 
 
-def _run_alone(draft: Draft, order: Order, stopping: threading.Event) -> tuple[int | None, str]:
+def _run_alone(candidate: Draft, order: Order, stopping: threading.Event) -> tuple[int | None, str]:
     with tempfile.TemporaryDirectory() as scratch:
         for package in PACKAGES:
             Path(scratch, f"{package}.py").write_text(
                 f"raise ModuleNotFoundError('{package} is not installed')"
             )
         script = Path(scratch, "kernfuzz_repro.py")
-        script.write_text(draft.text, encoding="utf-8")
+        script.write_text(candidate.text, encoding="utf-8")
         path = os.pathsep.join(filter(None, [scratch, str(order.folder), os.environ.get("PYTHONPATH")]))
         command = ["sh", "-c", 'ulimit -c 0; exec "$@"', "sh", sys.executable, "-B", str(script)]
         return run_to_end(command, {"PYTHONPATH": path}, order.timeout + SPARE_SECONDS, stopping)
 
 
-def _fails_alike(draft: Draft, code: int | None, output: str) -> bool:
+def _fails_alike(candidate: Draft, code: int | None, output: str) -> bool:
     if not code:
         return False
-    if draft.sign == "hang":
+    if candidate.sign == "hang":
         return "Timeout (" in output
-    if draft.sign == "crash":  # by a signal, by a call of exit, or by spoiling the device's context
+    if candidate.sign == "crash":  # by a signal, by a call of exit, or by spoiling the device's context
         return "FAILED (" not in output and (
             "Traceback (" not in output or code < 0 or "CUDA error" in output
         )
-    if draft.sign.startswith("FAILED"):
+    if candidate.sign.startswith("FAILED"):
         # A slice may lack something that the kernel needs, and then be wrong for that reason.
-        return (draft.sign if draft.whole_modules else draft.exact_sign or draft.sign) in output
+        return (
+            candidate.sign if candidate.whole_modules else candidate.exact_sign or candidate.sign
+        ) in output
     words = " ".join(re.findall(r"\b[A-Za-z_]\w*\b", output.rpartition("Traceback (")[2]))
-    return re.search(r"\b.*?\b".join(draft.sign.split()), words) is not None
+    return re.search(r"\b.*?\b".join(candidate.sign.split()), words) is not None
 
 
-def first_that_fails(drafts: Sequence[Draft], order: Order, stopping: threading.Event) -> Draft:
-    """The first script that fails as the finding does. Raises HarnessError if none does."""
-    code, output = None, ""
-    for draft in drafts:
-        for _ in range(1 + (order.finding.repeats > 1)):  # its repeats miss the failure once in a hundred
-            code, output = _run_alone(draft, order, stopping)
-            if _fails_alike(draft, code, output):
-                return draft
-    if code == 0:
+def _order(worker: Worker, finding: Finding, folder: Path) -> Order:
+    verdicts = rerun(worker, finding)
+    verdict, failure = verdicts[-1], verdicts[-1].failure
+    if verdict.outcome is Outcome.PASSED:
+        raise HarnessError(
+            f"it passes here, in {counted(len(verdicts), 'run')}; it was found on {finding.where}"
+        )
+    if failure is None:
+        raise HarnessError(f"it cannot run here: {verdict.reason or verdict.outcome}")
+    if failure.symptom != finding.symptom:
+        raise HarnessError(f"it now fails differently, as {failure.kind}: {failure.message}")
+    seen = worker.request(observed_outputs, finding.victim)
+    return Order(finding, failure, seen, verdict.where or finding.where, worker.settings.timeout, folder)
+
+
+def failing_script(worker: Worker, finding: Finding, folder: Path, stopping: threading.Event) -> Draft:
+    """The plainest script that fails as the finding does. Raises HarnessError if none does."""
+    order, ends = _order(worker, finding, folder), list[tuple[int | None, str]]()
+    for whole_modules, careful in itertools.product((False, True), repeat=2):
+        candidate = worker.request(draft, order, whole_modules, careful)
+        worker.restart()  # the script needs the device's memory
+        # Its repeats miss a failure that is left to chance once in a hundred.
+        for _ in range(2 if finding.repeats > 1 else 1):
+            if candidate is not None:
+                ends.append(_run_alone(candidate, order, stopping))
+                if _fails_alike(candidate, *ends[-1]):
+                    return candidate
+    if any(code == 0 for code, _ in ends):
         raise HarnessError(
             "the same calls pass in a plain process, so the failure needs something of kernfuzz's workers, "
             "such as their allocator settings or a side stream"
         )
+    code, output = ends[-1]
     tail = "".join(f"\n  | {line[:300]}" for line in output.strip().splitlines()[-SHOWN_LINES:])
     raise HarnessError(
         f"without kernfuzz it {'does not end' if code is None else 'fails in another way'}{tail}"
