@@ -1,10 +1,16 @@
-"""`kernfuzz sweep`, through the real command, on numpy kernels."""
+"""`kernfuzz sweep`, on numpy kernels."""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kernfuzz as kf
 from kernfuzz.checks.paths import rel_max
+from kernfuzz.cli import main
 
 OP = """
 import os, time, ml_dtypes
@@ -28,8 +34,25 @@ def kernel(body, sweep, options=""):
     )
 
 
-def sweep(kernfuzz, *arguments):
-    return kernfuzz("sweep", "kernels.py::fused", *arguments, "--json", "summary.json")
+@pytest.fixture
+def command(kernfuzz, monkeypatch, capsys):
+    """The command's entry point in this process, which halves the cost of a call. Workers are real."""
+    monkeypatch.chdir(kernfuzz.path)
+
+    def command(*arguments):
+        (summary := Path("summary.json")).write_text("{}")
+        flags = ["--json", summary.name] * (arguments[0] in ("sweep", "replay"))
+        monkeypatch.setattr(sys, "argv", ["kernfuzz", *map(str, arguments), *flags])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        output = "".join(capsys.readouterr())
+        return SimpleNamespace(code=ending.value.code, output=output, json=json.loads(summary.read_text()))
+
+    return command
+
+
+def sweep(command, *arguments):
+    return command("sweep", "kernels.py::fused", *arguments)
 
 
 def only(items, **fields):
@@ -42,9 +65,9 @@ CLOSE = f'kf.Sweep(paths={{"eager": eager}}, {GRID}, criteria=[kf.RelMax("kernel
 OFF_AT_129 = "wide(x, mean) * np.float32(1 + (x.shape[1] == 129) * len(x) / 1000)"
 
 
-def test_a_breach_is_measured_saved_and_replayed_until_it_is_fixed(kernfuzz):
+def test_a_breach_is_measured_saved_and_replayed_until_it_is_fixed(kernfuzz, command):
     kernfuzz.write(kernel(OFF_AT_129, CLOSE.replace("LIMIT", "1e-3")))
-    result = sweep(kernfuzz)
+    result = sweep(command)
     assert result.code == 1, result.output
     (report,) = result.json["sweeps"]
     assert (report["status"], report["configurations"], report["declared"]) == ("failed", 12, 12)
@@ -56,35 +79,35 @@ def test_a_breach_is_measured_saved_and_replayed_until_it_is_fixed(kernfuzz):
     assert only(report["criteria"], status="failed")["failures"] == 6
     assert "not in 6 of 12; worst at rows=5, cols=129" in result.output
 
-    assert kernfuzz("replay", "kernels.py").code == 1
-    refusal = kernfuzz("triage", report["findings"][0]["id"], "kernels.py")
+    assert command("replay", "kernels.py").code == 1
+    refusal = command("triage", report["findings"][0]["id"], "kernels.py")
     assert refusal.code == 2 and "fails a sweep" in refusal.output
-    assert kernfuzz("replay", "kernels.py::fused", "--against", "kernels.py::eager").code == 0
+    assert command("replay", "kernels.py::fused", "--against", "kernels.py::eager").code == 0
     for body, limit in (("wide(x, mean)", "1e-3"), (OFF_AT_129, "0.01")):
         kernfuzz.write(kernel(body, CLOSE.replace("LIMIT", limit)))
-        replayed = kernfuzz("replay", "kernels.py")
+        replayed = command("replay", "kernels.py")
         assert replayed.code == 0 and replayed.json["cases"][0]["status"] == "passed", replayed.output
     kernfuzz.write(kernel("wide(x, mean)", 'kf.Sweep("renamed")'))
-    gone = kernfuzz("replay", "kernels.py")
+    gone = command("replay", "kernels.py")
     assert gone.code == 2 and "no longer has the sweep 'default'" in gone.output
 
 
-def test_a_known_breach_fails_no_sweep_and_hides_no_other_criterion(kernfuzz):
+def test_a_known_breach_fails_no_sweep_and_hides_no_other_criterion(kernfuzz, command):
     declared = CLOSE.replace("LIMIT", "1e-3")
     kernfuzz.write(kernel(OFF_AT_129, declared))
-    (found,) = sweep(kernfuzz).json["sweeps"][0]["findings"]
-    assert kernfuzz("corpus", "known", found["id"], "--reason", "reported upstream").code == 0
+    (found,) = sweep(command).json["sweeps"][0]["findings"]
+    assert command("corpus", "known", found["id"], "--reason", "reported upstream").code == 0
     before = kernfuzz.files("corpus")
-    again = sweep(kernfuzz, "--seeds", 5)
+    again = sweep(command, "--seeds", 5)
     assert again.code == 0 and again.json["sweeps"][0]["known"][0]["id"] == found["id"], again.output
     assert kernfuzz.files("corpus") == before
     kernfuzz.write(
         kernel(OFF_AT_129, declared.replace("criteria=[", 'criteria=[kf.RelMax("kernel", below=1e-3), '))
     )
-    assert sweep(kernfuzz).code == 1
+    assert sweep(command).code == 1
 
 
-def test_the_ratio_to_a_baseline_tells_a_narrow_sum_from_a_wide_one(kernfuzz):
+def test_the_ratio_to_a_baseline_tells_a_narrow_sum_from_a_wide_one(kernfuzz, command):
     declared = (
         'kf.Sweep(paths={"unrounded": (eager, "float32")}, grid={"rows": 64, "cols": 512}, seeds=2, '
         'criteria=[kf.ErrorRatio("kernel", reference="unrounded", at_most=1.5), kf.RelMax("baseline"), '
@@ -92,67 +115,67 @@ def test_the_ratio_to_a_baseline_tells_a_narrow_sum_from_a_wide_one(kernfuzz):
     )
     options = 'dtypes=["bfloat16"], baseline=wide'
     kernfuzz.write(kernel("x.astype(np.float32).sum(-1).astype(x.dtype)", declared, options))
-    result = sweep(kernfuzz)
+    result = sweep(command)
     assert result.code == 0, result.output
     (report,) = result.json["sweeps"]
     assert only(report["criteria"], required=False)["status"] == "does not hold"
     # The truth has the rounded inputs, so only unrounded ones put a float32 sum this far from it.
     assert 1e-4 < only(report["pairings"], path="unrounded")["max"] < 1e-2
     kernfuzz.write(kernel("np.cumsum(x, -1)[:, -1]", declared, options))
-    assert sweep(kernfuzz).code == 1
-    assert kernfuzz("replay", "kernels.py").code == 1
+    assert sweep(command).code == 1
+    assert command("replay", "kernels.py").code == 1
 
 
-def test_extreme_scales_find_an_overflow_and_print_the_largest_output(kernfuzz):
+def test_extreme_scales_find_an_overflow_and_print_the_largest_output(kernfuzz, command):
     declared = 'kf.Sweep(grid={"rows": 2, "cols": 3000}, seeds=1, scales=[1e3, 1, 0], criteria=kf.Finite())'
     kernfuzz.write(kernel("wide(x * np.float16(64), mean) / np.float16(64)", declared, 'dtypes=["float16"]'))
-    result = sweep(kernfuzz, "--grid", "mean=True")
+    result = sweep(command, "--grid", "mean=True")
     (report,) = result.json["sweeps"]
     assert result.code == 1 and report["findings"][0]["kind"] == "nonfinite", result.output
     assert report["criteria"][0]["worst"]["scale"] == 1e3 and report["criteria"][0]["failures"] == 1
     sizes = {entry["scale"]: entry["value"] for entry in report["largest"] if entry["path"] == "truth"}
     assert sizes[0] == 0 and sizes[1e3] == pytest.approx(1e3 * sizes[1], rel=0.05)
     assert "largest output in float16 at × 1000" in result.output
-    assert kernfuzz("replay", "kernels.py").code == 1
+    assert command("replay", "kernels.py").code == 1
 
 
-def test_inputs_too_large_to_store_replay_from_their_recipe_at_their_scale(kernfuzz):
+def test_inputs_too_large_to_store_replay_from_their_recipe_at_their_scale(kernfuzz, command):
     close = 'kf.RelMax("kernel", below=1e-4)'
     declared = f'kf.Sweep(grid={{"rows": 64, "cols": 4096}}, seeds=1, scales=100, criteria={close})'
     kernfuzz.write(kernel("wide(np.clip(x, -50, 50), mean)", declared))
-    assert sweep(kernfuzz).code == 1
+    assert sweep(command).code == 1
     assert sum(map(len, kernfuzz.files("corpus").values())) < 10_000
-    assert kernfuzz("replay", "kernels.py").code == 1
+    assert command("replay", "kernels.py").code == 1
     kernfuzz.write(kernel("wide(x, mean)", declared))
-    assert kernfuzz("replay", "kernels.py").code == 0
+    assert command("replay", "kernels.py").code == 0
 
 
-def test_a_target_without_a_sweep_is_held_to_the_budget(kernfuzz):
+def test_a_target_without_a_sweep_is_held_to_the_budget(kernfuzz, command):
     kernfuzz.write(kernel("wide(x[:, :128], mean)", None))
-    passing = sweep(kernfuzz, "--grid", "cols=1,128", "--grid", "mean=false,true", "--scales", "1,1e30,0")
+    passing = sweep(command, "--grid", "cols=1,128", "--grid", "mean=false,true", "--scales", "1,1e30,0")
     assert passing.code == 0 and passing.json["sweeps"][0]["configurations"] == 120, passing.output
-    failing = sweep(kernfuzz, "--grid", "cols=128,129", "--seeds", 2)
+    failing = sweep(command, "--grid", "cols=128,129", "--seeds", 2)
     assert failing.code == 1, failing.output
     (finding,) = failing.json["sweeps"][0]["findings"]
     assert finding["dims"]["cols"] == 129 and finding["duplicates"] == 1
-    assert kernfuzz("triage", finding["id"], "kernels.py", "--time", "5s").code == 1
+    assert command("triage", finding["id"], "kernels.py", "--time", "5s").code == 1
 
 
-def test_a_cpu_runs_the_reduced_grid_unless_told_otherwise(kernfuzz):
+def test_a_cpu_runs_the_reduced_grid_unless_told_otherwise(kernfuzz, command):
     kernfuzz.write(kernel("wide(x, mean)", f'kf.Sweep({GRID}, cpu_grid={{"cols": 16}}, cpu_seeds=1)'))
-    reduced = sweep(kernfuzz)
+    reduced = sweep(command)
     assert "2 configurations (reduced for a CPU; --full runs all 12)" in reduced.output
-    assert sweep(kernfuzz, "--full").json["sweeps"][0]["configurations"] == 12
+    assert sweep(command, "--full").json["sweeps"][0]["configurations"] == 12
 
 
-def test_a_path_that_cannot_run_is_skipped_and_never_passes(kernfuzz):
+def test_a_path_that_cannot_run_is_skipped_and_never_passes(kernfuzz, command):
     absent = 'kf.target(total, backend="numpy", name="absent", requires="not_installed")(wide)'
     declared = f'kf.Sweep(paths={{"absent": {absent}}}, criteria=[kf.RelMax("kernel", "absent", below=1)'
     kernfuzz.write(kernel("wide(x, mean)", declared + "])"))
-    nothing = sweep(kernfuzz)
+    nothing = sweep(command)
     assert nothing.code == 2 and nothing.json["sweeps"][0]["status"] == "skipped", nothing.output
     kernfuzz.write(kernel("wide(x, mean)", declared + ', kf.Finite("kernel")])'))
-    some = sweep(kernfuzz)
+    some = sweep(command)
     assert some.code == 0 and [c["status"] for c in some.json["sweeps"][0]["criteria"]] == [
         "skipped",
         "passed",
@@ -170,9 +193,9 @@ def test_a_path_that_cannot_run_is_skipped_and_never_passes(kernfuzz):
         ("time.sleep(600)", "wide", 2, "shrink the grid"),
     ],
 )
-def test_only_the_kernels_own_faults_are_saved(kernfuzz, body, path, code, words):
+def test_only_the_kernels_own_faults_are_saved(kernfuzz, command, body, path, code, words):
     kernfuzz.write(kernel(body, f'kf.Sweep(paths={{"other": {path}}}, seeds=2, criteria=kf.Finite())'))
-    result = sweep(kernfuzz, "--timeout", "1s" if "sleep" in body else "60s")
+    result = sweep(command, "--timeout", "1s" if "sleep" in body else "60s")
     assert result.code == code and words in result.output, result.output
     assert bool(kernfuzz.files("corpus")) == (code == 1)
 
@@ -189,9 +212,9 @@ def test_only_the_kernels_own_faults_are_saved(kernfuzz, body, path, code, words
         (["--dtype", "float16"], "no sweep ran"),
     ],
 )
-def test_bad_flags_are_named(kernfuzz, flags, words):
+def test_bad_flags_are_named(kernfuzz, command, flags, words):
     kernfuzz.write(kernel("wide(x, mean)", None))
-    result = sweep(kernfuzz, *flags)
+    result = sweep(command, *flags)
     assert result.code == 2 and words in result.output, result.output
 
 
