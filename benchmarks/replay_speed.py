@@ -88,7 +88,8 @@ def main():
     for name, runs in times.items():
         wall, cpu = (statistics.median(column) for column in zip(*runs, strict=True))
         print(
-            f"{name!s:>12}: wall {wall:6.2f} s ({wall / base[0]:5.1f} ×)   CPU {cpu:6.2f} s ({cpu / base[1]:5.1f} ×)"
+            f"{name!s:>12}: wall {wall:6.2f} s ({wall / base[0]:5.1f} ×)",
+            f"  CPU {cpu:6.2f} s ({cpu / base[1]:5.1f} ×)",
         )
 
 

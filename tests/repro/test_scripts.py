@@ -14,7 +14,7 @@ from kernfuzz.workers.worker import Worker
 # The faults hang on a library that the scripts import, so that one variable fixes them all.
 LIBRARY = "import os\nFAULTY = 'FIXED' not in os.environ\n"
 KERNELS = '''
-import ctypes, random, sys
+import ctypes, functools, random, sys
 from library import FAULTY
 
 N = kf.Dim("n", 1, 6)
@@ -105,9 +105,12 @@ def batch_invariant(call, x):
     assert call(x=x[:1])[0] == call()[0]
 
 def scaling(factor):
-    return lambda x: factor * x
+    def kernel(x, unused=factor):
+        return factor * x if factor else kf.skip("never")
+    return lambda x: kernel(x) + FAULTY
 
-closure = target(name="closure")(scaling(2 + FAULTY))
+target(name="closure")(scaling(2))
+target(name="partial")(functools.partial(lambda x, factor: factor * x, factor=2 + FAULTY))
 
 @target()
 def only_in_a_worker(x):
@@ -130,6 +133,7 @@ FAILURES = {
     "narrow": "FAILED (dtype)",
     "batch": "FAILED (relation batch_invariant)",
     "closure": "FAILED (values)",
+    "partial": "FAILED (values)",
 }
 
 
@@ -162,8 +166,8 @@ def test_a_script_fails_alone_and_passes_once_the_kernel_is_fixed(
     fixed = run_alone(script, FIXED="1")
     assert (fixed.returncode, fixed.stdout) == (0, "passed\n")
     assert "\x1b" not in source and ids[name] in ast.get_docstring(ast.parse(source))
-    assert draft.whole_modules == (name == "closure")
-    if name != "closure":
+    assert draft.whole_modules == (name == "partial")
+    if name != "partial":
         assert len(source.partition("DATA_1 = ")[0].splitlines()) < 100
         assert "only_in_a_worker" not in source
 

@@ -77,15 +77,20 @@ def _values(writer: CallWriter, failure: Failure, sources: dict[str, str], stead
     truth = np.asarray(observed.expectation.everything[name].value)
     allowed = np.array(np.broadcast_to(_judged(writer, name).allowed, truth.shape))
     seen = observed.outputs.get(name) if steady else None
-    adjustments = _legal_answers(writer, name, got, allowed)
+    adjustments, sample = _legal_answers(writer, name, got, allowed), list[str]()
     if seen is not None and len(array_source(truth) + allowance_source(allowed)) > MAX_TRUTH_CHARACTERS:
         wrong = np.argwhere(observed.expectation.compare(name, seen).wrong)
         if len(wrong) and not adjustments:
             picks = np.unique(np.linspace(0, len(wrong) - 1, SAMPLED_ELEMENTS).astype(int))
             at = tuple(wrong[picks].T.tolist())
             got, seen, truth, allowed = f"to_numpy({got})[sample]", seen[at], truth[at], allowed[at]
-            name, adjustments = f"{name}[sample]", [f"sample = {at}  # of the {len(wrong):,} wrong elements"]
-    lines = [f"truth = {array_source(truth)}", *adjustments, f"allowed = {allowance_source(allowed)}"]
+            name, sample = f"{name}[sample]", [f"sample = {at}  # of the {len(wrong):,} wrong elements"]
+    lines = [
+        *sample,
+        f"truth = {array_source(truth)}",
+        *adjustments,
+        f"allowed = {allowance_source(allowed)}",
+    ]
     assertion = _failed(symptom, *lines, f"expect_close({symptom!r}, {name!r}, {got}, truth, allowed)")
     try:
         if seen is not None:

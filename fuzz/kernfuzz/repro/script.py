@@ -36,9 +36,11 @@ _IMPORTS = {"np": "import numpy as np", "jnp": "import jax.numpy as jnp"} | {
         *("os", "subprocess", "sys", "tempfile", "zlib"),
     )
 }
+_LIBRARIES_OF = {"torch": ("torch", "triton", "torch_npu"), "jax": ("jax", "jaxlib")}
 _WITHOUT_MALLOC_CACHE = """\
 if 'tcache_count' not in os.environ.get('GLIBC_TUNABLES', ''):  # that cache would get round dirty_heap
-    os.execve(sys.executable, sys.orig_argv, os.environ | {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'})"""
+    os.environ['GLIBC_TUNABLES'] = 'glibc.malloc.tcache_count=0'
+    os.execv(sys.executable, sys.orig_argv)"""
 _LEGEND = "`truth` was computed in float64 with numpy, and `allowed` bounds what rounding can explain."
 
 
@@ -175,10 +177,15 @@ def _imports_for(code: str) -> dict[str, str]:
     return {name: _IMPORTS[name] for name in sorted(global_names(code)[1] & _IMPORTS.keys())}
 
 
-def _header(order: Order) -> str:
+def _header(order: Order, backend: str) -> str:
     finding = order.finding
     needs = ", ".join(need.text for trigger in finding.triggers[:1] for need in trigger.needs)
-    facts = [f"{name} {value}" for name, value in finding.environment.items() if name != "device"]
+    # The worker that found it may have had other targets' frameworks loaded.
+    unused = (
+        "device",
+        *(name for owner, names in _LIBRARIES_OF.items() if owner != backend for name in names),
+    )
+    facts = [f"{name} {value}" for name, value in finding.environment.items() if name not in unused]
     lines = [
         f"{finding.target}: {finding.kind}, on {order.where}, in {finding.victim.case.recipe.dtype}.",
         "",
@@ -220,7 +227,17 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
     standard = "\n".join(line for line in imports if _import_order(line)[0] < 2)
     libraries = "\n".join(line for line in imports if _import_order(line)[0] >= 2)
     # Whole modules run first, as in a worker: they may set variables that a framework reads on import.
-    head = "\n\n".join(filter(None, [_header(order), standard, "\n".join(preamble), libraries * (not whole)]))
+    head = "\n\n".join(
+        filter(
+            None,
+            [
+                _header(order, observed[-1].expectation.target.backend),
+                standard,
+                "\n".join(preamble),
+                libraries * (not whole),
+            ],
+        )
+    )
     body = [main, kernel, libraries] if whole else [kernel, main]
     script = "\n\n\n".join(filter(None, [head, *body, "if __name__ == '__main__':\n    reproduce()\n"]))
     return Draft(script, assertion.sign, assertion.exact_sign, whole)

@@ -1,19 +1,22 @@
 """The kernel's source as a slice: its function and the top-level statements that it needs."""
 
 import ast
+import copy
 import functools
 import importlib
 import inspect
 import symtable
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import Op
 from kernfuzz.declare.target import Target
+from kernfuzz.errors import HarnessError
 from kernfuzz.repro import stand_in
-from kernfuzz.repro.literals import quoted
+from kernfuzz.repro.literals import quoted, value_source
 from kernfuzz.repro.modules import Module, file_of, is_carried, is_local, module_named, search_folders
 
 _VOCABULARY = ("skip", "assume", "unspecified", "opaque", "erf", "cast", "any_winner", "DeclarationError")
@@ -50,6 +53,10 @@ def _root(node: ast.AST) -> str | None:
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else None
+
+
+def _first_line(node: Any) -> int:
+    return int(min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))))
 
 
 def _globals(module: Module) -> dict[str, Any]:
@@ -129,6 +136,7 @@ class Slice:
         self.folders: set[Path] = set()
         self.environment: list[str] = []  # statements that must come before any framework is imported
         self._imports: dict[str, None] = {}
+        self._closures: list[str] = []  # each after those that it holds
         self._called: set[str] = set()
         self._homes = homes
         self._owners: dict[str, tuple[str, ...]] = {}  # what each global of the script stands for
@@ -190,31 +198,54 @@ class Slice:
                 if values[name] is function or all(isinstance(node, _DEFINITIONS) for node in defined):
                     self._need(module, name)
                     return name
-        # A lambda, or a function whose name was used again.
-        if (
-            not inspect.isfunction(function)
-            or function.__closure__
-            or function.__defaults__
-            or not file_of(owner)
-        ):
+        return self._nameless(function, spare_name)
+
+    def _nameless(self, function: Any, name: str) -> str:
+        """A lambda, a closure, or a function whose name was used again: rebuilt from its own code."""
+        if not inspect.isfunction(function) or not file_of(owner := function.__globals__.get("__name__", "")):
             raise Unsliceable
-        module, line = module_named(owner), function.__code__.co_firstlineno
+        module, code = module_named(owner), function.__code__
         nodes: list[Any] = [
-            n for n in ast.walk(module.tree) if isinstance(n, ast.Lambda) and n.lineno == line
+            node
+            for node in ast.walk(module.tree)
+            if isinstance(node, ast.Lambda | ast.FunctionDef)
+            and getattr(node, "name", "<lambda>") == code.co_name
+            and _first_line(node) == code.co_firstlineno
         ]
-        if function.__name__ != "<lambda>":
-            definitions = (node for node in module.tree.body if isinstance(node, ast.FunctionDef))
-            nodes = [n for n in definitions if min(each.lineno for each in (n, *n.decorator_list)) == line]
-        if len(nodes) != 1:
+        if len(nodes) != 1 or function.__kwdefaults__:
             raise Unsliceable
-        while self._owners.setdefault(spare_name, (owner, str(line))) != (owner, str(line)):
-            spare_name += "_"
-        if isinstance(nodes[0], ast.Lambda):
-            text = f"{spare_name} = {ast.unparse(nodes[0])}"
-        else:
-            text = self._source(module, nodes[0]).replace(f"def {nodes[0].name}(", f"def {spare_name}(", 1)
-        self._emit(module, line, text)
-        return spare_name
+        while self._owners.setdefault(name, (str(id(function)),)) != (str(id(function)),):
+            name += "_"
+        node = copy.deepcopy(nodes[0])
+        if isinstance(node, ast.FunctionDef):
+            node.decorator_list = []
+            node = ast.parse("if True:\n" * bool(node.col_offset) + self._source(module, node)).body[0]
+            node = node.body[0] if isinstance(node, ast.If) else node
+        node.args.defaults = [ast.Name(self._value(each, "default")) for each in function.__defaults__ or ()]
+        text = ast.unparse(node)
+        if not (function.__closure__ or function.__defaults__):
+            is_lambda = isinstance(node, ast.Lambda)
+            text = (
+                f"{name} = {text}" if is_lambda else text.replace(f"def {code.co_name}(", f"def {name}(", 1)
+            )
+            self._emit(module, code.co_firstlineno, text)
+            return name
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        values = ", ".join(f"{free}={self._value(cell.cell_contents, free)}" for free, cell in cells)
+        body = f"return {text}" if isinstance(node, ast.Lambda) else f"{text}\nreturn {code.co_name}"
+        factory = f"def make_{name}({', '.join(code.co_freevars)}):\n{textwrap.indent(body, '    ')}"
+        self._claim(f"make_{name}", name)
+        self._follow(module, factory)
+        self._closures.append(f"{factory}\n\n\n{name} = make_{name}({values})")
+        return name
+
+    def _value(self, value: Any, name: str) -> str:
+        try:
+            return (
+                self._function(_plain(value), f"{name}_function") if callable(value) else value_source(value)
+            )
+        except (HarnessError, RecursionError):
+            raise Unsliceable from None
 
     def _claim(self, name: str, *meaning: str) -> None:
         if self._owners.setdefault(name, meaning) != meaning:
@@ -274,7 +305,8 @@ class Slice:
         return None
 
     def _copy(self, user: Module, origin: str, name: str) -> None:
-        value = _globals(module_named(origin)).get(name)
+        # kernfuzz imports its public names on first use.
+        value = _globals(module_named(origin)).get(name, getattr(sys.modules.get(origin), name, None))
         if origin.partition(".")[0] in ("kernfuzz", "kernfuzz_oracles") and ".truths" not in origin:
             origin = stand_in.__name__ if name in _VOCABULARY else getattr(value, "__module__", origin)
             if not origin.startswith((stand_in.__name__, "kernfuzz.cuda")):
@@ -292,7 +324,7 @@ class Slice:
     def _source(self, module: Module, node: ast.stmt) -> str:
         """A statement with its comments, but without kernfuzz's decorators or imports of what is copied."""
         decorators, lines = getattr(node, "decorator_list", []), dict(enumerate(module.text.split("\n"), 1))
-        first = min(each.lineno for each in (node, *decorators))
+        first = _first_line(node)
         dropped: list[Any] = [each for each in decorators if _declares(module, each)]
         for inner in ast.walk(node):
             if isinstance(inner, _IMPORTS) and any(is_carried(n, self._homes) for n in module.imports(inner)):
@@ -312,6 +344,10 @@ class Slice:
         if (line, text) in pieces:
             return
         pieces[line, text] = text
+        self._follow(module, text)
+
+    def _follow(self, module: Module, text: str) -> None:
+        """Add whatever the text uses."""
         if any(isinstance(n, ast.ImportFrom) and n.module == "__future__" for n in module.tree.body):
             self._import("from __future__ import annotations", "annotations")
         for name in sorted(global_names(text)[1]):
@@ -348,4 +384,4 @@ class Slice:
             write(module)
         if any(members for _, members in waiting.values()):
             raise Unsliceable
-        return "\n\n\n".join(blocks)
+        return "\n\n\n".join([*blocks, *self._closures])

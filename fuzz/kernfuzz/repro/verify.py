@@ -103,6 +103,7 @@ def failing_script(worker: Worker, finding: Finding, folder: Path, stopping: thr
     """The plainest script that fails as the finding does. Raises HarnessError if none does."""
     order, ends = _order(worker, finding, folder), list[tuple[int | None, str]]()
     for whole_modules, careful in itertools.product((False, True), repeat=2):
+        worker.restart()  # a kernel's state is copied as it is before any call
         candidate = worker.request(draft, order, whole_modules, careful)
         worker.restart()  # the script needs the device's memory
         # Its repeats miss a failure that is left to chance once in a hundred.

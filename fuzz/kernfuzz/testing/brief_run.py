@@ -125,5 +125,6 @@ def _spec(target: Target) -> str | bytes:
             return bytes(cloudpickle.dumps(target))
         except Exception as error:
             raise DeclarationError(
-                f"{target.name} cannot be sent to a worker: {describe(error)}; declare it at a module's top level"
+                f"{target.name} cannot be sent to a worker: {describe(error)}; "
+                "declare it at a module's top level"
             ) from error
