@@ -8,8 +8,10 @@ import pytest
 
 from kernfuzz.backends import SHARERS_VARIABLE
 from kernfuzz.campaign import schedule
+from kernfuzz.campaign.crew import LocalCrew
 from kernfuzz.campaign.options import Options
 from kernfuzz.campaign.pace import Pace
+from kernfuzz.errors import HarnessError
 
 
 class FakeRun:
@@ -89,6 +91,12 @@ def test_workers_take_the_devices_in_turn_and_share_their_memory(monkeypatch):
     assert [each.device for each in settings] == ["cuda:0", "cuda:1", "cuda:0"]
     assert [each.environment[SHARERS_VARIABLE] for each in settings] == ["2", "1", "2"]
     assert {each.environment["OMP_NUM_THREADS"] for each in settings} == {"4"}
+
+
+def test_more_workers_than_fit_in_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=2**28))
+    with pytest.raises(HarnessError, match="--workers 3 is too many"):
+        LocalCrew(Options(specs=(), corpus=Path(), workers=3), threading.Event())
 
 
 def test_two_workers_share_a_target_and_keep_to_its_limits(kernfuzz, declare, logged):

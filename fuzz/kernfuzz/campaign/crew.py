@@ -4,8 +4,14 @@ import contextlib
 import threading
 from typing import Protocol
 
+import psutil
+
 from kernfuzz.campaign.options import Options
+from kernfuzz.errors import HarnessError
 from kernfuzz.workers.worker import Interrupted, Worker
+
+# What a worker and its launcher take before they import any framework.
+LEAST_WORKER_BYTES = 2**27
 
 
 class Crew(Protocol):
@@ -23,6 +29,8 @@ class Crew(Protocol):
 
 class LocalCrew:
     def __init__(self, options: Options, stopping: threading.Event) -> None:
+        if options.workers > (most := psutil.virtual_memory().total // LEAST_WORKER_BYTES):
+            raise HarnessError(f"--workers {options.workers} is too many: this machine's memory holds {most}")
         with contextlib.ExitStack() as stack:
             self._waiting = [
                 stack.enter_context(Worker(options.worker_settings(index), stopping))

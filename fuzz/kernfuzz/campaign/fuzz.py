@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import importlib.util
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -38,6 +39,8 @@ from kernfuzz.workers.worker import Interrupted, Worker, WorkerLost
 TICK_SECONDS = 0.5
 # Threads are made only as workers arrive.
 MAX_WORKERS = 4096
+# While one thread draws cases, another waits this long for each verdict. Python's default is 5 ms.
+SWITCH_SECONDS = 1e-4
 
 
 def _saved(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
@@ -122,7 +125,10 @@ def _serve(
             schedule.serve(worker)
 
     serving: set[concurrent.futures.Future[None]] = set()
-    with concurrent.futures.ThreadPoolExecutor(MAX_WORKERS) as pool:
+    with contextlib.ExitStack() as stack:
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(SWITCH_SECONDS)
+        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(MAX_WORKERS))
         try:
             while True:
                 serving |= {pool.submit(serve, worker) for worker in workers}

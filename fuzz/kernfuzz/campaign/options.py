@@ -55,6 +55,7 @@ class Options:
             device=self.devices[index % count] if self.devices else None,
             timeout=self.timeout,
             memory_limit=self.memory_limit,
+            neighbours=self.workers,
             environment={name: value for name, value in environment.items() if name not in os.environ},
             import_path=self.import_path,
         )

@@ -1,6 +1,13 @@
 """Keeping one large case from taking the time of a whole run."""
 
+import itertools
+from collections.abc import Iterable, Sequence
+
 import attrs
+
+from kernfuzz.checks.verdict import Outcome, Verdict
+from kernfuzz.generate.recipe import Call
+from kernfuzz.workers.worker import Worker
 
 # A call may always take this long, whatever is left of the run.
 LEAST_PATIENCE_SECONDS = 5.0
@@ -31,9 +38,6 @@ class Pace:
     def too_slow(self, weight: int) -> None:
         self.too_heavy = min(self.too_heavy, weight / 4)
 
-    def gave_up(self, weight: int) -> None:
-        self.too_heavy = min(self.too_heavy, max(weight / 4, self._heaviest + 1))
-
     def patience(self, weight: int, allowance: float, timeout: float) -> float | None:
         """When to give up a call whose size explains its slowness. Any other may be a hang."""
         patience = max(allowance, LEAST_PATIENCE_SECONDS, 4 * self._slowest)
@@ -41,3 +45,22 @@ class Pace:
             expected = self._its_seconds * weight / self._heaviest
             return patience if EXPECTED_FACTOR * expected > patience else None
         return None
+
+    def run(
+        self, worker: Worker, calls: Sequence[Call], weighed: Iterable[int], seconds: float, allowance: float
+    ) -> list[Verdict]:
+        """Verdicts for the first of the calls, up to one that fails."""
+        timeout = worker.settings.timeout
+        if allowance >= timeout:
+            return worker.run(calls, seconds=seconds, until_failure=True)
+        weights = list(weighed)
+        limits = [self.patience(weight, allowance, timeout) for weight in weights]
+        alike = len(list(itertools.takewhile(lambda limit: limit == limits[0], limits)))
+        verdicts = worker.run(calls[:alike], seconds=seconds, until_failure=True, timeout=limits[0])
+        if limits[0] is not None and verdicts[-1].shows("hang"):
+            self.too_heavy = min(self.too_heavy, max(weights[len(verdicts) - 1] / 4, self._heaviest + 1))
+            verdicts[-1] = Verdict(Outcome.NOT_RUN, "too large for a run of this --time")
+        for weight, verdict in zip(weights, verdicts, strict=False):
+            if verdict.outcome is Outcome.PASSED:
+                self.returned(weight, verdict.seconds)
+        return verdicts

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 
+from kernfuzz.campaign.doubts import Doubts
 from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Emit, Progress, TargetResult
 from kernfuzz.campaign.ledger import Ledger
 from kernfuzz.campaign.options import DEFAULT_CASES, DEFAULT_SECONDS, Options
@@ -26,10 +27,12 @@ from kernfuzz.generate.sampler import Sampler, Step
 from kernfuzz.triage.hangs import OnlySlow
 from kernfuzz.triage.lab import Lab
 from kernfuzz.triage.scatter import describe_variation
-from kernfuzz.workers.worker import Interrupted, Worker, ended_from_outside
+from kernfuzz.workers.worker import Interrupted, Worker
 
 # Fixed, not timed: mutations see the verdicts of whole batches, so a seed gives the same cases anywhere.
 BATCH = 48
+# With several workers this many steps are drawn ahead, so that none waits while another's thread draws.
+AHEAD = 6 * BATCH
 # From this many attempts on, a target that keeps fewer than one in twenty is given up.
 PATIENCE, LEAST_KEPT = 300, 0.05
 # A kernel that refuses most sizes is still worth fuzzing, down to this share.
@@ -39,10 +42,6 @@ MAX_HANGS = 3
 LATE_ATTEMPTS, LATE_SECONDS = 30, 3.0
 # Each failure may take this long to investigate; when the run has little time, only the shorter.
 INVESTIGATION_SECONDS, LATE_INVESTIGATION_SECONDS = 90.0, 20.0
-# What Atheris's rewritten bytecode can cause by itself, as it does in a kernel that reads its bytecode.
-SUSPECT_KINDS, MAX_ARTEFACTS = ("exception", "lowering", "crash"), 3
-# A failure that may not be the kernel's must come back in a new process, after this many earlier calls.
-CONFIRMING_HISTORY = 32
 
 
 class TargetRun:
@@ -59,15 +58,16 @@ class TargetRun:
         self._queue: collections.deque[Step] = collections.deque()
         if explorer and explorer.alone:  # the examples
             self._queue.extend(itertools.takewhile(lambda step: step.call.case.pinned, sampler.steps))
-        self._in_flight = self._artefacts = 0  # cases that workers hold; failures that Atheris caused
+        self._in_flight = 0  # cases that workers hold
+        self._ahead = AHEAD if options.workers > 1 or options.scheduler else 0
         self._pace = Pace()
-        self._unsettled: dict[
-            Call, Finding | None
-        ] = {}  # failures not yet shrunk, and what was saved of each
+        # Failures that are not shrunk yet, and what was saved of each.
+        self._unsettled: dict[Call, Finding | None] = {}
         self._asked_support = self._described_variation = False
         self._skipped = self._error = ""
         self._notes: list[str] = []
-        self._lock, self._examining = threading.RLock(), threading.Lock()
+        self._doubts = Doubts(self._notes)
+        self._lock, self._examining, self._drawing = threading.RLock(), threading.Lock(), threading.Lock()
 
     def resume(self, earlier: TargetRecord, saved: Sequence[Finding]) -> None:
         """Take over what the campaign has learnt, as far as it fits the declaration as it is now."""
@@ -99,9 +99,9 @@ class TargetRun:
     @property
     def finished(self) -> bool:
         tally = self.tally
-        spent = tally.cases + self._in_flight >= self._max_cases and not (
-            self._queue and self._queue[0].role == "repeat"
-        )
+        with self._lock:
+            repeat = self._queue and self._queue[0].role == "repeat"
+            spent = tally.cases + self._in_flight >= self._max_cases and not repeat
         hangs = sum(s.duplicates for s in self.ledger.sightings if s.finding.kind == "hang")
         return bool(
             self._skipped
@@ -132,8 +132,7 @@ class TargetRun:
                 start = time.monotonic()  # importing a framework is not this target's time
             while not self.finished:
                 worker.recycle_if_due()
-                explorer = self.explorer if self._exploring and not self._queue else None
-                if explorer and (length := explorer.claim(self.tally.attempts)):
+                if (explorer := self._free_explorer()) and (length := explorer.claim(self.tally.attempts)):
                     self._explore(worker, explorer, length, turn)
                 elif steps := self._take():
                     self._run(worker, steps, start + turn.seconds - time.monotonic(), turn)
@@ -146,16 +145,18 @@ class TargetRun:
                 self.seconds += (seconds := time.monotonic() - start)
         return seconds
 
-    @property
-    def _exploring(self) -> bool:
-        return self._artefacts < MAX_ARTEFACTS
+    def _free_explorer(self) -> Explorer | None:
+        """It gets its turn between two batches of the sampler, a point that timing does not move."""
+        explorer = self.explorer if self._doubts.trusts_atheris else None
+        return explorer if explorer and (not self._queue or (self._ahead and not explorer.alone)) else None
 
     def _explore(self, worker: Worker, explorer: Explorer, length: int, turn: Turn) -> None:
         end = time.monotonic() + min(turn.allowance, self._max_seconds - self.seconds)
 
         def passes(step: Step) -> bool | None:
             with self._lock:
-                if self.finished or not self._exploring or (time.monotonic() > end and self.has_verdict):
+                late = time.monotonic() > end and self.has_verdict
+                if self.finished or late or not self._doubts.trusts_atheris:
                     return None
                 if not self._worth_running(step):
                     return False
@@ -169,16 +170,27 @@ class TargetRun:
         except AtherisFailed as error:
             if explorer.alone:
                 raise
-            self._artefacts = MAX_ARTEFACTS
-            self._notes.append(f"{error}; the sampler went on without it")
+            self._doubts.drop_atheris(str(error))
+
+    def _draw(self) -> None:
+        if self.explorer and self.explorer.alone and self._doubts.trusts_atheris:
+            return
+        if len(self._queue) <= self._ahead and self._drawing.acquire(blocking=not self._queue):
+            try:
+                steps = list(itertools.islice(self._sampler.steps, 2 * BATCH if self._ahead else BATCH))
+                with self._lock:
+                    self._queue += steps
+            finally:
+                self._drawing.release()
 
     def _take(self) -> list[Step]:
         steps: list[Step] = []
+        self._draw()
         with self._lock:
-            if not self._queue:
-                self._queue.extend(next(self._sampler.steps) for _ in range(BATCH))
-            while self._queue and (
-                self._queue[0].role == "repeat" or self.tally.cases + self._in_flight < self._max_cases
+            while (
+                self._queue
+                and len(steps) < BATCH
+                and (self._queue[0].role == "repeat" or self.tally.cases + self._in_flight < self._max_cases)
             ):
                 step = self._queue.popleft()
                 if self._worth_running(step):
@@ -203,50 +215,16 @@ class TargetRun:
             self.tally.leave_out(Outcome.NOT_RUN, reason)
         return False
 
-    def _verdicts(self, worker: Worker, steps: list[Step], seconds: float, turn: Turn) -> list[Verdict]:
-        """For the first of the steps."""
-        calls, timeout = [step.call for step in steps], self._options.timeout
-        if turn.allowance >= timeout:
-            return worker.run(calls, seconds=seconds, until_failure=True)
-        weights = [self._weight(step) for step in steps]
-        limits = [self._pace.patience(weight, turn.allowance, timeout) for weight in weights]
-        alike = len(list(itertools.takewhile(lambda limit: limit == limits[0], limits)))
-        verdicts = worker.run(calls[:alike], seconds=seconds, until_failure=True, timeout=limits[0])
-        if limits[0] is not None and verdicts[-1].shows("hang"):
-            self._pace.gave_up(weights[len(verdicts) - 1])
-            verdicts[-1] = Verdict(Outcome.NOT_RUN, "too large for a run of this --time")
-        for weight, verdict in zip(weights, verdicts, strict=False):
-            if verdict.outcome is Outcome.PASSED:
-                self._pace.returned(weight, verdict.seconds)
-        return verdicts
-
-    def _confirmed(self, worker: Worker, call: Call, verdict: Verdict, instrumented: bool) -> Verdict:
-        """The verdict; or, where something other than the kernel may be to blame, that of a new process."""
-        failure, seen = verdict.failure, {sighting.finding.symptom for sighting in self.ledger.sightings}
-        novel = failure is not None and failure.kind in SUSPECT_KINDS and failure.symptom not in seen
-        suspect = instrumented and (novel or verdict.outcome is Outcome.BROKEN)
-        if not suspect and not ended_from_outside(verdict):
-            return verdict
-        history = worker.log[-CONFIRMING_HISTORY - 1 : -1]
-        worker.restart()
-        if history:
-            worker.run(history)
-        second = worker.run([call])[0]
-        if second.outcome is Outcome.PASSED:
-            what = (failure.message if failure else verdict.reason).partition("\n")[0]
-            self._artefacts += suspect
-            self._notes.append(f"{'under Atheris' if suspect else 'once'}, and not when run again: {what}")
-            if suspect and not self._exploring:
-                self._notes.append("the sampler took over from Atheris")
-        return second
-
     def _run(
         self, worker: Worker, steps: list[Step], seconds: float, turn: Turn, *, instrumented: bool = False
     ) -> list[Verdict]:
         verdicts: list[Verdict] = []
+        calls = [step.call for step in steps]
         try:
-            *earlier, last = self._verdicts(worker, steps, seconds, turn)
-            verdicts = [*earlier, self._confirmed(worker, steps[len(earlier)].call, last, instrumented)]
+            *earlier, last = self._pace.run(worker, calls, map(self._weight, steps), seconds, turn.allowance)
+            symptoms = {sighting.finding.symptom for sighting in self.ledger.sightings}
+            last = self._doubts.settled(worker, calls[len(earlier)], last, instrumented, symptoms)
+            verdicts = [*earlier, last]
         finally:
             with self._lock:
                 self._in_flight -= sum(step.role == "case" for step in steps)

@@ -92,7 +92,11 @@ class Explorer:
                     self._changed = True
 
     def _propose(self, worker: Worker, passed: bool) -> session.Proposal:
-        proposal = worker.request(session.propose, passed)
+        try:
+            proposal = worker.request(session.propose, passed)
+        except HarnessError:  # a kernel that damages the heap may bring the process down here
+            worker.restart()
+            proposal = None
         if proposal is None:
             with self._lock:
                 seed, inputs = self._random.getrandbits(64), list(self._inputs)

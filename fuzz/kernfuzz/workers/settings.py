@@ -14,6 +14,7 @@ class WorkerSettings:
     device: str | None = None
     timeout: float = DEFAULT_TIMEOUT
     memory_limit: int = DEFAULT_MEMORY_LIMIT
+    neighbours: int = 1  # the workers on this machine, this one included
     environment: dict[str, str] = attrs.field(factory=dict)
     also: tuple[str, ...] = ()  # TARGETS to load, but not to select
     import_path: tuple[str, ...] = ()  # beyond the worker's own sys.path and its working directory

@@ -28,6 +28,7 @@ IMPORT_SECONDS = 1800.0
 # A failure that depends on history is reproduced by running the log again, so the log has a bound.
 MAX_LOG = 10_000
 # Recycling at this share of the way from a new worker's memory to the limit leaves the rest for a case.
+# Many workers on one machine have less: each its share of the machine's memory.
 RECYCLE_SHARE = 0.5
 # SIGKILL is put down to the system's out-of-memory killer if the worker held this share of free memory.
 KILLED_FOR_MEMORY_SHARE = 0.5
@@ -157,7 +158,8 @@ class Worker:
                 f"cannot import {names}: {lost.verdict.reason or lost.verdict.outcome}"
             ) from None
         floor = self._process.memory() or 0
-        self._recycle_bytes = floor + RECYCLE_SHARE * (self.settings.memory_limit - floor)
+        share = max(psutil.virtual_memory().total / self.settings.neighbours, 2 * floor)
+        self._recycle_bytes = floor + RECYCLE_SHARE * (min(self.settings.memory_limit, share) - floor)
         return connection
 
     def _finish(self, done: Done) -> Any:
