@@ -77,8 +77,8 @@ def main():
         fill(corpora)
         times = {"import torch": [], **{size: [] for size in SIZES}}
         for _ in range(rounds):
-            times["import torch"].append(timed("-c", "import torch"))
             for size, corpus in corpora.items():
+                times["import torch"].append(timed("-c", "import torch"))
                 flags = ["--corpus", corpus.root, "--device", "cpu", "--skips-as-errors", "--json", summary]
                 times[size].append(timed("-m", "kernfuzz", "replay", *TARGETS, *flags))
                 assert [case["status"] for case in json.loads(summary.read_text())["cases"]] == [

@@ -1,6 +1,16 @@
 """Scripts for torch and jax kernels."""
 
+import importlib.util
+import threading
+
 import pytest
+
+from kernfuzz.corpus.capture import capture
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.repro.verify import failing_script
+from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.worker import Worker
 
 KERNELS = {
     "torch": """
@@ -16,13 +26,7 @@ class Double(torch.autograd.Function):
     def backward(context, grad):
         return 2 * (grad if "FIXED" in os.environ else grad.as_strided(grad.shape, (2, 1)))
 
-@kf.target(
-    kf.op(x=kf.Tensor(2, 2))(lambda x: 2 * x),
-    backend="torch",
-    dtypes=["bfloat16"],
-    grads=["x"],
-    inputs={"grad_out": kf.Input(layouts=["transposed"])},
-)
+@kf.target(kf.op(x=kf.Tensor(2, 2))(lambda x: 2 * x), backend="torch", dtypes=["bfloat16"], grads=["x"])
 def kernel(x):
     return Double.apply(x)
 """,
@@ -39,10 +43,18 @@ def kernel(x):
 
 @pytest.mark.parametrize("backend", KERNELS)
 def test_a_wrong_gradient_fails_its_script_until_it_is_fixed(backend, kernfuzz, run_alone):
-    pytest.importorskip(backend)
-    file = kernfuzz.write(KERNELS[backend])
-    run = kernfuzz("run", file, "--max-findings", 1, "--engine", "sampler", "--device", "cpu")
-    written = kernfuzz("repro", run.finding("kernel")["id"], file, "--device", "cpu", "-o", "script.py")
-    assert written.code == 0 and "whole modules" not in written.output, written.output
-    assert "FAILED (gradients): grad_x" in run_alone(kernfuzz.path / "script.py").stdout
-    assert run_alone(kernfuzz.path / "script.py", FIXED="1").returncode == 0
+    if not importlib.util.find_spec(backend):
+        pytest.skip(f"needs {backend}")
+    file = kernfuzz.path / kernfuzz.write(KERNELS[backend])
+    with Worker(WorkerSettings((str(file),), device="cpu")) as worker:
+        profile = worker.catalog().profiles["kernel"]
+        case = Case(plain_recipe(profile.space, profile.space.dtypes[0], {}))
+        call = Call(
+            "kernel", case.with_array("grad_out", layout="transposed") if backend == "torch" else case
+        )
+        finding = capture(worker, profile, [call], worker.run([call])[0].failure, "cpu")
+        draft = failing_script(worker, finding, kernfuzz.path, threading.Event())
+    assert not draft.whole_modules
+    (script := kernfuzz.path / "script.py").write_text(draft.text, encoding="utf-8")
+    assert "FAILED (gradients): grad_x" in run_alone(script).stdout
+    assert run_alone(script, FIXED="1").returncode == 0

@@ -5,6 +5,11 @@ import sys
 
 import pytest
 
+from kernfuzz.corpus.store import Corpus
+from kernfuzz.errors import HarnessError
+from kernfuzz.triage.sanitizer import sanitize
+from kernfuzz.workers.settings import WorkerSettings
+
 KERNELS = """
 import os
 
@@ -32,25 +37,21 @@ sys.exit(code)
 
 
 @pytest.fixture(scope="module")
-def triage(shared_kernfuzz):
-    run = shared_kernfuzz("run", shared_kernfuzz.write(KERNELS), "--max-findings", 1, "--engine", "sampler")
+def finding(shared_kernfuzz):
+    shared_kernfuzz("run", shared_kernfuzz.write(KERNELS), "--max-findings", 1, "--engine", "sampler")
+    corpus = Corpus(shared_kernfuzz.path / "corpus")
+    return corpus.load(*corpus.folders())
+
+
+def test_each_tool_runs_the_case_and_only_a_finished_run_is_clean(finding, shared_kernfuzz):
     mock = shared_kernfuzz.path / "toolkit" / "bin" / "compute-sanitizer"
     mock.parent.mkdir(parents=True)
     mock.write_text(f"#!{sys.executable}\n{MOCK}")
     mock.chmod(0o755)
-
-    def call(device, home):
-        environment = os.environ | {"PATH": "/nonexistent", "CUDA_HOME": str(shared_kernfuzz.path / home)}
-        case = run.finding("kernel")["id"]
-        return shared_kernfuzz(
-            "triage", case, "kernels.py", "--sanitizer", "--device", device, env=environment
-        )
-
-    return call
-
-
-def test_each_tool_runs_the_case_and_only_a_finished_run_is_clean(triage, shared_kernfuzz):
-    result = triage("cuda", "toolkit")
+    environment = os.environ | {"PATH": "/nonexistent", "CUDA_HOME": str(mock.parents[1])}
+    result = shared_kernfuzz(
+        "triage", finding.id, "kernels.py", "--sanitizer", "--device", "cuda", env=environment
+    )
     assert result.code == 1
     assert "memcheck: 1 error\n  | Invalid __global__ read of size 4 bytes\n" in result.output
     assert "initcheck: 0 errors\n" in result.output and "racecheck: 0 hazards" in result.output
@@ -60,11 +61,12 @@ def test_each_tool_runs_the_case_and_only_a_finished_run_is_clean(triage, shared
     ]
 
 
-def test_another_device_is_named(triage):
-    result = triage("cpu", "toolkit")
-    assert result.code == 2 and "needs a CUDA device, and kernel runs on cpu" in result.output
-
-
-def test_a_missing_program_is_named(triage):
-    result = triage("cuda", "nowhere")
-    assert result.code == 2 and "needs compute-sanitizer" in result.output
+@pytest.mark.parametrize(
+    ("device", "message"),
+    [("cpu", "needs a CUDA device, and kernel runs on cpu"), ("cuda", "needs compute-sanitizer")],
+)
+def test_what_is_lacking_is_named(device, message, finding, shared_kernfuzz, monkeypatch):
+    monkeypatch.setenv("PATH", "/nonexistent")
+    monkeypatch.setenv("CUDA_HOME", "/nonexistent")
+    with pytest.raises(HarnessError, match=message):
+        sanitize(WorkerSettings((str(shared_kernfuzz.path / "kernels.py"),), device=device), finding)

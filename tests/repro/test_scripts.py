@@ -192,8 +192,10 @@ def test_a_case_is_not_trusted_to_name_the_file_to_import(ids, shared_kernfuzz):
     assert result.code == 2 and f"kernfuzz repro {ids['layout']} kernels.py" in result.output
 
 
-def test_a_script_that_may_have_been_edited_is_not_replaced(ids, shared_kernfuzz):
-    script = shared_kernfuzz.path / f"repro_{ids['only_in_a_worker']}.py"
+def test_the_command_writes_a_script_and_does_not_replace_one(ids, shared_kernfuzz, run_alone):
+    script = shared_kernfuzz.path / f"repro_{ids['layout']}.py"
+    assert shared_kernfuzz("repro", ids["layout"][:6], "kernels.py").code == 0
+    assert "FAILED (values)" in run_alone(script).stdout
     script.write_text("mine")
-    result = shared_kernfuzz("repro", ids["only_in_a_worker"], "kernels.py")
+    result = shared_kernfuzz("repro", ids["layout"], "kernels.py")
     assert (result.code, script.read_text()) == (2, "mine") and "--output" in result.output

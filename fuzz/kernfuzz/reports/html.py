@@ -13,6 +13,7 @@ from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED
 from kernfuzz.campaign.record import CampaignRecord, TargetRecord
 from kernfuzz.corpus.finding import Finding
 from kernfuzz.reports import charts, text
+from kernfuzz.triage.scatter import describe_winners
 
 # A browser stays quick with this many findings in full; the others get a row each.
 DETAILED_FINDINGS = 200
@@ -20,12 +21,12 @@ SHOWN_ROWS, SHOWN_CALLS = 12, 12
 _STATUS_ORDER = {FAILED: 0, INCONCLUSIVE: 1, PASSED: 2, SKIPPED: 4}
 
 
-def _classes(target: TargetRecord) -> dict[str, list[tuple[str, bool]]]:
-    """For each thing that varies, its classes and whether each was met."""
-    groups: dict[str, list[tuple[str, bool]]] = {}
-    for name, met in [*((name, True) for name in target.classes), *((name, False) for name in target.missed)]:
-        thing, _, label = name.partition(": ")
-        groups.setdefault(thing, []).append((label, met))
+def _classes(target: TargetRecord) -> dict[str, tuple[list[str], list[str]]]:
+    """For each thing that varies, the classes that were met and those that were missed."""
+    groups: dict[str, tuple[list[str], list[str]]] = {}
+    for side, names in enumerate((target.classes, target.missed)):
+        for thing, _, label in (name.partition(": ") for name in names):
+            groups.setdefault(thing, ([], []))[side].append(label)
     return dict(sorted(groups.items()))
 
 
@@ -77,6 +78,7 @@ def html_report(
     )
     environment.globals |= {"charts": charts, "text": text, "classes": _classes, "contested": _contested}
     environment.globals |= {"flags": flags, "SHOWN_ROWS": SHOWN_ROWS, "SHOWN_CALLS": SHOWN_CALLS}
+    environment.globals["describe_winners"] = describe_winners
     environment.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format, "moment": _moment}
     fresh = {each.id for target in (campaign.targets if campaign else ()) for each in target.findings}
     ordered = sorted(findings, key=lambda each: (each.known is not None, each.id not in fresh, each.target))

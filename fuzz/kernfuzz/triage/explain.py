@@ -210,6 +210,7 @@ def _heat(got: np.ndarray, true: np.ndarray, comparison: Comparison) -> list[lis
     ratio = np.where(
         comparison.wrong, np.nan_to_num(ratio, nan=HEAT_CEILING), np.minimum(np.nan_to_num(ratio), 1)
     )
+    ratio = np.where(comparison.wrong, np.maximum(ratio, 1.1), ratio)  # still above 1 at two digits
     matrix = regions.as_matrix(np.minimum(ratio, HEAT_CEILING))
     height, width = -(-matrix.shape[0] // regions.MAP_ROWS), -(-matrix.shape[1] // regions.MAP_COLUMNS)
     return [
@@ -256,5 +257,5 @@ def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
             notes += [update] if update else []
             precision = _looser_precision(subject) if _nearly_right(subject, wrong) else ""
         lines, picture = regions.describe_regions(name, masks)
-        heat = _heat(got, call.expectation.everything[name].value, comparison)
+        heat = _heat(got, comparison.value, comparison)
     return Explanation(lines + notes, picture, heat, precision, updates)
