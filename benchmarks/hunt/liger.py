@@ -56,7 +56,7 @@ def liger_swiglu(gate, up):
     return function("swiglu", "SiLUMul")(gate.clone(), up.clone())  # the backward pass writes to both
 
 
-@liger(ops.cross_entropy, "logits")
+@liger(ops.cross_entropy, "logits", mutates=["logits"])  # it keeps the gradient there
 def liger_cross_entropy(logits, labels):
     return function("cross_entropy", "CrossEntropy")(logits, labels, None, -100, 0.0, 0.0, "none")[0]
 

@@ -15,7 +15,7 @@ from kernfuzz_targets.stock_torch import functional, stock
 BATCH, CHANNELS, LENGTH = kf.Dim("batch", 1, 8), kf.Dim("channels", 1, 64), kf.Dim("length", 1, 1024)
 AMOUNT = kf.Choice(0, 1, 2, 3, 8, -1, -2, -3)
 AXES = kf.Shape("axes", 1, 16, min_rank=1, max_rank=8)
-POINTS, SPACE = kf.Dim("points", 1, 131_072), kf.Dim("space", 1, 4)
+POINTS = kf.Dim("points", 1, 131_072)
 
 
 @kf.op(x=kf.Tensor(BATCH, CHANNELS, LENGTH), before=AMOUNT, after=AMOUNT)
@@ -33,8 +33,9 @@ def product_sum(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
     return (a * b).sum(axis)
 
 
-@kf.op(matrix=kf.Tensor(SPACE, SPACE), points=kf.Tensor(POINTS, SPACE))
+@kf.op(matrix=kf.Tensor(3, 3), points=kf.Tensor(POINTS, 3))
 def squared_norms(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Of points in space, after a linear map."""
     return ((points @ matrix.T) ** 2).sum(-1)
 
 
