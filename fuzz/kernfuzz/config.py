@@ -1,5 +1,6 @@
 """Settings as users type them, on the command line and in `[tool.kernfuzz]`."""
 
+import difflib
 import os
 import re
 import secrets
@@ -134,6 +135,9 @@ def project_settings(start: Path | None = None) -> dict[str, Any]:
             raise HarnessError(f"cannot read {short_path(path)}: {error}") from None
         table = tools.get("kernfuzz") if isinstance(tools, dict) else None
         if table is None:
+            for name in tools if isinstance(tools, dict) else ():
+                if difflib.get_close_matches(name.lower(), ["kernfuzz"], cutoff=0.85):
+                    raise HarnessError(f"{short_path(path)} has [tool.{name}]: did you mean [tool.kernfuzz]?")
             return {}
         place = f"{short_path(path)}: [tool.kernfuzz]"
         if not isinstance(table, dict):

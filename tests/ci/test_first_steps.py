@@ -4,6 +4,8 @@ import pytest
 
 from kernfuzz import config
 from kernfuzz.errors import HarnessError
+from kernfuzz.repro.modules import module_named
+from kernfuzz.workers.discover import load_targets
 
 
 def test_init_writes_a_file_that_runs_and_never_replaces_one(kernfuzz):
@@ -23,6 +25,7 @@ def test_init_writes_a_file_that_runs_and_never_replaces_one(kernfuzz):
             "[tool.kernfuzz]\ntime = 'soon'",
             r"pyproject.toml: \[tool.kernfuzz\] time must be a positive duration",
         ),
+        ("[tool.kernfuz]\ncases = 2", r"has \[tool.kernfuz\]: did you mean \[tool.kernfuzz\]"),
         ("[tool.kernfuzz]\ncorpus = cases", r"cannot read .*pyproject.toml: .*line 2"),
     ],
 )
@@ -39,3 +42,11 @@ def test_settings_are_defaults_and_their_paths_are_relative_to_the_file(tmp_path
     options = config.resolve(tmp_path / "deeper", seed=5)
     assert (options.corpus, options.max_findings, options.seconds) == (tmp_path / "cases", 2, 5400)
     assert options.seed == 5
+
+
+def test_target_files_from_windows_editors_are_read_or_their_encoding_is_named(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "in_ansi.py").write_text("\n\nSIZE = 2  # × 2\n", encoding="cp1252")
+    (tmp_path / "in_unicode.py").write_text("SIZE = 2\n", encoding="utf-16")
+    assert "SIZE = 2" in module_named("in_ansi").text
+    assert "save it as UTF-8" in load_targets([str(tmp_path / "in_unicode.py")]).problems[0]

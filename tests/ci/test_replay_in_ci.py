@@ -51,7 +51,7 @@ def project(shared_kernfuzz):
     shared_kernfuzz.write(KERNELS)
     assert shared_kernfuzz("run", "--engine", "sampler").code == 1
     for name in ("accepted", "healed"):
-        (next((path / "corpus" / name).iterdir()) / "known.txt").write_text("waits for upstream")
+        (next((path / "corpus" / name).iterdir()) / "known.txt").write_text("waits for José\r\n", "cp1252")
     (path / "later").touch()
     return shared_kernfuzz
 
@@ -118,7 +118,7 @@ def test_replay_writes_junit_xml_in_which_a_kernels_text_stays_text(project):
     assert code == 1
     assert [root.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["5", "1", "0", "2"]
     assert r"]]></failure> \x1b[2J \x00 \ufffe & <b>" in results["broken"].text
-    assert results["accepted"].get("message") == "known: waits for upstream"
+    assert results["accepted"].get("message") == "known: waits for José"
     assert "needs a cuda device" in results["on_a_gpu"].get("message")
 
 

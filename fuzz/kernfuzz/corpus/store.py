@@ -176,4 +176,7 @@ def _known(folder: Path) -> str | None:
     except FileNotFoundError:
         return None
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return content.decode(encoding, errors="replace").strip() or "no reason given"
+    reason = content.decode(encoding, errors="replace")
+    if "\ufffd" in reason and encoding != "utf-16":  # as older Windows editors save it
+        reason = content.decode("cp1252", errors="replace")
+    return reason.strip() or "no reason given"

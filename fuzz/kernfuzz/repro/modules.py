@@ -57,6 +57,7 @@ def module_named(name: str) -> Module:
     if (path := file_of(name)) is None:
         raise HarnessError(f"cannot find the source of the module {name}")
     with tokenize.open(path) as file:
+        file.reconfigure(errors="replace")  # Python itself lets a comment hold any bytes
         text = file.read()
     return Module(name, path, text, ast.parse(text))
 

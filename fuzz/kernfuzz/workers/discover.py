@@ -71,7 +71,9 @@ def _import(name: str, label: str, path: Path | None = None) -> ModuleType:
     except DeclarationError as error:
         raise HarnessError(f"{user_line(error) or label}: {error}") from error
     except (Exception, SystemExit) as error:
-        raise HarnessError(f"cannot import {label}: {describe(error)}") from error
+        utf16 = isinstance(error, SyntaxError | ValueError) and "null bytes" in str(error)
+        cause = "it has null bytes; if it is UTF-16, save it as UTF-8" if utf16 else describe(error)
+        raise HarnessError(f"cannot import {label}: {cause}") from error
 
 
 def _import_file(path: Path) -> ModuleType:
