@@ -17,7 +17,9 @@ EPSILON = 1e-5
     weight=kf.Tensor(OUTPUTS, WIDTH, values=["normal", "uniform"], scale=lambda width: (2 / width) ** 0.5),
 )
 def normed_linear(x, gain, weight):
-    return (x / np.sqrt((x * x).mean(-1, keepdims=True) + EPSILON) * gain) @ weight.T
+    # Folded as in the kernel. That decides which of the two sums in the gain's gradient comes first, and so
+    # whether the long one rounds before the other cancels. The budget allows any order only within one sum.
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + EPSILON) @ (weight * gain).T
 
 
 class NormedLinear(torch.nn.Module):
