@@ -54,8 +54,11 @@ def main():
         run.wait()
         targets = json.loads(Path(folder, "summary.json").read_text())["targets"]
     print(", ".join(f"{target['name']} {target['cases']:,} ({target['status']})" for target in targets))
-    early = max(minutes // 6, 1)
+    # Memory falls whenever the worker is replaced, so one minute says less than the several around it.
+    early, reach = max(minutes // 6, 1), minutes // 15
+    before, after = medians[early - 1 - reach : early + reach], medians[-2 * reach - 1 :]
     print(f"minute {minutes} over minute {early}: {medians[-1] / medians[early - 1]:.2f}")
+    print(f"the last {len(after)} minutes over those around minute {early}: {sum(after) / sum(before):.2f}")
 
 
 if __name__ == "__main__":

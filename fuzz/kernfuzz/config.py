@@ -164,4 +164,5 @@ def resolve(start: Path | None = None, /, **given: Any) -> Options:
         defaults = {field: value for field, value in defaults.items() if field not in ("seconds", "cases")}
     fields: dict[str, Any] = {"specs": (), "corpus": Path("corpus"), "state": Path(DEFAULT_STATE)}
     fields |= {"seed": secrets.randbelow(10**6)} | defaults | flags
-    return Options(**{"workers": max(len(fields.get("devices", ())), 1)} | fields)
+    fields.setdefault("workers", max(len(fields.get("devices", ())), 1))
+    return Options(**fields)

@@ -64,7 +64,7 @@ def test_the_default_mix_uses_atheris_late_and_repeats_with_its_seed(kernfuzz, d
 
 
 @needs_atheris
-def test_a_crash_under_atheris_is_a_finding_and_its_own_doing_is_not(kernfuzz, declare):
+def test_a_crash_under_atheris_is_a_finding_and_its_own_doing_is_not(kernfuzz, declare, logged):
     source = """
     @kf.target(double, backend="numpy", max_elements=2**10)
     def crashing(x):
@@ -77,8 +77,9 @@ def test_a_crash_under_atheris_is_a_finding_and_its_own_doing_is_not(kernfuzz, d
 
     PLAIN = helper.__code__.co_code
 
-    @kf.target(double, backend="numpy", max_elements=2**10)
+    @kf.target(double, backend="numpy", max_elements=2**10, examples=[kf.Example(dims={"n": 9, "d": 5})])
     def compiling(x):
+        log("shapes", x.shape)
         assert helper.__code__.co_code == PLAIN, "unknown bytecode"
         return helper(x)
     """
@@ -88,17 +89,7 @@ def test_a_crash_under_atheris_is_a_finding_and_its_own_doing_is_not(kernfuzz, d
     assert (result.finding("crashing")["kind"], result.finding("crashing")["dims"]["d"]) == ("crash", 43)
     assert (result.target("compiling")["status"], result.target("compiling")["cases"]) == ("passed", 400)
     assert "the sampler took over" in result.output
-
-
-@needs_atheris
-def test_atheris_runs_the_examples_first(kernfuzz, declare, logged):
-    source = """
-    @kf.target(double, backend="numpy", examples=[kf.Example(dims={"n": 321, "d": 5})])
-    def pinned(x):
-        return good(x)
-    """
-    assert kernfuzz("run", f"{declare(source)}::pinned", "--engine", "atheris", "--cases", 5).code == 0
-    assert logged()[0].startswith("(321, 5)")
+    assert logged("shapes")[0] == "(9, 5)"
 
 
 @pytest.mark.parametrize(("how", "advice"), [("missing", "kernfuzz[atheris]"), ("broken", "wrong Python")])

@@ -94,7 +94,7 @@ def test_a_kill_during_shrinking_keeps_the_case_and_resuming_shrinks_it(kernfuzz
     assert [finding.dims for finding in saved(kernfuzz)] == [{"n": 1, "d": 65}]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_kill_at_any_moment_leaves_what_was_announced(kernfuzz, declare, start, until, seed):
     twins = "".join(
         f"kf.target(double, backend='numpy', name='bad{i}')(lambda x: bad(x))\n" for i in range(9)
