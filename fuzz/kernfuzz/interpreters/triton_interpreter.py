@@ -1,6 +1,7 @@
 """Triton kernels on the host: choosing the interpreter, and noticing its launches."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ _COMPILER_ERRORS = {"CompilationError", "PTXASError", "OutOfResources"}
 _WANTS_A_GPU = ("0 active drivers", "cannot be accessed from Triton")
 
 _watches: list[tuple["Watch", str]] = []  # the case in flight, and its device
+_patched: set[int] = set()  # the modules whose functions the launch in flight has called
 
 
 def _has_gpu() -> bool:
@@ -34,15 +36,30 @@ def _has_gpu() -> bool:
 def _launch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     for watch, _ in _watches:
         watch.interpreter = NAME
+    _patched.clear()
     try:
         with np.errstate(all="ignore"):  # a GPU overflows in silence, and masked lanes often do
             return run(*args, **kwargs)
     except Exception as error:
         triton_defects.skip_if_unimplemented(error)
         raise
+    finally:
+        _patched.clear()
+
+
+def _patch_once(patch: Callable[..., Any], function: Any) -> Any:
+    """The interpreter patches the whole language again at every `tl.sum`, which takes a millisecond."""
+    if id(function.__globals__) in _patched:
+        return None  # only a launch uses the result, and its own call is the first
+    _patched.add(id(function.__globals__))
+    return patch(function)
 
 
 def _adapt(interpreter: ModuleType) -> None:
+    wrap(interpreter, "_patch_lang", _patch_once)
+    builder = interpreter.interpreter_builder
+    if not builder.options.debug:  # it would work out overflow assertions, and then drop them
+        builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     wrap(interpreter.InterpretedFunction, "run", _launch)
     triton_defects.guard(interpreter)
 
