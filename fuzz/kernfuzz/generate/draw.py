@@ -31,6 +31,8 @@ def _wide_scale(choose: Chooser, dtype: str) -> int:
         return (top // 2, bottom // 2)[choose(2)] + choose(7) - 3
     if kind == 1:
         return top - choose(6)
+    if kind == 2:  # where kernels keep their constants: finite masks, epsilons and the ends of float16
+        return min(max((1, -1)[choose(2)] * (9 + choose(24)), bottom), top)
     return bottom + choose(top - bottom + 1)
 
 

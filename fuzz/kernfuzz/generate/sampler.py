@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from kernfuzz.generate.draw import draw_layouts, draw_recipe, mutate, plain_recipe, redraw
+from kernfuzz.generate.draw import draw_layouts, draw_options, draw_recipe, mutate, plain_recipe, redraw
 from kernfuzz.generate.layouts import CONTIGUOUS, STRIDE_ZERO
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Call, Case, Recipe
-from kernfuzz.generate.sizes import boundaries
+from kernfuzz.generate.sizes import boundaries, filled
 from kernfuzz.generate.strategy import hypothesis_recipes
 
 # Value draws per shape. jax compiles for each shape, so it gets more of them.
@@ -21,6 +21,8 @@ HEAVY = 2**15
 HYPOTHESIS_BATCH = 32
 # The share of shapes built around a boundary size: until each has been met once, and afterwards.
 FIRST_DECK_SHARE, DECK_SHARE = 0.6, 0.15
+# This shape is as large as the target allows: late, as it is slow, and not left to chance.
+LARGEST_SHAPE = 200
 ELITES = 8
 # The share of cases after which the layouts are drawn again. About half of those draws change one.
 RELAID_SHARE = 0.6
@@ -94,12 +96,16 @@ class Sampler:
                 )
 
     def _head(self) -> Recipe:
+        choose = self._random.randrange
+        if self._shapes == LARGEST_SHAPE and self._hypothesis_share < 1:
+            recipe = draw_recipe(choose, self._space)
+            return attrs.evolve(recipe, dims=filled(choose, self._space, recipe.dims))
         if self._random.random() < self._hypothesis_share:
             if not self._from_hypothesis:
                 batch = hypothesis_recipes(self._space, self._random.getrandbits(64), HYPOTHESIS_BATCH)
                 self._from_hypothesis = batch[1:] or batch  # every batch starts with the same simplest recipe
             return self._from_hypothesis.pop()
-        return draw_recipe(self._random.randrange, self._space, self._boundary())
+        return draw_recipe(choose, self._space, self._boundary())
 
     def _boundary(self) -> tuple[str, int] | None:
         """Boundaries are dealt from a shuffled deck, so that bad luck cannot leave one out for long."""
@@ -135,8 +141,13 @@ class Sampler:
         choose, kind = self._random.randrange, self._random.random()
         if kind < 0.25:
             return attrs.evolve(redraw(choose, self._space, recipe, same_layouts=True), reuse=True)
-        if kind < 0.33:
+        # A cache whose key lacks the dtype or an option shows only when that changes at one shape.
+        if kind < 0.37:
             recipe = attrs.evolve(recipe, dtype=self._random.choice(self._space.dtypes))
+        elif kind < 0.55 and self._space.choices:
+            name = self._random.choice(list(self._space.choices))
+            changed = {name: draw_options(choose, self._space)[name]}
+            recipe = attrs.evolve(recipe, options=recipe.options | changed)
         return redraw(choose, self._space, recipe)
 
     def _relaid(self, recipe: Recipe) -> Recipe | None:

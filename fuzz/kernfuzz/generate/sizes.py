@@ -16,8 +16,11 @@ T = TypeVar("T")
 # Sizes up to this are a kind of their own, and the other kinds leave them to it.
 SMALL = 8
 TILES = (8, 16, 32, 64, 128, 256, 512, 1024)
+ANY_WEIGHT = 2**62
 # The weight limits of cases, and how often each is drawn: most cases are small, a few as large as allowed.
-WEIGHTS = {2**7: 30, 2**11: 80, 2**14: 58, 2**17: 25, 2**19: 4, 2**62: 3}
+WEIGHTS = {2**7: 30, 2**11: 80, 2**14: 58, 2**17: 25, 2**19: 4, ANY_WEIGHT: 3}
+# One shape in this many spans several tiles in every dim, which independent draws seldom do in three.
+TILED_ONE_IN, TILED_WEIGHT = 12, 2**17
 # A space whose sizes seldom fit together falls back on its smallest case rather than stall.
 MAX_ATTEMPTS = 40
 
@@ -103,20 +106,51 @@ def fit(choose: Chooser, space: Space, dims: dict[str, int], weight: int, keep: 
     return space.possible(dims)
 
 
+def filled(choose: Chooser, space: Space, dims: dict[str, int]) -> dict[str, int]:
+    """Each dim in a random order raised as far as the caps allow: offsets overflow only at the very top."""
+    ranks = [shape.rank.name for shape in space.shapes]
+    names = [name for name in space.active(dims) if name not in ranks]
+    while names:
+        name = names.pop(choose(len(names)))
+        raised = _raised(space, dims, name)
+        dims = raised if space.possible(raised) and space.excess(raised, ANY_WEIGHT) <= 1 else dims
+    return dims
+
+
+def _raised(space: Space, dims: dict[str, int], name: str) -> dict[str, int]:
+    sizes = space.dims[name].sizes
+    beyond = bisect.bisect_right(sizes, 1, key=lambda size: space.excess(dims | {name: size}, ANY_WEIGHT))
+    return dims | {name: sizes[max(beyond - 1, 0)]}
+
+
+def _tiled(choose: Chooser, space: Space) -> dict[str, int]:
+    """Every dim a few tiles long: all whole, as fast paths need, or all with a tail."""
+    tile, ragged = TILES[1 + choose(4)], choose(3) > 0
+    dims = {}
+    for name, dim in space.dims.items():
+        size = tile * (1 + choose(2)) + (1 + choose(tile - 1) * choose(2) if ragged else tile * choose(2))
+        size = size if size <= dim.hi else size - tile
+        fits = max(dim.lo, tile) <= size <= dim.hi
+        dims[name] = dim.sizes[position_of(dim, size)] if fits else draw_size(choose, dim)
+    return dims
+
+
 def draw_dims(choose: Chooser, space: Space, given: tuple[str, int] | None = None) -> dict[str, int]:
     """`given` is a dim and the size that it should have, if that is possible."""
     tier = pick(choose, WEIGHTS)
     weight = max(tier, space.weight(space.smallest) * max(tier // 2**9, 2))
     if given:
         weight = max(weight, 4 * space.weight(space.smallest | dict([given])))
-    largest = not given and tier == max(WEIGHTS) and choose(3) == 2
+    largest = not given and tier == ANY_WEIGHT and choose(3) == 2
+    if not given and not largest and choose(TILED_ONE_IN) == TILED_ONE_IN - 1:
+        tiled = _tiled(choose, space)
+        if fit(choose, space, tiled, max(weight, TILED_WEIGHT)):
+            return tiled
     for attempt in range(MAX_ATTEMPTS):
         dims: dict[str, int] = {}
         for name, dim in space.dims.items():
             twins = [size for size in dims.values() if size > 1 and size in dim.sizes]
-            if largest and attempt == 0:
-                dims[name] = dim.hi
-            elif twins and choose(8) == 7:  # square shapes, and full permutations
+            if twins and choose(8) == 7:  # square shapes, and full permutations
                 dims[name] = twins[choose(len(twins))]
             else:
                 dims[name] = draw_size(choose, dim)
@@ -127,5 +161,5 @@ def draw_dims(choose: Chooser, space: Space, given: tuple[str, int] | None = Non
             )
             keep = given[0]
         if fit(choose, space, dims, weight, keep):
-            return dims
+            return filled(choose, space, dims) if largest else dims
     return dict(space.smallest)

@@ -45,6 +45,18 @@ def _cancelling(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarra
     return values
 
 
+def _swing(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
+    """Up, then as far down: every partial sum is large, and the whole is small."""
+    values = np.abs(_normal(stream, rows, columns))
+    lines = values.T if rows > 1 and (columns == 1 or stream.below(3) == 0) else values
+    turn = max(lines.shape[1] // 2, 1)
+    if lines.shape[1] > turn:
+        # Sums in order, as numpy's pairwise ones may round differently on another machine.
+        rise, fall = (part.cumsum(axis=1)[:, -1:] for part in (lines[:, :turn], lines[:, turn:]))
+        lines[:, turn:] *= -rise / np.maximum(fall, 2**-20)
+    return values
+
+
 def _ties(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
     levels = stream.normal(2 + stream.below(3))
     return levels[stream.integers(rows * columns, len(levels))].reshape(rows, columns)
@@ -61,6 +73,16 @@ def _outliers(place: int | None) -> Pattern:
         return values
 
     return pattern
+
+
+def _giants(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
+    """One row, column or element beyond any finite mask, among ordinary values that keep the budget tight."""
+    values = _normal(stream, rows, columns)
+    row, column = (stream.below(size) if stream.below(2) else size - 1 for size in (rows, columns))
+    values[(np.s_[row, :], np.s_[:, column], np.s_[row, column])[stream.below(3)]] *= 2.0 ** (
+        12 + stream.below(32)
+    )
+    return values
 
 
 def _ascending(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
@@ -102,9 +124,11 @@ PATTERNS: dict[str, tuple[Pattern, int]] = {
     "descending": (lambda stream, rows, columns, bits: -_ascending(stream, rows, columns, bits), 2),
     "offset": (_offset, 7),
     "cancelling": (_cancelling, 2),
+    "swing": (_swing, 3),
     "outlier_first": (_outliers(0), 2),
     "outlier_last": (_outliers(-1), 3),
     "outliers": (_outliers(None), 2),
+    "giants": (_giants, 4),
     "row_scales": (_row_scales, 2),
     "mixed_scales": (_mixed_scales, 2),
     "subnormal": (_uniform, 1),
