@@ -26,6 +26,33 @@ def planted(name, *faults):
         y = x + np.float32(-1 if flip else 1)
         return -y - 7 if any(FAULTS[fault](x, flip) for fault in faults) else y
 """
+# Each is one fault, though what it needs of one dim depends on another, or on luck.
+SINGLES = """
+@kf.target(shifted, backend="numpy", contiguous=True)
+def wide_only(x, flip):
+    return x + np.float32(-1 if flip else 1) + (x.shape[1] > 2 * x.shape[0]) * np.float32(9)
+
+@kf.target(shifted, backend="numpy", contiguous=True)
+def odd_tile_count(x, flip):
+    wrong = -(-x.shape[0] // 8) % 2 == 1 and x.shape[1] > 128
+    return x + np.float32(-1 if flip else 1) + wrong * np.float32(9)
+
+@kf.op(x=kf.Tensor(kf.Dim("cols", 1, 4096)))
+def total(x):
+    return x.sum()
+
+@kf.target(total, backend="numpy", dtypes=["float16"])
+def half_accumulator(x):
+    return x.cumsum(dtype=np.float16)[-1]
+
+@kf.op(x=kf.Tensor(kf.Dim("rows", 64, 256), kf.Dim("cols", 1, 256)))
+def copied(x):
+    return x.copy()
+
+@kf.target(copied, backend="numpy", inputs={"x": kf.Input(layouts=["dense", "broadcast"])})
+def reads_far_outside(x):
+    return np.lib.stride_tricks.as_strided(x, x.shape, (x.shape[1] * 4, 4)).copy()
+"""
 PAIRS = [
     ("tail", "tiles"),
     ("tail", "tall"),
@@ -43,6 +70,11 @@ def run(shared_kernfuzz):
     return shared_kernfuzz("run", shared_kernfuzz.write(source), "--cases", 500)
 
 
+@pytest.fixture(scope="module")
+def singles(shared_kernfuzz):
+    return shared_kernfuzz("run", shared_kernfuzz.write(KERNELS + SINGLES, "singles.py"), "--cases", 120)
+
+
 @pytest.mark.parametrize("pair", PAIRS)
 def test_two_faults_with_one_symptom_give_two_findings(run, pair):
     assert len(run.target("_".join(pair))["findings"]) == 2, run.output
@@ -51,6 +83,27 @@ def test_two_faults_with_one_symptom_give_two_findings(run, pair):
 def test_one_limit_on_the_area_is_one_finding_whatever_shape_it_shrinks_to(run):
     dims = run.finding("area")["dims"]
     assert 48 < dims["rows"] * dims["cols"] <= 2 * 49
+
+
+@pytest.mark.parametrize(
+    ("name", "dims"),
+    [("wide_only", {"rows": 1, "cols": 3}), ("odd_tile_count", {"rows": 1, "cols": 129})],
+)
+def test_a_fault_with_no_simple_rule_is_still_one_finding(singles, name, dims):
+    assert singles.finding(name)["dims"] == dims
+
+
+def test_a_limit_that_moves_with_another_dim_is_not_given_as_a_need(singles):
+    assert singles.finding("wide_only")["needs"] == ["cols at least 3"]
+
+
+def test_a_rounding_fault_shrinks_past_the_values_that_first_showed_it(singles):
+    assert singles.finding("half_accumulator")["dims"]["cols"] <= 6  # three terms can show it
+
+
+def test_a_read_beyond_the_guard_band_is_not_taken_for_stale_state(singles):
+    finding = singles.target("reads_far_outside")["findings"][0]
+    assert (finding["kind"], finding["dims"]) == ("out-of-bounds", {"rows": 64, "cols": 1})
 
 
 def test_a_known_finding_neither_fails_a_run_nor_hides_another(kernfuzz):

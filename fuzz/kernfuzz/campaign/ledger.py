@@ -96,7 +96,7 @@ class Ledger:
                     self.corpus.remove(provisional)
                 raise
             worker.restart()
-            home = self._keep(finding, candidates, number)
+            home = self._keep(finding, candidates, number, call.case.recipe)
             if provisional and home not in (None, provisional):
                 self.corpus.remove(provisional)
 
@@ -150,7 +150,7 @@ class Ledger:
                 return other
         return None
 
-    def _keep(self, finding: Finding, candidates: Sequence[Finding], number: int) -> Path | None:
+    def _keep(self, finding: Finding, candidates: Sequence[Finding], number: int, met: Recipe) -> Path | None:
         """Save the finding, or merge it into its twin. Gives the folder that holds it, if one does."""
         trigger = finding.triggers[0]
         for twin in candidates:
@@ -158,7 +158,7 @@ class Ledger:
             if twin.id == finding.id or (
                 alike and any(same_fault(t, trigger, strict=twin.known is not None) for t in twin.triggers)
             ):
-                twin.triggers.append(trigger)
+                twin.triggers.append(trigger if twin.known is not None else trigger.admitting(met))
                 self._sight(twin, number)
                 # A known case is under version control, and a run that finds nothing new leaves it alone.
                 return self._save(twin) if twin.known is None else self.corpus.folder_of(twin)

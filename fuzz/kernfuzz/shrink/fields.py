@@ -6,6 +6,11 @@ from kernfuzz.declare.inputs import json_text
 from kernfuzz.shrink.search import Search
 
 
+def poison_with_nan(search: Search, index: int) -> None:
+    """It survives a multiplication by zero, so a stray read shows even in the smallest case."""
+    search.offer({index: search.case(index).with_recipe(poison="nan", guard="nan")})
+
+
 def shrink_options(search: Search, index: int) -> None:
     space = search.space(index)
     search.offer({index: search.case(index).with_recipe(reuse=False)})

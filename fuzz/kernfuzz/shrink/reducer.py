@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from kernfuzz.generate.recipe import Call, Case
-from kernfuzz.shrink.fields import shrink_layouts, shrink_options, shrink_patterns
+from kernfuzz.shrink.fields import poison_with_nan, shrink_layouts, shrink_options, shrink_patterns
 from kernfuzz.shrink.literals import crop, simplify
+from kernfuzz.shrink.redrawing import shrink_by_redrawing
 from kernfuzz.shrink.search import Search
 from kernfuzz.shrink.sizes import shrink_sizes
 
@@ -19,11 +20,15 @@ def reduce(search: Search, freeze: Callable[[Call], Case] | None) -> None:
     """
     for _ in range(MAX_ROUNDS):
         before = search.calls
+        if len(search.calls) == 1:  # poison would cover what an earlier call left
+            poison_with_nan(search, 0)
         shrink_sizes(search)
         for index in reversed(range(len(search.calls))):
             shrink_options(search, index)
             shrink_layouts(search, index)
             shrink_patterns(search, index, distinct=freeze is None)
+        if freeze is not None:
+            shrink_by_redrawing(search, len(search.calls) - 1)
         if search.calls is before:
             break
     if freeze is None or search.out_of_time:
@@ -32,6 +37,7 @@ def reduce(search: Search, freeze: Callable[[Call], Case] | None) -> None:
     search.offer({victim: freeze(search.calls[victim])})
     frozen = search.calls
     if search.case(victim).literals:
+        shrink_layouts(search, victim)  # the values that stride 0 gave now stay without it
         crop(search, victim)
         if search.calls is not frozen:
             shrink_sizes(search)

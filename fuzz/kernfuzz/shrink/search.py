@@ -28,6 +28,7 @@ class Search:
         self.accepted = [calls]  # each smaller than the one before
         self._spaces, self._fails, self._deadline = spaces, fails, deadline
         self._tried = {_key(calls)}
+        self._outcomes: dict[Any, bool] = {}
 
     @property
     def calls(self) -> Calls:
@@ -43,6 +44,18 @@ class Search:
     def space(self, index: int) -> Space:
         return self._spaces[self.calls[index].target]
 
+    def _with(self, changed: Mapping[int, Case]) -> Calls:
+        return tuple(
+            Call(call.target, changed.get(index, call.case)) for index, call in enumerate(self.calls)
+        )
+
+    def fails(self, changed: Mapping[int, Case]) -> bool:
+        """An experiment, which keeps nothing."""
+        calls = self._with(changed)
+        if (key := _key(calls)) not in self._outcomes:
+            self._outcomes[key] = not self.out_of_time and self._fails(calls, False)
+        return self._outcomes[key]
+
     def offer(self, changed: Mapping[int, Case], *, clearly: bool = False) -> bool:
         """Try the calls with some cases replaced, and keep them if they fail."""
         for index, case in changed.items():
@@ -50,9 +63,7 @@ class Search:
             # Sizes that a user pinned outside the bounds may stay there, or move inside.
             if not space.possible(case.recipe.dims) or (not case.pinned and space.objection(case.recipe)):
                 return False
-        calls = tuple(
-            Call(call.target, changed.get(index, call.case)) for index, call in enumerate(self.calls)
-        )
+        calls = self._with(changed)
         key = _key(calls)
         if self.out_of_time or key in self._tried:
             return False

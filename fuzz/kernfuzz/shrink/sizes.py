@@ -1,5 +1,6 @@
 """Shrinking sizes. Failures sit at tile boundaries, not in intervals, so those are tried directly."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from kernfuzz.declare.sizes import Dim, position_of
@@ -8,6 +9,8 @@ from kernfuzz.shrink.search import Search
 
 # After the boundaries, steps of these lengths find failures with other periods, such as multiples of 3.
 STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 128)
+# Pairs are made of only the largest dims, as their number is quadratic.
+PAIRED_DIMS = 4
 
 
 def _boundaries(dim: Dim, size: int) -> list[int]:
@@ -76,6 +79,30 @@ def _sized(search: Search) -> dict[tuple[int, str], int]:
     return dict(sorted(sizes.items(), key=lambda item: -item[1]))
 
 
+def _shrink_pair(search: Search, index: int, names: Sequence[str]) -> None:
+    """Two dims whose ratio or difference matters, such as a length and its number of segments."""
+    space = search.space(index)
+    for lower in (lambda size: size // 2, lambda size: size - 1):
+        while True:
+            case = old = search.case(index)
+            for name in names:
+                dim = space.dims[name]
+                case = resized(case, space, name, dim.sizes[position_of(dim, lower(old.recipe.dims[name]))])
+            moved = all(case.recipe.dims[name] < old.recipe.dims[name] for name in names)
+            if not (moved and search.offer({index: case})):
+                break
+
+
+def _pour(search: Search, index: int, source: str, sink: str) -> None:
+    """Where the sum of two dims matters, as of new and cached tokens, one of them can carry all of it."""
+    space, case = search.space(index), search.case(index)
+    dims, least = case.recipe.dims, max(space.dims[source].lo, 1)
+    if dims[source] > least and dims[sink] > 1:
+        poured = resized(resized(case, space, source, least), space, sink, dims[sink] + dims[source] - least)
+        if space.product(poured.recipe.dims) < space.product(dims):
+            search.offer({index: poured})
+
+
 def shrink_sizes(search: Search) -> None:
     for index in range(len(search.calls)):
         _drop_axes(search, index)
@@ -87,3 +114,9 @@ def shrink_sizes(search: Search) -> None:
         for places in dict.fromkeys(map(tuple, (same_name, [place], equal))):
             if places and place in places and _sized(search).get(place) == sizes.get(place):
                 _shrink_together(search, places)
+    victim = len(search.calls) - 1
+    largest = [name for (index, name), size in _sized(search).items() if index == victim and size > 1]
+    for names in itertools.combinations(largest[:PAIRED_DIMS], 2):
+        _shrink_pair(search, victim, names)
+        _pour(search, victim, *reversed(names))
+        _pour(search, victim, *names)

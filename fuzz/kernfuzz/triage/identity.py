@@ -1,6 +1,6 @@
 """Whether two shrunk failures with one symptom are one fault."""
 
-from kernfuzz.triage.needs import Need, Trigger
+from kernfuzz.triage.needs import FIRST_CALL, Need, Trigger
 
 # That a dim must be above this says little: most faults need a second row or column.
 TRIVIAL_SIZE = 4
@@ -17,6 +17,15 @@ def _leads(trigger: Trigger) -> set[str]:
     if trigger.of("values", "scale"):
         leads.add("values")
     return leads | ({trigger.precision} if trigger.precision else set())
+
+
+def _follows_a_call(trigger: Trigger) -> bool:
+    return any(need.text != FIRST_CALL for need in trigger.of("history"))
+
+
+def _thresholds(trigger: Trigger) -> set[tuple[str, int]]:
+    leasts = ((need.name, need.sizes.least) for need in trigger.of("size") if need.sizes)
+    return {(name, least) for name, least in leasts if least > TRIVIAL_SIZE}
 
 
 def _sizes_fit(needs: list[Need], other: Trigger) -> bool:
@@ -38,7 +47,9 @@ def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
         if not twins or not (relational or any(value in twins[0].failing for value in need.failing)):
             return True
     periodic = [need for need in first.of("size") if need.sizes and need.sizes.modulus > 1]
-    if not _sizes_fit(periodic if relational else periodic + exact, second):
+    # Beside a threshold that both have, another dim's range is more likely a period too long to be probed.
+    shared = _thresholds(first) & _thresholds(second) and not strict
+    if not _sizes_fit(periodic if relational or shared else periodic + exact, second):
         return True
     huge = any(need.failing[0] > EXTREME_SCALE for need in first.of("scale"))
     tiny = [need.failing[0] < -EXTREME_SCALE for need in second.of("scale")]
@@ -47,6 +58,9 @@ def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
 
 def same_fault(old: Trigger, new: Trigger, *, strict: bool) -> bool:
     """`strict` is for a known finding, which must not hide another: it tells inputs and outputs apart too."""
+    # What else stale state needs depends on the earlier call, and on where the allocator put its buffers.
+    if not strict and all(_follows_a_call(trigger) for trigger in (old, new)):
+        return True
     if _conflict(old, new, strict) or _conflict(new, old, strict):
         return False
     if strict and not set(new.outputs) <= set(old.outputs):

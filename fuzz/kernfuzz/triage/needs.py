@@ -15,6 +15,7 @@ from kernfuzz.shrink.resize import resized
 NEARBY = 4
 # The aspects that only expanding a recipe can show.
 BY_VALUE = ("values", "scale", "duplicates")
+FIRST_CALL = "to be the first call"
 
 
 @attrs.frozen
@@ -137,6 +138,17 @@ class Trigger:
 
     def met_by(self, recipe: Recipe) -> bool:
         return all(need.met_by(recipe) for need in self.needs)
+
+    def admitting(self, recipe: Recipe) -> "Trigger":
+        """With the dtype and options of a case that shrank to this one, which only its small sizes need."""
+        own = {("dtype", ""): recipe.dtype} | {("option", name): v for name, v in recipe.options.items()}
+        needs = [
+            attrs.evolve(need, failing=[*need.failing, own[need.aspect, need.name]])
+            if (need.aspect, need.name) in own and not need.met_by(recipe)
+            else need
+            for need in self.needs
+        ]
+        return attrs.evolve(self, needs=needs)
 
     def of(self, *aspects: str) -> list[Need]:
         return [need for need in self.needs if need.aspect in aspects]

@@ -1,5 +1,6 @@
 """Finding what a failure needs, by varying one thing at a time."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -12,17 +13,30 @@ from kernfuzz.declare.inputs import json_text
 from kernfuzz.declare.sizes import Dim, position_of, shape_of
 from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
+from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
 from kernfuzz.triage.lab import Lab
-from kernfuzz.triage.needs import BY_VALUE, Need, SizeRule, Trigger, with_plain_values, without_duplicates
+from kernfuzz.triage.needs import (
+    BY_VALUE,
+    FIRST_CALL,
+    Need,
+    SizeRule,
+    Trigger,
+    with_plain_values,
+    without_duplicates,
+)
 from kernfuzz.triage.reproduce import Reproducer
 
 MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 ODD_MODULI = (3, 5, 7)
-LEAST_TILE = 8
+LEAST_TILE, USUAL_TILE = 8, 64
 # A probe may be this many times the failing case, or this large outright.
 GROWTH, SMALL_WEIGHT = 4, 2**14
 MAX_OPTION_VALUES = 8
+# Other values that are tried before a pass is believed.
+REDRAWS = 4
+# An error within this many budgets passes at sizes where the budget is wider, which says nothing of tiles.
+MARGINAL_RATIO = 64
 
 
 def _rules(size: int, seen: Mapping[int, bool], noisy: bool) -> Iterator[SizeRule]:
@@ -34,14 +48,17 @@ def _rules(size: int, seen: Mapping[int, bool], noisy: bool) -> Iterator[SizeRul
         if seen.get(size + modulus):
             yield SizeRule(size, None, modulus, size % modulus)
         yield SizeRule(size, None, modulus, None)
+    if not noisy:
+        yield SizeRule(size, max(itertools.takewhile(seen.__getitem__, sorted(seen))))
 
 
 def _best_rule(size: int, seen: Mapping[int, bool], noisy: bool) -> SizeRule:
     """Of the rules that admit no passing size, the one that covers most: a second fault may own the rest."""
     rules = [rule for rule in _rules(size, seen, noisy) if size in rule]
     sound = [rule for rule in rules if all(seen[n] for n in seen if n in rule)]
-    if noisy:
-        sound = [rule for rule in sound if all(n in rule for n in seen if seen[n])]
+    # Among a few sizes some odd modulus always fits a part, so it is believed only if it explains them all.
+    doubtful = [rule for rule in sound if noisy or rule.modulus in ODD_MODULI]
+    sound = [rule for rule in sound if rule not in doubtful or all(n in rule for n in seen if seen[n])]
     return max(sound, key=lambda rule: sum(n in rule for n in seen), default=SizeRule(size))
 
 
@@ -62,6 +79,8 @@ class Probe:
     spaces: Mapping[str, Space]
     deadline: float
     outputs: set[str]
+    by_chance: bool = False  # some values of the case's patterns fail, and some do not
+    marginal: bool = False
 
     @property
     def case(self) -> Case:
@@ -71,14 +90,14 @@ class Probe:
     def space(self) -> Space:
         return self.spaces[self.reproducer.victim.target]
 
+    def _affordable(self, case: Case) -> bool:
+        space, dims, weight = self.space, case.recipe.dims, self.space.weight(self.case.recipe.dims)
+        limit = max(GROWTH * weight, SMALL_WEIGHT)
+        return space.possible(dims) and (space.excess(dims, limit) <= 1 or space.weight(dims) <= weight)
+
     def fails(self, case: Case | None) -> bool | None:
         """None where the experiment cannot be made, or checks nothing."""
-        space, old = self.space, self.case.recipe
-        if case is None or time.monotonic() > self.deadline or not space.possible(case.recipe.dims):
-            return None
-        if space.excess(case.recipe.dims, max(GROWTH * space.weight(old.dims), SMALL_WEIGHT)) > 1 and (
-            space.weight(case.recipe.dims) > space.weight(old.dims)
-        ):
+        if case is None or time.monotonic() > self.deadline or not self._affordable(case):
             return None
         calls = (
             *(self._following(call, case) for call in self.reproducer.calls[:-1]),
@@ -91,6 +110,42 @@ class Probe:
         last = self.lab.last
         return False if last.outcome is Outcome.FAILED or last.checked_something else None
 
+    def _redrawn(self, case: Case) -> Iterator[Case]:
+        return (reseeded(case, self.space, draw) for draw in range(REDRAWS))
+
+    @property
+    def _cheap(self) -> bool:
+        """Whether an attempt is one call, and not a process or a series."""
+        costly = self.reproducer.fresh or self.reproducer.rate is not None
+        return not costly and self.lab.symptom not in ("crash", "hang")
+
+    def note_chance(self) -> None:
+        if self._cheap and self.fails(self.case):
+            self.marginal = 1 < self.lab.last.ratio < MARGINAL_RATIO
+            self.by_chance = any(self.fails(case) is False for case in self._redrawn(self.case))
+
+    def can_fail(self, case: Case) -> bool | None:
+        """As `fails`, but one unlucky draw of the values does not make a size or an option a need."""
+        outcome = self.fails(case)
+        if outcome is not False or not self._cheap:
+            return outcome
+        failing = any(map(self.fails, itertools.islice(self._redrawn(case), None if self.by_chance else 1)))
+        self.by_chance |= failing
+        return failing
+
+    def _is_relative(self, name: str, passing: int) -> bool:
+        """Whether a dim's upper limit moves with another dim, as "fewer ids than rows" does."""
+        case, space = resized(self.case, self.space, name, passing), self.space
+        growth = -(-passing // max(self.case.recipe.dims[name], 1)) + 1
+        for other, size in space.active(case.recipe.dims).items():
+            dim = space.dims[other]
+            larger = dim.sizes[position_of(dim, max(size, 1) * growth)]
+            is_rank = any(other == shape.rank.name for shape in space.shapes)
+            movable = other != name and not is_rank and larger > size
+            if movable and self.can_fail(resized(case, space, other, larger)):
+                return True
+        return False
+
     def _following(self, call: Call, case: Case) -> Call:
         """An earlier call, changed along with the victim in whatever the two had in common."""
         old, new, own = self.case.recipe, case.recipe, call.case.recipe
@@ -100,15 +155,29 @@ class Probe:
         changed = call.case.with_recipe(dims=dims, dtype=new.dtype if own.dtype == old.dtype else own.dtype)
         return call if self.spaces[call.target].objection(changed.recipe) else Call(call.target, changed)
 
+    def _outcomes(self, name: str, size: int) -> dict[int, bool]:
+        """Which larger sizes fail. If the neighbours do, and a short and a long whole tile, the rest will."""
+        probes, seen = _size_probes(self.space.dims[name], size), {size: True}
+        cases = {probe: resized(self.case, self.space, name, probe) for probe in probes}
+        probes = [probe for probe in probes if self._affordable(cases[probe])]
+        tiles = [probe for probe in probes if probe % USUAL_TILE == 0]
+        telling = {*probes[:3], *tiles[:1], max(probes, key=lambda probe: probe & -probe, default=size)}
+        for stage in (sorted(telling), probes):
+            for probe in stage:
+                if probe not in seen and (outcome := self.can_fail(cases[probe])) is not None:
+                    seen[probe] = outcome
+            if all(seen.get(probe) for probe in telling):
+                break
+        return seen
+
     def sizes(self, noisy: bool) -> Iterator[Need]:
         ranks = [shape.rank.name for shape in self.space.shapes]
         for name, size in self.space.active(self.case.recipe.dims).items():
-            dim, seen = self.space.dims[name], {size: True}
             # Where each attempt is slow, only the threshold that shrinking found is known.
-            for probe in [] if name in ranks or self.lab.symptom == "hang" else _size_probes(dim, size):
-                if (outcome := self.fails(resized(self.case, self.space, name, probe))) is not None:
-                    seen[probe] = outcome
+            seen = {size: True} if name in ranks or self.lab.symptom == "hang" else self._outcomes(name, size)
             rule = _best_rule(size, seen, noisy)
+            if rule.most is not None and self._is_relative(name, min(n for n in seen if not seen[n])):
+                rule = SizeRule(size)
             if not rule.is_threshold or size > max(self.space.smallest[name], 1):
                 yield Need("size", name, rule.describe(name), sizes=rule)
 
@@ -118,7 +187,7 @@ class Probe:
             (
                 value,
                 json_text(value) == json_text(own)
-                or (self.fails(case) if index < MAX_OPTION_VALUES else None),
+                or (self.can_fail(case) if index < MAX_OPTION_VALUES else None),
             )
             for index, (value, case) in enumerate(cases)
         ]
@@ -170,12 +239,13 @@ class Probe:
 
 def find_trigger(probe: Probe, precision: str) -> Trigger:
     # The cheap aspects first: sizes take the most experiments, and get what time is left.
+    probe.note_chance()
     others = [*probe.arrays(), *probe.choices()]
-    needs = [*probe.sizes(any(need.aspect in BY_VALUE for need in others)), *others]
+    needs = [*probe.sizes(probe.marginal or any(need.aspect in BY_VALUE for need in others)), *others]
     reproducer, space = probe.reproducer, probe.space
     if reproducer.fresh:
         count = len(reproducer.calls) - 1
-        text = {0: "to be the first call", 1: "an earlier call"}.get(count, f"{count} earlier calls")
+        text = {0: FIRST_CALL, 1: "an earlier call"}.get(count, f"{count} earlier calls")
         needs.append(Need("history", "", text))
     slots = space.slots.values()
     variable = {

@@ -87,6 +87,9 @@ def _swayed_by_history(
             and all(lab.fresh([victim]).damage == alone for _ in range(2))
             and differs(history)
         ):
+            # A kernel that reads far outside an input finds the heap there, which any history changes.
+            if lab.fresh([Call(victim.target, victim.case.with_recipe(guard="nan"))]).damage != alone:
+                return None
             return Reproducer(
                 (*fewest_calls(history, differs, deadline), victim), fresh=True, fails_alone=True
             )
