@@ -59,8 +59,11 @@ FLAT_RANKS = kf.Example(
 )
 # The cap bounds the output, of which the truth holds several copies in float64.
 LIMITS: dict[str, Any] = {"max_elements": 2**20}
-WITH_DEPTH = LIMITS | {"grads": ["depth", "feat"], "examples": _fixed_examples(True)}
-WITHOUT_DEPTH = LIMITS | {"grads": ["feat"], "examples": [*_fixed_examples(False), FLAT_RANKS]}
+WITH_DEPTH: dict[str, Any] = LIMITS | {"grads": ["depth", "feat"], "examples": _fixed_examples(True)}
+WITHOUT_DEPTH: dict[str, Any] = LIMITS | {
+    "grads": ["feat"],
+    "examples": [*_fixed_examples(False), FLAT_RANKS],
+}
 DTYPES = ["float32", "bfloat16", "float16"]
 
 

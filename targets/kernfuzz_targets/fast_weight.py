@@ -21,9 +21,9 @@ ttt_step = kf.op(q=kf.Tensor(BATCH, HEADS, SIZE), w0=STATE, w1=STATE, w2=STATE, 
 )
 
 STEP: dict[str, Any] = {"backend": "torch", "max_elements": 2**18}
-FUSED_STEP = STEP | {"precision": kf.Precision(compute="float32"), "deterministic": True}
+FUSED_STEP: dict[str, Any] = STEP | {"precision": kf.Precision(compute="float32"), "deterministic": True}
 # The interpreter takes tens of milliseconds for each head of each token, which is what bounds these.
-TRITON_STEP = FUSED_STEP | {
+TRITON_STEP: dict[str, Any] = FUSED_STEP | {
     "requires": "triton",
     "dims": {"batch": kf.Dim("batch", 1, 3), "heads": kf.Dim("heads", 1, 3)},
 }
@@ -79,9 +79,8 @@ ttt_layer = kf.op(
 LAYER: dict[str, Any] = {"backend": "torch", "dtypes": DTYPES}
 # Even the shortest run then has a case that is judged: in bfloat16, the layer's budget exceeds its values.
 TWO_TOKENS = kf.Example(dims={"heads": 2, "head_size": 4, "tokens": 2, "context": 3}, dtype="float32")
-DECODE = LAYER | {
+DECODE: dict[str, Any] = LAYER | {
     "dims": {"tokens": kf.Dim("tokens", 1, truths.CHUNK)},
-    "max_elements": 2**14,
     "examples": [TWO_TOKENS],
 }
 THREE_CHUNKS = kf.Example(dims={"heads": 2, "head_size": 3, "tokens": 513, "context": 4}, dtype="float32")
@@ -94,7 +93,7 @@ def ttt_full_torch(tokens: Any, context: Any, **parameters: Any) -> Any:
     return Layer(**parameters).forward(tokens, context)
 
 
-@kf.target(ttt_layer, **DECODE)
+@kf.target(ttt_layer, max_elements=2**14, **DECODE)
 def ttt_incremental_torch(tokens: Any, context: Any, **parameters: Any) -> Any:
     from kernfuzz_targets.kernels.fast_weight_torch import Layer, step
 
@@ -128,17 +127,17 @@ EXTREMES = kf.Sweep(
     scales=[100, 1e-3, 0],
     criteria=[kf.Finite()],
 )
-FUSED = DECODE | {"sweeps": [REFERENCE, EXTREMES]}
+FUSED: dict[str, Any] = DECODE | {"sweeps": [REFERENCE, EXTREMES]}
 
 
-@kf.target(ttt_layer, requires="triton", **FUSED | {"max_elements": 2**8})
+@kf.target(ttt_layer, requires="triton", max_elements=2**8, **FUSED)
 def ttt_fused_triton(tokens: Any, context: Any, **parameters: Any) -> Any:
     from kernfuzz_targets.kernels.fast_weight_torch import Layer
 
     return Layer(**parameters).decode(tokens, context, ttt_step_triton)
 
 
-@kf.target(ttt_layer, requires="cuda", **FUSED)
+@kf.target(ttt_layer, requires="cuda", max_elements=2**14, **FUSED)
 def ttt_fused_cuda(tokens: Any, context: Any, **parameters: Any) -> Any:
     from kernfuzz_targets.kernels.fast_weight_torch import Layer
 

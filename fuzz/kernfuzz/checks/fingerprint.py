@@ -70,8 +70,8 @@ def _parts(thing: Any) -> list[Any]:
         if _package(thing.__name__) in PURE and not IMPURE & set(thing.__name__.split(".")):
             return [thing.__name__]
     elif isinstance(thing, np.ufunc):
-        if getattr(np, thing.__name__, None) is thing:
-            return [thing.__name__]
+        if getattr(np, name := thing.__name__, None) is thing:
+            return [name]
     elif isinstance(thing, type | BuiltinFunctionType | type(np.sum)):
         unbound = isinstance(getattr(thing, "__self__", None), ModuleType | None)
         if unbound and _package(thing.__module__) in PURE and thing.__name__ not in IMPURE:

@@ -27,10 +27,9 @@ class Measured:
     where: Mapping[str, str]
 
 
-def _limit(value: Any, what: str) -> float:
+def _limit(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise DeclarationError(f"{what} must be a finite number, 0 or more, not {value!r}")
-    return float(value)
+        raise DeclarationError(f"{field.name} must be a finite number, 0 or more, not {value!r}")
 
 
 @attrs.frozen(kw_only=True)
@@ -38,7 +37,7 @@ class Criterion:
     """It applies in one `dtype`, or in all. One that is not `required` is reported, and fails nothing."""
 
     dtype: str | None = attrs.field(default=None, converter=attrs.converters.optional(dtype_name))
-    required: bool = attrs.field(default=True, converter=lambda value: flag(value, "required"))
+    required: bool = attrs.field(default=True, validator=lambda _, field, value: flag(value, field.name))
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -71,10 +70,10 @@ class RelMax(Criterion):
 
     path: str
     reference: str = TRUTH
-    below: float | None = attrs.field(default=None, kw_only=True)
+    below: float | None = attrs.field(default=None, kw_only=True, validator=attrs.validators.optional(_limit))
 
     def __attrs_post_init__(self) -> None:
-        if self.below is not None and _limit(self.below, "below") == 0:
+        if self.below == 0:
             raise DeclarationError("below must be above 0, as no error is less than that")
 
     @property
@@ -97,8 +96,8 @@ class ErrorRatio(Criterion):
     path: str
     baseline: str = BASELINE
     reference: str = TRUTH
-    at_most: float = attrs.field(kw_only=True, converter=lambda value: _limit(value, "at_most"))
-    plus: float = attrs.field(default=0.0, kw_only=True, converter=lambda value: _limit(value, "plus"))
+    at_most: float = attrs.field(kw_only=True, validator=_limit)
+    plus: float = attrs.field(default=0.0, kw_only=True, validator=_limit)
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -134,4 +133,5 @@ class Finite(Criterion):
         return f"{self.path} is finite"
 
     def measure(self, measured: Measured) -> tuple[float, float] | None:
-        return (measured.largest[self.path], math.inf) if self.path in measured.largest else None
+        largest = None if self.path is None else measured.largest.get(self.path)
+        return None if largest is None else (largest, math.inf)

@@ -100,7 +100,7 @@ def body(result: SweepResult, space: Space) -> Iterator[str]:
 
 def _number(value: float) -> float | None:
     """JSON has no infinity."""
-    return value if math.isfinite(value) else None
+    return float(value) if math.isfinite(value) else None
 
 
 def as_json(result: SweepResult, space: Space) -> dict[str, Any]:

@@ -30,4 +30,5 @@ def bev_pool_without_depth(feat: np.ndarray, ranks_bev: np.ndarray, shape: Seque
     if ranks_bev.ndim != 2:
         raise ValueError(f"without depth, ranks_bev must be [points, 4], not {list(ranks_bev.shape)}")
     h, w, d, b = ranks_bev.T
-    return _pooled(feat, np.ravel_multi_index((b, d, h, w), shape[:-1]), shape)
+    _, planes, height, width, _ = shape
+    return _pooled(feat, ((b * planes + d) * height + h) * width + w, shape)
