@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from kernfuzz.campaign.replay import fitted
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro.verify import failing_script
@@ -104,6 +105,10 @@ def batch(x):
 def batch_invariant(call, x):
     assert call(x=x[:1])[0] == call()[0]
 
+@target(kf.op(x=kf.Tensor(256, 256, values="normal"))(lambda x: x.sum(-1)), baseline=lambda x: x.sum(-1))
+def baseline(x):
+    return x.sum(-1) * np.float32(1 + 1e-5 * FAULTY)
+
 def scaling(factor):
     def kernel(x, unused=factor):
         return factor * x if factor else kf.skip("never")
@@ -132,6 +137,7 @@ FAILURES = {
     "crash": "Segmentation fault",
     "narrow": "FAILED (dtype)",
     "batch": "FAILED (relation batch_invariant)",
+    "baseline": "FAILED (baseline)",
     "closure": "FAILED (values)",
     "partial": "FAILED (values)",
 }
@@ -149,8 +155,9 @@ def script_for(ids, shared_kernfuzz):
     """As the command does it, but with one worker for all."""
     folder, corpus = shared_kernfuzz.path, Corpus(shared_kernfuzz.path / "corpus")
     with Worker(WorkerSettings((str(folder / "kernels.py"),))) as worker:
+        catalog = worker.catalog()
         yield lambda name: failing_script(
-            worker, corpus.load(corpus.find(ids[name])), folder, threading.Event()
+            worker, fitted(corpus.load(corpus.find(ids[name])), catalog), folder, threading.Event()
         )
 
 

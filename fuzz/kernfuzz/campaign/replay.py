@@ -82,7 +82,10 @@ def fitted(finding: Finding, catalog: Catalog) -> Finding:
         arrays = {name: recipe.arrays.get(name, array) for name, array in plain.items()}
         if profile.backend == "jax":  # the values are in the literals; the strides mean nothing to it
             arrays = {name: attrs.evolve(array, layout=plain[name].layout) for name, array in arrays.items()}
-        calls.append(Call(call.target, call.case.with_recipe(arrays=arrays)))
+        case = call.case.with_recipe(arrays=arrays)
+        if finding.symptom == "baseline":  # that check takes only inputs that it knows to be random
+            case = attrs.evolve(case, literals={})
+        calls.append(Call(call.target, case))
     return attrs.evolve(finding, calls=tuple(calls))
 
 

@@ -56,9 +56,9 @@ def file_of(name: str) -> Path | None:
 def module_named(name: str) -> Module:
     if (path := file_of(name)) is None:
         raise HarnessError(f"cannot find the source of the module {name}")
-    with tokenize.open(path) as file:
-        file.reconfigure(errors="replace")  # Python itself lets a comment hold any bytes
-        text = file.read()
+    with path.open("rb") as file:
+        encoding = tokenize.detect_encoding(file.readline)[0]
+    text = path.read_text(encoding, errors="replace")  # Python itself lets a comment hold any bytes
     return Module(name, path, text, ast.parse(text))
 
 

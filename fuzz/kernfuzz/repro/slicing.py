@@ -59,6 +59,10 @@ def _first_line(node: Any) -> int:
     return int(min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))))
 
 
+def _span(node: ast.expr) -> tuple[int | None, ...]:
+    return node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
+
+
 def _globals(module: Module) -> dict[str, Any]:
     try:
         return vars(importlib.import_module(module.name))
@@ -212,6 +216,9 @@ class Slice:
             and getattr(node, "name", "<lambda>") == code.co_name
             and _first_line(node) == code.co_firstlineno
         ]
+        if len(nodes) > 1:  # lambdas on one line: one of a lambda's instructions spans its whole body
+            spans = set(code.co_positions())
+            nodes = [n for n in nodes if _span(n.body) in spans]
         if len(nodes) != 1 or function.__kwdefaults__:
             raise Unsliceable
         while self._owners.setdefault(name, (str(id(function)),)) != (str(id(function)),):
@@ -341,7 +348,7 @@ class Slice:
 
     def _emit(self, module: Module, line: int, text: str) -> None:
         pieces = self._pieces.setdefault(module, {})
-        if (line, text) in pieces:
+        if (line, text) in pieces or text in self.environment:
             return
         pieces[line, text] = text
         self._follow(module, text)
