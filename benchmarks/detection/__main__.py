@@ -22,10 +22,10 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS, help="none: only print")
     parser.add_argument("--seeds", nargs="+", type=int, default=range(101, 106))
     parser.add_argument("--kernels", nargs="+", default=["*"], metavar="PATTERN")
-    parser.add_argument("--seconds", type=float, default=2.0, help="of CPU time for a usual test")
+    parser.add_argument("--seconds", type=float, default=1.0, help="of CPU time for a usual test")
     parser.add_argument("--cases", type=int, default=2000, help="for kernfuzz to find a fault")
-    parser.add_argument("--correct-cases", type=int, default=400, help="on a correct kernel")
-    parser.add_argument("--onward-cases", type=int, default=200, help="in which findings are counted")
+    parser.add_argument("--correct-cases", type=int, default=500, help="on a correct kernel")
+    parser.add_argument("--onward-cases", type=int, default=100, help="after the first that fails")
     return parser.parse_args()
 
 
@@ -48,15 +48,12 @@ def main() -> None:
                     keep(usual.run(test, kernel, seed, arguments.seconds, shrink))
             continue
         test = results.ONWARD if part == "onward" else results.FIRST
-        cases = {
-            "faults": arguments.cases,
-            "correct": arguments.correct_cases,
-            "onward": arguments.onward_cases,
-        }
+        cases = arguments.correct_cases if part == "correct" else arguments.cases
+        onward = arguments.onward_cases if part == "onward" else None
         wanted = [kernel for kernel in chosen if (kernel.twin is None) == (part == "correct")]
         wanted = [kernel for kernel in wanted if (test, kernel.target.name, seed) not in done]
         for _, batch in itertools.groupby(wanted, lambda kernel: kernel.target.file):
-            fuzzing.run(test, list(batch), seed, cases[part], keep)
+            fuzzing.run(list(batch), seed, cases, onward, keep)
     print("\n".join(report(results.load(arguments.results), kernels, arguments.seconds)))
 
 

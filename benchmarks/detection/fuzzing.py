@@ -7,12 +7,16 @@ from pathlib import Path
 
 import psutil
 
-from kernfuzz.campaign.events import Event, Examining, Sighting, TargetResult
+from kernfuzz.campaign.events import Event, Examining, Progress, Sighting, Started, TargetResult
 from kernfuzz.campaign.fuzz import fuzz
-from kernfuzz.campaign.options import DEFAULT_MAX_FINDINGS, Options
+from kernfuzz.campaign.options import Options
+from kernfuzz.errors import HarnessError
 
 from .planting import Kernel, size_of
-from .results import FIRST, Trial
+from .results import FIRST, ONWARD, Trial
+
+# Raised from an event, this ends one target and lets the run go on to the next.
+ENOUGH = "the trial is over"
 
 
 def _cpu_seconds() -> float:
@@ -30,41 +34,43 @@ def _described(sighting: Sighting) -> str:
     return f"{finding.kind} {finding.dims}, needs {needs or 'nothing'}: {finding.message[:200]}"
 
 
-def run(test: str, kernels: Sequence[Kernel], seed: int, cases: int, done: Callable[[Trial], None]) -> None:
-    """Kernels of one file, one after the other in one run. The clock starts once they are imported."""
-    start, first = None, None
+def run(
+    kernels: Sequence[Kernel], seed: int, cases: int, onward: int | None, done: Callable[[Trial], None]
+) -> None:
+    """Kernels of one file, one after the other in one run, whose start is not timed.
+
+    A trial ends at its first failing case, or with `onward` that many cases later, shrinking what fails.
+    """
+    start, first = 0.0, None
 
     def note(event: Event) -> None:
         nonlocal start, first
-        if isinstance(event, Examining) and first is None:
-            first = _cpu_seconds() - start
+        if isinstance(event, Started):
+            start = _cpu_seconds()
+        elif isinstance(event, Examining) and first is None:
+            first = (event.case, round(_cpu_seconds() - start, 3))
+            if onward is None:
+                raise HarnessError(ENOUGH)
+        elif isinstance(event, Progress) and first and event.cases >= first[0] + (onward or 0):
+            raise HarnessError(ENOUGH)
         elif isinstance(event, TargetResult):
-            if event.status not in ("passed", "failed") or event.error:
+            if not event.error.endswith(ENOUGH) and (event.error or event.status not in ("passed", "failed")):
                 raise RuntimeError(f"{event.name} is {event.status}: {event.error or event.reason}")
             trial = Trial(
-                test=test,
+                test=FIRST if onward is None else ONWARD,
                 kernel=event.name,
                 seed=seed,
                 cases=event.cases,
                 seconds=round(_cpu_seconds() - start, 3),
-                found_at=min((sighting.found_at for sighting in event.findings), default=None),
-                found_seconds=round(first, 3) if event.findings else None,
                 sizes=[size_of(sighting.finding.dims) for sighting in event.findings],
                 notes=[_described(sighting) for sighting in event.findings],
             )
+            trial.found_at, trial.found_seconds = first or (None, None)
             done(trial)
             start, first = _cpu_seconds(), None
-        elif start is None:
-            start = _cpu_seconds()
 
     with tempfile.TemporaryDirectory() as corpus:
-        options = Options(
-            specs=tuple(f"{kernel.target.file}::{kernel.target.name}" for kernel in kernels),
-            corpus=Path(corpus),
-            devices=("cpu",),
-            cases=cases,
-            seed=seed,
-            max_findings=1 if test == FIRST else DEFAULT_MAX_FINDINGS,
-        )
+        specs = tuple(f"{kernel.target.file}::{kernel.target.name}" for kernel in kernels)
+        options = Options(specs=specs, corpus=Path(corpus), devices=("cpu",), cases=cases, seed=seed)
         if problems := fuzz(options, note).problems:
             raise RuntimeError("\n".join(problems))

@@ -23,14 +23,16 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str
     yield ""
 
 
-def _column(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: float) -> dict[str, str]:
+def _column(
+    trials: Sequence[Trial], sized: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: float
+) -> dict[str, str]:
     def in_time(trial: Trial) -> bool:
         return trial.found_seconds is not None and trial.found_seconds <= seconds
 
     faulty = [trial for trial in trials if kernels[trial.kernel].twin]
     correct = [trial for trial in trials if not kernels[trial.kernel].twin]
     found = [trial for trial in faulty if trial.found_at]
-    excess = [trial.sizes[0] / kernels[trial.kernel].smallest for trial in found if trial.sizes]
+    excess = [size / kernels[t.kernel].smallest for t in sized if kernels[t.kernel].twin for size in t.sizes]
     return {
         f"faults found in {seconds:g} s": _share(map(in_time, faulty)),
         "faults found by the trial's end": _share(bool(trial.found_at) for trial in faulty),
@@ -38,7 +40,6 @@ def _column(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: flo
         "cases on correct kernels": f"{sum(trial.cases for trial in correct):,}",
         "median cases to a finding": _median(trial.found_at for trial in found),
         "median seconds to a finding": _median(trial.found_seconds for trial in found),
-        "median seconds with shrinking": _median(trial.seconds for trial in found if trial.sizes),
         "median size over the smallest": _median(excess),
         "within twice the smallest": _share(ratio <= 2 for ratio in excess),
     } | {
@@ -52,13 +53,11 @@ def _column(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: flo
 def _shortfall(trial: Trial, kernel: Kernel) -> str:
     if not kernel.twin:
         return "false alarm" if trial.found_at else ""
-    if trial.test == ONWARD:
-        return f"{len(trial.sizes)} findings" if len(trial.sizes) > 1 else ""
     if not trial.found_at:
         return "missed"
     # A finding below the recorded size shows that the record is wrong.
-    near = kernel.smallest <= trial.sizes[0] <= 2 * kernel.smallest
-    return "" if near else f"size {trial.sizes[0]}, smallest {kernel.smallest}"
+    near = all(kernel.smallest <= size <= 2 * kernel.smallest for size in trial.sizes)
+    return "" if near and len(trial.sizes) <= 1 else f"sizes {trial.sizes}, smallest {kernel.smallest}"
 
 
 def report(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: float) -> Iterator[str]:
@@ -66,7 +65,10 @@ def report(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: floa
     for trial in trials:
         by_test[trial.test].append(trial)
     onward = by_test.pop(ONWARD, [])
-    columns = {test: _column(own, kernels, seconds) for test, own in by_test.items()}
+    columns = {
+        test: _column(own, onward if test == FIRST else own, kernels, seconds)
+        for test, own in by_test.items()
+    }
     labels = next(iter(columns.values()), {})
     yield from _table(["", *columns], ([label, *(c[label] for c in columns.values())] for label in labels))
     if counts := [len(trial.sizes) for trial in onward if trial.sizes]:
