@@ -45,6 +45,8 @@ def headline(result: SweepResult) -> str:
     if not result.where:
         return f"{start}  {result.reason}".rstrip()
     count = counted(len(plan.configurations), "configuration")
+    if result.error:  # the one in hand did not finish
+        count = f"{(result.runs - 1) // len(plan.criteria):,} of {count}"
     if plan.reduced:
         count += f" (reduced for a CPU; --full runs all {plan.declared:,})"
     parts = [count, f"on {result.where[KERNEL]} in {duration(result.seconds)}"]
