@@ -3,6 +3,7 @@
 import pytest
 
 from kernfuzz import config
+from kernfuzz.cli.init import init
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro.modules import module_named
 from kernfuzz.workers.discover import load_targets
@@ -10,11 +11,12 @@ from kernfuzz.workers.discover import load_targets
 
 def test_init_writes_a_file_that_runs_and_never_replaces_one(kernfuzz):
     assert "kernfuzz run fuzz_targets.py" in kernfuzz("init", "--backend", "numpy").output
-    run = kernfuzz("run", "fuzz_targets.py", "--cases", 30)
+    run = kernfuzz("run", "fuzz_targets.py", "--cases", 30, "--engine", "sampler")
     assert (run.code, run.target("my_softmax")["cases"]) == (0, 30)
-    (kernfuzz.path / "fuzz_targets.py").write_text("mine")
-    assert kernfuzz("init").code == 2
-    assert (kernfuzz.path / "fuzz_targets.py").read_text() == "mine"
+    (file := kernfuzz.path / "fuzz_targets.py").write_text("mine")
+    with pytest.raises(HarnessError, match="exists"):
+        init(file)
+    assert file.read_text() == "mine"
 
 
 @pytest.mark.parametrize(

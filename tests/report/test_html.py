@@ -1,5 +1,6 @@
 """`kernfuzz report`, read as a document. No browser is needed."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -11,6 +12,8 @@ from html.parser import HTMLParser
 import pytest
 
 from kernfuzz.campaign.record import Milestone
+from kernfuzz.cli.report import report as write_report
+from kernfuzz.errors import HarnessError
 from kernfuzz.reports import charts
 
 HOSTILE = '<script>alert("x")</script><img src=//a.invalid>{{ 7 * 7 }}'
@@ -76,9 +79,9 @@ class Page(HTMLParser):
         return next(card for card in cards if card["text"].split()[0] == name)
 
 
-def report(project, *arguments):
-    result = project("report", *arguments)
-    assert result.code == 0, result.output
+def report(project):
+    with contextlib.chdir(project.path):
+        write_report()
     return Page(project.path / "kernfuzz-report.html")
 
 
@@ -90,7 +93,8 @@ def run(shared_kernfuzz):
 
 @pytest.fixture(scope="module")
 def page(run, shared_kernfuzz):
-    return report(shared_kernfuzz)
+    assert shared_kernfuzz("report", "-o", "page.html").code == 0
+    return Page(shared_kernfuzz.path / "page.html")
 
 
 def test_the_page_loads_nothing_and_a_kernels_text_stays_text(page):
@@ -126,7 +130,8 @@ def test_a_target_shows_what_its_pass_is_worth(run, page):
 
 
 def test_a_corpus_alone_gives_a_report_that_names_a_damaged_case(run, shared_kernfuzz, kernfuzz):
-    assert kernfuzz("report").code == 2
+    with pytest.raises(HarnessError, match="there is no corpus"):
+        report(kernfuzz)
     shutil.copytree(shared_kernfuzz.path / "corpus", kernfuzz.path / "corpus")
     next(kernfuzz.path.glob("corpus/tail/*/case*.json")).write_text("{")
     page = report(kernfuzz)

@@ -1,11 +1,13 @@
 """`kernfuzz repro`: each script fails where kernfuzz is absent, and passes once its kernel is fixed."""
 
 import ast
+import contextlib
 import threading
 
 import pytest
 
 from kernfuzz.campaign.replay import fitted
+from kernfuzz.cli.repro import repro
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro.verify import failing_script
@@ -195,8 +197,9 @@ def test_no_script_is_written_that_cannot_fail(ids, script_for, shared_kernfuzz,
 
 
 def test_a_case_is_not_trusted_to_name_the_file_to_import(ids, shared_kernfuzz):
-    result = shared_kernfuzz("repro", ids["layout"], "-o", "-")
-    assert result.code == 2 and f"kernfuzz repro {ids['layout']} kernels.py" in result.output
+    advice = f"kernfuzz repro {ids['flaky']} kernels.py"
+    with contextlib.chdir(shared_kernfuzz.path), pytest.raises(HarnessError, match=advice):
+        repro(ids["flaky"])
 
 
 def test_the_command_writes_a_script_and_does_not_replace_one(ids, shared_kernfuzz, run_alone):
@@ -204,5 +207,6 @@ def test_the_command_writes_a_script_and_does_not_replace_one(ids, shared_kernfu
     assert shared_kernfuzz("repro", ids["layout"][:6], "kernels.py").code == 0
     assert "FAILED (values)" in run_alone(script).stdout
     script.write_text("mine")
-    result = shared_kernfuzz("repro", ids["layout"], "kernels.py")
-    assert (result.code, script.read_text()) == (2, "mine") and "--output" in result.output
+    with contextlib.chdir(shared_kernfuzz.path), pytest.raises(HarnessError, match="--output"):
+        repro(ids["layout"], ["kernels.py"])
+    assert script.read_text() == "mine"
