@@ -23,6 +23,8 @@ USEFUL_RATE = 0.1
 # Value edits keep the error this far above the budget, so that the case fails on other machines too.
 CLEAR_RATIO = 2.0
 RECENT_CALLS = 8
+# Runs with and without a history, in turn. A race between two outcomes follows that pattern once in 256.
+HISTORY_TRIALS = 4
 
 
 @attrs.frozen
@@ -82,11 +84,7 @@ def _swayed_by_history(
         return lab.shows(verdict) and verdict.damage != alone
 
     for history in filter(None, (recent, [_sibling(victim, space)])):
-        if (
-            differs(history)
-            and all(lab.fresh([victim]).damage == alone for _ in range(2))
-            and differs(history)
-        ):
+        if all(differs(history) and lab.fresh([victim]).damage == alone for _ in range(HISTORY_TRIALS)):
             # A kernel that reads far outside an input finds the heap there, which any history changes.
             if lab.fresh([Call(victim.target, victim.case.with_recipe(guard="nan"))]).damage != alone:
                 return None
