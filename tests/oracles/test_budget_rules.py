@@ -296,3 +296,16 @@ def test_empty_and_single_inputs_are_followed(expect, passes, shape):
         return (np.exp(x) / 2).sum(1) + (x @ x.T).sum(0) + np.tanh(x.cumsum(1)).prod(1) + np.sort(x).sum(1)
 
     assert passes(truth(np.ones(shape)), expect(truth, np.ones(shape)))
+
+
+@pytest.mark.parametrize("terms", [1, 2, 3, 4])
+def test_a_short_product_may_round_each_term_and_start_from_its_bias(expect, passes, terms):
+    # Cancelling terms just above a power of two, where a rounding is largest.
+    generator = np.random.default_rng(0)
+    a, b = generator.uniform(1, 1.05, (2, 400, terms)).astype(np.float32)
+    a[:, 1::2] *= -1
+    bias = generator.uniform(0, 0.01, (400, 400)).astype(np.float32)
+    got = functools.reduce(np.add, [a[:, None, term] * b[:, term] for term in range(terms)], bias)
+    expected = expect(lambda a, b, bias: a @ b.T + bias, a, b, bias)
+    assert passes(got, expected)
+    assert not passes(got + 2.0**-18, expected)

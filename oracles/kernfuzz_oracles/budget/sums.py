@@ -30,6 +30,10 @@ from .rules import REACH, Rules, current
 # equal, and then they scale with the result. They come to at most about this many times Σ|x| / √n.
 UNRELATED_ROUNDINGS = 4
 
+# Without a fused multiply-add each term of a product is rounded before it is added. That may lose a · Σ|x|,
+# as two more additions may, and shows when the sum is short.
+PRODUCT_EXTRA_TERMS = 2
+
 
 def _finite_part(array: Any) -> Any:
     return np.where(np.isfinite(array), array, 0.0)
@@ -177,7 +181,7 @@ def _through_weights(pulled: Ball, operand: Ball, grad: Ball, axis: int) -> Ball
 def _product_radius(x: Ball, y: Ball, size: Any, whole: bool, rules: Rules) -> tuple[Any, Any]:
     left, right = magnitude(x), magnitude(y)
     mass = left @ right
-    radius = sum_error(x.value.shape[-1], mass, size, whole, rules)
+    radius = sum_error(x.value.shape[-1] + PRODUCT_EXTRA_TERMS, mass, size, whole, rules)
     radius += size * rules.unit
     radius += rules.tiny
     if x.radius is not None:
