@@ -253,9 +253,12 @@ def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
             masks[regions.STALE] = stale[0]
             notes.append(f"stale: {stale[1]}")
         elif not comparison.mixed and len(calls) == 1:
-            update, updates = _updates(subject, wrong)
-            notes += [update] if update else []
             precision = _looser_precision(subject) if _nearly_right(subject, wrong) else ""
+            update, updates = _updates(subject, wrong)
+            # A sum in 16 bits absorbs a small update, or rounds it up to two, and no race is at work.
+            if "accumulate" in precision and subject.case.recipe.dtype != "float32":
+                update, updates = "", 0
+            notes += [update] if update else []
         lines, picture = regions.describe_regions(name, masks)
         heat = _heat(got, comparison.value, comparison)
     return Explanation(lines + notes, picture, heat, precision, updates)

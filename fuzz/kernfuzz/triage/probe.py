@@ -9,8 +9,8 @@ from typing import Any
 import attrs
 
 from kernfuzz.checks.verdict import Outcome
-from kernfuzz.declare.inputs import json_text
-from kernfuzz.declare.sizes import Dim, position_of, shape_of
+from kernfuzz.declare.inputs import Indices, json_text
+from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
 from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.redrawing import reseeded
@@ -79,6 +79,7 @@ class Probe:
     spaces: Mapping[str, Space]
     deadline: float
     outputs: set[str]
+    untested: set[str] = attrs.field(factory=set, init=False)  # aspects that could not be taken away
     by_chance: bool = False  # some values of the case's patterns fail, and some do not
     marginal: bool = False
 
@@ -217,8 +218,11 @@ class Probe:
                     "special", name, f"{'sentinels' if slot.indexing else 'non-finite values'} in {name}"
                 )
             elif slot.indexing:
-                if self.fails(without_duplicates(case, space, name)) is False and self._has_duplicates(name):
+                fails = self.fails(without_duplicates(case, space, name))
+                if fails is False and self._has_duplicates(name):
                     yield Need("duplicates", name, f"duplicates in {name}")
+                elif self._forces_duplicates(name, tried=fails is not None):
+                    self.untested.add("duplicates")
             elif slot.patterns and self._needs_its_values(name):
                 if array.scale and not self.fails(case.with_array(name, scale=0)):
                     yield Need("scale", name, f"{name} scaled by 2^{array.scale}", failing=[array.scale])
@@ -229,6 +233,14 @@ class Probe:
         """Random values can miss by chance, above all in a tiny case, so a second draw is tried."""
         plain = with_plain_values(self.case, self.space, name)
         return all(self.fails(plain.with_array(name, seed=seed)) is False for seed in (101, 102))
+
+    def _forces_duplicates(self, name: str, *, tried: bool) -> bool:
+        """Whether the case has duplicates, and no experiment was without them."""
+        spec, other = self.space.slots[name].indexing, without_duplicates(self.case, self.space, name)
+        if not isinstance(spec, Indices) or other is None or not self._has_duplicates(name):
+            return False
+        dims = other.recipe.dims
+        return not tried or (shape_of(spec.shape, dims) or (1,))[-1] > size_of(spec.below, dims)
 
     def _has_duplicates(self, name: str) -> bool:
         given = self.case.literals.get(name)
@@ -257,7 +269,6 @@ def find_trigger(probe: Probe, precision: str) -> Trigger:
         "duplicates": any(getattr(slot.indexing, "unique", True) is False for slot in slots),
         "history": True,
     }
-    needless = [
-        aspect for aspect, varies in variable.items() if varies and all(n.aspect != aspect for n in needs)
-    ]
+    unsettled = probe.untested | {need.aspect for need in needs}
+    needless = [aspect for aspect, varies in variable.items() if varies and aspect not in unsettled]
     return Trigger(needs, needless, sorted(probe.outputs), space.product(probe.case.recipe.dims), precision)
