@@ -35,20 +35,22 @@ for kill in range({kills}):
     for number in range({targets}):
         kf.target(double, backend="numpy", name=f"wrong_{{kill}}_{{number}}")(wrong)
 """
-TARGETS = 12
-# A kill comes up to this long after the first announcement.
-WINDOW_SECONDS = 2.0
+TARGETS = 6
 # A worker that outlives its run by this long was left behind.
 LINGER_SECONDS = 30
 KERNFUZZ = [sys.executable, "-u", "-m", "kernfuzz"]
 
 
-def killed(folder, number, delay):
+def killed(folder, number, share):
     """What the run printed, and how many of its processes it left behind."""
     command = [*KERNFUZZ, "run", f"kernels.py::wrong_{number}_*", "--time", "1h", "--seed", str(number)]
-    run = psutil.Popen([*command, "--max-findings", "2"], cwd=folder, stdout=subprocess.PIPE, text=True)
-    output = run.stdout.readline() + run.stdout.readline()
-    time.sleep(delay)
+    run = psutil.Popen([*command, "--max-findings", "1"], cwd=folder, stdout=subprocess.PIPE, text=True)
+    # The first finding says how long one takes on this machine. The kill comes at some share of the second.
+    output, announced = "", []
+    while len(announced) < 2 and (line := run.stdout.readline()):
+        output += line
+        announced += [time.monotonic()] * ("; shrinking" in line)
+    time.sleep(share * (announced[1] - announced[0]))
     children = run.children(recursive=True)
     run.kill()
     output += run.communicate()[0]
@@ -74,7 +76,7 @@ def main():
         folder = Path(name)
         (folder / "kernels.py").write_text(KERNELS.format(kills=kills, targets=TARGETS))
         for number in range(kills):
-            printed, orphans = killed(folder, number, chance.uniform(0, WINDOW_SECONDS))
+            printed, orphans = killed(folder, number, chance.random())
             output, left = output + printed, left + orphans
         command = [*KERNFUZZ, "replay", "kernels.py", "--json", "replay.json"]
         subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL)
