@@ -71,6 +71,14 @@ def in_half(x):
 
 NARROW = dict(backend="numpy", dtypes=["float16"], inputs={"x": kf.Input(low=-4, high=4)})
 kf.target(running, name="bad_precision", **NARROW)(in_half)
+@kf.op(x=kf.Tensor(kf.Dim("n", 1, 127), low=1, high=2))
+def total(x):
+    return x.sum()
+
+def whole_tiles(x):
+    return x[: max(len(x) // 64 * 64, min(len(x), 64))].sum()
+
+kf.target(total, backend="numpy", name="bad_tail", examples=[kf.Example(dims={"n": 100})])(whole_tiles)
 kf.target(running, name="good_precision", precision=kf.Precision(accumulate="float16"), **NARROW)(in_half)
 """
 AUTODIFF = """
@@ -140,3 +148,8 @@ def test_a_state_that_is_never_cleared_is_traced_to_the_earlier_result(run):
 
 def test_a_failure_that_a_looser_precision_allows_gives_the_line_to_add(run):
     assert 'add precision=kf.Precision(accumulate="float16")' in run.output
+
+
+def test_a_fault_that_only_its_shrunk_case_would_excuse_gets_no_such_advice(run):
+    assert run.finding("bad_tail")["dims"] == {"n": 65}
+    assert run.output.count("add precision=") == 1

@@ -77,7 +77,7 @@ def test_a_breach_is_measured_saved_and_replayed_until_it_is_fixed(kernfuzz, com
     assert figures == pytest.approx([0.005, errors.mean(), 0.001, 0.005, errors.std()], rel=1e-3)
     assert pairing["worst"]["dims"] == report["findings"][0]["dims"] == {"rows": 5, "cols": 129}
     assert only(report["criteria"], status="failed")["failures"] == 6
-    assert "not in 6 of 12; worst at rows=5, cols=129" in result.output
+    assert "fails in 6 of 12; worst at rows=5, cols=129" in result.output
 
     assert command("replay", "kernels.py").code == 1
     refusal = command("triage", report["findings"][0]["id"], "kernels.py")

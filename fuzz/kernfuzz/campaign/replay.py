@@ -63,7 +63,8 @@ def fitted(finding: Finding, catalog: Catalog) -> Finding:
         if call.target not in catalog.profiles:
             role = "its target" if call is finding.victim else "the target of an earlier call,"
             gone = f"{role} {call.target} is gone, or is not among the TARGETS"
-            was = f" (it was in {finding.source})" if finding.source and call is finding.victim else ""
+            named = finding.source and call is finding.victim
+            was = f"; if it has not moved, name {shlex.quote(finding.source)} among them" if named else ""
             raise HarnessError(catalog.broken.get(call.target) or gone + was)
         profile, recipe = catalog.profiles[call.target], call.case.recipe
         space = profile.space

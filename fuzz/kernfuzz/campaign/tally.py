@@ -99,4 +99,5 @@ class Tally:
                 mean, error = statistics.fmean(biases), statistics.stdev(biases) / math.sqrt(len(biases))
                 if abs(mean) > max(BIAS_ROUNDOFFS, BIAS_ERRORS * error):
                     side = "large" if mean > 0 else "small"
-                    yield f"hint: in {dtype} the output is too {side} as a whole, by {abs(mean):.2g} roundoffs, within the budget"
+                    by = f"by {abs(mean):.2g} roundoffs, within the budget"
+                    yield f"hint: in {dtype} the output is too {side} as a whole, {by}"

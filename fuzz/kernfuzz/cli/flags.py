@@ -40,7 +40,7 @@ CaseId = Annotated[str, typer.Argument(metavar="ID", help="A saved case's id, or
 def needing_targets(options: Options) -> Options:
     if not options.specs:
         raise HarnessError(
-            "no TARGETS: name a file, folder, module or pattern (`kernfuzz list` shows the installed targets), "
+            "no TARGETS: name a file, folder, module or pattern (`kernfuzz list` shows the installed ones), "
             "or set targets in [tool.kernfuzz]"
         )
     return options

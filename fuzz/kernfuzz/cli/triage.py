@@ -74,6 +74,7 @@ def triage(
             if saved.known is not None:
                 store.mark_known(home, saved.known)
             store.remove(folder)
+        saved = store.load(home)  # it may have shrunk to a case that is known
         place = [f"shrunk, and saved in {short_path(home)}"]
     show_finding(attrs.evolve(outcome, known=saved.known), flags.repeated_flags(corpus, device), place)
     raise typer.Exit(1 if saved.known is None else 0)

@@ -119,7 +119,7 @@ def filled(choose: Chooser, space: Space, dims: dict[str, int]) -> dict[str, int
 
 def _raised(space: Space, dims: dict[str, int], name: str) -> dict[str, int]:
     sizes = space.dims[name].sizes
-    beyond = bisect.bisect_right(sizes, 1, key=lambda size: space.excess(dims | {name: size}, ANY_WEIGHT))
+    beyond = bisect.bisect_right(sizes, 1.0, key=lambda size: space.excess(dims | {name: size}, ANY_WEIGHT))
     return dims | {name: sizes[max(beyond - 1, 0)]}
 
 

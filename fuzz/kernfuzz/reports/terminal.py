@@ -48,7 +48,7 @@ class Terminal:
                 self._progress(event.target)
             case events.Examining():
                 saved = "saved" if event.saved else "NOT saved"
-                line = f"{event.target}: {event.kind} at case {event.case:,}, {saved}; shrinking and explaining it"
+                line = f"{event.target}: {event.kind} at case {event.case:,}, {saved}; shrinking it"
                 self._status.update(Text(text.printable(line))) if self._status else self._print(line)
             case events.Found() if event.sighting.finding.known is None:
                 self._findings += 1
@@ -93,7 +93,8 @@ class Terminal:
             return
         self._shown, total, elapsed = now, sum(self._cases.values()), now - self._start
         line = (
-            f"{text.duration(elapsed)}{self._limit}: {text.counted(total, 'case')} ({total / elapsed:,.0f} a second), "
+            f"{text.duration(elapsed)}{self._limit}: {text.counted(total, 'case')} "
+            f"({total / elapsed:,.0f} a second), "
             f"{text.counted(self._findings, 'finding')}; now {target}"
         )
         self._status.update(Text(text.printable(line))) if self._status else self._print(line)

@@ -137,7 +137,7 @@ def result_details(result: TargetResult) -> list[str]:
         if finding.known is not None:
             lines.append(f"known {finding.id} ({counted(sighting.duplicates + 1, 'case')}): {finding.known}")
         elif sighting.duplicates:
-            lines.append(f"{finding.id} accounts for {counted(sighting.duplicates, 'more failure')}")
+            lines.append(f"{finding.id} accounts for {counted(sighting.duplicates, 'more failing call')}")
     return lines + [line for note in result.notes for line in f"note: {note}".splitlines()]
 
 

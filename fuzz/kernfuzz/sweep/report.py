@@ -12,7 +12,7 @@ from kernfuzz.reports.text import counted, duration
 from kernfuzz.sweep.plan import Configuration
 from kernfuzz.sweep.result import STATISTICS, SweepResult, Tally
 
-WITHIN_BUDGET = f"{KERNEL} passes the checks of kernfuzz run"
+WITHIN_BUDGET = f"{KERNEL} must pass the checks of kernfuzz run"
 # A criterion that is not required cannot pass or fail.
 _ADVISORY = {PASSED: "holds", FAILED: "does not hold"}
 
@@ -71,7 +71,9 @@ def body(result: SweepResult, space: Space) -> Iterator[str]:
         if worst is None:
             detail = ""
         elif tally.failures:
-            detail = f"not in {tally.failures:,} of {tally.measured:,}; worst at {place(worst.configuration)}"
+            detail = (
+                f"fails in {tally.failures:,} of {tally.measured:,}; worst at {place(worst.configuration)}"
+            )
         elif isinstance(tally.criterion, Finite):
             detail = f"in all {tally.measured:,}"
         else:

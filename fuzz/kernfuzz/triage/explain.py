@@ -235,6 +235,13 @@ def traces_to_history(runner: Runner, calls: Sequence[Call]) -> bool:
         return found is not None and _stale(found[0], calls[:-1], np.asarray(found[1].wrong)) is not None
 
 
+def excusing_precision(runner: Runner, call: Call) -> str:
+    """The looser precision under which the latest result passes, if there is one."""
+    with np.errstate(all="ignore"):
+        found = _first_wrong(runner, [call])
+        return _looser_precision(found[0]) if found else ""
+
+
 def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
     """Of the call that the worker has just run, which is the last of `calls`."""
     with np.errstate(all="ignore"):
@@ -255,9 +262,6 @@ def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
         elif not comparison.mixed and len(calls) == 1:
             precision = _looser_precision(subject) if _nearly_right(subject, wrong) else ""
             update, updates = _updates(subject, wrong)
-            # A sum in 16 bits absorbs a small update, or rounds it up to two, and no race is at work.
-            if "accumulate" in precision and subject.case.recipe.dtype != "float32":
-                update, updates = "", 0
             notes += [update] if update else []
         lines, picture = regions.describe_regions(name, masks)
         heat = _heat(got, comparison.value, comparison)

@@ -16,7 +16,7 @@ from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.reducer import reduce
 from kernfuzz.shrink.search import Calls, Search
-from kernfuzz.triage.explain import Explanation, explain, traces_to_history
+from kernfuzz.triage.explain import Explanation, excusing_precision, explain, traces_to_history
 from kernfuzz.triage.hangs import OnlySlow, rule_out_slowness, short_timeout
 from kernfuzz.triage.lab import Lab
 from kernfuzz.triage.needs import Trigger, with_plain_values
@@ -35,6 +35,8 @@ from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
 from kernfuzz.workers.worker import Worker
 
 FRESH_RUNS = 5
+# A looser precision must also excuse the case as it was found, and this many ordinary ones of its size.
+PRECISION_DRAWS = 3
 # The shares of an investigation's time after which shrinking, and then probing, stop.
 SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
 
@@ -51,6 +53,7 @@ class Investigation:
         init=False,
         default=attrs.Factory(lambda self: Lab(self.worker, self.failure.symptom), takes_self=True),
     )
+    _as_found: Call = attrs.field(init=False)
 
     @property
     def spaces(self) -> dict[str, Space]:
@@ -62,6 +65,7 @@ class Investigation:
         if self.failure.kind == "hang":
             lab.timeout = short_timeout(self.worker.settings.timeout, self.slowest)
             rule_out_slowness(lab, victim, space)
+        self._as_found = victim
         original = reproduce(lab, log, victim, space, deadline)
         if original is None:
             return self._seen_once(victim)
@@ -152,9 +156,29 @@ class Investigation:
         if not lab.shows(verdict):
             return None, Explanation()
         try:
-            return verdict.failure, self.worker.request(explain, reproducer.calls)
+            return verdict.failure, self._with_precision_tested(
+                self.worker.request(explain, reproducer.calls)
+            )
         except HarnessError:  # the finding stands without an explanation
             return verdict.failure, Explanation()
+
+    def _with_precision_tested(self, explanation: Explanation) -> Explanation:
+        """Shrinking ends where a fault barely shows, and there a loose precision excuses any fault."""
+        if not explanation.precision:
+            return explanation
+        found, space = self._as_found, self.profiles[self._as_found.target].space
+        recipe = found.case.recipe
+        plain = (
+            attrs.evolve(plain_recipe(space, recipe.dtype, recipe.dims, seed), options=recipe.options)
+            for seed in range(PRECISION_DRAWS)
+        )
+        for call in (found, *(Call(found.target, Case(other)) for other in plain)):
+            if self.lab.shows(self.lab.once(call)) and not self.worker.request(excusing_precision, call):
+                return attrs.evolve(explanation, precision="")
+        if explanation.updates and recipe.dtype != "float32":
+            # A sum in 16 bits absorbs a small update, or rounds it up to two, with no race at work.
+            return attrs.evolve(explanation, lines=explanation.lines[:-1], updates=0)
+        return explanation
 
     def _swayed_by(self, reproducer: Reproducer, field: str) -> bool:
         """Whether the damage follows what `poison` or `guard` puts in memory."""

@@ -50,7 +50,8 @@ def _coarsest(masks: Masks) -> tuple[int, int, np.ndarray] | None:
     return None
 
 
-def _span(wrong: np.ndarray, noun: str) -> str | None:
+def _span(mask: np.ndarray, across: int, noun: str) -> str | None:
+    wrong = np.asarray(mask.any(axis=across))
     places = np.flatnonzero(wrong)
     count, first, last = len(places), int(places[0]), int(places[-1])
     if count == len(wrong) or last - first + 1 != count:
@@ -62,8 +63,8 @@ def _span(wrong: np.ndarray, noun: str) -> str | None:
 
 def _sentence(masks: Masks) -> str:
     wrong = ~masks[CORRECT]
-    rows = _span(wrong.any(axis=1), "row")
-    columns = _span(wrong.any(axis=0), "element" if len(wrong) == 1 else "column")
+    rows = _span(wrong, 1, "row")
+    columns = _span(wrong, 0, "element" if len(wrong) == 1 else "column")
     label = next((name for name, mask in masks.items() if name != OTHER and mask[wrong].all()), None)
     several = np.count_nonzero(wrong) > 1
     what = f"{'they are' if several else 'it is'} {label}" if label else ""

@@ -1,4 +1,4 @@
-"""BEV pooling for a GPU, in Triton: a program takes a tile of points by channels, and adds it with atomics."""
+"""BEV pooling in Triton: a program takes a tile of points by channels, and adds it with atomics."""
 
 from collections.abc import Sequence
 from typing import Any
