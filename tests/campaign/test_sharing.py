@@ -76,7 +76,7 @@ def test_one_huge_case_does_not_take_over_a_short_run(kernfuzz, declare):
         time.sleep(x.size / 100)
         return x * 2
     """
-    result = kernfuzz("run", f"{declare(source)}::slow", "--time", "4s", "--timeout", "1h")
+    result = kernfuzz("run", f"{declare(source)}::slow", "--time", "4s", "--timeout", "1h", timeout=120)
     target = result.target("slow")
     assert target["status"] == "passed"
     # On a very busy machine, the time is up after the first case.

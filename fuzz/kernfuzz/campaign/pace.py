@@ -54,10 +54,12 @@ class Pace:
         if allowance >= timeout:
             return worker.run(calls, seconds=seconds, until_failure=True)
         weights = list(weighed)
-        limits = [self.patience(weight, allowance, timeout) for weight in weights]
-        alike = len(list(itertools.takewhile(lambda limit: limit == limits[0], limits)))
-        verdicts = worker.run(calls[:alike], seconds=seconds, until_failure=True, timeout=limits[0])
-        if limits[0] is not None and verdicts[-1].shows("hang"):
+        limit = self.patience(weights[0], allowance, timeout)
+        # A call far heavier than any so far starts a batch, so that it is judged by all the calls before it.
+        light = itertools.takewhile(lambda weight: weight <= 2 * self._heaviest, weights[1:])
+        count = 1 + (len(list(light)) if limit is None else 0)
+        verdicts = worker.run(calls[:count], seconds=seconds, until_failure=True, timeout=limit)
+        if limit is not None and verdicts[-1].shows("hang"):
             self.too_heavy = min(self.too_heavy, max(weights[len(verdicts) - 1] / 4, self._heaviest + 1))
             verdicts[-1] = Verdict(Outcome.NOT_RUN, "too large for a run of this --time")
         for weight, verdict in zip(weights, verdicts, strict=False):
