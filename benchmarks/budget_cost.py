@@ -6,6 +6,7 @@ python benchmarks/budget_cost.py
 from __future__ import annotations
 
 import functools
+import time
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -60,7 +61,7 @@ CASES = (
 
 def seconds(action: Callable[[], Any]) -> float:
     calls = max(1, int(SECONDS_PER_TIMING / timeit.timeit(action, number=1)))
-    return min(timeit.repeat(action, number=calls, repeat=REPEATS)) / calls
+    return min(timeit.repeat(action, timer=time.process_time, number=calls, repeat=REPEATS)) / calls
 
 
 def measure(truth: Callable[..., np.ndarray], shape: tuple[int, int]) -> str:
@@ -75,6 +76,8 @@ def measure(truth: Callable[..., np.ndarray], shape: tuple[int, int]) -> str:
 
 
 def main() -> None:
+    # Once glibc has freed a block this large it keeps smaller ones, so page faults favour no timing.
+    np.empty(30 * 2**20, np.uint8)
     print(f"{'truth':<31}{'plain':>13}{'evaluate':>15}{'compare':>15}{'with gradient':>15}")
     with threadpool_limits(1):
         for truth, shape in CASES:
