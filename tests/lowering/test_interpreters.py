@@ -59,6 +59,8 @@ def kernel(x, out, factor, NAME: tl.constexpr, BLOCK: tl.constexpr):
     if NAME == "counter":
         for step in range(tl.num_programs(0)):
             v += step.to(tl.float32)
+    if NAME == "float16_atomic_overflow":
+        tl.atomic_add(x + tl.zeros([BLOCK], tl.int32), v * 10000)
     if NAME == "typo":
         v = v.sqaure()
     tl.store(out + tl.arange(0, BLOCK), v)
@@ -164,6 +166,7 @@ TRITON_SKIPS = {
     "libdevice": "libdevice",
     "assembly": "inline_asm",
     "counter": "loop's counter",
+    "float16_atomic_overflow": "atomic sum that overflows",
     "driver": "GPU driver",
 }
 # In this order, a correct kernel follows one that raised.

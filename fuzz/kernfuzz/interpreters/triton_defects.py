@@ -30,6 +30,7 @@ _REFUSALS = {
     "Did you forget to add @triton.jit": "libdevice, or builtins imported by name",
     "must be visible from within jit'd function": "kernels that do not import triton.language",
     "Multiple assignments are not supported": "chained assignments",
+    "overflow to signed inf": "a float16 atomic sum that overflows",
 }
 
 
