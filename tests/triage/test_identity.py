@@ -37,6 +37,10 @@ def odd_tile_count(x, flip):
     wrong = -(-x.shape[0] // 8) % 2 == 1 and x.shape[1] > 128
     return x + np.float32(-1 if flip else 1) + wrong * np.float32(9)
 
+@kf.target(shifted, backend="numpy", contiguous=True)
+def padded_to_a_power(x, flip):
+    return x + np.float32(-1 if flip else 1) + (x.shape[1].bit_count() > 1) * np.float32(9)
+
 @kf.op(x=kf.Tensor(kf.Dim("cols", 1, 4096)))
 def total(x):
     return x.sum()
@@ -87,7 +91,11 @@ def test_one_limit_on_the_area_is_one_finding_whatever_shape_it_shrinks_to(run):
 
 @pytest.mark.parametrize(
     ("name", "dims"),
-    [("wide_only", {"rows": 1, "cols": 3}), ("odd_tile_count", {"rows": 1, "cols": 129})],
+    [
+        ("padded_to_a_power", {"rows": 1, "cols": 3}),
+        ("wide_only", {"rows": 1, "cols": 3}),
+        ("odd_tile_count", {"rows": 1, "cols": 129}),
+    ],
 )
 def test_a_fault_with_no_simple_rule_is_still_one_finding(singles, name, dims):
     assert singles.finding(name)["dims"] == dims

@@ -23,6 +23,11 @@ def _follows_a_call(trigger: Trigger) -> bool:
     return any(need.text != FIRST_CALL for need in trigger.of("history"))
 
 
+def _tails(trigger: Trigger) -> set[str]:
+    """The dims that must not be a whole tile. A tile of the next power of two differs from size to size."""
+    return {need.name for need in trigger.of("size") if need.sizes and need.sizes.remainder is None}
+
+
 def _thresholds(trigger: Trigger) -> set[tuple[str, int]]:
     leasts = ((need.name, need.sizes.least) for need in trigger.of("size") if need.sizes)
     return {(name, least) for name, least in leasts if least > TRIVIAL_SIZE}
@@ -47,6 +52,7 @@ def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
         if not twins or not (relational or any(value in twins[0].failing for value in need.failing)):
             return True
     periodic = [need for need in first.of("size") if need.sizes and need.sizes.modulus > 1]
+    periodic = [need for need in periodic if need.name not in _tails(first) & _tails(second)]
     # Beside a threshold that both have, another dim's range is more likely a period too long to be probed.
     shared = _thresholds(first) & _thresholds(second) and not strict
     if not _sizes_fit(periodic if relational or shared else periodic + exact, second):
@@ -67,7 +73,7 @@ def same_fault(old: Trigger, new: Trigger, *, strict: bool) -> bool:
         return False
     first, second = _leads(old), _leads(new)
     # A fault that needs next to nothing shows in every case that is large enough.
-    if first & second or (not first and _sizes_fit(old.needs, new)):
+    if first & second or _tails(old) & _tails(new) or (not first and _sizes_fit(old.needs, new)):
         return True
     if strict:
         return False
