@@ -1,0 +1,67 @@
+"""The detection benchmark holds what docs/detection.md says, and counts as it says."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+# A correct kernel, a fault that only some sizes show, and one that any size shows.
+KERNELS = ["row_sum_two_stage", "row_sum_two_stage.halving*", "pool_unfolded.*"]
+CENSUS = """
+import json
+from benchmarks.detection.planting import TRIGGERS, all_kernels
+kernels = [[k.language, k.triggers] for k in all_kernels().values()]
+print(json.dumps([TRIGGERS, kernels]))
+"""
+
+
+def python(*arguments):
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def benchmark(path, *kernels):
+    limits = ["--seeds", 1, "--seconds", 0.3, "--correct-cases", 50, "--onward-cases", 10]
+    printed = python("-m", "benchmarks.detection", path, *limits, "--kernels", *kernels)
+    return printed, [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return tmp_path_factory.mktemp("detection") / "results.jsonl"
+
+
+@pytest.fixture(scope="module")
+def trials(results):
+    return {(trial["test"], trial["kernel"]): trial for trial in benchmark(results, *KERNELS)[1]}
+
+
+def test_the_faults_cover_every_trigger_and_half_run_in_an_interpreter():
+    triggers, kernels = json.loads(python("-c", CENSUS))
+    faulty = [(language, needs) for language, needs in kernels if needs]
+    assert len(faulty) >= 60 and len(kernels) - len(faulty) >= 30
+    assert sum(language in ("triton", "pallas") for language, _ in faulty) >= len(faulty) / 2
+    assert {trigger for _, needs in faulty for trigger in needs} == set(triggers)
+
+
+def test_kernfuzz_finds_and_shrinks_the_faults_and_passes_the_twin(trials):
+    assert trials["kernfuzz, going on", "row_sum_two_stage.halving_drops_odd_partial"]["sizes"] == [2049]
+    assert trials["kernfuzz, going on", "pool_unfolded.maximum_with_zeros"]["sizes"] == [1]
+    twin = trials["kernfuzz", "row_sum_two_stage"]
+    assert (twin["cases"], twin["found_at"]) == (50, None)
+
+
+def test_a_usual_test_finds_only_what_its_inputs_reach(trials):
+    assert trials["aligned", "pool_unfolded.maximum_with_zeros"]["found_at"]
+    missed = trials["aligned", "row_sum_two_stage.halving_drops_odd_partial"]
+    assert missed["cases"] and missed["found_at"] is None
+
+
+def test_a_second_run_repeats_no_trial_and_prints_the_figures_of_all(trials, results):
+    printed, again = benchmark(results, *KERNELS)
+    assert len(again) == len(trials)
+    assert "| faults found by the trial's end | 100.0% (2/2) |" in printed
