@@ -232,6 +232,11 @@ def test_the_run_goes_on_after_a_crash_and_a_hang(run):
     assert "SIGABRT" in run.finding("bad_abort")["message"]
 
 
+def test_a_saved_crash_names_its_line_without_the_projects_path(run, shared_kernfuzz):
+    corpus = Corpus(shared_kernfuzz.path / "corpus")
+    assert 'File "kernels.py", line' in corpus.load(corpus.find(run.finding("bad_abort")["id"])).log
+
+
 def test_refusals_memory_and_reordering_are_shown_and_are_no_findings(run):
     assert run.target("good_refusal")["refused"]["x stepped"] > 0
     assert run.target("good_out_of_memory")["left_out"]["out of memory"] > 0

@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,6 +79,12 @@ def source_of(profile: Profile) -> str:
     return "" if profile.installed or not profile.file else short_path(profile.file)
 
 
+def _portable(text: str) -> str:
+    """A corpus is shared, so its paths start at the project or at the installed package."""
+    text = re.sub(r"""/[^\s"']*/(site|dist)-packages/""", "", text)
+    return text if Path.cwd().parent == Path.cwd() else text.replace(f"{Path.cwd()}/", "")
+
+
 def case_id(calls: Sequence[Call], digests: Sequence[dict[str, str]]) -> str:
     content = [[call.target, attrs.asdict(call.case.recipe), call.case.raises] for call in calls]
     content += [[attrs.asdict(call.case.swept)] for call in calls if call.case.swept]
@@ -100,10 +107,10 @@ def capture(worker: Worker, profile: Profile, calls: Sequence[Call], failure: Fa
         signature=profile.signature,
         kind=failure.kind,
         symptom=failure.symptom,
-        message=failure.message,
+        message=_portable(failure.message),
         dims=profile.space.active(dims),
         shapes=shapes | {name: list(a.shape) for name, a in cases[-1].literals.items() if name in shapes},
-        log=failure.log,
+        log=_portable(failure.log),
         fresh=len(calls) > 1,
         where=where or facts["device"],
         environment=facts,
