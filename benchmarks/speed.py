@@ -1,6 +1,6 @@
 """Cases a second on float32 torch softmax at 32 × 256, beside a bare loop and Hypothesis arrays.
 
-The three take turns, so that a change in the machine's load falls on all of them.
+They take turns, so that a change in the machine's load falls on all of them.
 """
 
 import argparse
@@ -69,7 +69,7 @@ def hypothesis_arrays(seconds, seed):
     return cases / (time.perf_counter() - start)
 
 
-def kernfuzz_run(seconds, seed):
+def kernfuzz_run(seconds, seed, engine="auto"):
     """Over the target's own time, which like the others' leaves out importing torch."""
     with tempfile.TemporaryDirectory() as folder:
         command = [
@@ -81,26 +81,41 @@ def kernfuzz_run(seconds, seed):
             "--json",
             "summary.json",
         ]
-        flags = ["--cases", str(int(1000 * seconds)), "--seed", str(seed), "--device", "cpu"]
+        flags = [
+            "--cases",
+            str(int(1000 * seconds)),
+            "--seed",
+            str(seed),
+            "--device",
+            "cpu",
+            "--engine",
+            engine,
+        ]
         subprocess.run([*command, *flags], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         (target,) = json.loads(Path(folder, "summary.json").read_text())["targets"]
     return target["cases"] / target["seconds"]
 
 
+def kernfuzz_sampler(seconds, seed):
+    return kernfuzz_run(seconds, seed, "sampler")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=5, help="for each turn, roughly")
+    parser.add_argument("--seconds", type=float, default=4, help="for each turn, roughly")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     usual_check(np.zeros((ROWS, COLS), np.float32))
-    rates = {method: [] for method in (kernfuzz_run, bare_loop, hypothesis_arrays)}
+    rates = {method: [] for method in (kernfuzz_run, kernfuzz_sampler, bare_loop, hypothesis_arrays)}
     for seed in range(options.rounds):
         for method, measured in rates.items():
             measured.append(method(options.seconds, seed))
-    ours = statistics.median(rates[kernfuzz_run])
-    for method, measured in rates.items():
-        rate = statistics.median(measured)
-        print(f"{method.__name__:<18} {rate:7,.0f} cases/s   kernfuzz runs {ours / rate:.2f} × as many")
+    medians = {method: statistics.median(measured) for method, measured in rates.items()}
+    for method, rate in medians.items():
+        ratios = (
+            f"{rate / medians[bare_loop]:.2f} × bare, {rate / medians[hypothesis_arrays]:.1f} × Hypothesis"
+        )
+        print(f"{method.__name__:<18} {rate:7,.0f} cases/s   {ratios}")
 
 
 if __name__ == "__main__":

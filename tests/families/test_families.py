@@ -64,10 +64,13 @@ def test_the_stale_matrix_unit_is_found_and_the_repair_passes_its_case(kernfuzz)
     for form, blocks in (("reused", "[stale, correct]"), ("transposed", "[stale, zero]")):
         finding = found.finding(f"faulty_matmul_{form}_model")
         assert finding["kind"] == "stale-state" and blocks in " ".join(finding["explanation"])
+        assert finding["explanation"][1].startswith("stale: computed from rhs of call 1 (")
     for only_on_a_gpu in ("faulty_matmul_reused_cuda", "faulty_row_scatter_triton"):
         assert found.target(only_on_a_gpu)["status"] == "skipped"
-    repaired = kernfuzz("replay", "faulty_matmul_reused_model", "--against", "matmul_reused_model")
-    assert repaired.code == 0, repaired.output
+    assert kernfuzz("replay", "faulty_matmul_*").code == 1
+    for form in ("reused", "transposed"):
+        repaired = kernfuzz("replay", f"faulty_matmul_{form}_model", "--against", f"matmul_{form}_model")
+        assert repaired.code == 0, repaired.output
 
 
 @pytest.mark.parametrize(

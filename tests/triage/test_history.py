@@ -85,16 +85,3 @@ def test_a_culprit_in_another_target_is_named_shrunk_and_saved(kernfuzz):
     assert kernfuzz("replay", "kernels.py::victim", "--against", "repaired").code == 0
     triaged = kernfuzz("triage", finding["id"], "kernels.py")
     assert (triaged.code, f"victim  stale-state  {finding['id']}" in triaged.output) == (1, True)
-
-
-@pytest.mark.parametrize(
-    ("form", "blocks"), [("reused", "[stale, correct]"), ("transposed", "[stale, zero]")]
-)
-def test_the_stale_matrix_unit_is_labelled_by_block_and_its_repair_passes(kernfuzz, form, blocks):
-    name = f"faulty_matmul_{form}_model"
-    finding = kernfuzz("run", name, "--cases", 20).finding(name)
-    assert finding["kind"] == "stale-state"
-    assert finding["explanation"][0] == f"out in blocks of 16 rows: {blocks}"
-    assert finding["explanation"][1].startswith("stale: computed from rhs of call 1 (")
-    assert kernfuzz("replay", name).code == 1
-    assert kernfuzz("replay", name, "--against", f"matmul_{form}_model").code == 0

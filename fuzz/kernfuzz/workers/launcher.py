@@ -5,6 +5,7 @@ It never imports the user's code or opens a device, and when its parent dies it 
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import os
 import resource
@@ -81,6 +82,7 @@ def main() -> None:
                     importlib.import_module(module)
             if modules:
                 entry_modules()  # so that each worker need not read every package's metadata
+            gc.freeze()  # or each worker's collections walk, and so copy, every object of the frameworks
             pid = os.fork()
             if pid == 0:
                 connection.close()

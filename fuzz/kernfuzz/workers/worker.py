@@ -3,6 +3,7 @@
 import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
@@ -21,6 +22,8 @@ from kernfuzz.workers.settings import WorkerSettings
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
+# Waking this process for every verdict slows the worker too, so far from a batch's end they are left to gather.
+NAP_CALLS, NAP_SECONDS = 10, 0.008
 # The truth, in float64 on one thread, may take this many kernel timeouts, and at least the seconds below.
 TRUTH_TIMEOUTS, MIN_TRUTH_SECONDS = 2, 10.0
 # An import or a setup may build a C++ extension.
@@ -120,6 +123,8 @@ class Worker:
             self._send(connection, Batch(list(calls), detail, seconds, until_failure, self._recycle_bytes))
             while isinstance(message := self._receive(connection, timeout or self.settings.timeout), Verdict):
                 verdicts.append(message)
+                if len(calls) - len(verdicts) >= NAP_CALLS and not until_failure and not connection.poll():
+                    time.sleep(NAP_SECONDS)
             self._finish(message)
         except _Lost as lost:
             # A death between two calls is the doing of the one before.
