@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 .PHONY: fuzz test lint
 
 fuzz: $(INSTALLED)
-	$(BIN)/kernfuzz run --time 1m
+	$(BIN)/kernfuzz run --time 1m --workers 2
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -65,7 +65,7 @@ def _truths(target, dtype: str, inputs: dict) -> list[np.ndarray]:
         name: _tensor(v, dtype).double().numpy() if isinstance(v, np.ndarray) and v.dtype.kind == "f" else v
         for name, v in inputs.items()
     }
-    truth = np.ascontiguousarray(target.op(**given))
+    truth = target.op(**given).copy()  # torch refuses negative strides
     if not target.grads:
         return [truth]
     return [
@@ -86,10 +86,11 @@ class _Judge:
         self._start = time.process_time()
 
     def _fails(self, kernel: Kernel, dtype: str, inputs: dict, truths: list, compare: Callable) -> bool:
+        """No planted fault raises, so any other exception is the benchmark's own and must not count."""
         try:
             for got, truth in zip(_results(kernel.target, dtype, inputs), truths, strict=True):
                 compare(got, torch.tensor(truth).to(got.dtype))
-        except Exception:
+        except AssertionError:
             return True
         return False
 

@@ -22,7 +22,7 @@ from kernfuzz.workers.settings import WorkerSettings
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
-# Waking this process for every verdict slows the worker too, so far from a batch's end they are left to gather.
+# Waking this process for every verdict slows the worker too, so they gather until a batch is nearly done.
 NAP_CALLS, NAP_SECONDS = 10, 0.008
 # The truth, in float64 on one thread, may take this many kernel timeouts, and at least the seconds below.
 TRUTH_TIMEOUTS, MIN_TRUTH_SECONDS = 2, 10.0
