@@ -7,7 +7,7 @@ import itertools
 import os
 from pathlib import Path
 
-from kernfuzz import interpreters
+from kernfuzz.backends import interpreters
 
 from . import fuzzing, results
 from .planting import all_kernels

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import kernfuzz as kf
-from kernfuzz import interpreters
+from kernfuzz.backends import interpreters
 from kernfuzz.declare.options import Skip
 from kernfuzz.declare.sizes import position_of, shape_of
 from kernfuzz_oracles import Discard, numpy_dtype

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernfuzz.cuda.kernel import CudaKernel
+    from kernfuzz.backends.cuda.kernel import CudaKernel
     from kernfuzz.declare.criteria import ErrorRatio, Finite, RelMax
     from kernfuzz.declare.inputs import Choice, Derived, DType, Indices, Offsets, Seed, Tensor
     from kernfuzz.declare.op import op
@@ -63,7 +63,7 @@ __all__ = [
 
 # Each name is imported on first use, because every pytest run imports this package for its plugin.
 _NAMES_BY_MODULE = {
-    "kernfuzz.cuda.kernel": "CudaKernel",
+    "kernfuzz.backends.cuda.kernel": "CudaKernel",
     "kernfuzz.declare.criteria": "ErrorRatio Finite RelMax",
     "kernfuzz.declare.inputs": "Choice Derived DType Indices Offsets Seed Tensor",
     "kernfuzz.declare.op": "op",

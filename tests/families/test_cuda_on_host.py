@@ -12,13 +12,13 @@ import attrs
 import numpy as np
 import pytest
 
+from kernfuzz.backends.cuda import kernel as cuda_kernel
+from kernfuzz.backends.cuda.arguments import pack
+from kernfuzz.backends.cuda.compiler import compile_source, has_nvrtc
+from kernfuzz.backends.cuda.shared_memory import FILL
 from kernfuzz.checks.beacon import Beacon
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.verdict import Outcome
-from kernfuzz.cuda import kernel as cuda_kernel
-from kernfuzz.cuda.arguments import pack
-from kernfuzz.cuda.compiler import compile_source, has_nvrtc
-from kernfuzz.cuda.shared_memory import FILL
 from kernfuzz.generate.draw import draw_recipe
 from kernfuzz.generate.profile import space_of
 from kernfuzz.generate.recipe import Call, Case

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import kernfuzz as kf
-from kernfuzz.cuda.arguments import pack
-from kernfuzz.cuda.compiler import CudaCompileError, compile_source, has_nvrtc
+from kernfuzz.backends.cuda.arguments import pack
+from kernfuzz.backends.cuda.compiler import CudaCompileError, compile_source, has_nvrtc
+from kernfuzz.backends.interpreters import kind_of
 from kernfuzz.declare.options import Skip
-from kernfuzz.interpreters import kind_of
 
 pytestmark = pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")
 
@@ -96,7 +96,7 @@ torch.cuda.get_device_capability.return_value = (9, 0)
 torch.cuda.current_stream().cuda_stream = 77
 properties = torch.cuda.get_device_properties()
 properties.shared_memory_per_block_optin, properties.multi_processor_count = 232448, 132
-from kernfuzz.cuda.shared_memory import dirty_shared_memory
+from kernfuzz.backends.cuda.shared_memory import dirty_shared_memory
 for byte in (0x7B, 0x00, 0xFF):
     dirty_shared_memory(byte)
 torch.cuda.current_device.return_value = 1

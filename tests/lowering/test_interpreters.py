@@ -12,7 +12,7 @@ import pytest
 HARNESS = """
 import json, sys
 import numpy as np
-from kernfuzz import interpreters
+from kernfuzz.backends import interpreters
 from kernfuzz.declare.options import Skip
 
 def observe(name, stress):

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from kernfuzz.cuda.compiler import has_nvrtc
+from kernfuzz.backends.cuda.compiler import has_nvrtc
 
 needs_jax = pytest.mark.skipif(not find_spec("jax"), reason="needs jax")
 needs_gpu_compilers = pytest.mark.skipif(

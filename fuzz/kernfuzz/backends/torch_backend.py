@@ -127,7 +127,7 @@ class TorchBackend(Backend):
         ]
         del blocks
         if self._device.type == "cuda":
-            from kernfuzz.cuda.shared_memory import dirty_shared_memory
+            from kernfuzz.backends.cuda.shared_memory import dirty_shared_memory
 
             dirty_shared_memory(byte)
 

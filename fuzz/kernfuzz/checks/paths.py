@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from kernfuzz import interpreters
+from kernfuzz.backends import interpreters
 from kernfuzz.backends.interface import Backend
 from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.call import KernelRaised, Malformed

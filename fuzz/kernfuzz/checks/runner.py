@@ -8,8 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kernfuzz import interpreters
-from kernfuzz.backends import open_backend
+from kernfuzz.backends import interpreters, open_backend
 from kernfuzz.backends.interface import Backend
 from kernfuzz.checks.baseline import bias_of, check_baseline, is_plain
 from kernfuzz.checks.beacon import Beacon, Phase

@@ -10,13 +10,13 @@ import attrs
 import typer
 
 from kernfuzz import config
+from kernfuzz.backends.offline.result import PLATFORMS, Lowered, growth
 from kernfuzz.cli import flags
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
 from kernfuzz.lowering.attempt import default_platform, lower_target
 from kernfuzz.lowering.report import Entry, Slope, as_json, body, headline
-from kernfuzz.lowering.result import PLATFORMS, Lowered, growth
 from kernfuzz.reports.terminal import complain, say
 from kernfuzz.workers.worker import Worker
 from kernfuzz_oracles import FLOAT_DTYPES

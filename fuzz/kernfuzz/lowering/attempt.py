@@ -5,6 +5,7 @@ import importlib
 import attrs
 
 from kernfuzz.backends import DEVICE_TYPES
+from kernfuzz.backends.offline.result import PLATFORMS, TPU, Lowered
 from kernfuzz.checks.call import KernelRaised, Malformed
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.support import require_support
@@ -16,7 +17,6 @@ from kernfuzz.errors import HarnessError, describe
 from kernfuzz.generate.draw import ordinary_sizes, plain_recipe
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Case
-from kernfuzz.lowering.result import PLATFORMS, TPU, Lowered
 from kernfuzz_oracles import Discard
 
 # Lowering needs any one case, and a truth or a derived input may discard some.
@@ -75,7 +75,7 @@ def _lower(runner: Runner, profile: Profile, platform: str, dims: dict[str, int]
     sizes = _sizes(profile, dims)
     lowered.dims = profile.space.active(sizes)
     runner.backend_of(target)
-    with importlib.import_module(f"kernfuzz.lowering.{module}").intercepting(lowered, platform):
+    with importlib.import_module(f"kernfuzz.backends.offline.{module}").intercepting(lowered, platform):
         for seed in range(SEEDS):
             try:
                 _call(

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.lowering.result import GROUPS, TPU, Lowered
+from kernfuzz.backends.offline.result import GROUPS, TPU, Lowered
 
 _MOSAIC = "Mosaic operations before assembly, one for each vector register; not a cost"
 _SASS = "SASS instructions"

@@ -11,7 +11,7 @@ from kernfuzz.workers.settings import WorkerSettings
 
 # The stand-in replaces these, except for the launcher of CUDA kernels.
 _ENGINE = ("kernfuzz", "kernfuzz_oracles")
-_KEPT = ("kernfuzz_oracles.truths", "kernfuzz.cuda")
+_KEPT = ("kernfuzz_oracles.truths", "kernfuzz.backends.cuda")
 _FORWARDING = "from kernfuzz import *\nfrom kernfuzz import __getattr__\n"
 
 
@@ -42,8 +42,8 @@ class Embedding:
         for home in sorted(self._homes):
             self._add(home)
         if any("CudaKernel" in text for text in self._files.values()):
-            self._add("kernfuzz.cuda.kernel")
-            self._files["kernfuzz/__init__.py"] += "\nfrom kernfuzz.cuda.kernel import CudaKernel\n"
+            self._add("kernfuzz.backends.cuda.kernel")
+            self._files["kernfuzz/__init__.py"] += "\nfrom kernfuzz.backends.cuda.kernel import CudaKernel\n"
 
     def _add(self, imported: str) -> None:
         # A package is found in one place only, so once it is carried, so are its modules.

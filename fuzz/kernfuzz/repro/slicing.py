@@ -316,7 +316,7 @@ class Slice:
         value = _globals(module_named(origin)).get(name, getattr(sys.modules.get(origin), name, None))
         if origin.partition(".")[0] in ("kernfuzz", "kernfuzz_oracles") and ".truths" not in origin:
             origin = stand_in.__name__ if name in _VOCABULARY else getattr(value, "__module__", origin)
-            if not origin.startswith((stand_in.__name__, "kernfuzz.cuda")):
+            if not origin.startswith((stand_in.__name__, "kernfuzz.backends.cuda")):
                 raise Unsliceable
         if value is None or inspect.ismodule(value):
             raise Unsliceable

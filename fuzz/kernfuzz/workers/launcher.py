@@ -19,7 +19,7 @@ from multiprocessing.reduction import recv_handle
 import numpy as np
 import threadpoolctl
 
-from kernfuzz import interpreters
+from kernfuzz.backends import interpreters
 from kernfuzz.checks.beacon import Beacon
 from kernfuzz.workers.discover import entry_modules
 from kernfuzz.workers.serve import serve

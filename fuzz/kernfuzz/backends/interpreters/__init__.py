@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import attrs
 
-from kernfuzz.cuda.compiler import CudaCompileError
+from kernfuzz.backends.cuda.compiler import CudaCompileError
 
 # Each has `prepare(device)`, `watching(watch, backend, device, stress)` and `kind_of(error)`.
 _MODULES = ("triton_interpreter", "pallas_interpreter")
-_INTERPRETERS = [importlib.import_module(f"kernfuzz.interpreters.{name}") for name in _MODULES]
+_INTERPRETERS = [importlib.import_module(f"kernfuzz.backends.interpreters.{name}") for name in _MODULES]
 
 
 @attrs.define

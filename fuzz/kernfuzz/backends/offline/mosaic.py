@@ -15,9 +15,9 @@ from jax._src.pallas import mpmd, pallas_call
 from jax.experimental import mosaic
 from jax.experimental.pallas import tpu as pltpu
 
+from kernfuzz.backends.interpreters import pallas_kernels
+from kernfuzz.backends.offline.result import TPU, Counts, Listing, Lowered, no_counts
 from kernfuzz.declare.options import skip
-from kernfuzz.interpreters import pallas_kernels
-from kernfuzz.lowering.result import TPU, Counts, Listing, Lowered, no_counts
 
 # A vector register holds this many 32-bit words, and twice the rows in 16 bits.
 SUBLANES, LANES = 8, 128

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from kernfuzz.interpreters import pallas_kernels
-from kernfuzz.interpreters.imports import when_imported
+from kernfuzz.backends.interpreters import pallas_kernels
+from kernfuzz.backends.interpreters.imports import when_imported
 
 if TYPE_CHECKING:
-    from kernfuzz.interpreters import Watch
+    from kernfuzz.backends.interpreters import Watch
 
 _LOWERING_FILES = ("/jax/_src/pallas/mosaic/lowering.py", "/pallas_call_registration.py")
 _COMPILER_MESSAGES = ("Mosaic failed to compile", "Ran out of memory in memory space")
@@ -40,7 +40,7 @@ def prepare(device: str | None) -> None:
 
 
 def _on_host(parameters: pallas_kernels.Parameters) -> pallas_kernels.Parameters:
-    from kernfuzz.interpreters.pallas_host import interpreted
+    from kernfuzz.backends.interpreters.pallas_host import interpreted
 
     return interpreted(parameters)
 
@@ -57,7 +57,7 @@ def watching(watch: "Watch", backend: str, device: str, stress: bool) -> Iterato
         yield
     finally:
         try:
-            if host := sys.modules.get("kernfuzz.interpreters.pallas_host"):
+            if host := sys.modules.get("kernfuzz.backends.interpreters.pallas_host"):
                 host.settle()
         finally:
             pallas_kernels.rewrites.pop()

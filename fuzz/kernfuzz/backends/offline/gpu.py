@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
-from kernfuzz.cuda import kernel as cuda_kernel
-from kernfuzz.cuda.arguments import pack
-from kernfuzz.cuda.compiler import CudaCompileError, compile_source
-from kernfuzz.lowering.result import Lowered
-from kernfuzz.lowering.sass import add_cubin
+from kernfuzz.backends.cuda import kernel as cuda_kernel
+from kernfuzz.backends.cuda.arguments import pack
+from kernfuzz.backends.cuda.compiler import CudaCompileError, compile_source
+from kernfuzz.backends.offline.result import Lowered
+from kernfuzz.backends.offline.sass import add_cubin
 
 WARP_SIZE = 32
 

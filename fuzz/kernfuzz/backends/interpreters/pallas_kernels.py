@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kernfuzz.interpreters.imports import wrap
+from kernfuzz.backends.interpreters.imports import wrap
 
 # Every kernel is one of these primitives, each of which has an `interpret` parameter.
 _PRIMITIVES = (("pallas_call", "pallas_call_p"), ("core", "core_map_p"), ("mpmd", "mpmd_map_p"))

@@ -1,7 +1,7 @@
 """Dirty shared memory: it is not cleared between launches, so a kernel finds what the last one left."""
 
-from kernfuzz.cuda.compiler import has_nvrtc
-from kernfuzz.cuda.kernel import DEFAULT_SHARED_LIMIT, CudaKernel
+from kernfuzz.backends.cuda.compiler import has_nvrtc
+from kernfuzz.backends.cuda.kernel import DEFAULT_SHARED_LIMIT, CudaKernel
 from kernfuzz.declare.options import Skip
 
 # The stores are volatile because nothing reads them, and the compiler would otherwise drop them.

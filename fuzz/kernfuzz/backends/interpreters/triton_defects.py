@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kernfuzz.backends.interpreters.imports import wrap
 from kernfuzz.declare.options import skip
-from kernfuzz.interpreters.imports import wrap
 from kernfuzz_oracles import numpy_dtype
 
 # The interpreter holds these formats as unsigned integers, and computes on them as such.

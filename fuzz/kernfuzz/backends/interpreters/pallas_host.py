@@ -17,11 +17,11 @@ from jax._src.pallas import pallas_call
 from jax._src.pallas.mosaic.interpret import interpret_pallas_call, race_detection_state, shared_memory
 from jax.experimental.pallas import tpu as pltpu
 
+from kernfuzz.backends.interpreters.imports import wrap
+from kernfuzz.backends.interpreters.pallas_interpreter import cases
+from kernfuzz.backends.interpreters.pallas_kernels import Parameters, equations
 from kernfuzz.declare.options import skip
 from kernfuzz.errors import short_path
-from kernfuzz.interpreters.imports import wrap
-from kernfuzz.interpreters.pallas_interpreter import cases
-from kernfuzz.interpreters.pallas_kernels import Parameters, equations
 
 TPU_NAME, GENERIC_NAME = "Pallas TPU interpreter", "Pallas generic interpreter"
 # Each DMA takes an entry of the vector clock, and a race between two that share one is missed. By default

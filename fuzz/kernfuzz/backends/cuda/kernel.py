@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kernfuzz.cuda.arguments import pack
-from kernfuzz.cuda.compiler import Compiled, compile_source, unwrap
+from kernfuzz.backends.cuda.arguments import pack
+from kernfuzz.backends.cuda.compiler import Compiled, compile_source, unwrap
 from kernfuzz.declare.options import skip
 from kernfuzz_oracles import DeclarationError
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernfuzz.lowering.result import Listing, Lowered, no_counts
+from kernfuzz.backends.offline.result import Listing, Lowered, no_counts
 
 _INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", re.MULTILINE)
 # Loads and stores keep their suffixes, which give their width.

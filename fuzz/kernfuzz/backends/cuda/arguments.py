@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernfuzz.cuda.compiler import Parameter
+from kernfuzz.backends.cuda.compiler import Parameter
 
 _POINTER_BYTES = 8
 _FLOAT_CODES = {4: "<f", 8: "<d"}

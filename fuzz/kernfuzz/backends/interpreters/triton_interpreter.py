@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernfuzz.backends.interpreters import triton_defects
+from kernfuzz.backends.interpreters.imports import when_imported, wrap
 from kernfuzz.declare.options import skip
-from kernfuzz.interpreters import triton_defects
-from kernfuzz.interpreters.imports import when_imported, wrap
 
 if TYPE_CHECKING:
-    from kernfuzz.interpreters import Watch
+    from kernfuzz.backends.interpreters import Watch
 
 NAME = "Triton interpreter"
 VARIABLE = "TRITON_INTERPRET"

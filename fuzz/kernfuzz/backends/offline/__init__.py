@@ -1,0 +1,1 @@
+"""Lowering and compiling for a device that is not here."""
