@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # An interrupted install leaves no stamp, so it is tried again.
 INSTALLED := .venv/installed
+# Modules are compiled on first use, not on install, so the result must be kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: fuzz test lint
 

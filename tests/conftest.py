@@ -1,6 +1,7 @@
 """Most tests drive the real command in a scratch project."""
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -37,6 +38,8 @@ class Project:
         """A target file; numpy and kernfuzz are imported for it."""
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(PRELUDE + textwrap.dedent(source))
+        # Cached bytecode is trusted for a file of the same size that was written within the same second.
+        shutil.rmtree((self.path / name).parent / "__pycache__", ignore_errors=True)
         return name
 
     def files(self, folder):
