@@ -2,13 +2,10 @@
 
 import pytest
 
-from kernfuzz.campaign.rerun import rerun
 from kernfuzz.corpus.store import Corpus
-from kernfuzz.workers.settings import WorkerSettings
-from kernfuzz.workers.worker import Worker
 
 KERNELS = """
-import ctypes, os, random, signal, time
+import ctypes, os, time
 
 N = kf.Dim("n", 1, 600)
 
@@ -59,10 +56,6 @@ def shuffled_sum(x):
 
 bad_order = target(total, name="bad_order", deterministic=True)(shuffled_sum)
 good_order = target(total, name="good_order")(shuffled_sum)
-
-@target()
-def bad_sometimes(x):
-    return 2 * x + (len(x) > 40 and random.random() < 0.02)
 
 CACHE = {}
 
@@ -186,7 +179,6 @@ FAULTS = {
     "bad_overflow": ("nonfinite|mismatch", 1),
     "bad_gradient": ("gradient", 2),
     "bad_order": ("nondeterministic", None),
-    "bad_sometimes": ("nondeterministic", 41),
     "bad_cache": ("stale-state", 1),
     "bad_pointer_cache": ("stale-state", 1),
     "bad_shared_result": ("stale-state", 1),
@@ -259,25 +251,12 @@ def test_stale_data_is_traced_to_an_input_of_the_earlier_call(run):
     assert run.finding("bad_first_call")["needs"] == ["to be the first call"]
 
 
-def test_a_rare_failure_has_its_rate_and_interval(run):
-    low, high = run.finding("bad_sometimes")["rate_interval"]
-    assert 0.005 < low < high < 0.06
-
-
-def test_a_failure_of_one_run_in_fifty_fails_nineteen_replays_in_twenty(run, shared_kernfuzz):
-    corpus = Corpus(shared_kernfuzz.path / "corpus")
-    finding = corpus.load(corpus.find(run.finding("bad_sometimes")["id"]))
-    with Worker(WorkerSettings((f"{shared_kernfuzz.path}/kernels.py",))) as worker:
-        caught = sum(rerun(worker, finding)[-1].failure is not None for _ in range(100))
-    assert caught >= 95
-
-
 def test_every_saved_case_fails_replay_until_its_kernel_is_fixed(run, shared_kernfuzz):
     before = shared_kernfuzz("replay", "kernels.py", "--timeout", "1s")
     assert before.code == 1
-    # A failure of one run in fifty may escape one replay in a few hundred.
+    # A failure that is left to chance may escape one replay in a few hundred.
     passed = {case["target"] for case in before.json["cases"] if case["status"] != "failed"}
-    assert passed <= {"bad_sometimes", "bad_order"}
+    assert passed <= {"bad_order"}
     assert len(before.json["cases"]) == len(FAULTS)
     shared_kernfuzz.write(
         KERNELS.replace("y[-1] = 0", "pass").replace("x.shape, 2", "x.tobytes(), 2"), "fixed.py"

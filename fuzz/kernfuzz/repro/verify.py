@@ -13,6 +13,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import attrs
+
 from kernfuzz.campaign.rerun import rerun
 from kernfuzz.checks.verdict import Outcome
 from kernfuzz.corpus.finding import Finding
@@ -85,7 +87,8 @@ def _fails_alike(candidate: Draft, code: int | None, output: str) -> bool:
 
 
 def _order(worker: Worker, finding: Finding, folder: Path) -> Order:
-    verdicts = rerun(worker, finding)
+    # Replay's 99% would still refuse one flaky case in a hundred.
+    verdicts = rerun(worker, attrs.evolve(finding, repeats=3 * finding.repeats - 2))
     verdict, failure = verdicts[-1], verdicts[-1].failure
     if verdict.outcome is Outcome.PASSED:
         raise HarnessError(

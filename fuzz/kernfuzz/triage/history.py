@@ -7,13 +7,14 @@ from typing import TypeVar
 T = TypeVar("T")
 # The culprit is usually recent, and short histories are cheap to rerun.
 GROWTH = 4
+CONFIRMATIONS = 3
 
 
 def failing_suffix(log: Sequence[T], fails: Callable[[Sequence[T]], bool]) -> Sequence[T] | None:
-    """An end of the log after which the victim fails twice, so not by chance."""
+    """An end of the log after which the victim fails every time, so not by chance."""
     length = 1
     while log:
-        if fails(log[-length:]) and fails(log[-length:]):
+        if all(fails(log[-length:]) for _ in range(CONFIRMATIONS)):
             return log[-length:]
         if length >= len(log):
             break

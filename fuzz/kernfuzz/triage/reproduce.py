@@ -47,7 +47,7 @@ class Reproducer:
                 return None
         elif self.rate is not None:
             least = min(self.rate / 2, USEFUL_RATE)
-            runs = lab.series(calls[-1], runs_to_see(self.rate, 0.95) + 3, SHORT_SECONDS, failures=1)
+            runs = lab.series(calls[-1], runs_to_see(self.rate) + 3, SHORT_SECONDS, failures=1)
             if lab.shows(verdict := runs[-1]):
                 runs = lab.series(calls[-1], round(4 / least), SHORT_SECONDS, failures=4)
                 if sum(map(lab.shows, runs)) < max(min(least * len(runs), 4), 1):
