@@ -20,6 +20,8 @@ LONG_SERIES, LONG_SECONDS = 5000, 10.0
 RATE_FAILURES = 30
 # A smaller case must keep half the failure rate, or at least this: small launches hide races.
 USEFUL_RATE = 0.1
+# A race that a large case always loses may show only this often in the smallest.
+SMALL_RACE_RATE = 0.3
 # Value edits keep the error this far above the budget, so that the case fails on other machines too.
 CLEAR_RATIO = 2.0
 RECENT_CALLS = 8
@@ -47,7 +49,8 @@ class Reproducer:
                 return None
         elif self.rate is not None:
             least = min(self.rate / 2, USEFUL_RATE)
-            runs = lab.series(calls[-1], runs_to_see(self.rate) + 3, SHORT_SECONDS, failures=1)
+            tries = runs_to_see(min(self.rate, SMALL_RACE_RATE)) + 3
+            runs = lab.series(calls[-1], tries, SHORT_SECONDS, failures=1)
             if lab.shows(verdict := runs[-1]):
                 runs = lab.series(calls[-1], round(4 / least), SHORT_SECONDS, failures=4)
                 if sum(map(lab.shows, runs)) < max(min(least * len(runs), 4), 1):
