@@ -4,13 +4,11 @@ python benchmarks/atheris_search.py [--seeds 7] [--cases 10000]
 """
 
 import argparse
-import json
 import math
 import statistics
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
+
+from scratch_run import fuzz
 
 import kernfuzz as kf
 
@@ -30,22 +28,8 @@ def dispatching(x):
 
 
 def found_at(engine, seed, cases):
-    """In a folder of its own, so that no input is left from an earlier run."""
-    flags = ["--engine", engine, "--seed", str(seed), "--cases", str(cases), "--max-findings", "1"]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "kernfuzz",
-            "run",
-            Path(__file__).resolve(),
-            "--json",
-            "summary.json",
-        ]
-        done = subprocess.run([*command, *flags], cwd=folder, capture_output=True, text=True)
-        if done.returncode not in (0, 1):
-            sys.exit(done.stdout + done.stderr)
-        (target,) = json.loads(Path(folder, "summary.json").read_text())["targets"]
+    flags = ["--engine", engine, "--seed", seed, "--cases", cases, "--max-findings", 1]
+    (target,) = fuzz([Path(__file__).resolve()], *flags, expect=(0, 1))
     return min((finding["found_at"] for finding in target["findings"]), default=math.inf)
 
 

@@ -6,22 +6,13 @@ Every alarm is either a flaw of the budget or a fault of the library: look into 
 """
 
 import argparse
-import json
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
+
+from scratch_run import fuzz
 
 # jax compiles a program for every shape, which makes its cases about ten times as dear.
 TARGETS = {"torch": ["torch_*", "bev_pool_torch"], "jax": ["jax_*", "bev_pool_jax"]}
-
-
-def fuzz(targets, *flags):
-    """The JSON summary of each target of one `kernfuzz run`, in a scratch folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "kernfuzz", "run", *targets, *map(str, flags), "--json", "run.json"]
-        subprocess.run(command, cwd=folder, stdout=sys.stderr, check=False)
-        return json.loads(Path(folder, "run.json").read_text())["targets"]
 
 
 def closest(target):

@@ -9,7 +9,7 @@ import argparse
 import resource
 import sys
 
-from false_alarms import fuzz
+from scratch_run import fuzz
 
 FAULTS = (
     "faulty_jax_squared_norms",

@@ -4,15 +4,12 @@ They take turns, so that a change in the machine's load falls on all of them.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from scratch_run import fuzz
 
 import kernfuzz as kf
 
@@ -71,28 +68,8 @@ def hypothesis_arrays(seconds, seed):
 
 def kernfuzz_run(seconds, seed, engine="auto"):
     """Over the target's own time, which like the others' leaves out importing torch."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "kernfuzz",
-            "run",
-            Path(__file__).resolve(),
-            "--json",
-            "summary.json",
-        ]
-        flags = [
-            "--cases",
-            str(int(1000 * seconds)),
-            "--seed",
-            str(seed),
-            "--device",
-            "cpu",
-            "--engine",
-            engine,
-        ]
-        subprocess.run([*command, *flags], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        (target,) = json.loads(Path(folder, "summary.json").read_text())["targets"]
+    flags = ["--cases", int(1000 * seconds), "--seed", seed, "--device", "cpu", "--engine", engine]
+    (target,) = fuzz([Path(__file__).resolve()], *flags, expect=(0,))
     return target["cases"] / target["seconds"]
 
 
