@@ -1,14 +1,19 @@
 """A real Dask scheduler and two workers, on loopback, in folders that hold nothing of the project."""
 
+import contextlib
+import gc
 import json
 import os
 import shutil
 import socket
+import threading
+import time
 
 import psutil
 import pytest
 
 from kernfuzz import config
+from kernfuzz.campaign.options import Options
 from kernfuzz.cluster import bundle
 from kernfuzz.errors import HarnessError
 
@@ -92,6 +97,22 @@ def test_a_campaign_runs_on_workers_that_come_and_go(kernfuzz, cluster, start, l
     run.process.kill()
     until(cluster.idle)
     until(lambda: not any(map(os.path.exists, set(logged("calls-b")))))
+
+
+def test_an_answer_that_never_comes_leaves_no_traceback(kernfuzz, cluster, caplog, monkeypatch):
+    from kernfuzz.cluster.crew import ClusterCrew
+
+    monkeypatch.chdir(kernfuzz.path)
+    options = Options(specs=("kernels.py",), corpus=kernfuzz.path, scheduler=cluster.address)
+    with contextlib.closing(ClusterCrew(options, threading.Event(), print)) as crew:
+        # With no worker this waits as the fetch of an answer does whose worker has just died.
+        client, future = crew._client, crew._client.submit(abs, 1)
+        with contextlib.suppress(TimeoutError):
+            client.sync(lambda: client.gather(future, asynchronous=True), callback_timeout=0.05)
+        future.cancel()
+        time.sleep(0.3)  # for the client to notice
+        gc.collect()
+    assert "Traceback" not in caplog.text
 
 
 def test_a_failure_outlives_the_worker_that_shrinks_it(kernfuzz, cluster, start, logged):

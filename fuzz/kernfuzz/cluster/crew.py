@@ -27,12 +27,18 @@ WAIT_SECONDS = 600
 MAX_LOSSES = 3
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A wait for a result that timed out leaves a task in Dask's client, which fails once nobody listens."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "AllExit")
+
+
 class ClusterCrew:
     def __init__(self, options: Options, stopping: threading.Event, emit: Emit) -> None:
         self._options, self._stopping, self._emit = options, stopping, emit
         self._bundle = pickle.dumps(pack(options))
         # The run says in a line what Dask would say in pages.
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
+        logging.getLogger("asyncio").addFilter(_is_news)
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
             timeout = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
