@@ -46,7 +46,7 @@ def _results(target, dtype: str, inputs: dict) -> list[torch.Tensor]:
                 given[name] = value.float().numpy().astype(numpy_dtype(dtype))
             elif isinstance(value, torch.Tensor):
                 given[name] = value.numpy()
-        with interpreters.watching(target.backend, "cpu", False):
+        with interpreters.Watch("cpu", stress=False):
             result = np.array(target(**given))
         return [torch.tensor(result.astype(np.float32)).to(getattr(torch, dtype))]
     buffers = {name: _tensor(0 * inputs[out.like], dtype) for name, out in target.buffers.items()}

@@ -115,16 +115,15 @@ def _measure(
         error = got.astype(np.float64)
         error -= value
         np.abs(error, out=error)
-    ordinary = peak(error) < np.inf
     if tolerance is not None:
         allowed = size * tolerance.rtol + tolerance.atol
         allowed = allowed if ball.radius is None else allowed + REACH * ball.radius
-    elif ball.radius is None and ordinary and not error.any():
+    elif ball.radius is None and peak(error) == 0:
         return error, error, size
     else:
         allowed = _allowed(value, size, ball.radius, stored)
     ratios = error / allowed
-    if not (ordinary and peak(ratios) <= 1):
+    if not peak(ratios) <= 1:  # an error that is NaN or infinite leaves no ratio below that
         ratios[error == 0] = 0
         allowed = np.where(np.isfinite(value), allowed, 0.0)
         if ball.radius is not None:
@@ -200,15 +199,8 @@ def _compare(got: np.ndarray, expected: Expected, radius: Any, tolerance: _Toler
     if judged < size.size:
         judged = np.count_nonzero((size > allowed) | (~(size > 0) & (allowed < np.inf)))
     finite = ratio <= 1 or (np.isfinite(float(got.flat[worst])) and np.isfinite(ball.value.flat[worst]))
+    value = ball.value
+    if not shape:
+        ratios, allowed, value = (array.reshape(shape) for array in (ratios, allowed, value))
     index = tuple(map(int, np.unravel_index(worst, shape)))
-    return Comparison(
-        ratios.reshape(shape),
-        allowed.reshape(shape),
-        ratio,
-        index,
-        not finite,
-        int(judged),
-        ball.value.reshape(shape),
-        winners,
-        mixed,
-    )
+    return Comparison(ratios, allowed, ratio, index, not finite, int(judged), value, winners, mixed)

@@ -103,12 +103,12 @@ FLOAT64 = _FORMATS["float64"]
 
 def format_of(what: Any) -> Format:
     """The format of a float dtype, of its name, or of "tf32"."""
-    if isinstance(what, Format):
-        return what
     found = None
     if isinstance(what, str):
         found = _FORMATS.get(what)
-    elif isinstance(what, np.dtype | type):
+    elif isinstance(what, Format):
+        return what
+    elif isinstance(what, (np.dtype, type)):
         found = _FORMATS_BY_DTYPE.get(np.dtype(what))
     if found is None:
         raise DeclarationError(

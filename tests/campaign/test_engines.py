@@ -64,6 +64,25 @@ def test_the_default_mix_uses_atheris_late_and_repeats_with_its_seed(kernfuzz, d
 
 
 @needs_atheris
+def test_the_default_mix_spares_a_kernel_whose_python_has_no_branch_or_number(kernfuzz, declare):
+    source = """
+    import sys
+
+    @kf.target(double, backend="numpy", max_elements=4)
+    def straight(x):
+        return x + x + ("atheris" in sys.modules)
+
+    @kf.target(double, backend="numpy", max_elements=4)
+    def numbered(x):
+        return x * 2 + ("atheris" in sys.modules)
+    """
+    file = declare(source)
+    result = kernfuzz("run", f"{file}::straight", f"{file}::numbered", "--cases", 2200, "--max-findings", 1)
+    assert (result.target("straight")["status"], result.target("straight")["cases"]) == ("passed", 2200)
+    assert result.finding("numbered")["found_at"] > 2000
+
+
+@needs_atheris
 def test_a_crash_under_atheris_is_a_finding_and_its_own_doing_is_not(kernfuzz, declare, logged):
     source = """
     @kf.target(double, backend="numpy", max_elements=2**10)

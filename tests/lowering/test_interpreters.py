@@ -17,7 +17,7 @@ from kernfuzz.declare.options import Skip
 
 def observe(name, stress):
     try:
-        with interpreters.watching("any", "cpu", stress) as watch:
+        with interpreters.Watch("cpu", stress) as watch:
             try:
                 result = np.asarray(__import__("kernels").run(name)).item(0)
             except Exception as error:

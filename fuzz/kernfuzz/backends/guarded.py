@@ -1,15 +1,28 @@
 """A strided array between guard bands, as bytes."""
 
 import ctypes
+import functools
 
 import numpy as np
 
-from kernfuzz.generate.layouts import placement
+from kernfuzz.generate.layouts import Placement, placement
 
 # What device allocators give, and so what kernels may assume of a dense array.
 ALIGNMENT = 512
 # A band holds a tile's tail or two more rows. Its cost is one fill and one comparison a call.
 MIN_BAND, MAX_BAND = 8 * 2**10, 2**20
+_BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+@functools.lru_cache(maxsize=256)
+def _geometry(
+    layout: str, shape: tuple[int, ...], itemsize: int
+) -> tuple[Placement, int, int, tuple[int, ...]]:
+    """The placement, and in bytes a band, the array's span and its strides."""
+    placed = placement(layout, shape)
+    strides = tuple(stride * itemsize for stride in placed.strides)
+    band = -(-min(max(2 * max(strides, default=0), MIN_BAND), MAX_BAND) // ALIGNMENT) * ALIGNMENT
+    return placed, band, placed.span(shape) * itemsize, strides
 
 
 class GuardedBytes:
@@ -17,10 +30,7 @@ class GuardedBytes:
 
     def __init__(self, values: np.ndarray, layout: str, guard: int) -> None:
         self.shape, self.dtype, self.layout = values.shape, values.dtype, layout
-        self.placement = placement(layout, values.shape)
-        rows = 2 * max(self.placement.strides, default=0) * values.itemsize
-        self.band = -(-min(max(rows, MIN_BAND), MAX_BAND) // ALIGNMENT) * ALIGNMENT
-        self.length = self.placement.span(values.shape) * values.itemsize
+        self.placement, self.band, self.length, self._strides = _geometry(layout, self.shape, values.itemsize)
         size = -(-self.length // 8) * 8 + 2 * self.band
         allocation = np.empty(size + ALIGNMENT, np.uint8)
         start = -ctypes.addressof(ctypes.c_char.from_buffer(allocation.data)) % ALIGNMENT
@@ -30,14 +40,17 @@ class GuardedBytes:
     def elements(self, memory: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
         """The array within `memory`. By default as unsigned integers, which copy and compare bit for bit."""
         size = self.dtype.itemsize
-        strides = tuple(stride * size for stride in self.placement.strides)
         offset = self.band + self.placement.offset * size
-        return np.ndarray(self.shape, f"u{size}" if dtype is None else dtype, memory.data, offset, strides)
+        return np.ndarray(self.shape, _BITS[size] if dtype is None else dtype, memory, offset, self._strides)
 
     def _write(self, values: np.ndarray, guard: int) -> None:
         self.memory.fill(guard)
-        self.elements(self.memory)[...] = values.view(f"u{values.itemsize}")
-        self._pristine = self.memory.copy()
+        self.elements(self.memory)[...] = values.view(_BITS[values.itemsize])
+        self._placed = self.memory.tobytes()
+
+    @property
+    def _pristine(self) -> np.ndarray:
+        return np.frombuffer(self._placed, np.uint8)
 
     def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
         fits = (values.shape, values.dtype, layout) == (self.shape, self.dtype, self.layout)
@@ -49,7 +62,7 @@ class GuardedBytes:
         return self.memory
 
     def intact(self) -> bool:
-        return not (self.current().view(np.uint64) != self._pristine.view(np.uint64)).any()
+        return self._placed.startswith(self.current().data)  # one memcmp, and no copy
 
     def breached(self) -> bool:
         differences = self.current() != self._pristine

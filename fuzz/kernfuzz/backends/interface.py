@@ -1,7 +1,7 @@
 """What the checks need of a framework."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 import numpy as np
@@ -61,10 +61,9 @@ class Backend:
         """Whether, in a case of this dtype, 64-bit integers become 32-bit ones."""
         return False
 
-    @contextlib.contextmanager
-    def running(self, dtype: str, stress: bool) -> Iterator[None]:
+    def running(self, dtype: str, stress: bool) -> contextlib.AbstractContextManager[None]:
         """Surrounds the placing of a case's arrays and its calls."""
-        yield
+        return contextlib.nullcontext()
 
     def dirty(self, byte: int, sizes: Collection[int]) -> None:
         """Fill the memory that the framework's allocator would hand out next for these byte counts."""

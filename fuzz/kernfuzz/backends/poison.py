@@ -1,9 +1,8 @@
 """Dirty memory on the host: what a kernel finds in an allocation that it has not written."""
 
-import contextlib
 import ctypes
 import platform
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
 
@@ -24,20 +23,18 @@ WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": f"{_NO_CACHE}:{_KEEP_PAGES}"}
 NUMPY_CACHE_DEPTH, NUMPY_CACHE_BYTES = 7, 1024
 
 
-@contextlib.contextmanager
-def poisoned_heap(byte: int, sizes: Collection[int]) -> Iterator[None]:
+def poison_heap(byte: int, sizes: Collection[int]) -> None:
     """Have malloc fill what it returns. No framework can tell, so each picks its usual kernels."""
-    fill = bytes([byte])
     for size in sizes:
         if 0 < size < NUMPY_CACHE_BYTES:
-            block = np.frombuffer(fill * size, np.uint8)
+            block = np.frombuffer(bytes([byte]) * size, np.uint8)
             cached = [block.copy() for _ in range(NUMPY_CACHE_DEPTH)]
             del cached
     if _LIBC is not None:
         # glibc fills with the complement of the low byte; the high bit keeps a zero from meaning "off".
         _LIBC.mallopt(_M_PERTURB, 0x100 | (byte ^ 0xFF))
-    try:
-        yield
-    finally:
-        if _LIBC is not None:
-            _LIBC.mallopt(_M_PERTURB, 0)
+
+
+def stop_poisoning() -> None:
+    if _LIBC is not None:
+        _LIBC.mallopt(_M_PERTURB, 0)

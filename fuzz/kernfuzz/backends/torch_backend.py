@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ _CARRIERS = {torch.bfloat16: torch.int16, torch.float8_e4m3fn: torch.uint8, torc
 # The caching allocator has a pool for blocks up to 1 MiB and one for larger ones, in segments of these sizes.
 _POOL_BLOCKS = (2**20, 2**20, 20 * 2**20)
 _LOAD_SIZE, _LOAD_LAUNCHES = 2048, 4
+_HOST = torch.device("cpu")
 
 
 @functools.cache
@@ -32,7 +33,7 @@ class TorchBuffer(GuardedBytes):
     def __init__(self, values: np.ndarray, layout: str, guard: int, device: torch.device) -> None:
         super().__init__(values, layout, guard)
         offset = self.placement.offset
-        if device.type == "cpu":
+        if device == _HOST:
             self._remote = None
             storage = torch.from_numpy(self.memory[self.band :]).untyped_storage()
         else:
@@ -62,19 +63,18 @@ class TorchBackend(Backend):
         self._streams: list[Any] = []
 
     def place(self, values: np.ndarray, layout: str, guard: int) -> Buffer:
-        if self._device.type == "mps" and values.dtype.name.startswith(("float64", "float8")):
+        if self.device.startswith("mps") and values.dtype.name.startswith(("float64", "float8")):
             skip(f"mps has no {values.dtype.name}")
         return TorchBuffer(values, layout, guard, self._device)
 
     def to_numpy(self, value: Any) -> np.ndarray:
         if not isinstance(value, torch.Tensor):
             return super().to_numpy(value)
-        tensor = value.detach()
-        tensor = (tensor if tensor.layout == torch.strided else tensor.to_dense()).resolve_neg().cpu()
-        if tensor.dtype in _CARRIERS:
-            carried = np.array(tensor.view(_CARRIERS[tensor.dtype]).numpy(), order="C")
+        tensor = value if value.layout is torch.strided else value.detach().to_dense()
+        if carrier := _CARRIERS.get(tensor.dtype):
+            carried = tensor.detach().resolve_neg().cpu().view(carrier).numpy().copy()
             return carried.view(numpy_dtype(str(tensor.dtype).removeprefix("torch.")))
-        return np.array(tensor.numpy(), order="C")
+        return tensor.numpy(force=True).copy()
 
     def differentiate(
         self, forward: Forward, arguments: Arrays, wrt: Collection[str], mutated: Collection[str]
@@ -104,19 +104,16 @@ class TorchBackend(Backend):
 
         return outputs, pullback
 
-    @contextlib.contextmanager
-    def running(self, dtype: str, stress: bool) -> Iterator[None]:
+    def running(self, dtype: str, stress: bool) -> contextlib.AbstractContextManager[None]:
         if not stress or self._module is None or not hasattr(self._module, "Stream"):
-            yield
-            return
+            return super().running(dtype, stress)
         self._streams = self._streams or [self._module.Stream(), self._module.Stream()]
         side, rival = self._streams
         with self._module.stream(rival):
             load = torch.ones(_LOAD_SIZE, _LOAD_SIZE, device=self._device)
             for _ in range(_LOAD_LAUNCHES):
                 load @ load
-        with self._module.stream(side):
-            yield
+        return self._module.stream(side)
 
     def dirty(self, byte: int, sizes: Collection[int]) -> None:
         if self._module is None:
@@ -158,7 +155,7 @@ def open_device(device: str | None) -> Backend:
         device = "cpu" if found is None else found.type
     kind, _, index = device.partition(":")
     if kind == "cpu":
-        return TorchBackend(torch.device("cpu"))
+        return TorchBackend(_HOST)
     if kind == "npu":
         with contextlib.suppress(ImportError):
             importlib.import_module("torch_npu")

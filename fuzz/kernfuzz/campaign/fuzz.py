@@ -33,6 +33,7 @@ from kernfuzz.explore import session
 from kernfuzz.explore.explorer import Explorer
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sampler import Sampler
+from kernfuzz.generate.strategy import warm_up
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.worker import Interrupted, Worker, WorkerLost
 
@@ -155,6 +156,8 @@ def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) 
         with contextlib.suppress(Interrupted), contextlib.ExitStack() as stack:
             Corpus(options.corpus).require_writable()
             crew = stack.enter_context(contextlib.closing(_hire(options, stopping, record)))
+            if ENGINES[options.engine]:  # while the workers import their frameworks
+                stack.enter_context(concurrent.futures.ThreadPoolExecutor(1)).submit(warm_up)
             workers, catalog, atheris = _survey(crew, options, started + (options.seconds or math.inf))
             names = catalog.selected
             keeper = stack.enter_context(contextlib.closing(Keeper(options, names, record, started)))

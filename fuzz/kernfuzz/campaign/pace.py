@@ -1,7 +1,8 @@
 """Keeping one large case from taking the time of a whole run."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
@@ -47,18 +48,24 @@ class Pace:
         return None
 
     def run(
-        self, worker: Worker, calls: Sequence[Call], weighed: Iterable[int], seconds: float, allowance: float
+        self,
+        worker: Worker,
+        calls: Sequence[Call],
+        weighed: Iterable[int],
+        turn: Turn,
+        meanwhile: Callable[[], None],
     ) -> list[Verdict]:
         """Verdicts for the first of the calls, up to one that fails."""
-        timeout = worker.settings.timeout
+        timeout, allowance = worker.settings.timeout, turn.allowance
+        run = functools.partial(worker.run, seconds=turn.seconds, until_failure=True, meanwhile=meanwhile)
         if allowance >= timeout:
-            return worker.run(calls, seconds=seconds, until_failure=True)
+            return run(calls)
         weights = list(weighed)
         limit = self.patience(weights[0], allowance, timeout)
         # A call far heavier than any so far starts a batch, so that it is judged by all the calls before it.
         light = itertools.takewhile(lambda weight: weight <= 2 * self._heaviest, weights[1:])
         count = 1 + (len(list(light)) if limit is None else 0)
-        verdicts = worker.run(calls[:count], seconds=seconds, until_failure=True, timeout=limit)
+        verdicts = run(calls[:count], timeout=limit)
         if limit is not None and verdicts[-1].shows("hang"):
             self.too_heavy = min(self.too_heavy, max(weights[len(verdicts) - 1] / 4, self._heaviest + 1))
             verdicts[-1] = Verdict(Outcome.NOT_RUN, "too large for a run of this --time")

@@ -58,6 +58,7 @@ class TargetRun:
         self._queue: collections.deque[Step] = collections.deque()
         if explorer and explorer.alone:  # the examples
             self._queue.extend(itertools.takewhile(lambda step: step.call.case.pinned, sampler.steps))
+        self._drawn: list[Step] = []  # the batch after those in the queue
         self._in_flight = 0  # cases that workers hold
         self._ahead = AHEAD if options.workers > 1 or options.scheduler else 0
         self._pace = Pace()
@@ -165,19 +166,35 @@ class TargetRun:
             worker.recycle_if_due()
             return verdicts[0].outcome is Outcome.PASSED
 
+        def sample() -> None:
+            if steps := [step for step in self._take() if step.role != "bystander"]:
+                self._run(worker, steps, end - time.monotonic(), turn)
+
         try:
-            explorer.stint(worker, length, passes)
+            if explorer.has_leads(worker, sample):
+                explorer.stint(worker, length, passes)
         except AtherisFailed as error:
             if explorer.alone:
                 raise
             self._doubts.drop_atheris(str(error))
 
-    def _draw(self) -> None:
+    def _draw_ahead(self) -> None:
+        """The next batch, while a worker runs this one. So mutations see verdicts exactly one batch late."""
+        if self._drawing.acquire(blocking=False):
+            try:
+                self._drawn = self._drawn or self._batch()
+            finally:
+                self._drawing.release()
+
+    def _batch(self) -> list[Step]:
         if self.explorer and self.explorer.alone and self._doubts.trusts_atheris:
-            return
+            return []
+        return list(itertools.islice(self._sampler.steps, 2 * BATCH if self._ahead else BATCH))
+
+    def _draw(self) -> None:
         if len(self._queue) <= self._ahead and self._drawing.acquire(blocking=not self._queue):
             try:
-                steps = list(itertools.islice(self._sampler.steps, 2 * BATCH if self._ahead else BATCH))
+                steps, self._drawn = self._drawn or self._batch(), []
                 with self._lock:
                     self._queue += steps
             finally:
@@ -221,7 +238,8 @@ class TargetRun:
         verdicts: list[Verdict] = []
         calls = [step.call for step in steps]
         try:
-            *earlier, last = self._pace.run(worker, calls, map(self._weight, steps), seconds, turn.allowance)
+            weights, left = map(self._weight, steps), Turn(seconds, turn.allowance)
+            *earlier, last = self._pace.run(worker, calls, weights, left, self._draw_ahead)
             symptoms = {sighting.finding.symptom for sighting in self.ledger.sightings}
             last = self._doubts.settled(worker, calls[len(earlier)], last, instrumented, symptoms)
             verdicts = [*earlier, last]
@@ -273,6 +291,7 @@ class TargetRun:
             self.tally.leave_out(verdict.outcome, verdict.reason)
             return
         self.tally.add(recipe, verdict)
+        self._sampler.interpreted |= "interpreter" in verdict.where
         if not step.call.case.pinned:
             self.coverage.add(recipe)
             if not verdict.failure:

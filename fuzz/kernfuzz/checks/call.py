@@ -1,15 +1,15 @@
 """Calling a kernel: guarded arguments in, named numpy outputs out."""
 
-import contextlib
+import functools
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
-from kernfuzz.backends.interface import Arrays, Backend, Buffer
-from kernfuzz.backends.poison import FILLS, WRITABLE_GUARDS, poisoned_heap
+from kernfuzz.backends.interface import Arrays, Backend, Buffer, Pullback
+from kernfuzz.backends.poison import FILLS, WRITABLE_GUARDS, poison_heap, stop_poisoning
 from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
 from kernfuzz.declare.arguments import Function
@@ -18,6 +18,8 @@ from kernfuzz.declare.sizes import shape_of
 from kernfuzz.generate.layouts import DENSE
 from kernfuzz.generate.recipe import Recipe
 from kernfuzz_oracles import format_of, is_float, numpy_dtype, round_to
+
+T = TypeVar("T")
 
 
 class KernelRaised(Exception):
@@ -95,8 +97,7 @@ class KernelCall:
                 self.buffers[name] = self.backend.place(values, layout, guard)
         self._arguments = inputs | {name: buffer.array for name, buffer in self.buffers.items()}
 
-    @contextlib.contextmanager
-    def _in_kernel(self) -> Iterator[None]:
+    def _in_kernel(self, action: Callable[..., T], *arguments: Any) -> T:
         """The user's code runs here: timed, on dirty memory, and with its exceptions told from ours."""
         fill, expectation = FILLS[self.recipe.poison], self.expectation
         counts = {out.value.size for out in expectation.everything.values()}
@@ -105,20 +106,23 @@ class KernelCall:
                 *self.recipe.dims.values(),
                 *(np.size(buffer.array) for buffer in self.buffers.values()),
             }
-        sizes = {
-            count * width for count in counts for width in (numpy_dtype(self.recipe.dtype).itemsize, 4, 8)
-        }
+        widths = (numpy_dtype(self.recipe.dtype).itemsize, 4, 8)
+        sizes = {count * width for count in counts for width in widths}
         self.backend.dirty(fill, sizes)
         start = time.perf_counter()
         try:
-            with self.beacon.during(Phase.KERNEL, then=Phase.CHECKING), poisoned_heap(fill, sizes):
-                yield
-                self.backend.wait()
+            self.beacon.set(Phase.KERNEL)
+            poison_heap(fill, sizes)
+            result = action(*arguments)
+            self.backend.wait()
+            return result
         except Malformed:
             raise
         except (Exception, SystemExit) as error:
             raise KernelRaised(error) from None
         finally:
+            stop_poisoning()
+            self.beacon.set(Phase.CHECKING)
             self.seconds += time.perf_counter() - start
 
     def _forward(self, kernel: Function, arguments: Arrays) -> Arrays:
@@ -150,20 +154,9 @@ class KernelCall:
             self.outputs[name], self.on_device[name] = array, value
 
     def run(self, kernel: Function, *, backward: bool = True) -> None:
-        expectation, target = self.expectation, self.expectation.target
+        expectation = self.expectation
         wanted = backward and bool(expectation.gradients)
-        pullback = None
-        with self._in_kernel():
-            if wanted and target.declared_backward is None:
-                outputs, pullback = self.backend.differentiate(
-                    lambda arguments: self._forward(kernel, arguments),
-                    self._arguments,
-                    target.grads,
-                    target.mutates,
-                )
-            else:
-                outputs = self._forward(kernel, self._arguments)
-            self._fetch(outputs)
+        pullback = self._in_kernel(self._run_forward, kernel, wanted)
         if not wanted or not all(self._takes_gradient(name) for name in expectation.grad_out):
             return  # an output of the wrong shape or dtype is the finding
         upstream = {}
@@ -174,16 +167,32 @@ class KernelCall:
                 FILLS[self.recipe.guard],
             )
             upstream[name] = buffer.array
-        with self._in_kernel():
-            gradients = pullback(upstream) if pullback else self._backward_by_hand(upstream)
-            for name in target.grads:
-                if gradients[name] is None:
-                    self.outputs[gradient_name(name)] = np.zeros_like(expectation.inputs[name])
-                    self.unlinked.append(gradient_name(name))
-                else:
-                    self._fetch({gradient_name(name): gradients[name]})
+        self._in_kernel(self._run_backward, pullback, upstream)
         # The backward pass may use the forward's outputs as its scratch.
-        self.on_device = {name: value for name, value in self.on_device.items() if name not in outputs}
+        self.on_device = {name: a for name, a in self.on_device.items() if name not in expectation.outputs}
+
+    def _run_forward(self, kernel: Function, differentiated: bool) -> Pullback:
+        target = self.expectation.target
+        if differentiated and target.declared_backward is None:
+            outputs, pullback = self.backend.differentiate(
+                lambda arguments: self._forward(kernel, arguments),
+                self._arguments,
+                target.grads,
+                target.mutates,
+            )
+        else:
+            outputs, pullback = self._forward(kernel, self._arguments), self._backward_by_hand
+        self._fetch(outputs)
+        return pullback
+
+    def _run_backward(self, pullback: Pullback, upstream: Arrays) -> None:
+        gradients = pullback(upstream)
+        for name in self.expectation.target.grads:
+            if gradients[name] is None:
+                self.outputs[gradient_name(name)] = np.zeros_like(self.expectation.inputs[name])
+                self.unlinked.append(gradient_name(name))
+            else:
+                self._fetch({gradient_name(name): gradients[name]})
 
     def _takes_gradient(self, name: str) -> bool:
         got, upstream = self.outputs[name], self.expectation.grad_out[name]
@@ -203,6 +212,7 @@ class KernelCall:
         return dict(gradients)
 
 
+@functools.cache
 def holds(dtype: np.dtype, declared: str) -> bool:
     """Whether a float dtype is at least as wide as the declared one, in precision and in range."""
     got, wanted = format_of(dtype), format_of(declared)

@@ -130,7 +130,7 @@ class _Configuration:
         inputs = self._inputs(dtype, backend)
         with (
             backend.running(dtype, False),
-            interpreters.watching(target.backend, backend.device, False) as watch,
+            interpreters.Watch(backend.device, stress=False) as watch,
             np.errstate(all="ignore"),
         ):
             try:

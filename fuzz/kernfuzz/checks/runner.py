@@ -1,6 +1,7 @@
 """One case from start to verdict, inside a worker."""
 
 import collections
+import copy
 import re
 import traceback
 from typing import Any
@@ -43,8 +44,8 @@ SHAPES_BEFORE_FORGETTING = 50
 TRACEBACK_FRAMES = 8
 # Enough of a message to tell two exceptions apart; later words tend to describe the case.
 SYMPTOM_WORDS = 3
-# Only the median slack is reported: after this many of a target's cases, one in so many is enough for it.
-SLACK_CASES, SLACK_STRIDE = 200, 8
+# Slack and bias are reported as averages: after this many of a target's cases, one in so many is enough.
+SAMPLED_CASES, SAMPLE_STRIDE = 500, 8
 
 
 class Runner:
@@ -125,7 +126,7 @@ class Runner:
             expectation = self.expectation_of(target, case)
             with (
                 backend.running(case.recipe.dtype, case.recipe.stress),
-                interpreters.watching(target.backend, backend.device, case.recipe.stress) as watch,
+                interpreters.Watch(backend.device, case.recipe.stress) as watch,
                 np.errstate(all="ignore"),
             ):
                 verdict = self._attempt(expectation, case, detail)
@@ -164,8 +165,11 @@ class Runner:
     def placed(self, expectation: Expectation, case: Case, earlier: KernelCall | None = None) -> KernelCall:
         target = expectation.target
         backend = self.backend_of(target)
-        with self.beacon.during(Phase.IMPORT, then=Phase.CHECKING):
+        state = None
+        if target.setup:
+            self.beacon.set(Phase.IMPORT)
             state = self._states.get(target, case.recipe, backend)
+        self.beacon.set(Phase.CHECKING)
         call = KernelCall(expectation, case.recipe, backend, self.beacon, state)
         call.place(earlier.buffers if earlier else {})
         return call
@@ -179,8 +183,10 @@ class Runner:
     def _attempt(self, expectation: Expectation, case: Case, detail: bool) -> Verdict:
         """Judge the case, telling a refused layout from an exception."""
         verdict = self._caught(expectation, case, detail)
+        if not (verdict.failure and verdict.failure.kind in ("exception", "lowering")):
+            return verdict
         strided = tuple(f"{name} {a.layout}" for name, a in case.recipe.arrays.items() if a.layout != DENSE)
-        if not (strided and verdict.failure and verdict.failure.kind in ("exception", "lowering")):
+        if not strided:
             return verdict
         twin = self._caught(expectation, case.dense(), detail)
         if twin.outcome is not Outcome.PASSED:
@@ -258,7 +264,9 @@ class Runner:
             settled = repeat or not (call.expectation.target.checks or call.expectation.target.op.checks)
             if settled and not changed and (self._passed[1].damage or not detail):
                 self._passed = (call, self._passed[1])
-                return attrs.evolve(self._passed[1], bias=None)
+                same = copy.copy(self._passed[1])
+                same.bias = None
+                return same
             varied = changed if repeat else ()  # another layout may sum in another order
         comparisons = {name: call.expectation.compare(name, got) for name, got in call.outputs.items()}
         failure = check_values(call, comparisons) or check_determinism(call, varied)
@@ -266,7 +274,7 @@ class Runner:
         failure = answer if isinstance(answer, Failure) else None
         self._judged[call.expectation.target] += 1
         count = self._judged[call.expectation.target]
-        sampled = comparisons.values() if count <= SLACK_CASES or count % SLACK_STRIDE == 0 else ()
+        sampled = comparisons.values() if count <= SAMPLED_CASES or count % SAMPLE_STRIDE == 0 else ()
         slacks = [comparison.slack for comparison in sampled if comparison.slack is not None]
         verdict = Verdict(
             Outcome.FAILED if failure else Outcome.PASSED,
@@ -277,7 +285,7 @@ class Runner:
             asserted=answer is True,
             ratio=max(comparison.ratio for comparison in comparisons.values()),
             slack=max(slacks, default=None),
-            bias=bias_of(call) if is_plain(case) and not failure else None,
+            bias=bias_of(call) if sampled and not failure and is_plain(case) else None,
             varied=varied,
             damage=damage_of(call, comparisons) if detail else "",
             winners=next((c.winners for c in comparisons.values() if detail and c.winners), {}),
@@ -300,6 +308,8 @@ class Runner:
                 raise HarnessError(f"in the baseline, {wrong.message}")
             if failure := check_baseline(call, baseline):
                 return failure
+        if not (target.checks or target.op.checks or target.relations or target.op.relations):
+            return False
 
         def recall(replaced: dict[str, Any]) -> KernelCall:
             kept = {

@@ -47,9 +47,9 @@ class Failure:
     log: str = ""  # the end of what the worker printed, or the traceback
 
 
-@attrs.define
+@attrs.define(slots=False)
 class Verdict:
-    """Not frozen: the runner fills it in as it goes, and copies would cost a twentieth of a small case."""
+    """Not frozen, and without slots: copying and pickling would each cost a twentieth of a small case."""
 
     outcome: Outcome
     reason: str = ""

@@ -60,7 +60,11 @@ class RemoteWorker(Worker):
         value: T = self._forward("request", (function, *arguments), {})
         return value
 
-    def run(self, calls: Sequence[Call], **keywords: Any) -> list[Verdict]:
+    def run(
+        self, calls: Sequence[Call], *, meanwhile: Callable[[], None] | None = None, **keywords: Any
+    ) -> list[Verdict]:
+        if meanwhile:
+            meanwhile()
         verdicts: list[Verdict] = self._forward("run", (list(calls),), keywords)
         return verdicts
 

@@ -14,7 +14,7 @@ from kernfuzz.campaign.options import DEFAULT_CASES
 from kernfuzz.campaign.state import StateFolder
 from kernfuzz.corpus.store import folder_name
 from kernfuzz.errors import HarnessError
-from kernfuzz.explore import session
+from kernfuzz.explore import scout, session
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.sampler import Step
@@ -48,6 +48,7 @@ class Explorer:
         self._dropped: set[str] = set()
         self._due = self._pause = SHORTEST_PAUSE
         self._length = FIRST_STINT
+        self._has_leads = alone or bool(self._inputs)
         self._changed = False
         self._lock = threading.Lock()
 
@@ -62,6 +63,14 @@ class Explorer:
             self._pause = min(2 * self._pause, LONGEST_PAUSE)
             self._due = cases + MIXED_STINT + self._pause
             return MIXED_STINT
+
+    def has_leads(self, worker: Worker, sample: Callable[[], None]) -> bool:
+        """Whether a stint is worth its two new processes, by the code that the calls of `sample` reach."""
+        if not self._has_leads:
+            worker.request(scout.begin, self._profile.name)
+            sample()
+            self._has_leads |= worker.request(scout.end)
+        return self._has_leads
 
     def stint(self, worker: Worker, length: int, passes: Callable[[Step], bool | None]) -> None:
         """`passes` runs a step, or ends the stint by giving None."""

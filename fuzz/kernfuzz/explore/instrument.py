@@ -30,14 +30,14 @@ def _package(names: dict[str, object]) -> str:
     return str(names.get("__name__")).partition(".")[0]
 
 
-def _integers(constants: Iterable[object]) -> Iterator[int]:
+def integers(constants: Iterable[object]) -> Iterator[int]:
     for constant in constants:
         if type(constant) is int:
             yield constant
         elif isinstance(constant, CodeType):
-            yield from _integers(constant.co_consts)
+            yield from integers(constant.co_consts)
         elif type(constant) is tuple or type(constant) is frozenset:
-            yield from _integers(constant)
+            yield from integers(constant)
 
 
 def _mentioned(function: FunctionType) -> Iterator[object]:
@@ -57,7 +57,7 @@ class Instrumentation(Beacon):
     def __init__(self, target: Target, beacon: Beacon) -> None:
         self.numbers: list[int] = []  # that the code mentions, and so may compare sizes with
         self.watching = True
-        self._beacon = beacon
+        self.beacon = beacon
         self._packages = {str(getattr(target.kernel.function, "__module__", "")).partition(".")[0]}
         self._libraries = _folders([*site.getsitepackages(), site.getusersitepackages()])
         self._standard = _folders([sysconfig.get_path("stdlib")])
@@ -65,7 +65,7 @@ class Instrumentation(Beacon):
         self._reached: list[CodeType] = []
 
     def set(self, phase: Phase) -> None:
-        self._beacon.set(phase)
+        self.beacon.set(phase)
         if self.watching:
             sys.setprofile(self._notice if phase is Phase.KERNEL else None)
 
@@ -74,7 +74,11 @@ class Instrumentation(Beacon):
             self._seen[id(code)] = code
             if self._is_own(frame):
                 self._packages.add(_package(frame.f_globals))
-                self._reached.append(code)
+                self.reach(frame)
+
+    def reach(self, frame: FrameType) -> None:
+        """The first call of a function that is worth covering."""
+        self._reached.append(frame.f_code)
 
     def _is_own(self, frame: FrameType) -> bool:
         file, package = frame.f_code.co_filename, _package(frame.f_globals)
@@ -98,9 +102,9 @@ class Instrumentation(Beacon):
             for holder in holders
             if type(holder) is FunctionType and holder.__code__ is code
         ]
-        numbers, extended = {*self.numbers, *_integers(reached)}, False
+        numbers, extended = {*self.numbers, *integers(reached)}, False
         for function in functions:
-            numbers.update(_integers(_mentioned(function)))
+            numbers.update(integers(_mentioned(function)))
             plain = function.__code__
             with contextlib.suppress(Exception):  # bytecode that Atheris cannot rewrite goes unseen
                 function.__code__ = atheris.patch_code(plain, trace_dataflow=False, nested=True)

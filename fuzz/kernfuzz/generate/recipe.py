@@ -11,7 +11,8 @@ from kernfuzz.generate.layouts import DENSE
 RECIPE_VERSION = 1
 
 
-@attrs.frozen
+# What crosses to a worker for every case has no slots, which attrs would pickle in Python.
+@attrs.frozen(slots=False)
 class ArrayRecipe:
     pattern: str
     seed: int = 0
@@ -20,7 +21,7 @@ class ArrayRecipe:
     special: str = "none"  # non-finite values in a tensor; the share of sentinels among indices
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Recipe:
     dtype: str
     dims: dict[str, int]
@@ -41,7 +42,7 @@ class Swept:
     criterion: str | None = None  # the key of the one to judge; None only measures
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Case:
     """A recipe, and the arrays that are given outright instead of being expanded from it."""
 
@@ -71,7 +72,7 @@ class Case:
         return self.with_recipe(arrays=arrays)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Call:
     target: str
     case: Case

@@ -26,6 +26,9 @@ LARGEST_SHAPE = 200
 ELITES = 8
 # The share of cases after which the layouts are drawn again. About half of those draws change one.
 RELAID_SHARE = 0.6
+# A case in another layout costs a quarter of a new one or less, as its truth is known. From this shape on,
+# when the common values and sizes have been met, a case is followed by up to this many of them.
+LATE_SHAPE, LATE_RELAYS = 700, 3
 # Saved cases join the mutations only after this many shapes: a short run does not depend on the corpus.
 CORPUS_AFTER = 1000
 
@@ -62,6 +65,7 @@ class Sampler:
         self._earlier: collections.deque[Case] = collections.deque(maxlen=16)
         self._shapes = self._decks = 0
         self._deck: list[tuple[str, int]] = []
+        self.interpreted = False  # then the kernel, and not the truth, is what a case costs
         self.steps = self._steps()
 
     @property
@@ -130,8 +134,7 @@ class Sampler:
             yield step
             if chance() < (0.5 if self._profile.deterministic else 0.06 if index else 0.2):
                 yield Step(Call(name, step.call.case.with_recipe(stress=not recipe.stress)), "repeat")
-            if chance() < RELAID_SHARE and (relaid := self._relaid(recipe)):
-                yield self._step(relaid)
+            yield from map(self._step, self._relays(recipe))
         if self._earlier and chance() < 0.05:
             yield Step(Call(name, self._random.choice(self._earlier)), "repeat")
         if not heavy:
@@ -149,6 +152,14 @@ class Sampler:
             changed = {name: draw_options(choose, self._space)[name]}
             recipe = attrs.evolve(recipe, options=recipe.options | changed)
         return redraw(choose, self._space, recipe)
+
+    def _relays(self, recipe: Recipe) -> Iterator[Recipe]:
+        late = self._shapes >= LATE_SHAPE and not self.interpreted
+        met = [recipe]
+        for _ in range(LATE_RELAYS if late else self._random.random() < RELAID_SHARE):
+            if (relaid := self._relaid(recipe)) and relaid not in met:
+                met.append(relaid)
+                yield relaid
 
     def _relaid(self, recipe: Recipe) -> Recipe | None:
         """The same values in other strides. Their truth is already computed, so the case is a cheap one."""

@@ -1,7 +1,7 @@
 """Hypothesis as a driver: over recipes for the engine, and over inputs for a user's own tests."""
 
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernfuzz.declare.op import Op
 from kernfuzz.declare.target import Target, truth_as_target
@@ -15,6 +15,7 @@ from kernfuzz_oracles import DeclarationError, Discard
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
+T = TypeVar("T")
 # Older releases of Hypothesis keep global state.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -31,9 +32,20 @@ def _recipes(space: Space) -> "SearchStrategy[Recipe]":
 
 def hypothesis_recipes(space: Space, seed: int, count: int) -> list[Recipe]:
     """Hypothesis only generates: failures go to our reducer, which survives crashes."""
+    return _examples(_recipes(space), seed, count)
+
+
+def warm_up() -> None:
+    """Hypothesis's import and first draws take as long as several hundred cases."""
+    from hypothesis import strategies
+
+    _examples(strategies.tuples(*[strategies.integers(0, 2**32)] * 32), 0, 8)
+
+
+def _examples(strategy: "SearchStrategy[T]", seed: int, count: int) -> list[T]:
     import hypothesis
 
-    drawn: list[Recipe] = []
+    drawn: list[T] = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -45,9 +57,9 @@ def hypothesis_recipes(space: Space, seed: int, count: int) -> list[Recipe]:
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(_recipes(space))
-    def collect(recipe: Recipe) -> None:
-        drawn.append(recipe)
+    @hypothesis.given(strategy)
+    def collect(example: T) -> None:
+        drawn.append(example)
 
     with _ONE_AT_A_TIME:
         collect()

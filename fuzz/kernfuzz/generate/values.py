@@ -11,6 +11,8 @@ from kernfuzz_oracles import DeclarationError, format_of, is_float, numpy_dtype,
 
 # A pattern makes [rows, columns] of float64 near 1. `bits` is the dtype's mantissa width.
 Pattern = Callable[[Stream, int, int, int], np.ndarray]
+# No pattern comes near this, so at an ordinary scale none needs clipping to float32's range.
+PATTERN_PEAK = 2.0**80
 
 
 def _normal(stream: Stream, rows: int, columns: int, bits: int = 0) -> np.ndarray:
@@ -223,7 +225,9 @@ def make_values(
         if pattern == "subnormal" and floating:
             factor = format_of(dtype).smallest_normal
         if factor != 1:
-            values = np.clip(values * factor, -1.7e308, 1.7e308)
+            values *= factor
+            if abs(factor) * PATTERN_PEAK > 1.7e308:
+                values = values.clip(-1.7e308, 1.7e308)
         if not floating:
             low, high = (0 if low is None and least == 0 else low), high
         if low is not None or high is not None:
@@ -232,7 +236,8 @@ def make_values(
             # float64 cannot hold the ends of a 64-bit range, so they are clipped again as integers.
             rounded = np.clip(np.round(values), max(least, -(2**62)), min(most, 2**62)).astype(dtype)
             return np.clip(rounded, np.array(least, dtype), np.array(most, dtype)).reshape(shape)
-        np.clip(values, least, most, out=values)
+        if low is not None or high is not None or abs(factor) * PATTERN_PEAK > most:
+            values.clip(least, most, out=values)
         specials = [
             value
             for value in SPECIALS[special]

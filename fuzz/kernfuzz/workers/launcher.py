@@ -61,6 +61,15 @@ def _reap(pid: int, patience: float) -> int:
     return os.waitstatus_to_exitcode(status)
 
 
+def _preload(modules: list[str], environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+    for module in modules if sys.platform == "linux" else ():
+        with contextlib.suppress(Exception):  # the worker will meet the same error, and report it
+            importlib.import_module(module)
+    if modules:
+        entry_modules()  # so that each worker need not read every package's metadata
+
+
 def main() -> None:
     connection, beacon = Connection(int(sys.argv[1])), Beacon(int(sys.argv[2]))
     # A job scheduler signals every process of the job, and the main process decides how the run ends.
@@ -76,12 +85,7 @@ def main() -> None:
         while True:
             modules, environment = connection.recv()
             descriptor = recv_handle(connection)
-            os.environ.update(environment)
-            for module in modules if sys.platform == "linux" else ():
-                with contextlib.suppress(Exception):  # the worker will meet the same error, and report it
-                    importlib.import_module(module)
-            if modules:
-                entry_modules()  # so that each worker need not read every package's metadata
+            _preload(modules, environment)
             gc.freeze()  # or each worker's collections walk, and so copy, every object of the frameworks
             pid = os.fork()
             if pid == 0:
@@ -89,7 +93,9 @@ def main() -> None:
                 _become_worker(descriptor, settings, beacon)
             os.close(descriptor)
             connection.send(pid)
-            code, pid = _reap(pid, DYING_SECONDS if connection.recv() else 0), None
+            while isinstance(order := connection.recv(), tuple):
+                _preload(*order)
+            code, pid = _reap(pid, DYING_SECONDS if order else 0), None
             connection.send(code)
     except (EOFError, OSError):
         if pid:

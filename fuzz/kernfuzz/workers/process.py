@@ -89,6 +89,12 @@ class WorkerProcess:
         self.connection = connection
         return connection
 
+    def preload(self, modules: list[str], environment: dict[str, str]) -> None:
+        """Have the launcher import what the next worker needs, while this one runs."""
+        if self.connection is not None:
+            with contextlib.suppress(OSError):  # stopping the worker will report it
+                self._to_launcher.send((modules, environment))
+
     def memory(self) -> int | None:
         """Resident bytes, or None if the worker has died."""
         with contextlib.suppress(psutil.Error):

@@ -1,8 +1,10 @@
 """A worker's main loop."""
 
 import faulthandler
+import functools
 import math
 import os
+import pickle
 import sys
 import time
 import traceback
@@ -59,16 +61,21 @@ class Done:
     )
 
 
+@functools.cache
+def _own_process() -> psutil.Process:
+    return psutil.Process()
+
+
 def _run_batch(runner: Runner, batch: Batch, connection: Connection) -> None:
     deadline, measured = time.monotonic() + batch.seconds, time.monotonic()
     for call in batch.calls:
         verdict = runner.run(call, detail=batch.detail)
-        connection.send(verdict)
+        connection.send_bytes(pickle.dumps(verdict))  # send would build a pickler in Python every time
         if verdict.spoiled or (verdict.failure and batch.until_failure) or time.monotonic() > deadline:
             return
         if deadline < math.inf and time.monotonic() > measured + MEMORY_SECONDS:
             measured = time.monotonic()
-            if psutil.Process().memory_info().rss > batch.recycle_bytes:
+            if _own_process().memory_info().rss > batch.recycle_bytes:
                 return
 
 

@@ -1,6 +1,7 @@
 """A worker as the rest of the engine sees it: calls go in and verdicts come out, whatever the kernel does."""
 
 import math
+import select
 import signal
 import threading
 import time
@@ -23,13 +24,15 @@ from kernfuzz.workers.settings import WorkerSettings
 T = TypeVar("T")
 POLL_SECONDS = 0.1
 # Waking this process for every verdict slows the worker too, so they gather until a batch is nearly done.
-NAP_CALLS, NAP_SECONDS = 10, 0.008
+NAP_CALLS, NAP_SHARE, NAP_SECONDS = 4, 0.6, 0.008
 # The truth, in float64 on one thread, may take this many kernel timeouts, and at least the seconds below.
 TRUTH_TIMEOUTS, MIN_TRUTH_SECONDS = 2, 10.0
 # An import or a setup may build a C++ extension.
 IMPORT_SECONDS = 1800.0
 # A failure that depends on history is reproduced by running the log again, so the log has a bound.
 MAX_LOG = 10_000
+# From this length on a new process is near, and its imports begin.
+PRELOAD_LOG = 6_000
 # Recycling at this share of the way from a new worker's memory to the limit leaves the rest for a case.
 # Many workers on one machine have less: each its share of the machine's memory.
 RECYCLE_SHARE = 0.5
@@ -49,6 +52,13 @@ class WorkerLost(Interrupted):
 class _Lost(Exception):
     def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict
+
+
+def _readable(connection: Connection, seconds: float = 0) -> bool:
+    """As `connection.poll`, which builds a selector in Python for every verdict."""
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(1000 * seconds))
 
 
 def _tail(output: str) -> str:
@@ -77,6 +87,7 @@ class Worker:
         self._stopping = stopping or threading.Event()
         self._process = WorkerProcess(settings)
         self._preload: list[str] = []
+        self._preloaded = False
         self._environment: dict[str, str] = {}
         self._recycle_bytes = math.inf
 
@@ -96,6 +107,9 @@ class Worker:
     def recycle_if_due(self) -> None:
         if len(self.log) >= MAX_LOG or (self._process.memory() or 0) > self._recycle_bytes:
             self.restart()
+        elif len(self.log) >= PRELOAD_LOG and not self._preloaded:
+            self._preloaded = True
+            self._process.preload(self._preload, self._environment)
 
     def catalog(self) -> Catalog:
         catalog: Catalog = self._ask(Request(None))
@@ -114,17 +128,27 @@ class Worker:
         seconds: float = math.inf,
         until_failure: bool = False,
         timeout: float | None = None,
+        meanwhile: Callable[[], None] | None = None,
     ) -> list[Verdict]:
-        """Verdicts for the first of `calls`: at least one, and none after a call that ends the process."""
+        """Verdicts for the first of `calls`: at least one, and none after a call that ends the process.
+
+        `meanwhile` is called once the worker is busy with them.
+        """
         connection = self._connection()
         self._process.clear_output()
         verdicts: list[Verdict] = []
         try:
             self._send(connection, Batch(list(calls), detail, seconds, until_failure, self._recycle_bytes))
+            start = time.monotonic()
+            if meanwhile:
+                meanwhile()
             while isinstance(message := self._receive(connection, timeout or self.settings.timeout), Verdict):
                 verdicts.append(message)
-                if len(calls) - len(verdicts) >= NAP_CALLS and not until_failure and not connection.poll():
-                    time.sleep(NAP_SECONDS)
+                left = len(calls) - len(verdicts)
+                if min(left, len(verdicts)) >= NAP_CALLS and not _readable(connection):
+                    time.sleep(
+                        min(NAP_SHARE * left * (time.monotonic() - start) / len(verdicts), NAP_SECONDS)
+                    )
             self._finish(message)
         except _Lost as lost:
             # A death between two calls is the doing of the one before.
@@ -187,12 +211,12 @@ class Worker:
                 self._process.stop()
                 raise Interrupted
             try:
-                if connection.poll(POLL_SECONDS):
+                if _readable(connection, POLL_SECONDS):
                     return connection.recv()
             except (EOFError, OSError):
                 raise _Lost(self._died(memory)) from None
             if (resident := self._process.memory()) is None:
-                if connection.poll():
+                if _readable(connection):
                     continue
                 raise _Lost(self._died(memory))
             memory = resident

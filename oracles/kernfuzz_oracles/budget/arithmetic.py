@@ -271,9 +271,11 @@ def divide(x: Ball, y: Ball) -> Ball:
     logistic = y.kind is Kind.ONE_PLUS_EXP and (x.kind not in _FROM_EXP or _is_its_exp(x, y))
     if logistic:
         radius += (1.0 if x.kind is Kind.EXP else magnitude(x)) * (FLOOR_ROUNDINGS * rules.fine)
-    result = finish(value, radius, np.divide, (x, y), rules)
-    if y.radius is not None and not lowest.all():
-        result = unjudge(result, (lowest == 0) & (y.radius > 0))
+    if y.radius is None or np.count_nonzero(lowest) == lowest.size:
+        result = finish(value, radius, np.divide, (x, y), rules)
+    else:
+        poles = (lowest == 0) & (y.radius > 0)
+        result = unjudge(finish(value, np.where(poles, 0.0, radius), np.divide, (x, y), rules), poles)
     if positive:
         result.least = 0.0
     if x.terms and y.value.ndim == 0:

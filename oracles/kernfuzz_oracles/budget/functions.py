@@ -47,6 +47,9 @@ TRANSCENDENTAL_ROUNDINGS = 6
 # Below this radius, expm1(2r) / 2 is within 1% of r.
 GENTLE_RADIUS = 0.009
 
+# Below this exponent, exp is exactly zero in float64.
+VANISHING = -746.0
+
 # Up to this exponent a power is multiplied out, so that integers stay exact.
 SMALL_POWER = 4
 
@@ -75,17 +78,28 @@ def _smooth(result: Ball, x: Ball, pull: Callable[[Ball], Ball]) -> Ball:
     return record(result, (x, lambda grad: unjudge(pull(grad), is_wild(x))))
 
 
+def _sparse_exp(exponent: Any, vanishes: Any) -> Any:
+    """An exponential that underflows takes twice as long, and a saturated row has little else."""
+    return np.exp(exponent, out=np.zeros(exponent.shape), where=~vanishes)[()]
+
+
 def exp(x: Ball) -> Ball:
     x, rules = without_sunk(x), current().rules
-    value = np.exp(x.value)
     # GPUs compute exp2(x · log2 e), and so round the argument once more.
     radius = abs(x.value) * rules.fine
     if x.radius is not None:
         radius += x.radius
-    if peak(radius) <= GENTLE_RADIUS:
+    if (widest := peak(radius)) <= GENTLE_RADIUS:
         radius *= 1.01
+        value = (
+            np.exp(x.value)
+            if widest <= -VANISHING * rules.fine
+            else _sparse_exp(x.value, x.value < VANISHING)
+        )
     else:
-        radius = np.expm1(REACH * radius) / REACH
+        vanishes = x.value + REACH * radius < VANISHING
+        value = _sparse_exp(x.value, vanishes)
+        radius = np.expm1(REACH * radius, out=np.zeros(radius.shape), where=~vanishes) / REACH
     radius += rules.unit + TRANSCENDENTAL_ROUNDINGS * rules.fine
     radius *= value
     result = finish(value, radius, np.exp, (x,), rules)

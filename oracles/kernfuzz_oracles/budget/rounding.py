@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,10 +31,10 @@ def corner_spread(function: Callable[..., Any], centre: Any, operands: Sequence[
         else (np.maximum(ball.value - REACH * ball.radius, ball.least), ball.value + REACH * ball.radius)
         for ball in operands
     ]
-    spread = np.zeros(centre.shape)
-    if any(ball.radius is not None for ball in operands):
-        for corner in itertools.product(*ends):
-            spread = np.maximum(spread, distance(function(*corner), centre))
+    if all(ball.radius is None for ball in operands):
+        return np.zeros(centre.shape)
+    gaps = [distance(function(*corner), centre) for corner in itertools.product(*ends)]
+    spread = functools.reduce(np.maximum, gaps)
     for ball in operands:
         if ball.radius is not None and peak(ball.radius) == np.inf:
             spread = np.where(np.isinf(ball.radius), np.inf, spread)
@@ -58,16 +59,19 @@ def _mend(
     ]
     finite = np.isfinite(centre)
     from_finite = np.logical_and.reduce([np.isfinite(ball.value) for ball in picked])
+    radius, outgrown = np.array(radius), from_finite & ~np.isnan(pick(radius))
+    if (finite & outgrown).all():
+        radius[odd] = np.inf
+        return radius
     mended = corner_spread(function, centre, picked)
     mended += np.where(finite, abs(centre) * rules.unit + rules.tiny, 0.0)
     # Every pole (x / 0, log 0, arctanh 1) has an operand of 0 or ±1. Any other new infinity is an overflow.
     at_pole = np.logical_or.reduce([(ball.value == 0) | (abs(ball.value) == 1) for ball in picked])
     overflowed = np.where(
         finite,
-        (abs(centre) + REACH * mended > rules.limit) | (from_finite & ~np.isnan(pick(radius))),
+        (abs(centre) + REACH * mended > rules.limit) | outgrown,
         from_finite & np.isinf(centre) & ~at_pole,
     )
-    radius = np.array(radius)
     radius[odd] = np.where(overflowed, np.inf, mended)
     return radius
 

@@ -1,40 +1,44 @@
 """Running accelerator kernels without their accelerator. Each interpreter is one module, listed here."""
 
-import contextlib
 import importlib
-from collections.abc import Iterator
+from typing import Self
 
 import attrs
 
 from kernfuzz.backends.cuda.compiler import CudaCompileError
 
-# Each has `prepare(device)`, `watching(watch, backend, device, stress)` and `kind_of(error)`.
+# Each has `prepare(device)`, `begin(watch)`, `end(watch)` and `kind_of(error)`.
+# Only the last may raise in `end`.
 _MODULES = ("triton_interpreter", "pallas_interpreter")
 _INTERPRETERS = [importlib.import_module(f"kernfuzz.backends.interpreters.{name}") for name in _MODULES]
 
 
-@attrs.define
+@attrs.define(eq=False)
 class Watch:
-    """What the interpreters saw during one case."""
+    """Surrounds a case's calls, and keeps what the interpreters saw.
 
+    An interpreter calls `kf.skip` where its own defects would show.
+    """
+
+    device: str
+    stress: bool
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
     race: str | None = None  # a race that it detected, in words
+
+    def __enter__(self) -> Self:
+        for interpreter in _INTERPRETERS:
+            interpreter.begin(self)
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        for interpreter in _INTERPRETERS:
+            interpreter.end(self)
 
 
 def prepare(device: str | None) -> None:
     """Set the environment of a new worker, before the user's code or any framework is imported."""
     for interpreter in _INTERPRETERS:
         interpreter.prepare(device)
-
-
-@contextlib.contextmanager
-def watching(backend: str, device: str, stress: bool) -> Iterator[Watch]:
-    """Surrounds a case's calls. An interpreter calls `kf.skip` where its own defects would show."""
-    watch = Watch()
-    with contextlib.ExitStack() as stack:
-        for interpreter in _INTERPRETERS:
-            stack.enter_context(interpreter.watching(watch, backend, device, stress))
-        yield watch
 
 
 def kind_of(error: BaseException) -> str:

@@ -18,7 +18,7 @@ from jax._src.pallas.mosaic.interpret import interpret_pallas_call, race_detecti
 from jax.experimental.pallas import tpu as pltpu
 
 from kernfuzz.backends.interpreters.imports import wrap
-from kernfuzz.backends.interpreters.pallas_interpreter import cases
+from kernfuzz.backends.interpreters.pallas_interpreter import watches
 from kernfuzz.backends.interpreters.pallas_kernels import Parameters, equations
 from kernfuzz.declare.options import skip
 from kernfuzz.errors import short_path
@@ -73,8 +73,8 @@ def _suits_generic(parameters: Parameters, steps: list[Any]) -> bool:
 
 
 def _note_generic_launch() -> None:
-    for case in cases:
-        case.watch.interpreter = case.watch.interpreter or GENERIC_NAME
+    for watch in watches:
+        watch.interpreter = watch.interpreter or GENERIC_NAME
 
 
 def interpreted(parameters: Parameters) -> Parameters:
@@ -102,16 +102,16 @@ def _lower(context: Any, *operands: Any, **parameters: Any) -> Any:
     try:
         return pallas_call._pallas_call_lowering(context, *operands, **parameters)
     except NotImplementedError as error:
-        if cases and parameters["interpret"]:
+        if watches and parameters["interpret"]:
             skip(f"the Pallas interpreter does not implement this: {error}")
         raise
 
 
 def _begin_launch(initialize: Callable[..., Any], *args: Any, interpret_params: Any) -> Any:
     """The order of DMAs is chosen here, at run time, so that both orders share one compilation."""
-    for case in cases[-1:]:
-        case.watch.interpreter = TPU_NAME
-        order = "eager" if case.eager_dma else "on_wait"
+    for watch in watches[-1:]:
+        watch.interpreter = TPU_NAME
+        order = "eager" if watch.stress else "on_wait"
         interpret_params = dataclasses.replace(interpret_params, dma_execution_mode=order)
     return initialize(*args, interpret_params=interpret_params)
 
@@ -147,8 +147,8 @@ def _note_race(report: str) -> None:
         f"a {verb} of {space}[{_region(ranges)}] at {short_path(place)}"
         for verb, space, ranges, place in _ACCESS.findall(report)
     ]
-    for case in cases:
-        case.watch.race = case.watch.race or f"nothing orders {' and '.join(accesses) or 'two accesses'}"
+    for watch in watches:
+        watch.race = watch.race or f"nothing orders {' and '.join(accesses) or 'two accesses'}"
 
 
 def settle() -> None:

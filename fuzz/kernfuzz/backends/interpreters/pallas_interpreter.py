@@ -1,14 +1,10 @@
 """Pallas kernels on the host. Nothing happens until something imports Pallas."""
 
-import contextlib
 import functools
 import re
 import sys
 import traceback
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
-
-import attrs
 
 from kernfuzz.backends.interpreters import pallas_kernels
 from kernfuzz.backends.interpreters.imports import when_imported
@@ -18,16 +14,8 @@ if TYPE_CHECKING:
 
 _LOWERING_FILES = ("/jax/_src/pallas/mosaic/lowering.py", "/pallas_call_registration.py")
 _COMPILER_MESSAGES = ("Mosaic failed to compile", "Ran out of memory in memory space")
-
-
-@attrs.define
-class Case:
-    watch: "Watch"
-    eager_dma: bool
-
-
-# The case in flight, while its device is the host. The interpreter's callbacks read it from jax's threads.
-cases: list[Case] = []
+# Of the case in flight, while its device is the host. The interpreter's callbacks read it from jax's threads.
+watches: list["Watch"] = []
 
 
 @functools.cache
@@ -45,23 +33,21 @@ def _on_host(parameters: pallas_kernels.Parameters) -> pallas_kernels.Parameters
     return interpreted(parameters)
 
 
-@contextlib.contextmanager
-def watching(watch: "Watch", backend: str, device: str, stress: bool) -> Iterator[None]:
-    if device != "cpu":
-        yield
-        return
-    _install()
-    cases.append(Case(watch, eager_dma=stress))
-    pallas_kernels.rewrites.append(_on_host)
-    try:
-        yield
-    finally:
+def begin(watch: "Watch") -> None:
+    if watch.device == "cpu":
+        _install()
+        watches.append(watch)
+        pallas_kernels.rewrites.append(_on_host)
+
+
+def end(watch: "Watch") -> None:
+    if watch.device == "cpu":
         try:
             if host := sys.modules.get("kernfuzz.backends.interpreters.pallas_host"):
                 host.settle()
         finally:
             pallas_kernels.rewrites.pop()
-            cases.pop()
+            watches.pop()
 
 
 def kind_of(error: BaseException) -> str | None:

@@ -1,10 +1,9 @@
 """Triton kernels on the host: choosing the interpreter, and noticing its launches."""
 
-import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,7 @@ DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/davinci_manager"
 _COMPILER_ERRORS = {"CompilationError", "PTXASError", "OutOfResources"}
 _WANTS_A_GPU = ("0 active drivers", "cannot be accessed from Triton")
 
-_watches: list[tuple["Watch", str]] = []  # the case in flight, and its device
+_watches: list["Watch"] = []  # of the case in flight
 _patched: set[int] = set()  # the modules whose functions the launch in flight has called
 
 
@@ -34,7 +33,7 @@ def _has_gpu() -> bool:
 
 
 def _launch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    for watch, _ in _watches:
+    for watch in _watches:
         watch.interpreter = NAME
     _patched.clear()
     try:
@@ -78,19 +77,18 @@ def prepare(device: str | None) -> None:
     _install()
 
 
-@contextlib.contextmanager
-def watching(watch: "Watch", backend: str, device: str, stress: bool) -> Iterator[None]:
+def begin(watch: "Watch") -> None:
     _install()
-    _watches.append((watch, device))
-    try:
-        yield
-    finally:
-        _watches.pop()
+    _watches.append(watch)
+
+
+def end(watch: "Watch") -> None:
+    _watches.pop()
 
 
 def kind_of(error: BaseException) -> str | None:
     # Libraries probe for the driver and catch this error, so it is a skip only once the kernel has raised it.
-    if _watches and _watches[-1][1] == "cpu" and any(text in str(error) for text in _WANTS_A_GPU):
+    if _watches and _watches[-1].device == "cpu" and any(text in str(error) for text in _WANTS_A_GPU):
         hint = "" if os.environ.get(VARIABLE) == "1" else "; --device cpu selects the interpreter"
         skip(f"this call needs Triton's GPU driver{hint}")
     names = {kind.__name__ for kind in type(error).__mro__ if kind.__module__.startswith("triton.")}
