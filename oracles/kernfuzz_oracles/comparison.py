@@ -164,10 +164,10 @@ def compare(
             radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
         comparison = _compare(got, expected, radius, tolerance)
         # The further allowances cost a run of the truth each, so they wait for a failure.
-        if comparison.failed and tolerance is None and radius is not None and expected.regrouped is not None:
+        if comparison.failed and tolerance is None and expected.regrouped is not None:
             wider = expected.regrouped()
-            if wider is not None and wider.shape == radius.shape:
-                radius = np.maximum(radius, wider)
+            if wider is not None and wider.shape == got.shape:
+                radius = wider if radius is None else np.maximum(radius, wider)
                 comparison = _compare(got, expected, radius, tolerance)
         if comparison.failed and tolerance is not None and expected.leeway is not None:
             radius = expected.leeway()

@@ -66,7 +66,8 @@ class _Call:
     def regrouped_radius(self, name: str) -> np.ndarray | None:
         if not self._regrouped and not is_ordinary(self.inputs.values()):
             self._regrouped.update(self.outputs(Run(self.rules(regrouped=True)))[1])
-        return self._regrouped[name].radius if self._regrouped else None
+        ball = self._regrouped.get(name)
+        return None if ball is None or is_exact(ball) else ball.radius
 
 
 @attrs.frozen(eq=False)

@@ -1,4 +1,4 @@
-"""Near the ends of the range a kernel may regroup its arithmetic. Elsewhere it gets nothing for that."""
+"""A kernel may regroup its products: near the ends of the range, and around a matrix product."""
 
 import numpy as np
 import pytest
@@ -68,3 +68,44 @@ def test_attentions_backward_pass_may_read_an_output_that_underflowed(passes):
         expected = gradient(attend, {"x": np.zeros((1, 3)), "v": v}, [[upstream]], "float16")
         # The output is 4/3 of the scale, which only among the subnormals rounds to the scale itself.
         assert passes(upstream * (v.T - scale) / 3, expected, "float16") == legal
+
+
+@pytest.mark.parametrize("truth", [lambda a, b, c: a @ b @ c, lambda a, b, c: a @ b * c])
+@pytest.mark.parametrize("first", [0, 2.0**-20])
+def test_the_last_factors_of_a_chain_of_products_may_meet_first_and_overflow(expect, passes, truth, first):
+    assert passes(np.nan, expect(truth, [[first]], [[2.0**30]], [[2.0**100]]))
+    assert not passes(np.nan, expect(truth, [[first]], [[2.0**30]], [[2.0**90]]))
+
+
+def bfloat16(values):
+    return oracles.round_to(values, "bfloat16").astype(np.float64)
+
+
+ORDERS = {
+    "a scale folded into the weights": (lambda a, b, c: a @ b * c[0], lambda a, b, c: a @ bfloat16(b * c[0])),
+    "a divisor folded in": (lambda a, b, c: a @ b / c[0], lambda a, b, c: a @ bfloat16(b / c[0])),
+    "a chain from its end": (lambda a, b, c: a @ b @ c, lambda a, b, c: a @ bfloat16(b @ c)),
+    "rows summed first": (lambda a, b, c: (a @ b).sum(-1), lambda a, b, c: a @ bfloat16(b.sum(-1))),
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(("inner", "levels"), [(2, 1000), (40, 1000), (600, 2)])
+def test_a_product_may_be_scaled_or_summed_before_it_is_formed(expect, passes, order, inner, levels):
+    truth, kernel = ORDERS[order]
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        shapes = ((50, inner), (inner, 3), (3, 3))
+        arrays = [bfloat16(random.choice(random.normal(size=levels), shape)) for shape in shapes]
+        assert passes(kernel(*arrays), expect(truth, *arrays, dtype="bfloat16"), "bfloat16")
+    # Where nothing cancels, the terms are no larger than the result.
+    arrays = [abs(array) for array in arrays]
+    assert not passes(kernel(*arrays) * 1.05, expect(truth, *arrays, dtype="bfloat16"), "bfloat16")
+
+
+def test_a_factor_that_fits_no_operand_is_not_folded_in(expect, passes):
+    a, b = [[1.5, -1.5]] * 2, [[1.25] * 2, [1.2578125] * 2]
+    gate = np.full((2, 2), 1.1015625)
+    off = np.array(a) @ b * gate * 1.25
+    assert passes(off, expect(lambda a, b, c: a @ b * c[0], a, b, gate, dtype="bfloat16"), "bfloat16")
+    assert not passes(off, expect(lambda a, b, c: a @ b * c, a, b, gate, dtype="bfloat16"), "bfloat16")

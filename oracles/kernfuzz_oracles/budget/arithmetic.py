@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from . import nesting
 from .ball import (
     Ball,
     Kind,
+    Terms,
     finite_peak,
     is_whole,
     is_wild,
@@ -61,6 +63,7 @@ def sums_exactly(mass: Any, size: Any, rules: Rules) -> bool:
 
 def negative(x: Ball) -> Ball:
     result = Ball(-x.value, x.radius, x.exact, pair=x.pair, chain=x.chain, factors=x.factors, whole=x.whole)
+    result.expanded = x.expanded
     return record(result, (x, negative))
 
 
@@ -205,8 +208,10 @@ def multiply(x: Ball, y: Ball) -> Ball:
         if x is y and not peak(value) <= rules.limit / HEADROOM:
             result = unjudge(result, (value > rules.limit / HEADROOM) & np.isfinite(x.value))
         for total, scale in ((x, y), (y, x)):
+            if total.expanded is not None and scale.expanded is None:
+                result = nesting.scaled(result, total.expanded, scale.value, rules)
             if total.terms and scale.value.ndim == 0:
-                result = _scaled_first(result, total, scale.value, rules)
+                result.terms = total.terms
         if rules.regrouped:
             regroup(result, x, y, rules)
     for weight, weighted in ((x, y), (y, x)):
@@ -233,17 +238,8 @@ def _masked(value: Any, x: Ball, mask: Ball) -> Ball | None:
         return None
     radius = None if x.radius is None else x.radius * mask.value
     kind = x.kind if x.kind in (Kind.MASK, Kind.SOFTMAX, Kind.EXP) else Kind.OTHER
-    return Ball(value, radius, x.exact, least=min(x.least, 0.0), kind=kind)
-
-
-def _scaled_first(result: Ball, total: Ball, scale: Any, rules: Rules) -> Ball:
-    """(q @ k) · c is as often computed as (q · c) @ k, which rounds every term and not just their sum."""
-    if total.kind is Kind.PRODUCT and not result.exact and abs(np.frexp(scale)[0]) != 0.5:
-        result = widen(
-            result, np.where(np.isfinite(result.value), total.source * abs(scale) * rules.unit, 0.0)
-        )
-    result.terms = total.terms
-    return result
+    terms = x.expanded and Terms(x.expanded.mass * mask.value, x.expanded.count)
+    return Ball(value, radius, x.exact, least=min(x.least, 0.0), kind=kind, expanded=terms)
 
 
 def square(x: Ball) -> Ball:
@@ -278,8 +274,10 @@ def divide(x: Ball, y: Ball) -> Ball:
         result = unjudge(finish(value, np.where(poles, 0.0, radius), np.divide, (x, y), rules), poles)
     if positive:
         result.least = 0.0
+    if x.expanded is not None:
+        result = nesting.scaled(result, x.expanded, 1 / y.value, rules)
     if x.terms and y.value.ndim == 0:
-        result = _scaled_first(result, x, 1 / y.value, rules)
+        result.terms = x.terms
     elif x.kind is Kind.EXP and not logistic:
         result.kind = Kind.SOFTMAX
     if rules.regrouped:

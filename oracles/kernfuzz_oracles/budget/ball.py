@@ -6,7 +6,7 @@ import enum
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -35,7 +35,6 @@ class Kind(enum.Enum):
     SOFTMAX = enum.auto()
     ROOT = enum.auto()
     WAVE = enum.auto()  # the sine or cosine of a constant
-    PRODUCT = enum.auto()  # a matrix product
 
 
 @attrs.define(eq=False)
@@ -46,6 +45,13 @@ class Node:
     pulls: list[tuple[Node, Callable[[Ball], Any]]]
     # For a write in place: the array before it, and the flat positions that the write replaced.
     overwrote: tuple[Node | None, np.ndarray] | None = None
+
+
+class Terms(NamedTuple):
+    """The terms of a matrix product, and of what has been made of it by scaling and summing."""
+
+    mass: Any  # for each element, the sum of their sizes
+    count: int  # in the shortest of the products
 
 
 @attrs.define(eq=False)
@@ -66,7 +72,7 @@ class Ball:
     # Depends on no float input.
     constant: bool = False
     kind: Kind = Kind.OTHER
-    # For EXP and ONE_PLUS_EXP the exponent, and for PRODUCT the size of its terms.
+    # For EXP and ONE_PLUS_EXP the exponent.
     source: Any = None
     node: Node | None = None
     # For the result of one addition, |x| + |y|; of several, each element's (count, Σ|x|, inherited radius).
@@ -76,6 +82,7 @@ class Ball:
     factors: tuple[Any, Any] | None = None
     # For a sum or a matrix product, how many terms each element has.
     terms: int = 0
+    expanded: Terms | None = None
     # Where an addition overflowed downwards for certain, as it does with the least float for a mask. Those
     # elements are not judged, but max may pass over them and their exp is 0.
     sunk: Any = None
@@ -151,6 +158,7 @@ def widen(ball: Ball, extra: Any) -> Ball:
         source=ball.source,
         node=ball.node,
         factors=ball.factors,
+        expanded=ball.expanded,
     )
 
 

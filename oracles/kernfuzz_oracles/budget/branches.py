@@ -12,6 +12,7 @@ from .arithmetic import multiply, negative
 from .ball import (
     Ball,
     Kind,
+    Terms,
     distance,
     firm_radius,
     is_exact,
@@ -108,6 +109,9 @@ def where(condition: Ball, x: Ball, y: Ball) -> Ball:
     for branch, other in ((x, y), (y, x)):
         if branch.kind in (Kind.EXP, Kind.SOFTMAX, Kind.SUM_OF_EXP) and other.constant:
             result.kind = branch.kind
+        if branch.expanded is not None and other.constant:
+            mass = np.where(chosen if branch is x else ~chosen, branch.expanded.mass, 0.0)
+            result.expanded = Terms(spread_to(mass, value.shape), branch.expanded.count)
         if current().rules.regrouped and other.constant and branch.radius is not None:
             # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
             result = unjudge(result, np.isinf(branch.radius) & (other.value == -np.inf))

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .ball import Ball, Kind, is_exact, radius_of, record
+from .ball import Ball, Terms, is_exact, radius_of, record
 from .rules import current
 
 
@@ -31,8 +31,8 @@ def _moved(x: Ball, moved: Callable[[Any], Any], value: Any = None) -> Ball:
         result.factors = (moved(x.factors[0]), moved(x.factors[1]))
     if x.sunk is not None:
         result.sunk = moved(x.sunk)
-    if x.kind is Kind.PRODUCT:
-        result.source = moved(x.source)
+    if x.expanded is not None:
+        result.expanded = Terms(moved(x.expanded.mass), x.expanded.count)
     result.kind, result.terms, result.whole = x.kind, x.terms, x.whole or None
     return result
 
@@ -68,6 +68,8 @@ def combine(sources: Sequence[Ball], function: Callable[[list[Any]], Any]) -> Ba
     result.least = min(0.0, *(ball.least for ball in sources))
     if any(ball.radius is not None for ball in sources):
         result.radius = function([radius_of(ball) for ball in sources])
+    if len(sources) == 1 and (terms := sources[0].expanded) is not None:  # such as a causal triangle
+        result.expanded = Terms(function([terms.mass]), terms.count)
     if all(ball.node is None for ball in sources):
         return result
     starts = np.cumsum([1] + [ball.value.size for ball in sources])

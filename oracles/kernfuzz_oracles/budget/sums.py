@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from . import moves
+from . import moves, nesting, regrouping
 from .arithmetic import multiply, sum_error, sums_exactly
 from .ball import (
     Ball,
     Kind,
+    Terms,
     is_whole,
     magnitude,
     peak,
@@ -25,10 +26,6 @@ from .ball import (
 )
 from .branches import may_round
 from .rules import REACH, Rules, current
-
-# When a kernel rounds each term of a product of length n, the errors are unrelated unless the terms are
-# equal, and then they scale with the result. They come to at most about this many times Σ|x| / √n.
-UNRELATED_ROUNDINGS = 4
 
 # Without a fused multiply-add each term of a product is rounded before it is added. That may lose a · Σ|x|,
 # as two more additions may, and shows when the sum is short.
@@ -71,11 +68,16 @@ def total(x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
 
     if count > 1:
         result = _summed(x, add_up, count)
+        if x.expanded is not None:
+            result = nesting.summed_again(result, (x,), add_up, count, current().rules)
         result.terms = count
     else:
         radius = None if x.radius is None else add_up(x.radius)
         result = Ball(add_up(x.value), radius, x.exact, least=min(x.least, 0.0))
         result.kind = Kind.SUM_OF_EXP if x.kind is Kind.EXP else Kind.OTHER
+        result.expanded = x.expanded and Terms(add_up(x.expanded.mass), x.expanded.count)
+    if x.factors is not None:
+        regrouping.regroup_sum(result, x, axes, keepdims, current().rules)
     if x.node is None:
         return result
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
@@ -153,10 +155,13 @@ def matmul(x: Ball, y: Ball, *, of_vectors: bool = False, of_many: bool = False)
     if Kind.SOFTMAX in (x.kind, y.kind) and peak(mass) * count > rules.sum_limit:
         # Attention divides last, so its sum is up to `count` times this one.
         result = unjudge(result, mass * count > rules.sum_limit)
+    if x.expanded is None and y.expanded is None:
+        result.expanded = Terms(mass, count)
+    else:
+        result = nesting.summed_again(result, (x, y), np.matmul, count, rules)
     result.terms = count
-    if rules.unit > rules.fine:
-        mass *= min(1.0, UNRELATED_ROUNDINGS / math.sqrt(max(count, 1)))
-        result.kind, result.source = Kind.PRODUCT, mass
+    if rules.regrouped:
+        regrouping.regroup_product(result, x, y, rules)
 
     def pull_left(grad: Ball) -> Ball:
         pulled = matmul(grad, moves.transpose_matrices(y), of_vectors=of_vectors, of_many=of_many)
@@ -175,7 +180,9 @@ def _through_weights(pulled: Ball, operand: Ball, grad: Ball, axis: int) -> Ball
         return pulled
     rules = current().rules
     lost = abs(grad.value).sum(axis, keepdims=True) * rules.saved_tiny
-    return widen(pulled, lost + pulled.source * rules.unit if pulled.kind is Kind.PRODUCT else lost)
+    if rules.unit > rules.fine and pulled.expanded is not None:
+        lost = lost + nesting.term_rounding(pulled.expanded, rules)
+    return widen(pulled, lost)
 
 
 def _product_radius(x: Ball, y: Ball, size: Any, whole: bool, rules: Rules) -> tuple[Any, Any]:

@@ -13,6 +13,7 @@ from .arithmetic import SHORT_CHAIN, in_range, sum_error, sums_exactly
 from .ball import (
     Ball,
     Node,
+    Terms,
     finite_peak,
     from_input,
     is_exact,
@@ -93,13 +94,17 @@ class _Gradient:
         if np.count_nonzero(seen) < part.positions.size:
             return None
 
-        def place(array: Any) -> np.ndarray:
-            placed = np.zeros(size)
+        def place(array: Any, elsewhere: float = 0.0) -> np.ndarray:
+            placed = np.full(size, elsewhere)
             placed[part.positions] = array
             return placed.reshape(self.shape)
 
-        radius = None if part.grad.radius is None else place(part.grad.radius)
-        return Ball(place(part.grad.value), radius, is_exact(part.grad))
+        grad = part.grad
+        placed = Ball(place(grad.value), None if grad.radius is None else place(grad.radius), is_exact(grad))
+        placed.expanded = grad.expanded and Terms(place(grad.expanded.mass), grad.expanded.count)
+        if grad.factors is not None:
+            placed.factors = (place(grad.factors[0], 1.0), place(grad.factors[1], 1.0))
+        return placed
 
     def take(self, positions: np.ndarray) -> Ball:
         """Remove the gradient of some elements, at a cost that does not depend on the array's size."""
