@@ -238,7 +238,7 @@ def _masked(value: Any, x: Ball, mask: Ball) -> Ball | None:
         return None
     radius = None if x.radius is None else x.radius * mask.value
     kind = x.kind if x.kind in (Kind.MASK, Kind.SOFTMAX, Kind.EXP) else Kind.OTHER
-    terms = x.expanded and Terms(x.expanded.mass * mask.value, x.expanded.count)
+    terms = x.expanded and Terms(x.expanded.mass * mask.value, x.expanded.length)
     return Ball(value, radius, x.exact, least=min(x.least, 0.0), kind=kind, expanded=terms)
 
 

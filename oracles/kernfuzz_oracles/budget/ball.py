@@ -51,7 +51,7 @@ class Terms(NamedTuple):
     """The terms of a matrix product, and of what has been made of it by scaling and summing."""
 
     mass: Any  # for each element, the sum of their sizes
-    count: int  # in the shortest of the products
+    length: int  # of the shortest of the products
 
 
 @attrs.define(eq=False)

@@ -111,7 +111,7 @@ def where(condition: Ball, x: Ball, y: Ball) -> Ball:
             result.kind = branch.kind
         if branch.expanded is not None and other.constant:
             mass = np.where(chosen if branch is x else ~chosen, branch.expanded.mass, 0.0)
-            result.expanded = Terms(spread_to(mass, value.shape), branch.expanded.count)
+            result.expanded = Terms(spread_to(mass, value.shape), branch.expanded.length)
         if current().rules.regrouped and other.constant and branch.radius is not None:
             # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
             result = unjudge(result, np.isinf(branch.radius) & (other.value == -np.inf))

@@ -32,7 +32,7 @@ def _moved(x: Ball, moved: Callable[[Any], Any], value: Any = None) -> Ball:
     if x.sunk is not None:
         result.sunk = moved(x.sunk)
     if x.expanded is not None:
-        result.expanded = Terms(moved(x.expanded.mass), x.expanded.count)
+        result.expanded = Terms(moved(x.expanded.mass), x.expanded.length)
     result.kind, result.terms, result.whole = x.kind, x.terms, x.whole or None
     return result
 
@@ -69,7 +69,7 @@ def combine(sources: Sequence[Ball], function: Callable[[list[Any]], Any]) -> Ba
     if any(ball.radius is not None for ball in sources):
         result.radius = function([radius_of(ball) for ball in sources])
     if len(sources) == 1 and (terms := sources[0].expanded) is not None:  # such as a causal triangle
-        result.expanded = Terms(function([terms.mass]), terms.count)
+        result.expanded = Terms(function([terms.mass]), terms.length)
     if all(ball.node is None for ball in sources):
         return result
     starts = np.cumsum([1] + [ball.value.size for ball in sources])

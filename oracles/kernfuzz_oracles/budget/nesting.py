@@ -22,7 +22,7 @@ UNRELATED_ROUNDINGS = 4
 
 def term_rounding(terms: Terms, rules: Rules) -> Any:
     """What rounding each of the terms to compute may lose."""
-    share = min(max(UNRELATED_ROUNDINGS / math.sqrt(max(terms.count, 1)), 1 / REACH), 1.0)
+    share = min(max(UNRELATED_ROUNDINGS / math.sqrt(max(terms.length, 1)), 1 / REACH), 1.0)
     return terms.mass * (rules.unit * share)
 
 
@@ -39,7 +39,7 @@ def _widened(result: Ball, terms: Terms, extra: Any, rules: Rules) -> Ball:
 
 def scaled(result: Ball, product: Terms, scale: Any, rules: Rules) -> Ball:
     """A product times `scale`. One that is the same along rows or columns can go into an operand first."""
-    terms = Terms(spread_to(product.mass * abs(scale), result.value.shape), product.count)
+    terms = Terms(spread_to(product.mass * abs(scale), result.value.shape), product.length)
     foldable = scale.ndim < 2 or 1 in scale.shape[-2:]
     # In the registers' own format, the budget of the product's sum already has these roundings.
     if foldable and rules.unit > rules.fine and (scale.ndim or abs(np.frexp(scale)[0]) != 0.5):
@@ -52,7 +52,7 @@ def summed_again(
     result: Ball, operands: tuple[Ball, ...], add_up: Callable[..., Any], count: int, rules: Rules
 ) -> Ball:
     """A sum of `count` terms that are products themselves. Done first, it is rounded before the inner one."""
-    inner = min(ball.expanded.count for ball in operands if ball.expanded is not None)
+    inner = min(ball.expanded.length for ball in operands if ball.expanded is not None)
     terms = Terms(add_up(*map(size_of_terms, operands)), inner)
     extra = term_rounding(terms, rules) + terms.mass * (count * rules.sum_unit / 4)
     result = _widened(result, terms, extra, rules)

@@ -75,7 +75,7 @@ def total(x: Ball, axes: tuple[int, ...], keepdims: bool) -> Ball:
         radius = None if x.radius is None else add_up(x.radius)
         result = Ball(add_up(x.value), radius, x.exact, least=min(x.least, 0.0))
         result.kind = Kind.SUM_OF_EXP if x.kind is Kind.EXP else Kind.OTHER
-        result.expanded = x.expanded and Terms(add_up(x.expanded.mass), x.expanded.count)
+        result.expanded = x.expanded and Terms(add_up(x.expanded.mass), x.expanded.length)
     if x.factors is not None:
         regrouping.regroup_sum(result, x, axes, keepdims, current().rules)
     if x.node is None:

@@ -101,7 +101,7 @@ class _Gradient:
 
         grad = part.grad
         placed = Ball(place(grad.value), None if grad.radius is None else place(grad.radius), is_exact(grad))
-        placed.expanded = grad.expanded and Terms(place(grad.expanded.mass), grad.expanded.count)
+        placed.expanded = grad.expanded and Terms(place(grad.expanded.mass), grad.expanded.length)
         if grad.factors is not None:
             placed.factors = (place(grad.factors[0], 1.0), place(grad.factors[1], 1.0))
         return placed
