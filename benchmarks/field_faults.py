@@ -8,11 +8,12 @@ Whether a fault occurs depends on the library's version and the processor: see d
 import argparse
 import resource
 import sys
+from pathlib import Path
 
 from scratch_run import fuzz
 
 FAULTS = (
-    "faulty_jax_squared_norms",
+    str(Path(__file__).resolve().with_name("hunt") / "any_width.py"),
     "faulty_jax_product_sum",
     "faulty_torch_embedding_bag",
     "faulty_torch_fmod",
@@ -44,7 +45,7 @@ def main():
             first = found[0] if found else {"kind": "not found", "found_at": target["cases"], "dims": ""}
             seconds, spent = first.get("seconds", target["seconds"]), processor_seconds() - before
             print(
-                f"{name:<28}{seed:>5}  {first['kind']:<14}{first['found_at']:>7,}"
+                f"{target['name']:<28}{seed:>5}  {first['kind']:<14}{first['found_at']:>7,}"
                 f"{seconds:>9.1f}{spent:>12.1f}  {first['dims']}",
                 flush=True,
             )

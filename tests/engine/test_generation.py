@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kernfuzz as kf
+from kernfuzz.checks.truth import values_key
 from kernfuzz.generate.expand import expand_inputs
 from kernfuzz.generate.indices import INDEX_PATTERNS, OFFSET_PATTERNS, make_indices, make_offsets
 from kernfuzz.generate.layouts import LAYOUTS, STRIDE_ZERO, placement
@@ -77,6 +78,23 @@ def test_bounds_and_both_sides_of_each_power_of_two_come_early(seed):
     assert np.median([recipe.dims["rows"] * recipe.dims["cols"] for recipe in recipes]) < 4096
     assert {recipe.arrays["x"].pattern for recipe in recipes} >= {"offset", "integers", "ties", "negative"}
     assert {recipe.arrays["x"].layout for recipe in recipes} >= {"transposed", "sliced", "broadcast"}
+
+
+def test_a_tail_of_one_dim_meets_every_tiny_size_of_another():
+    met = {tuple(case.recipe.dims.values()) for case in cases_of(target_of(identity), 5000)}
+    assert set(itertools.product(range(1, 9), (2**exponent + 1 for exponent in range(4, 13)))) <= met
+
+
+def test_late_in_a_run_more_layouts_share_a_truth_unless_the_kernel_is_interpreted():
+    def shared(interpreted):
+        target = target_of(identity)
+        sampler = Sampler(profile_of(target), 0, hypothesis_share=0)
+        sampler.interpreted = interpreted
+        cases = (step.call.case for step in sampler.steps if step.role == "case")
+        keys = [values_key(target, case) for case in itertools.islice(cases, 3000, 4000)]
+        return np.mean([first == second for first, second in itertools.pairwise(keys)])
+
+    assert shared(interpreted=True) < 0.3 < shared(interpreted=False)
 
 
 def test_one_seed_gives_the_same_cases_and_another_gives_others():

@@ -114,7 +114,7 @@ def redraw(choose: Chooser, space: Space, base: Recipe, *, same_layouts: bool = 
     )
 
 
-def draw_recipe(choose: Chooser, space: Space, given: tuple[str, int] | None = None) -> Recipe:
+def draw_recipe(choose: Chooser, space: Space, given: dict[str, int] | None = None) -> Recipe:
     dtype = space.dtypes[choose(len(space.dtypes))]
     return redraw(
         choose, space, Recipe(dtype, draw_dims(choose, space, given), draw_options(choose, space), {})

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from kernfuzz.generate.decks import Deck, Sizes, boundaries, narrow_tails
 from kernfuzz.generate.draw import draw_layouts, draw_options, draw_recipe, mutate, plain_recipe, redraw
 from kernfuzz.generate.layouts import CONTIGUOUS, STRIDE_ZERO
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.recipe import Call, Case, Recipe
-from kernfuzz.generate.sizes import boundaries, filled
+from kernfuzz.generate.sizes import filled
 from kernfuzz.generate.strategy import hypothesis_recipes
 
 # Value draws per shape. jax compiles for each shape, so it gets more of them.
@@ -20,7 +21,9 @@ DEFAULT_DRAWS = (1, 1, 2, 3, 4)
 HEAVY = 2**15
 HYPOTHESIS_BATCH = 32
 # The share of shapes built around a boundary size: until each has been met once, and afterwards.
-FIRST_DECK_SHARE, DECK_SHARE = 0.6, 0.15
+FIRST_DECK_SHARE, DECK_SHARE = 0.6, 0.12
+# The same for pairs of sizes, which start once the boundaries have been met.
+FIRST_TAILS_SHARE, TAILS_SHARE = 0.25, 0.03
 # This shape is as large as the target allows: late, as it is slow, and not left to chance.
 LARGEST_SHAPE = 200
 ELITES = 8
@@ -63,8 +66,8 @@ class Sampler:
         self._elites: list[tuple[float, Recipe]] = []
         self._from_hypothesis: list[Recipe] = []
         self._earlier: collections.deque[Case] = collections.deque(maxlen=16)
-        self._shapes = self._decks = 0
-        self._deck: list[tuple[str, int]] = []
+        self._shapes = 0
+        self._boundaries, self._tails = Deck(boundaries(self._space)), Deck(narrow_tails(self._space))
         self.interpreted = False  # then the kernel, and not the truth, is what a case costs
         self.steps = self._steps()
 
@@ -109,19 +112,15 @@ class Sampler:
                 batch = hypothesis_recipes(self._space, self._random.getrandbits(64), HYPOTHESIS_BATCH)
                 self._from_hypothesis = batch[1:] or batch  # every batch starts with the same simplest recipe
             return self._from_hypothesis.pop()
-        return draw_recipe(choose, self._space, self._boundary())
+        return draw_recipe(choose, self._space, self._dealt())
 
-    def _boundary(self) -> tuple[str, int] | None:
-        """Boundaries are dealt from a shuffled deck, so that bad luck cannot leave one out for long."""
-        if self._random.random() > (FIRST_DECK_SHARE if self._decks <= 1 else DECK_SHARE):
-            return None
-        if not self._deck:
-            self._decks += 1
-            axes = {axis.name for shape in self._space.shapes for axis in shape.axes[1:]}
-            dims = [dim for dim in self._space.dims.values() if len(dim.sizes) > 1 and dim.name not in axes]
-            self._deck = [(dim.name, size) for dim in dims for size in boundaries(dim)]
-            self._random.shuffle(self._deck)
-        return self._deck.pop() if self._deck else None
+    def _dealt(self) -> Sizes | None:
+        chance, boundaries, tails = self._random.random(), self._boundaries, self._tails
+        if chance < (FIRST_DECK_SHARE if boundaries.is_new else DECK_SHARE):
+            return boundaries.deal(self._random)
+        if not boundaries.is_new and 1 - chance < (FIRST_TAILS_SHARE if tails.is_new else TAILS_SHARE):
+            return tails.deal(self._random)
+        return None
 
     def _group(self, recipe: Recipe, draws: int) -> Iterator[Step]:
         """Cases at one shape, with what provokes state between them."""

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from kernfuzz.declare.sizes import Dim, position_of
@@ -82,19 +82,12 @@ def draw_size(choose: Chooser, dim: Dim, at_most: int | None = None) -> int:
     return min(max(units * sizes.step, sizes[0]), sizes[last])
 
 
-def boundaries(dim: Dim) -> list[int]:
-    """The sizes that every run should meet early: the bounds, and each power of two with its neighbours."""
-    places = [position_of(dim, 2**exponent) for exponent in range(dim.hi.bit_length() + 1)]
-    near = {0, len(dim.sizes) - 1, *(place + shift for place in places for shift in (-1, 0, 1))}
-    return [dim.sizes[place] for place in sorted(near) if 0 <= place < len(dim.sizes)]
-
-
-def fit(choose: Chooser, space: Space, dims: dict[str, int], weight: int, keep: str = "") -> bool:
+def fit(choose: Chooser, space: Space, dims: dict[str, int], weight: int, keep: Collection[str] = ()) -> bool:
     """Redraw dims, lower each time, until the case is light enough. Says whether the result is possible."""
     ranks = [shape.rank.name for shape in space.shapes]
     while (excess := space.excess(dims, weight)) > 1:
         loose = [name for name, size in space.active(dims).items() if size > max(space.dims[name].lo, 1)]
-        loose = [name for name in loose if name != keep]
+        loose = [name for name in loose if name not in keep]
         loose = [name for name in loose if name not in ranks] or loose
         if not loose:
             return False
@@ -135,12 +128,12 @@ def _tiled(choose: Chooser, space: Space) -> dict[str, int]:
     return dims
 
 
-def draw_dims(choose: Chooser, space: Space, given: tuple[str, int] | None = None) -> dict[str, int]:
-    """`given` is a dim and the size that it should have, if that is possible."""
+def draw_dims(choose: Chooser, space: Space, given: dict[str, int] | None = None) -> dict[str, int]:
+    """`given` are the sizes that some dims should have, if that is possible."""
     tier = pick(choose, WEIGHTS)
     weight = max(tier, space.weight(space.smallest) * max(tier // 2**9, 2))
     if given:
-        weight = max(weight, 4 * space.weight(space.smallest | dict([given])))
+        weight = max(weight, 4 * space.weight(space.smallest | given))
     largest = not given and tier == ANY_WEIGHT and choose(3) == 2
     if not given and not largest and choose(TILED_ONE_IN) == TILED_ONE_IN - 1:
         tiled = _tiled(choose, space)
@@ -154,12 +147,10 @@ def draw_dims(choose: Chooser, space: Space, given: tuple[str, int] | None = Non
                 dims[name] = twins[choose(len(twins))]
             else:
                 dims[name] = draw_size(choose, dim)
-        keep = ""
+        keep: Collection[str] = ()
         if given and attempt < MAX_ATTEMPTS // 2:  # an empty neighbour would waste the size
-            dims = {name: size or space.dims[name].sizes[:2][-1] for name, size in dims.items()} | dict(
-                [given]
-            )
-            keep = given[0]
+            dims = {name: size or space.dims[name].sizes[:2][-1] for name, size in dims.items()} | given
+            keep = given
         if fit(choose, space, dims, weight, keep):
             return filled(choose, space, dims) if largest else dims
     return dict(space.smallest)
