@@ -68,6 +68,10 @@ class Backend:
     def dirty(self, byte: int, sizes: Collection[int]) -> None:
         """Fill the memory that the framework's allocator would hand out next for these byte counts."""
 
+    def is_busy(self, outputs: Arrays) -> bool:
+        """Whether a device other than the host is still working on these."""
+        return False
+
     def wait(self) -> None:
         """Until the device is idle. Raises if its context is spoiled."""
 

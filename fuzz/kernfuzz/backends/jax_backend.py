@@ -81,6 +81,11 @@ class JaxBackend(Backend):
                 [jax.device_put(np.full(size, byte, np.uint8), self._device) for size in sizes]
             )
 
+    def is_busy(self, outputs: Arrays) -> bool:
+        return self.device != "cpu" and not all(
+            out.is_ready() for out in outputs.values() if hasattr(out, "is_ready")
+        )
+
     def wait(self) -> None:
         if self.device != "cpu":  # a spoiled context fails any transfer
             jax.device_put(np.zeros(1, np.uint8), self._device).block_until_ready()

@@ -128,6 +128,10 @@ class TorchBackend(Backend):
 
             dirty_shared_memory(byte)
 
+    def is_busy(self, outputs: Arrays) -> bool:
+        stream = getattr(self._module, "current_stream", None)
+        return stream is not None and not stream().query()
+
     def wait(self) -> None:
         if self._module is not None:
             self._module.synchronize()

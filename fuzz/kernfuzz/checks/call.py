@@ -20,6 +20,7 @@ from kernfuzz.generate.recipe import Recipe
 from kernfuzz_oracles import format_of, is_float, numpy_dtype, round_to
 
 T = TypeVar("T")
+Work = Callable[[], None]
 
 
 class KernelRaised(Exception):
@@ -153,10 +154,11 @@ class KernelCall:
                 )
             self.outputs[name], self.on_device[name] = array, value
 
-    def run(self, kernel: Function, *, backward: bool = True) -> None:
+    def run(self, kernel: Function, *, backward: bool = True, meanwhile: Work | None = None) -> None:
+        """`meanwhile` is called if the device is still at work when the forward call has returned."""
         expectation = self.expectation
         wanted = backward and bool(expectation.gradients)
-        pullback = self._in_kernel(self._run_forward, kernel, wanted)
+        pullback = self._in_kernel(self._run_forward, kernel, wanted, meanwhile)
         if not wanted or not all(self._takes_gradient(name) for name in expectation.grad_out):
             return  # an output of the wrong shape or dtype is the finding
         upstream = {}
@@ -171,7 +173,7 @@ class KernelCall:
         # The backward pass may use the forward's outputs as its scratch.
         self.on_device = {name: a for name, a in self.on_device.items() if name not in expectation.outputs}
 
-    def _run_forward(self, kernel: Function, differentiated: bool) -> Pullback:
+    def _run_forward(self, kernel: Function, differentiated: bool, meanwhile: Work | None) -> Pullback:
         target = self.expectation.target
         if differentiated and target.declared_backward is None:
             outputs, pullback = self.backend.differentiate(
@@ -182,8 +184,18 @@ class KernelCall:
             )
         else:
             outputs, pullback = self._forward(kernel, self._arguments), self._backward_by_hand
+        if meanwhile and self.backend.is_busy(outputs):
+            self._aside(meanwhile)
         self._fetch(outputs)
         return pullback
+
+    def _aside(self, work: Work) -> None:
+        """Our own work in the middle of a call, which is not the kernel's time."""
+        stop_poisoning()
+        start = time.perf_counter()
+        with self.beacon.during(Phase.CHECKING, then=Phase.KERNEL):
+            work()
+        self.seconds -= time.perf_counter() - start
 
     def _run_backward(self, pullback: Pullback, upstream: Arrays) -> None:
         gradients = pullback(upstream)

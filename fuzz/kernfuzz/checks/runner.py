@@ -3,6 +3,7 @@
 import collections
 import copy
 import re
+import time
 import traceback
 from typing import Any
 
@@ -14,6 +15,7 @@ from kernfuzz.backends.interface import Backend
 from kernfuzz.checks.baseline import bias_of, check_baseline, is_plain
 from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
+from kernfuzz.checks.lookahead import Lookahead
 from kernfuzz.checks.memory import HeldResults, check_buffers
 from kernfuzz.checks.paths import run_paths
 from kernfuzz.checks.properties import check_properties
@@ -60,6 +62,8 @@ class Runner:
         self._supported: set[Target] = set()
         self._judged: collections.Counter[Target] = collections.Counter()
         self._truth: tuple[Any, Expectation] | None = None
+        self._lookahead = Lookahead(self._expect)
+        self._following: Call | None = None
         self._held: HeldResults | None = None
         self._passed: tuple[KernelCall, Verdict] | None = None
 
@@ -96,26 +100,40 @@ class Runner:
         if self._truth is not None and self._truth[0] == key:
             return self._truth[1]
         self._truth = self._passed = None
-        with self.beacon.during(Phase.TRUTH):
-            stage = "making the inputs"
-            try:
-                inputs = self.inputs_of(target, case)
-                stage = f"the truth {target.op.name!r}"
-                if case.raises:
-                    expectation = Expectation(target, case.recipe.dtype, inputs, "dict", {})
-                else:
-                    expectation = expect_cached(target, case, inputs)
-            except (Discard, MemoryError):
-                raise
-            except (DeclarationError, Unfollowable) as error:
-                raise HarnessError(f"{stage}: {error}") from error
-            except (Exception, SystemExit) as error:
-                raise HarnessError(f"{stage} raised {describe(error)}") from error
+        if (expectation := self._lookahead.take(key)) is None:
+            start = time.monotonic()
+            with self.beacon.during(Phase.TRUTH):
+                expectation = self._expect(target, case)
+            self._lookahead.note(target, case, time.monotonic() - start)
         self._truth = (key, expectation)
         return expectation
 
-    def run(self, call: Call, *, detail: bool = False) -> Verdict:
+    def _expect(self, target: Target, case: Case) -> Expectation:
+        stage = "making the inputs"
+        try:
+            inputs = self.inputs_of(target, case)
+            stage = f"the truth {target.op.name!r}"
+            if case.raises:
+                return Expectation(target, case.recipe.dtype, inputs, "dict", {})
+            return expect_cached(target, case, inputs)
+        except (Discard, MemoryError):
+            raise
+        except (DeclarationError, Unfollowable) as error:
+            raise HarnessError(f"{stage}: {error}") from error
+        except (Exception, SystemExit) as error:
+            raise HarnessError(f"{stage} raised {describe(error)}") from error
+
+    def _look_ahead(self) -> None:
+        if self._following and self._truth:
+            self._lookahead.prepare(
+                self.targets[self._following.target], self._following.case, self._truth[0]
+            )
+
+    def run(self, call: Call, *, detail: bool = False, following: Call | None = None) -> Verdict:
+        """The truth of the `following` call is computed if this one's device is found busy."""
         target, case = self.targets[call.target], call.case
+        # Reading the results late would hide a missing wait between streams, which stress is there to show.
+        self._following = None if case.recipe.stress else following
         backend = None
         try:
             backend = self.backend_of(target)
@@ -236,7 +254,7 @@ class Runner:
         call = self.placed(expectation, case, earlier if reuse else None)
         if held and reuse:  # a result may be a view of a buffer that this call is entitled to write
             held = None if call.writable else held.refreshed()
-        call.run(target.kernel)
+        call.run(target.kernel, meanwhile=self._look_ahead if self._following else None)
         if case.raises:
             return failed(Failure("mismatch", "no exception", f"the kernel did not raise {case.raises}"))
         self.latest = call

@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import itertools
 import math
 import os
 import pickle
@@ -68,8 +69,8 @@ def _own_process() -> psutil.Process:
 
 def _run_batch(runner: Runner, batch: Batch, connection: Connection) -> None:
     deadline, measured = time.monotonic() + batch.seconds, time.monotonic()
-    for call in batch.calls:
-        verdict = runner.run(call, detail=batch.detail)
+    for call, following in itertools.zip_longest(batch.calls, batch.calls[1:]):
+        verdict = runner.run(call, detail=batch.detail, following=following)
         connection.send_bytes(pickle.dumps(verdict))  # send would build a pickler in Python every time
         if verdict.spoiled or (verdict.failure and batch.until_failure) or time.monotonic() > deadline:
             return
