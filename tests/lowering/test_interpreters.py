@@ -53,6 +53,12 @@ def kernel(x, out, factor, NAME: tl.constexpr, BLOCK: tl.constexpr):
     if NAME == "to_fp8":
         v = v.to(tl.float8e4nv)
     if NAME == "libdevice":
+        v = libdevice.lgamma(v)
+    if NAME == "libdevice_rsqrt":
+        v = libdevice.rsqrt(v + 1) + libdevice.tanh(v * 100)
+    if NAME == "libdevice_broadcast":
+        v = libdevice.pow(v, 2.0) + libdevice.hypot(tl.max(v) + 1, v) + libdevice.erf(v * 10)
+    if NAME == "float16_libdevice":
         v = libdevice.tanh(v)
     if NAME == "assembly":
         v = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [v], tl.float32, True, 1)
@@ -156,6 +162,8 @@ TRITON_RUNS = {
     "bfloat16_move": ("3.0", TRITON_NAME),
     "bfloat16_subnormal": ("3.0", TRITON_NAME),
     "float16_times_argument": ("90000.0", TRITON_NAME),
+    "libdevice_rsqrt": ("1.5", TRITON_NAME),
+    "libdevice_broadcast": ("15.0", TRITON_NAME),
     "typo": ("exception", TRITON_NAME),
 }
 TRITON_SKIPS = {
@@ -163,7 +171,8 @@ TRITON_SKIPS = {
     "bfloat16_sum": "bfloat16 arithmetic",
     "to_bfloat16": "casts to bfloat16",
     "to_fp8": "casts to float8_e4m3fn",
-    "libdevice": "libdevice",
+    "libdevice": "libdevice's lgamma",
+    "float16_libdevice": "only float32 or only float64",
     "assembly": "inline_asm",
     "counter": "loop's counter",
     "float16_atomic_overflow": "atomic sum that overflows",

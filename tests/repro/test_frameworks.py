@@ -1,4 +1,4 @@
-"""Scripts for torch and jax kernels."""
+"""Scripts for torch, Triton and jax kernels."""
 
 import importlib.util
 import threading
@@ -30,6 +30,24 @@ class Double(torch.autograd.Function):
 def kernel(x):
     return Double.apply(x)
 """,
+    "triton": """
+import os
+import torch, triton, triton.language as tl
+from triton.language.extra.libdevice import tanh
+
+@triton.jit
+def apply(x, out):
+    tl.store(out, tanh(tl.load(x)))
+
+@kf.target(kf.op(x=kf.Tensor(1))(lambda x: np.tanh(x)), backend="torch", grads=["x"])
+def kernel(x):
+    apply[(1,)](x, out := torch.empty(1))
+    return out
+
+@kernel.backward
+def _(grad_out, result):
+    return {"x": grad_out * (1 - result ** (2 if "FIXED" in os.environ else 1))}
+""",
     "jax": """
 import os
 import jax
@@ -52,9 +70,11 @@ def test_a_wrong_gradient_fails_its_script_until_it_is_fixed(backend, kernfuzz, 
         call = Call(
             "kernel", case.with_array("grad_out", layout="transposed") if backend == "torch" else case
         )
-        finding = capture(worker, profile, [call], worker.run([call])[0].failure, "cpu")
+        (verdict,) = worker.run([call])
+        finding = capture(worker, profile, [call], verdict.failure, verdict.where)
         draft = failing_script(worker, finding, kernfuzz.path, threading.Event())
     assert not draft.whole_modules
+    assert "dirty_heap" not in draft.text
     (script := kernfuzz.path / "script.py").write_text(draft.text, encoding="utf-8")
     assert "FAILED (gradients): grad_x" in run_alone(script).stdout
     assert run_alone(script, FIXED="1").returncode == 0

@@ -3,14 +3,17 @@
 import ast
 import contextlib
 import functools
+import inspect
 import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 
 import attrs
 import numpy as np
 
+from kernfuzz.backends.interpreters import triton_libdevice
 from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
@@ -41,6 +44,7 @@ _WITHOUT_MALLOC_CACHE = """\
 if 'tcache_count' not in os.environ.get('GLIBC_TUNABLES', ''):  # that cache would get round dirty_heap
     os.environ['GLIBC_TUNABLES'] = 'glibc.malloc.tcache_count=0'
     os.execv(sys.executable, sys.orig_argv)"""
+_LIBDEVICE = "compute_libdevice(importlib.import_module('triton.language.extra.libdevice'), sys.exit, set())"
 _LEGEND = "`truth` was computed in float64 with numpy, and `allowed` bounds what rounding can explain."
 
 
@@ -48,6 +52,7 @@ _LEGEND = "`truth` was computed in float64 with numpy, and `allowed` bounds what
 class Seen:
     returned: type
     outputs: dict[str, np.ndarray]
+    libdevice: bool  # whether the Triton interpreter needed it
 
 
 @attrs.frozen
@@ -154,15 +159,16 @@ def _main(order: Order, writers: list[CallWriter], *, careful: bool) -> tuple[li
 
 
 @functools.cache
-def _parts() -> dict[str, str]:
-    """Each function of `parts`, without its annotations."""
+def _parts(module: ModuleType = parts) -> dict[str, str]:
+    """Each function of a module, without its annotations."""
     found = {}
-    for function in ast.parse(Path(parts.__file__).read_text(encoding="utf-8")).body:
+    for function in ast.parse(inspect.getsource(module)).body:
         if isinstance(function, ast.FunctionDef):
-            function.returns = None
-            for argument in ast.walk(function.args):
-                if isinstance(argument, ast.arg):
-                    argument.annotation = None
+            for node in ast.walk(function):
+                if isinstance(node, ast.FunctionDef):
+                    node.returns = None
+                elif isinstance(node, ast.arg):
+                    node.annotation = None
             found[function.name] = ast.unparse(function)
     return found
 
@@ -217,6 +223,8 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
     main = "\n".join(line.rstrip() for line in ["def reproduce():", *indented([*lines, "print('passed')"])])
     main, kernel = _with_parts(with_data_last(main), *["install"] * whole), source.text()
     preamble = ["os.environ.setdefault('TRITON_INTERPRET', '1')"] * order.where.startswith("Triton")
+    if preamble and (order.seen.libdevice if order.seen else careful):
+        preamble += ["\n", _parts(triton_libdevice)["compute_libdevice"], "\n", _LIBDEVICE]
     preamble += [f"sys.path.append({str(folder)!r})" for folder in sorted(source.folders - {order.folder})]
     preamble += [_WITHOUT_MALLOC_CACHE] * ("dirty_heap(" in main)
     imports = list(_imports_for("\n".join([*preamble, main, kernel * whole])).values())
@@ -252,7 +260,8 @@ def observed_outputs(runner: Runner, victim: Call) -> Seen | None:
     ):
         return None
     kinds = (type(None), Mapping, tuple, list, object)
-    return Seen(next(kind for kind in kinds if isinstance(latest.result, kind)), latest.outputs)
+    returned = next(kind for kind in kinds if isinstance(latest.result, kind))
+    return Seen(returned, latest.outputs, bool(triton_libdevice.called))
 
 
 def draft(runner: Runner, order: Order, whole_modules: bool, careful: bool) -> Draft | None:

@@ -1,6 +1,5 @@
 """Where Triton's interpreter differs from a GPU. Each difference is mended or skipped, never judged."""
 
-import inspect
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -83,16 +82,6 @@ def guard(interpreter: ModuleType) -> None:
 
     wrap(interpreter, "_implicit_cvt", argument)
     wrap(interpreter, "_patch_lang_tensor", patch_tensor)
-
-
-def guard_libdevice(libdevice: ModuleType) -> None:
-    """Its functions are empty until the compiler replaces them, so the interpreter would get None."""
-    for name, _ in inspect.getmembers(libdevice, inspect.isfunction):
-        wrap(
-            libdevice,
-            name,
-            lambda empty, *_, **__: skip("the Triton interpreter does not implement libdevice"),
-        )
 
 
 def guard_autotuner(autotuner: ModuleType) -> None:

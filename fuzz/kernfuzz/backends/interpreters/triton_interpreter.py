@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernfuzz.backends.interpreters import triton_defects
+from kernfuzz.backends.interpreters import triton_defects, triton_libdevice
 from kernfuzz.backends.interpreters.imports import when_imported, wrap
 from kernfuzz.declare.options import skip
 
@@ -67,7 +67,7 @@ def _adapt(interpreter: ModuleType) -> None:
 def _install() -> None:
     when_imported("triton.runtime.interpreter", _adapt)
     if os.environ.get(VARIABLE) == "1":
-        when_imported("triton.language.extra.libdevice", triton_defects.guard_libdevice)
+        when_imported("triton.language.extra.libdevice", triton_libdevice.implement)
         when_imported("triton.runtime.autotuner", triton_defects.guard_autotuner)
 
 
