@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import kernfuzz as kf
+from kernfuzz_oracles.truths.normalization import EPSILON
 from kernfuzz_targets import ops, stock_torch
 from kernfuzz_targets.stock_jax import jitted
 from kernfuzz_targets.stock_torch import functional, stock
@@ -16,6 +17,9 @@ BATCH, CHANNELS, LENGTH = kf.Dim("batch", 1, 8), kf.Dim("channels", 1, 64), kf.D
 AMOUNT = kf.Choice(0, 1, 2, 3, 8, -1, -2, -3)
 AXES = kf.Shape("axes", 1, 16, min_rank=1, max_rank=8)
 POINTS = kf.Dim("points", 1, 131_072)
+# Triton's interpreter runs one program at a time.
+FEW_GROUPS = {name: kf.Dim(name, 1, 4) for name in ("batch", "groups", "group_size")}
+FEW_ROWS, LIGER = {"rows": kf.Dim("rows", 1, 9)}, ("triton", "liger_kernel")
 
 
 @kf.op(x=kf.Tensor(BATCH, CHANNELS, LENGTH), before=AMOUNT, after=AMOUNT)
@@ -79,6 +83,23 @@ def faulty_torch_circular_pad(x: Any, before: int, after: int) -> Any:
 @kf.target(fmod, backend="torch")
 def faulty_torch_fmod(x: Any, y: Any) -> Any:
     return x.fmod(y)
+
+
+@kf.target(ops.group_norm, backend="torch", dims=FEW_GROUPS, requires=LIGER)
+def faulty_liger_group_norm(x: Any, weight: Any, bias: Any, groups: int) -> Any:
+    from liger_kernel.ops.group_norm import LigerGroupNormFunction
+
+    return LigerGroupNormFunction.apply(x, weight, bias, x.shape[1], groups, EPSILON)
+
+
+@kf.target(
+    ops.cross_entropy, backend="torch", dims=FEW_ROWS, grads="logits", mutates="logits", requires=LIGER
+)
+def faulty_liger_cross_entropy(logits: Any, labels: Any) -> Any:
+    """It keeps the gradient in the logits, by design."""
+    from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
+
+    return LigerCrossEntropyFunction.apply(logits, labels, None, -100, 0.0, 0.0, "none")[0]
 
 
 @kf.target(product_sum, backend="jax")
