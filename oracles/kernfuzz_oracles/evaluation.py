@@ -88,6 +88,8 @@ class Evaluation:
     outputs: dict[str, Expected]
     _call: _Call
     _recordings: dict[Rules, _Recording] = attrs.Factory(dict)
+    # Where the truth acted on a value within its radius of a threshold, which leaves nothing judged.
+    doubt: str = attrs.field(default="", kw_only=True)
 
     def gradients(self, grad_out: Mapping[str, np.ndarray]) -> dict[str, Expected]:
         """The gradient of each input in `wrt`, given those of the outputs by name."""
@@ -221,7 +223,7 @@ def _output(name: Any, item: Any, run: Run) -> Ball:
 def _settled(ball: Ball, run: Run) -> Ball:
     """An output's value and radius as arrays, with nothing that was only for later steps."""
     value = np.asarray(ball.value)
-    if run.in_doubt:
+    if run.doubt:
         return Ball(value, np.full(value.shape, np.inf))
     if ball.constant and value.dtype.kind == "f" and not run.plain:
         # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.
@@ -273,4 +275,4 @@ def evaluate(
         ball = _settled(ball, run)
         regrouped = None if plain else functools.partial(call.regrouped_radius, name)
         outputs[name] = Expected(ball.value, ball.radius, free, ball.alternatives, regrouped=regrouped)
-    return Evaluation(form, outputs, call)
+    return Evaluation(form, outputs, call, doubt=run.doubt)

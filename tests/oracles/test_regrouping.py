@@ -109,3 +109,14 @@ def test_a_factor_that_fits_no_operand_is_not_folded_in(expect, passes):
     off = np.array(a) @ b * gate * 1.25
     assert passes(off, expect(lambda a, b, c: a @ b * c[0], a, b, gate, dtype="bfloat16"), "bfloat16")
     assert not passes(off, expect(lambda a, b, c: a @ b * c, a, b, gate, dtype="bfloat16"), "bfloat16")
+
+
+@pytest.mark.parametrize(
+    "masked", [np.tril, lambda s: np.where(np.tri(1, dtype=bool), s, 0), lambda s: s * np.tri(1, dtype=bool)]
+)
+def test_factors_may_meet_across_a_causal_mask(expect, passes, masked):
+    def truth(q, k, v):
+        return masked(q @ k.T) @ v
+
+    assert passes(np.nan, expect(truth, [[0.0]], [[2.0**30]], [[2.0**100]]))
+    assert not passes(np.nan, expect(truth, [[0.0]], [[2.0**30]], [[2.0**90]]))

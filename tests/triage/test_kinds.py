@@ -105,6 +105,12 @@ def bad_empty_maximum(x):
 def good_empty(x):
     return np.multiply(x, 2, out=np.empty(len(x), x.dtype))
 
+@target()
+def bad_computed_nan(x):
+    y = 2 * x
+    y[64:].view(np.int32)[:] = -1
+    return y
+
 @target(buffers={"out": kf.Out(like="x")})
 def bad_unwritten_buffer(x, out):
     out[:64] = 2 * x[:64]
@@ -186,6 +192,7 @@ FAULTS = {
     "bad_empty": ("uninitialized", 1),
     "bad_empty_maximum": ("uninitialized", 1),
     "bad_unwritten_buffer": ("uninitialized", 65),
+    "bad_computed_nan": ("nonfinite", 65),
     "bad_overrun": ("out-of-bounds", 8),
     "bad_overread": ("out-of-bounds", 1),
     "bad_mutation": ("input-mutated", 1),
@@ -242,6 +249,7 @@ def test_a_finding_says_where_it_is_wrong_and_what_it_needs(run):
     assert finding["needs"] == ["n just past a multiple of 128"]
     assert finding["does_not_need"] == ["layout", "scale", "history"]
     assert "it is unwritten" in run.finding("bad_unwritten_buffer")["explanation"][0]
+    assert run.finding("bad_computed_nan")["explanation"] == ["wrong only in the last element"]
 
 
 def test_stale_data_is_traced_to_an_input_of_the_earlier_call(run):

@@ -18,6 +18,8 @@ MAX_REASONS = 12
 # A bias is worth a hint from this many cases on, at this many roundoffs, and this many standard errors.
 BIAS_CASES, BIAS_ROUNDOFFS, BIAS_ERRORS = 10, 0.4, 6
 KEPT_BIASES = 200
+# A step of the truth is named once it has cost this share of the cases.
+DOUBTED_SHARE = 0.02
 
 
 @attrs.define
@@ -33,6 +35,7 @@ class Tally:
     where: collections.Counter[str] = attrs.field(factory=collections.Counter)
     left_out: collections.Counter[str] = attrs.field(factory=collections.Counter)
     refused: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    doubts: collections.Counter[str] = attrs.field(factory=collections.Counter)
     ratios: collections.Counter[int] = attrs.field(factory=collections.Counter)
     judged_outputs: collections.Counter[str] = attrs.field(factory=collections.Counter)
     slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
@@ -57,6 +60,8 @@ class Tally:
         self.cases += 1
         self.unjudged += not (verdict.failure or verdict.checked_something)
         self.slowest = max(self.slowest, verdict.seconds)
+        if verdict.doubt:
+            self.doubts[verdict.doubt] += 1
         if verdict.where:
             self.where[verdict.where] += 1
         if verdict.refused:  # with several strided inputs, any one may be the cause
@@ -91,6 +96,12 @@ class Tally:
         return medians
 
     def hints(self) -> Iterator[str]:
+        for place, count in self.doubts.most_common(1):
+            if count >= DOUBTED_SHARE * self.cases:
+                yield (
+                    f"{count:,} of the cases went unjudged: at {place} the truth branches or indexes "
+                    "on a value that rounding could change"
+                )
         for name, count in self.judged_outputs.items():
             if count == 0 and self.unjudged < self.cases:
                 yield f"no element of {name} was ever judged"

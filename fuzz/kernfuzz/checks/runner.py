@@ -300,6 +300,7 @@ class Runner:
             judged={
                 name: (comparison.judged, comparison.elements) for name, comparison in comparisons.items()
             },
+            doubt=call.expectation.doubt,
             asserted=answer is True,
             ratio=max(comparison.ratio for comparison in comparisons.values()),
             slack=max(slacks, default=None),

@@ -24,6 +24,7 @@ from kernfuzz_oracles import (
     Unfollowable,
     compare,
     evaluate,
+    format_of,
     is_float,
 )
 
@@ -56,6 +57,7 @@ class Expectation:
     outputs: dict[str, Expected]
     grad_out: dict[str, np.ndarray] = attrs.field(factory=dict)
     gradients: dict[str, Expected] = attrs.field(factory=dict)  # by gradient_name
+    doubt: str = ""  # the place in the truth that left nothing judged
 
     @property
     def everything(self) -> dict[str, Expected]:
@@ -123,7 +125,9 @@ def expect(
         raise DeclarationError("the truth returned nothing")
     for name in target.output_rules:
         one_of(name, [*evaluation.outputs, *map(gradient_name, target.grads)], "name in outputs=:")
-    forward = Expectation(target, dtype, inputs, evaluation.form, evaluation.outputs)
+    forward = Expectation(target, dtype, inputs, evaluation.form, evaluation.outputs, doubt=evaluation.doubt)
+    if len(forward.outputs) > 1:
+        forward = attrs.evolve(forward, outputs=_beside_overflow(forward))
     if not target.grads:
         return forward
     differentiable = {
@@ -158,7 +162,32 @@ def expect(
         raise DeclarationError(
             f"the output {min(clash)!r} has the name of a gradient: call it something else"
         )
+    if _overflowing(forward) and len(forward.outputs) > 1:
+        named = {name: _unjudged(gradient) for name, gradient in named.items()}
     return attrs.evolve(forward, grad_out=grad_out, gradients=named)
+
+
+def _overflowing(forward: Expectation) -> list[str]:
+    """The outputs that are finite in truth, and infinite once they are stored in float16."""
+    largest = format_of("float16").largest
+    return [
+        name
+        for name, out in forward.outputs.items()
+        if forward.declared_dtype(name) == "float16"
+        and is_float(out.value.dtype)
+        and ((abs(out.value) > largest) & np.isfinite(out.value)).any()
+    ]
+
+
+def _unjudged(expected: Expected) -> Expected:
+    everywhere = np.ones(expected.value.shape, bool)
+    return Expected(expected.value, np.where(everywhere, np.inf, 0.0), everywhere)
+
+
+def _beside_overflow(forward: Expectation) -> dict[str, Expected]:
+    """A kernel may compute one output from another as it is stored, as a norm from its residual sum."""
+    overflowing = set(_overflowing(forward))
+    return {name: _unjudged(out) if overflowing - {name} else out for name, out in forward.outputs.items()}
 
 
 def _autodiff_overflow(

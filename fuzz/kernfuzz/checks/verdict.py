@@ -57,6 +57,7 @@ class Verdict:
     where: str = ""  # the device, or the interpreter
     # By output: how many elements were judged, and how many there are.
     judged: dict[str, tuple[int, int]] = attrs.field(factory=dict)
+    doubt: str = ""  # the place in the truth that left nothing judged
     asserted: bool = False  # a check or a relation held
     ratio: float = 0.0  # the largest error over its budget
     slack: float | None = None  # the typical budget over the value

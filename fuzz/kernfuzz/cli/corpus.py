@@ -58,6 +58,8 @@ def show(case: flags.CaseId, corpus: flags.CorpusFolder = None) -> None:
             if array is None
             else np.array2string(widened(array), threshold=SHOWN_ELEMENTS, separator=", ")
         )
+        if array is not None and array.shape[-1:] == (1,):  # a column would take a line for each value
+            values = " ".join(values.split())
         more += f"{name} = {values}".splitlines()
     more += [
         ", ".join(f"{key} {value}" for key, value in finding.environment.items()),

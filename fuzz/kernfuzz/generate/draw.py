@@ -14,7 +14,7 @@ from kernfuzz_oracles import format_of, is_float
 
 # A fault often needs all inputs to agree (all exact, all of one scale), so each case draws these first.
 VALUE_STYLES = {"plain": 15, "exact": 15, "alike": 12, "one hostile": 23, "hostile": 35}
-SCALE_STYLES = {"unit": 58, "moderate": 16, "one wide": 10, "same wide": 7, "wide": 9}
+SCALE_STYLES = {"unit": 51, "moderate": 16, "same large": 7, "one wide": 10, "same wide": 7, "wide": 9}
 POISONS = {"nan": 3, "large": 2}
 GUARDS = {"nan": 6, "large": 3, "zero": 1}
 # A size of 1 is a constant to Triton and no tile to Mosaic. These are tried in turn, as ordinary sizes.
@@ -63,6 +63,8 @@ def draw_arrays(choose: Chooser, space: Space, dtype: str, layouts: dict[str, st
     chosen = tensors[choose(len(tensors))] if tensors else None
     exact = ("counts", "integers", "ones")[choose(5) // 2] if values == "exact" else ""
     shared_pattern, shared_scale = "", _wide_scale(choose, dtype) if scales == "same wide" else 0
+    if scales == "same large":  # activations that no norm has tamed: products outgrow what kernels expect
+        shared_scale = 3 + choose(9)
     arrays = {}
     for name, slot in space.slots.items():
         if not slot.patterns:

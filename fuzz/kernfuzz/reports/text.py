@@ -7,9 +7,10 @@ from kernfuzz.campaign.events import SKIPPED, Replayed, Summary, TargetResult
 from kernfuzz.corpus.finding import Finding
 from kernfuzz.generate.layouts import DENSE
 from kernfuzz.generate.recipe import Call
+from kernfuzz.triage.needs import BY_VALUE
 from kernfuzz.triage.rates import interval
 
-SHOWN_CALLS = 4
+SHOWN_CALLS, SHOWN_VALUES = 4, 6
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
@@ -43,11 +44,25 @@ def inputs_line(finding: Finding) -> str:
         layout = "" if array.layout == DENSE else f" {array.layout}"
         if name in finding.shapes or layout:
             parts.append(f"{name}{f' {finding.shapes[name]}' if name in finding.shapes else ''}{layout}")
-    shown = {size for shape in finding.shapes.values() for size in shape}
-    parts += [
-        f"{name}={size}" for name, size in finding.dims.items() if size not in shown and "." not in name
-    ]
+    # A dim above 1 goes unnamed only where the shapes have an axis for every dim of its size.
+    dims = {name: size for name, size in finding.dims.items() if "." not in name}
+    axes, sizes = (
+        [size for shape in finding.shapes.values() for size in shape],
+        [1, *(size for size in dims.values() if size != 1)],
+    )
+    parts += [f"{name}={size}" for name, size in dims.items() if sizes.count(size) > axes.count(size)]
     return "   ".join(parts + [f"{name}={value!r}" for name, value in recipe.options.items()])
+
+
+def values_line(finding: Finding) -> str:
+    """The inputs whose values the failure needs, where they are few enough to read."""
+    needed = [need.name for trigger in finding.triggers[:1] for need in trigger.of(*BY_VALUE)]
+    arrays = {name: finding.victim.case.literals.get(name) for name in needed}
+    return "   ".join(
+        f"{name} = [{', '.join(map(str, array.flat))}]"
+        for name, array in arrays.items()
+        if array is not None and array.size <= SHOWN_VALUES
+    )
 
 
 def call_line(number: int, call: Call) -> str:
@@ -77,16 +92,15 @@ def headline(finding: Finding) -> str:
 def finding_body(finding: Finding, flags: str = "") -> list[str]:
     """What follows the headline. `flags` are those that the replay command needs."""
     explanation = finding.explanation
-    lines = [inputs_line(finding), *finding.message.splitlines()]
+    lines = [inputs_line(finding), values_line(finding), *finding.message.splitlines()]
     earlier = [call_line(number, call) for number, call in enumerate(finding.calls[:-1], 1)]
     if len(earlier) > SHOWN_CALLS:
         earlier[SHOWN_CALLS - 1 : -1] = ["..."]
     lines += [f"after {line}" if line != "..." else line for line in earlier]
     lines += explanation.lines + explanation.map[:1] + [f"  {row}" for row in explanation.map[1:]]
     if explanation.precision:
-        lines.append(
-            f"it passes at a looser precision; if that is intended, add precision={explanation.precision}"
-        )
+        advice = f"only if the kernel rounds so by design, add precision={explanation.precision}"
+        lines.append(f"rounding could explain it; {advice}")
     for trigger in finding.triggers[:1]:
         needs = ", ".join(need.text for need in trigger.needs)
         parts = [f"needs: {needs}"] * bool(needs) + [f"does not need: {', '.join(trigger.needless)}"] * bool(

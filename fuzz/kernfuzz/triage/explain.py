@@ -242,7 +242,7 @@ def excusing_precision(runner: Runner, call: Call) -> str:
         return _looser_precision(found[0]) if found else ""
 
 
-def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
+def explain(runner: Runner, calls: Sequence[Call], may_be_unwritten: bool) -> Explanation:
     """Of the call that the worker has just run, which is the last of `calls`."""
     with np.errstate(all="ignore"):
         if (found := _first_wrong(runner, calls)) is None:
@@ -252,7 +252,7 @@ def explain(runner: Runner, calls: Sequence[Call]) -> Explanation:
         got = call.outputs[name]
         wrong = np.asarray(comparison.wrong)
         masks = {regions.CORRECT: ~wrong, regions.ZERO: np.asarray(got == 0)}
-        if call.recipe.poison != "zero":
+        if may_be_unwritten and call.recipe.poison != "zero":
             poison = np.frombuffer(bytes([FILLS[call.recipe.poison]]) * got.itemsize, f"u{got.itemsize}")[0]
             masks[regions.UNWRITTEN] = np.asarray(got.view(poison.dtype) == poison)
         notes, updates, precision = [], 0, ""

@@ -16,10 +16,11 @@ from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.reducer import reduce
 from kernfuzz.shrink.search import Calls, Search
-from kernfuzz.triage.explain import Explanation, excusing_precision, explain, traces_to_history
+from kernfuzz.triage.explain import Explanation, explain, traces_to_history
 from kernfuzz.triage.hangs import OnlySlow, rule_out_slowness, short_timeout
 from kernfuzz.triage.lab import Lab
 from kernfuzz.triage.needs import Trigger, with_plain_values
+from kernfuzz.triage.precision import is_rounding
 from kernfuzz.triage.probe import Probe, find_trigger
 from kernfuzz.triage.rates import interval, runs_to_see
 from kernfuzz.triage.reproduce import (
@@ -35,8 +36,6 @@ from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
 from kernfuzz.workers.worker import Worker
 
 FRESH_RUNS = 5
-# A looser precision must also excuse the case as it was found, and this many ordinary ones of its size.
-PRECISION_DRAWS = 3
 # The shares of an investigation's time after which shrinking, and then probing, stop.
 SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
 
@@ -149,6 +148,9 @@ class Investigation:
         lab = self.lab
         if self.failure.symptom not in (VALUES, GRADIENTS):
             return None, Explanation()
+        # A NaN that the kernel computed can have the poison's bits, but does not change with the poison.
+        unsteady = reproducer.fresh or reproducer.rate is not None
+        may_be_unwritten = unsteady or self._swayed_by(reproducer, "poison")
         if reproducer.fresh:
             verdict = lab.fresh(reproducer.calls)
         else:
@@ -157,24 +159,17 @@ class Investigation:
             return None, Explanation()
         try:
             return verdict.failure, self._with_precision_tested(
-                self.worker.request(explain, reproducer.calls)
+                self.worker.request(explain, reproducer.calls, may_be_unwritten), reproducer.victim
             )
         except HarnessError:  # the finding stands without an explanation
             return verdict.failure, Explanation()
 
-    def _with_precision_tested(self, explanation: Explanation) -> Explanation:
-        """Shrinking ends where a fault barely shows, and there a loose precision excuses any fault."""
+    def _with_precision_tested(self, explanation: Explanation, shrunk: Call) -> Explanation:
         if not explanation.precision:
             return explanation
-        found, space = self._as_found, self.profiles[self._as_found.target].space
-        recipe = found.case.recipe
-        plain = (
-            attrs.evolve(plain_recipe(space, recipe.dtype, recipe.dims, seed), options=recipe.options)
-            for seed in range(PRECISION_DRAWS)
-        )
-        for call in (found, *(Call(found.target, Case(other)) for other in plain)):
-            if self.lab.shows(self.lab.once(call)) and not self.worker.request(excusing_precision, call):
-                return attrs.evolve(explanation, precision="")
+        space, recipe = self.profiles[shrunk.target].space, self._as_found.case.recipe
+        if not is_rounding(self.lab, space, self._as_found, shrunk, explanation.precision):
+            return attrs.evolve(explanation, precision="")
         if explanation.updates and recipe.dtype != "float32":
             # A sum in 16 bits absorbs a small update, or rounds it up to two, with no race at work.
             return attrs.evolve(explanation, lines=explanation.lines[:-1], updates=0)

@@ -182,6 +182,19 @@ class Probe:
             if not rule.is_threshold or size > max(self.space.smallest[name], 1):
                 yield Need("size", name, rule.describe(name), sizes=rule)
 
+    def in_proportion(self, needs: list[Need]) -> list[Need]:
+        """Several exact sizes are often one relation, such as a width that is twice another."""
+        exact = [need for need in needs if need.sizes and need.sizes.most == need.sizes.least]
+        case, dims = self.case, self.case.recipe.dims
+        if len(exact) < 2 or any(2 * dims[n.name] not in self.space.dims[n.name].sizes for n in exact):
+            return needs
+        for need in exact:
+            case = resized(case, self.space, need.name, 2 * dims[need.name])
+        if not self.can_fail(case):
+            return needs
+        last = attrs.evolve(exact[-1], text=f"{exact[-1].text} (or those sizes all doubled)")
+        return [last if need is exact[-1] else need for need in needs]
+
     def _choice(self, aspect: str, name: str, own: Any, cases: list[tuple[Any, Case]]) -> Iterator[Need]:
         """A value that could not be tried is not shown as failing, but is not ruled out either."""
         outcomes = [
@@ -253,7 +266,8 @@ def find_trigger(probe: Probe, precision: str) -> Trigger:
     # The cheap aspects first: sizes take the most experiments, and get what time is left.
     probe.note_chance()
     others = [*probe.arrays(), *probe.choices()]
-    needs = [*probe.sizes(probe.marginal or any(need.aspect in BY_VALUE for need in others)), *others]
+    sizes = list(probe.sizes(probe.marginal or any(need.aspect in BY_VALUE for need in others)))
+    needs = [*probe.in_proportion(sizes), *others]
     reproducer, space = probe.reproducer, probe.space
     if reproducer.fresh:
         count = len(reproducer.calls) - 1

@@ -239,7 +239,11 @@ def _masked(value: Any, x: Ball, mask: Ball) -> Ball | None:
     radius = None if x.radius is None else x.radius * mask.value
     kind = x.kind if x.kind in (Kind.MASK, Kind.SOFTMAX, Kind.EXP) else Kind.OTHER
     terms = x.expanded and Terms(x.expanded.mass * mask.value, x.expanded.length)
-    return Ball(value, radius, x.exact, least=min(x.least, 0.0), kind=kind, expanded=terms)
+    result = Ball(value, radius, x.exact, least=min(x.least, 0.0), kind=kind, expanded=terms)
+    if x.factors is not None:
+        highest, lowest = (np.where(mask.value, extreme, 1.0) for extreme in x.factors)
+        result.factors = (highest, lowest)
+    return result
 
 
 def square(x: Ball) -> Ball:
@@ -272,6 +276,8 @@ def divide(x: Ball, y: Ball) -> Ball:
     else:
         poles = (lowest == 0) & (y.radius > 0)
         result = unjudge(finish(value, np.where(poles, 0.0, radius), np.divide, (x, y), rules), poles)
+    if logistic and result.mended and x.kind is not Kind.EXP and y.source is not None and y.node is None:
+        result.radius = _saturated(result, x, y.source, rules)
     if positive:
         result.least = 0.0
     if x.expanded is not None:
@@ -285,13 +291,23 @@ def divide(x: Ball, y: Ball) -> Ball:
     if x.node is None and y.node is None:
         return result
     current().reads_output |= y.node is not None
-    if logistic and y.source is not None:
+    if logistic and y.source is not None and y.node is not None:
         return _record_logistic(result, x, y)
     return record(
         result,
         (x, lambda grad: _pull_dividend(grad, x, y, result)),
         (y, lambda grad: _pull_divisor(grad, x, y, result)),
     )
+
+
+def _saturated(quotient: Ball, x: Ball, exponent: Ball, rules: Rules) -> Any:
+    """The radius of x / (1 + exp(t)). For a large t it is next to zero, whether or not exp overflows.
+
+    That does not hold on a tape, where autograd multiplies the infinity by zero.
+    """
+    large = exponent.value - REACH * radius_of(exponent) > -np.log(rules.fine)
+    floor = (abs(x.value) + REACH * radius_of(x)) * (FLOOR_ROUNDINGS * rules.fine) + rules.tiny
+    return np.where(large & (floor < np.inf), np.minimum(quotient.radius, floor), quotient.radius)
 
 
 def _is_its_exp(x: Ball, y: Ball) -> bool:

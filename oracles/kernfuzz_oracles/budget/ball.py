@@ -34,6 +34,7 @@ class Kind(enum.Enum):
     LOG_SUM_EXP = enum.auto()
     SOFTMAX = enum.auto()
     ROOT = enum.auto()
+    ROUNDED = enum.auto()  # integers in the kernel too, though perhaps not the same ones
     WAVE = enum.auto()  # the sine or cosine of a constant
 
 

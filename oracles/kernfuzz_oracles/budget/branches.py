@@ -16,6 +16,7 @@ from .ball import (
     distance,
     firm_radius,
     is_exact,
+    is_whole,
     near,
     peak,
     radius_of,
@@ -112,6 +113,9 @@ def where(condition: Ball, x: Ball, y: Ball) -> Ball:
         if branch.expanded is not None and other.constant:
             mass = np.where(chosen if branch is x else ~chosen, branch.expanded.mass, 0.0)
             result.expanded = Terms(spread_to(mass, value.shape), branch.expanded.length)
+        if branch.factors is not None and other.constant:
+            highest, lowest = (np.where(chosen if branch is x else ~chosen, f, 1.0) for f in branch.factors)
+            result.factors = (spread_to(highest, value.shape), spread_to(lowest, value.shape))
         if current().rules.regrouped and other.constant and branch.radius is not None:
             # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
             result = unjudge(result, np.isinf(branch.radius) & (other.value == -np.inf))
@@ -136,6 +140,8 @@ def extreme(function: np.ufunc, x: Ball, y: Ball) -> Ball:
     value = function(x.value, y.value)
     result = Ball(value, exact=is_exact(x) and is_exact(y))
     result.least = max(x.least, y.least) if function is np.maximum else min(x.least, y.least)
+    if any(one.kind is Kind.ROUNDED and is_whole(other) for one, other in ((x, y), (y, x))):
+        result.kind = Kind.ROUNDED
     for ball in (x, y):
         if ball.radius is not None:
             so_far = 0.0 if result.radius is None else result.radius
@@ -178,6 +184,8 @@ def staircase(function: Callable[[Any], Any], x: Ball) -> Ball:
     """floor, rint, sign and the like: exact, unless a jump is within reach. Their gradient is zero."""
     value = function(x.value)
     result = Ball(value, least=0.0 if x.least >= 0 else -np.inf)
+    if function in (np.floor, np.ceil, np.rint, np.trunc):
+        result.kind = Kind.ROUNDED
     if firm_radius(x) is not None:
         radius = corner_spread(function, value, (x,)) * (REACH * JUMP)
         result.radius = radius if radius.any() else None

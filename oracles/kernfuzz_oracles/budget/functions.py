@@ -13,6 +13,7 @@ from . import branches
 from .arithmetic import (
     APPROXIMATE_ROUNDINGS,
     FLOOR_ROUNDINGS,
+    GRADIENT_FLOOR_ROUNDINGS,
     add,
     divide,
     from_saved_log,
@@ -103,10 +104,10 @@ def exp(x: Ball) -> Ball:
     radius += rules.unit + TRANSCENDENTAL_ROUNDINGS * rules.fine
     radius *= value
     result = finish(value, radius, np.exp, (x,), rules)
-    result.least, result.kind = 0.0, Kind.EXP
+    result.least, result.kind, result.source = 0.0, Kind.EXP, x
     if x.node is None:
         return result
-    result.source, run = x, current()
+    run = current()
     run.reads_output = True
 
     def pull(grad: Ball) -> Ball:
@@ -276,6 +277,18 @@ def logaddexp(x: Ball, y: Ball) -> Ball:
         return with_gradient_floor(multiply(grad, exp(subtract(operand, result))), grad)
 
     return record(result, (x, lambda grad: pull(grad, x)), (y, lambda grad: pull(grad, y)))
+
+
+def pulled_through_logs(x: Ball, count: int) -> Ball:
+    """A scan of logaddexp is pulled back by another, over the logs of `count` gradients."""
+    rules = current().rules
+
+    def pull(grad: Ball) -> Ball:
+        size = abs(grad.value)
+        logs = abs(np.log(np.where(size > 0, size, 1.0)))
+        return widen(grad, size * logs * (GRADIENT_FLOOR_ROUNDINGS * rules.unit + count * rules.sum_unit / 4))
+
+    return record(attrs.evolve(x, node=None), (x, pull))
 
 
 def power(x: Ball, y: Ball) -> Ball:

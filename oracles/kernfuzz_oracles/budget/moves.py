@@ -70,6 +70,9 @@ def combine(sources: Sequence[Ball], function: Callable[[list[Any]], Any]) -> Ba
         result.radius = function([radius_of(ball) for ball in sources])
     if len(sources) == 1 and (terms := sources[0].expanded) is not None:  # such as a causal triangle
         result.expanded = Terms(function([terms.mass]), terms.length)
+    if len(sources) == 1 and (factors := sources[0].factors) is not None:
+        highest, lowest = (function([extreme]) for extreme in factors)
+        result.factors = (np.maximum(highest, 1.0), np.where(highest > 0, lowest, 1.0))
     if all(ball.node is None for ball in sources):
         return result
     starts = np.cumsum([1] + [ball.value.size for ball in sources])

@@ -119,7 +119,8 @@ class Run:
     # The steps so far, when gradients are wanted.
     tape: list[Node] | None = None
     # The truth acted on something that a kernel may see otherwise, so nothing after it can be judged.
-    in_doubt: bool = False
+    # This is the file and line where it first did.
+    doubt: str = ""
     has_unspecified: bool = False
     # The largest constant with a fraction whose floor the truth has taken.
     coordinate: float = 0.0

@@ -16,6 +16,7 @@ from ..budget import moves
 from ..budget.arithmetic import chain_of
 from ..budget.ball import Ball, Kind, Node, is_exact, radius_of, spread_to, widen
 from ..budget.rules import JUMP, current
+from .refusal import doubt
 
 Move = Callable[[Any], Any]
 
@@ -52,13 +53,13 @@ class Cell:
 
     def read(self) -> Ball:
         if self.ragged:
-            current().in_doubt = True
+            doubt()
         return self.elements()
 
     def derive(self, step: Move) -> Self:
         """The result of a move: a view exactly where numpy's would be one."""
         if self.ragged:
-            current().in_doubt = True
+            doubt()
         root = self if self._root is None else self._root
         before = _along(self._steps, root._ball.value)
         after = step(before)

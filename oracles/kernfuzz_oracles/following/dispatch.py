@@ -10,11 +10,11 @@ import numpy as np
 
 from ..budget import moves, sums
 from ..budget.arithmetic import negative
-from ..budget.ball import Ball, is_exact
+from ..budget.ball import Ball, is_exact, widen
 from ..budget.rules import current
 from . import indexing, reductions
 from .operands import cells_in, has_cell, lift_float, nominal, settle
-from .refusal import truth_frame, unfollowable
+from .refusal import doubt, truth_frame, unfollowable
 from .tracked import FUNCTIONS, Tracked, call, follows, store, track
 
 _BINARY_OPERATOR = dis.opmap["BINARY_OP"]
@@ -91,11 +91,15 @@ def _at(ufunc: np.ufunc, array: Any, index: Any, *operands: Any) -> None:
         updates = updates if ufunc is np.add else negative(updates)
         updates = moves.move(updates, lambda values: np.broadcast_to(values, positions.shape))
         array.replace(sums.scatter_total(array.read(), positions, updates))
+        if (strays := indexing.strays(index, updates, array.shape)) is not None:
+            array.replace(widen(array.read(), strays))
+            return
     else:
         _apply_in_rounds(ufunc, array, positions, operands)
     if has_cell(index):
         indexing.lose(array, np.True_)
-        current().in_doubt |= current().tape is not None
+        if current().tape is not None:
+            doubt()
 
 
 def _apply_in_rounds(

@@ -9,9 +9,12 @@ import numpy as np
 
 from ..budget import branches, moves
 from ..budget.ball import Ball, radius_of, record, unjudge
-from ..budget.rules import current
+from ..budget.rules import JUMP, REACH, current
 from .cell import Cell
 from .operands import cells_in, nominal, settle
+
+# An index that may be off by more rows than this is taken to be anywhere.
+MAX_STRAY = 16
 
 
 def is_mask(index: Any) -> bool:
@@ -68,6 +71,28 @@ def read_through(array: Cell, index: Any) -> Ball:
         unsure[_with(index, part, radius_of(part.read()) > 0) if _only_mask(index) else ...] = np.inf
     lost = Ball(np.zeros(array.shape), unsure)
     return record(attrs.evolve(result, node=None), (result, lambda grad: grad), (source, lambda grad: lost))
+
+
+def strays(index: Any, updates: Ball, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The radius that a scattered sum gains from rows that may be a few off, as at the edge of a bin.
+
+    None if the index is certain, or uncertain in any other way.
+    """
+    if not isinstance(index, Cell) or index.dtype.kind not in "iu" or current().tape is not None:
+        return None
+    ball = index.read()
+    rows, reach = np.asarray(ball.value, np.int64), np.floor(REACH * radius_of(ball))
+    if (rows < 0).any() or (reach > MAX_STRAY).any() or shape[0] == 0:
+        return None
+    unsure, radius = (reach > 0) & (shape[0] > 1), np.zeros(shape)
+    sizes = (JUMP * abs(updates.value) + radius_of(updates))[unsure]
+    rows, reach = rows[unsure], reach[unsure]
+    furthest = int(reach.max(initial=0))
+    for shift in range(-furthest, furthest + 1):
+        near = rows + shift
+        inside = (near >= 0) & (near < shape[0]) & (reach >= abs(shift))
+        np.add.at(radius, near[inside], sizes[inside])
+    return radius
 
 
 def lose(array: Cell, where: Any) -> None:

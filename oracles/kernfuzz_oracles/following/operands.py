@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..budget import branches, moves
-from ..budget.ball import Ball, as_float, constant, is_exact, radius_of
+from ..budget.ball import Ball, Kind, as_float, constant, is_exact, radius_of
 from ..budget.rules import JUMP, REACH, current
 from ..formats import format_of, is_float
 from .cell import Cell
-from .refusal import unfollowable
+from .refusal import doubt, unfollowable
 
 
 def cells_in(thing: Any) -> Iterator[Cell]:
@@ -76,7 +76,7 @@ def settle(thing: Any) -> Any:
     for cell in cells_in(thing):
         ball = cell.read()
         if not is_exact(ball) and not ball.constant and ball.radius.any():
-            current().in_doubt = True
+            doubt()
     return nominal(thing)
 
 
@@ -95,7 +95,7 @@ def converted(ball: Ball, dtype: Any) -> Ball:
     if dtype.kind == "b":
         return branches.truthiness(ball)
     if ball.value.dtype.kind == "f":
-        ball = branches.staircase(np.trunc, ball)
+        ball = ball if ball.kind is Kind.ROUNDED else branches.staircase(np.trunc, ball)
         # What a float beyond the integer type becomes is up to the hardware.
         limits, reach = np.iinfo(dtype), np.floor(REACH * radius_of(ball))
         beyond = ~((ball.value >= limits.min) & (ball.value < limits.max + 1.0) & (reach < np.inf))

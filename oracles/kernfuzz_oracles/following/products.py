@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..budget import moves, sums
-from ..budget.ball import Ball
-from .operands import lift_float, settle
-from .tracked import FUNCTIONS, Tracked, follows, store, track
+from ..budget.ball import Ball, widen
+from . import indexing
+from .operands import lift_float, nominal, settle
+from .tracked import FUNCTIONS, Tracked, follows, store, track, wrap
 
 Labels = Sequence[Any]
 
@@ -193,13 +194,15 @@ def _cross(a: Any, b: Any, *, axis: int = -1) -> Any:
 
 @follows(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
-    slots = settle(x)
-    counts = np.bincount(slots, minlength=minlength)
+    counts = np.bincount(nominal(x), minlength=minlength)
+    updates = Ball(np.ones(np.shape(nominal(x)))) if weights is None else lift_float(weights)
+    # Without `minlength`, the result's length is as uncertain as the last slot.
+    strays = indexing.strays(x, updates, counts.shape) if counts.size == minlength else None
+    slots = np.array(settle(x) if strays is None else nominal(x))
     if weights is None:
-        return counts
-    return Tracked(
-        sums.scatter_total(Ball(np.zeros(counts.size), least=0.0), np.array(slots), lift_float(weights))
-    )
+        return wrap(Ball(counts, strays))
+    total = sums.scatter_total(Ball(np.zeros(counts.size), least=0.0), slots, updates)
+    return Tracked(total if strays is None else widen(total, strays))
 
 
 @follows(np.linalg.multi_dot)

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..budget import branches, ordering, regrouping, sums
+from ..budget import branches, functions, ordering, regrouping, sums
 from ..budget.ball import Ball, is_exact, radius_of, widen
 from ..budget.rules import current
 from .operands import lift, lift_float, nominal, settle
@@ -136,9 +136,11 @@ def accumulate(ufunc: np.ufunc, a: Any, axis: int | None) -> Any:
         raise unfollowable(f"np.{ufunc.__name__}.accumulate")
     rows, step = np.moveaxis(array, axis, 0).copy(), 1
     if ufunc is np.logaddexp:
-        # Each step rounds at the size of the result, so the longest chain is the worst order.
-        for index in range(1, len(rows)):
-            rows[index] = ufunc(rows[index - 1], rows[index])
+        # Each step rounds at the size of the result, so the longest chain is the worst order. The first is a
+        # step too: log(exp(x)) is not exact.
+        for index in range(len(rows)):
+            rows[index] = ufunc(rows[index - 1] if index else -np.inf, rows[index])
+        rows = wrap(functions.pulled_through_logs(rows.read(), len(rows)))
         return np.moveaxis(rows, 0, axis)
     while step < len(rows):
         rows, step = np.concatenate([rows[:step], ufunc(rows[:-step], rows[step:])]), 2 * step

@@ -1,11 +1,13 @@
-"""The message for a step that the budget cannot follow."""
+"""Steps that the budget cannot follow, at all or in one case, and where in the truth they are."""
 
 from __future__ import annotations
 
+import os
 import sys
 import traceback
 from types import FrameType
 
+from ..budget.rules import current
 from ..errors import Unfollowable
 
 # Their code is never a truth's: it is not redirected, and not blamed.
@@ -29,6 +31,13 @@ def truth_frame() -> FrameType | None:
     while frame is not None and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
     return frame
+
+
+def doubt() -> None:
+    """The truth acts on something that a kernel may see otherwise."""
+    run, frame = current(), truth_frame()
+    if not run.doubt:
+        run.doubt = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "its end"
 
 
 def _refusal(step: str, advice: str, frame: FrameType | None, line: int | None) -> Unfollowable:

@@ -19,7 +19,7 @@ from ..budget.rules import CURRENT, current
 from . import elementwise, indexing
 from .cell import Cell
 from .operands import converted, has_cell, lift, lift_float, nominal, settle
-from .refusal import unfollowable
+from .refusal import doubt, unfollowable
 
 # Filled by the modules that follow numpy's functions, and the methods of its ufuncs.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -82,9 +82,8 @@ def call(function: Any, *operands: Any) -> Any:
     if not ragged:
         return wrap(ball)
     # What is broadcast over the selection gets a gradient from each element of it.
-    current().in_doubt |= any(
-        each.node is not None and not operand.ragged for operand, each in zip(operands, balls, strict=True)
-    )
+    if any(each.node is not None and not other.ragged for other, each in zip(operands, balls, strict=True)):
+        doubt()
     result = Tracked(ball)
     result.ragged = True
     return result
@@ -190,7 +189,8 @@ class Tracked(Cell):
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
-        current().in_doubt |= self.ragged
+        if self.ragged:
+            doubt()
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -254,7 +254,8 @@ class Tracked(Cell):
 
     @property
     def size(self) -> int:
-        current().in_doubt |= self.ragged
+        if self.ragged:
+            doubt()
         return math.prod(self.shape)
 
     @property

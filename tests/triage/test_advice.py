@@ -1,0 +1,81 @@
+"""What a finding or a pass tells its reader, where a wrong word would mislead."""
+
+import pytest
+
+KERNELS = """
+N, M = kf.Dim("n", 1, 200), kf.Dim("m", 1, 16)
+WIDE = kf.Precision(compute="float32")
+
+def target(op, name, kernel, **options):
+    kf.target(op, backend="numpy", name=name, **options)(kernel)
+
+@kf.op(x=kf.Tensor(N, low=-4, high=4))
+def third(x):
+    return x / 3
+
+target(third, "in_half", lambda x: (x / 3).astype(np.float16).astype(x.dtype))
+target(third, "slightly_off", lambda x: x / np.float32(3.000005))
+target(third, "off_when_long", lambda x: x / np.float32(3.001 if len(x) > 64 else 3))
+target(third, "off_at_one", lambda x: x / 3 + np.float32(1e-4) * (x == 1))
+
+@kf.op(x=kf.Tensor(kf.Dim("n", 1, 8)), m=M)
+def scaled(x, m):
+    return x * m
+
+target(scaled, "related", lambda x, m: x * m + (m == 2 * len(x)))
+target(scaled, "square", lambda x, m: x * m + (m == len(x) == 3))
+
+@kf.op(x=kf.Tensor(N))
+def branching(x):
+    return x if x[0] / 3 * 3 >= x[0] else x + 0
+
+target(branching, "doubted", lambda x: x.copy())
+
+@kf.op(x=kf.Tensor(N), y=kf.Tensor(N))
+def residual(x, y):
+    return {"sum": x + y, "quarter": (x + y) / 4}
+
+EXAMPLES = [kf.Example(inputs={"x": [60000.0], "y": [60000.0]})]
+target(residual, "from_stored", lambda x, y: {"sum": x + y, "quarter": (x + y) / 4},
+       dtypes=["float16"], examples=EXAMPLES)
+target(kf.op(**residual.inputs)(lambda x, y: (x + y) / 4), "hidden_sum", lambda x, y: (x + y) / 4,
+       dtypes=["float16"], examples=EXAMPLES)
+"""
+
+
+@pytest.fixture(scope="module")
+def run(shared_kernfuzz):
+    return shared_kernfuzz("run", shared_kernfuzz.write(KERNELS), "--cases", 1500, "--max-findings", 1)
+
+
+def shown(run, name):
+    return run.output.partition(run.finding(name)["id"])[2].partition("replay:")[0]
+
+
+@pytest.mark.parametrize("name", ["in_half", "slightly_off", "off_when_long", "off_at_one"])
+def test_a_looser_precision_is_offered_only_for_what_looks_like_its_rounding(run, name):
+    assert ("add precision=" in shown(run, name)) == (name == "in_half")
+
+
+def test_the_values_that_a_small_failure_needs_are_shown(run):
+    assert "x = [1.0]" in shown(run, "off_at_one")
+    assert "x = " not in shown(run, "related")
+
+
+def test_sizes_that_fail_in_proportion_are_not_given_as_the_only_ones(run):
+    assert run.finding("related")["needs"][-1].endswith("(or those sizes all doubled)")
+    assert run.finding("square")["needs"] == ["n = 3", "m = 3"]
+
+
+def test_a_dim_that_no_shape_shows_is_named_though_an_axis_has_its_size(run):
+    assert "m=3" in shown(run, "square")
+
+
+def test_the_line_that_leaves_cases_unjudged_is_named(run):
+    assert "went unjudged: at kernels.py:28 the truth branches" in run.target("doubted")["notes"][0]
+    assert run.target("from_stored")["notes"] == []
+
+
+def test_an_output_may_come_from_another_that_overflowed_but_not_from_a_hidden_sum(run):
+    assert run.target("from_stored")["status"] == "passed"
+    assert run.finding("hidden_sum")["kind"] == "nonfinite"
