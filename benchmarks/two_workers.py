@@ -16,15 +16,12 @@ import kernfuzz as kf
 from kernfuzz.campaign.events import Progress
 from kernfuzz.campaign.fuzz import fuzz
 from kernfuzz.campaign.options import Options
+from kernfuzz_targets import ops
 
 
-@kf.op(x=kf.Tensor(kf.Dim("rows", 1, 256), kf.Dim("cols", 1, 1024)))
-def softmax(x):
-    e = np.exp(x - x.max(axis=-1, keepdims=True))
-    return e / e.sum(axis=-1, keepdims=True)
-
-
-@kf.target(softmax, backend="torch")
+@kf.target(
+    ops.softmax, backend="torch", dims={"rows": kf.Dim("rows", 1, 256), "cols": kf.Dim("cols", 1, 1024)}
+)
 def kernel(x):
     return x.softmax(-1)
 
