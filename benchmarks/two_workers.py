@@ -18,10 +18,10 @@ from kernfuzz.campaign.fuzz import fuzz
 from kernfuzz.campaign.options import Options
 from kernfuzz_targets import ops
 
+DIMS = {"rows": kf.Dim("rows", 1, 256), "cols": kf.Dim("cols", 1, 1024)}
 
-@kf.target(
-    ops.softmax, backend="torch", dims={"rows": kf.Dim("rows", 1, 256), "cols": kf.Dim("cols", 1, 1024)}
-)
+
+@kf.target(ops.softmax, backend="torch", dims=DIMS)
 def kernel(x):
     return x.softmax(-1)
 
