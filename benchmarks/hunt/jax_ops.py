@@ -34,7 +34,6 @@ KERNELS = {
     "batched_matmul": lambda a, b: jnp.matmul(a, b, precision="highest"),
     "log_softmax": lambda x: jax.nn.log_softmax(x),
     "logsumexp": lambda x: jax.nn.logsumexp(x, -1),
-    "layer_norm": lambda x, weight, bias: jax.nn.standardize(x) * weight + bias,
     "cumsum": lambda x: x.cumsum(-1),
     "gelu": lambda x: jax.nn.gelu(x, approximate=False),
     "gelu_tanh": lambda x: jax.nn.gelu(x),

@@ -11,6 +11,10 @@ from kernfuzz_targets import ops, stock_torch
 KERNELS = {
     "softmax": (lambda x: x.softmax(-1), ["x"]),
     "layer_norm": (stock_torch.layer_norm, ["x", "weight", "bias"]),
+    "log_softmax": (lambda x: x.log_softmax(-1), ["x"]),
+    "logsumexp": (lambda x: x.logsumexp(-1), ["x"]),
+    "softplus": (lambda x: stock_torch.functional().softplus(x), ["x"]),
+    "elu": (lambda x: stock_torch.functional().elu(x), ["x"]),
     "cumsum": (lambda x: x.cumsum(-1), ["x"]),
     "swiglu": (lambda gate, up: stock_torch.functional().silu(gate) * up, ["gate", "up"]),
     "gelu_tanh": (lambda x: stock_torch.functional().gelu(x, approximate="tanh"), ["x"]),

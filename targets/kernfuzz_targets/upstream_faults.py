@@ -108,6 +108,14 @@ def faulty_jax_product_sum(a: Any, b: Any, axis: int) -> Any:
     return (a * b).sum(axis)
 
 
+@kf.target(ops.layer_norm, backend="jax")
+@jitted()
+def faulty_jax_standardize(x: Any, weight: Any, bias: Any) -> Any:
+    import jax
+
+    return jax.nn.standardize(x) * weight + bias
+
+
 @kf.target(squared_norms, backend="jax")
 @jitted()
 def faulty_jax_squared_norms(matrix: Any, points: Any) -> Any:
