@@ -102,6 +102,7 @@ def liger_poly_norm(x, weight, bias):
 
 @kf.op(x=MATRIX)
 def sparsemax(x):
+    x = x - x.max(-1, keepdims=True)  # as the kernel does, which costs small values some digits
     ranked = -np.sort(-x, axis=-1)
     threshold = ((ranked.cumsum(-1) - 1) / np.arange(1, x.shape[-1] + 1)).max(-1, keepdims=True)
     return np.maximum(x - threshold, 0)

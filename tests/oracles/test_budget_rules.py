@@ -64,6 +64,19 @@ def test_one_integer_dropped_of_65536_is_found(expect, passes, truth):
     assert not passes(expected.value - 1, expected)
 
 
+@pytest.mark.parametrize(("spelling", "count"), [(np.sum, 260), (np.sum, 2500), (sum_by_add_at, 50_000)])
+def test_a_mean_of_integers_may_divide_each_term_first(expect, passes, spelling, count):
+    expected = expect(lambda x: spelling(x) / count, np.ones(count))
+    assert passes(np.cumsum(np.full(count, 1 / count, np.float32))[-1], expected)
+    assert not passes(0.99, expected)
+
+
+@pytest.mark.parametrize("step", [lambda x: 0.9 * x + 0.1 * x, lambda x: x / 3 - x])
+def test_arithmetic_on_an_exact_zero_leaves_its_sign_certain(expect, passes, step):
+    assert not passes(1, expect(lambda x: np.sign(step(x)), [0]))
+    assert passes(0, expect(lambda x: np.sign(step(x * x)), [1e-30]))
+
+
 def test_one_integer_dropped_from_a_long_mean_is_found_but_a_running_mean_passes(expect, passes):
     x = np.random.default_rng(1).integers(1, 4, 65536).astype(np.float32)
     expected = expect(np.mean, x)

@@ -45,6 +45,14 @@ def test_a_mask_may_be_added_to_a_score_that_has_overflowed(expect, passes):
     assert not passes(np.nan, expect(masked(0.0), [32], [2.0**124]))
 
 
+def test_attention_may_divide_last_though_its_truth_subtracts_the_logsumexp(expect, passes):
+    def attend(s, v):
+        return np.exp(s - np.log(np.exp(s).sum())) @ v
+
+    assert passes(np.inf, expect(attend, [0] * 4, [2.0**126] * 4))
+    assert not passes(np.inf, expect(attend, [0] * 4, [2.0**120] * 4))
+
+
 def gradient(truth, inputs, grad_out, dtype):
     arrays = {name: oracles.round_to(values, dtype) for name, values in inputs.items()}
     evaluation = oracles.evaluate(truth, arrays, dtype=dtype, wrt=["x"])

@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernfuzz.corpus.store import Corpus
+
 KERNELS = """
 N, M = kf.Dim("n", 1, 200), kf.Dim("m", 1, 16)
 WIDE = kf.Precision(compute="float32")
@@ -35,6 +37,19 @@ target(branching, "doubted", lambda x: x.copy())
 def residual(x, y):
     return {"sum": x + y, "quarter": (x + y) / 4}
 
+same = kf.op(x=kf.Tensor(1))(lambda x: x.copy())
+target(same, "at_the_top", lambda x: np.where(abs(x) > 65000, 0, x), dtypes=["float16"])
+
+CALLS = []
+
+def short_of_memory(x):
+    CALLS.append(1)
+    if len(CALLS) % 7 == 0:
+        raise MemoryError
+    return x + 1
+
+target(same, "steady", short_of_memory)
+
 EXAMPLES = [kf.Example(inputs={"x": [60000.0], "y": [60000.0]})]
 target(residual, "from_stored", lambda x, y: {"sum": x + y, "quarter": (x + y) / 4},
        dtypes=["float16"], examples=EXAMPLES)
@@ -59,7 +74,19 @@ def test_a_looser_precision_is_offered_only_for_what_looks_like_its_rounding(run
 
 def test_the_values_that_a_small_failure_needs_are_shown(run):
     assert "x = [1.0]" in shown(run, "off_at_one")
+    assert "scale" not in run.finding("off_at_one")["does_not_need"]
     assert "x = " not in shown(run, "related")
+
+
+def test_shrinking_keeps_values_within_their_declaration(run, shared_kernfuzz):
+    corpus = Corpus(shared_kernfuzz.path / "corpus")
+    top = corpus.load(corpus.find(run.finding("at_the_top")["id"])).victim.case.literals
+    assert 65000 < abs(top["x"]) <= 65504
+
+
+def test_a_run_that_lacked_memory_does_not_make_a_failure_flaky(run):
+    finding = run.finding("steady")
+    assert (finding["kind"], finding["failures"]) == ("mismatch", finding["runs"])
 
 
 def test_sizes_that_fail_in_proportion_are_not_given_as_the_only_ones(run):

@@ -55,13 +55,12 @@ def inputs_line(finding: Finding) -> str:
 
 
 def values_line(finding: Finding) -> str:
-    """The inputs whose values the failure needs, where they are few enough to read."""
-    needed = [need.name for trigger in finding.triggers[:1] for need in trigger.of(*BY_VALUE)]
-    arrays = {name: finding.victim.case.literals.get(name) for name in needed}
+    """Of the inputs that are small enough to read, the integers; all, if the failure needs some values."""
+    by_value = any(trigger.of(*BY_VALUE) for trigger in finding.triggers[:1])
     return "   ".join(
         f"{name} = [{', '.join(map(str, array.flat))}]"
-        for name, array in arrays.items()
-        if array is not None and array.size <= SHOWN_VALUES
+        for name, array in finding.victim.case.literals.items()
+        if 0 < array.size <= SHOWN_VALUES and (by_value or array.dtype.kind in "iu")
     )
 
 
@@ -142,7 +141,10 @@ def result_details(result: TargetResult) -> list[str]:
             for dtype, slack in sorted(result.slack.items())
         )
         lines.append(f"a typical element could have been off, relatively, by {slacks}")
-    lines += [f"{counted(count, 'case')} {label}" for label, count in result.left_out.items()]
+    for label, count in result.left_out.items():
+        lines.append(
+            f"{counted(count, 'case')} {label.replace('discarded: ', 'discarded by kf.assume: ', 1)}"
+        )
     if result.refused:
         layouts = ", ".join(f"{layout} ({count:,})" for layout, count in result.refused.items())
         lines.append(f"refused layouts, judged dense instead: {layouts}")

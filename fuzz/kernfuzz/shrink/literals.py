@@ -36,7 +36,8 @@ def crop(search: Search, index: int) -> None:
 
 def _rounded(array: np.ndarray, bits: int) -> np.ndarray:
     mantissa, exponent = np.frexp(array.astype(np.float64))
-    return round_to(np.ldexp(np.round(mantissa * 2**bits), exponent - bits), array.dtype.name)
+    rounded = round_to(np.ldexp(np.round(mantissa * 2**bits), exponent - bits), array.dtype.name)
+    return np.where(np.isfinite(rounded), rounded, array)  # the largest numbers would round to infinity
 
 
 def simplify(search: Search, index: int) -> None:

@@ -12,7 +12,7 @@ from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.call import KernelCall
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.truth import Expectation, expect
-from kernfuzz.declare.inputs import Indices
+from kernfuzz.declare.inputs import Indices, Tensor
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import Dim
 from kernfuzz.generate.profile import space_of
@@ -141,6 +141,9 @@ def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
         if not isinstance(spec, Indices) or len(spec.shape) != 1 or not isinstance(dim := spec.shape[0], Dim):
             continue
         rows, every = case.literals[name], np.arange(case.recipe.dims[dim.name])
+        carried = any(isinstance(other, Tensor) and dim in other.shape for other in target.inputs.values())
+        if not carried and len(np.unique(rows)) == len(rows):  # a table of pages, say, and no scatter
+            continue
         matches: list[tuple[str, int]] = []
         for update in every[
             np.argsort(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure, Verdict
+from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure, Outcome, Verdict
 from kernfuzz.corpus.capture import capture, freeze
 from kernfuzz.corpus.finding import Finding
 from kernfuzz.errors import HarnessError
@@ -38,6 +38,11 @@ from kernfuzz.workers.worker import Worker
 FRESH_RUNS = 5
 # The shares of an investigation's time after which shrinking, and then probing, stop.
 SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
+
+
+def _judged(runs: list[Verdict]) -> list[Verdict]:
+    """A run that was cut short, by a lack of memory or time, is no sign that a failure comes and goes."""
+    return [verdict for verdict in runs if verdict.outcome in (Outcome.PASSED, Outcome.FAILED)]
 
 
 @attrs.define
@@ -141,7 +146,9 @@ class Investigation:
             return [lab.fresh(reproducer.calls) for _ in range(FRESH_RUNS)]
         lab.worker.restart()
         runs = lab.series(reproducer.victim, SHORT_SERIES, SHORT_SECONDS)
-        return runs if all(map(lab.shows, runs)) else runs + measure_rate(lab, reproducer.victim)
+        if not all(map(lab.shows, _judged(runs))):
+            runs += measure_rate(lab, reproducer.victim)
+        return _judged(runs)
 
     def _explained(self, reproducer: Reproducer) -> tuple[Failure | None, Explanation]:
         """Run it until it fails once more, and ask the worker about that very result."""

@@ -46,7 +46,8 @@ class SizeRule:
         if self.modulus == 1:
             return f"{name} at least {self.least}"
         relation = {None: "not ", 0: "", 1: "just past "}.get(self.remainder, f"{self.remainder} past ")
-        start = f" (from {self.least})" if self.least > self.modulus + (self.remainder or 1) else ""
+        first = 0 if self.remainder is None else self.remainder or 1  # the first that goes without saying
+        start = f" (from {self.least})" if self.least > self.modulus + first else ""
         return f"{name} {relation}a multiple of {self.modulus}{start}"
 
 

@@ -284,5 +284,6 @@ def find_trigger(probe: Probe, precision: str) -> Trigger:
         "history": True,
     }
     unsettled = probe.untested | {need.aspect for need in needs}
+    unsettled |= {"scale"} if "values" in unsettled else set()  # a pattern may matter for its size alone
     needless = [aspect for aspect, varies in variable.items() if varies and aspect not in unsettled]
     return Trigger(needs, needless, sorted(probe.outputs), space.product(probe.case.recipe.dims), precision)

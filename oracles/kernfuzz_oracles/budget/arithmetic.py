@@ -33,8 +33,9 @@ from .rules import HEADROOM, REACH, Rules, current, whole_limit
 SHORT_CHAIN = 16
 
 # Integers sum exactly, but a kernel may scale them first, or keep a running mean. When something other than
-# an integer is made of their sum, it carries this many roundings of Σ|x|.
-WHOLE_SUM_ROUNDINGS = 16
+# an integer is made of their sum, it carries the error of any sum, up to the larger of this many roundings
+# of Σ|x| and this share of a unit. So one dropped term still shows in a long mean.
+WHOLE_SUM_ROUNDINGS, WHOLE_SUM_SHARE = 16, 0.25
 
 # A GPU's fast division and square root are good to about this many more roundings in its registers.
 APPROXIMATE_ROUNDINGS = 2
@@ -52,7 +53,8 @@ def sum_error(count: Any, mass: Any, size: Any, whole: bool, rules: Rules) -> An
     error = (mass + size) * (count * (rules.sum_unit / 4))
     if whole:
         fits = mass <= whole_limit(rules.accumulate)
-        error = np.where(fits, np.minimum(error, mass * (WHOLE_SUM_ROUNDINGS * rules.fine)), error)
+        most = np.maximum(mass * (WHOLE_SUM_ROUNDINGS * rules.fine), WHOLE_SUM_SHARE)
+        error = np.where(fits, np.minimum(error, most), error)
     return error + count * rules.sum_tiny
 
 

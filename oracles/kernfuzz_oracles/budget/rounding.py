@@ -12,12 +12,18 @@ import numpy as np
 from .ball import Ball, distance, peak, radius_of, spread_to
 from .rules import REACH, Rules
 
+# These make an exact zero of exact zeros, in any format. A sign or a comparison after them is then certain.
+_KEEP_ZERO = (np.add, np.subtract, np.multiply, np.divide)
+
 
 def finish(
     value: Any, radius: Any, function: Callable[..., Any], operands: Sequence[Ball], rules: Rules
 ) -> Ball:
     """The ball of a step. `radius` is a fresh array that includes a rounding of the value."""
-    radius += rules.tiny
+    if function in _KEEP_ZERO and np.count_nonzero(value) < value.size:
+        radius += ((value != 0) | (radius > 0)) * rules.tiny
+    else:
+        radius += rules.tiny
     if not peak(radius) <= rules.calm:
         return Ball(value, _mend(value, radius, function, operands, rules), mended=True)
     return Ball(value, radius)

@@ -36,8 +36,11 @@ def _finite_part(array: Any) -> Any:
     return np.where(np.isfinite(array), array, 0.0)
 
 
-def _summed(x: Ball, add_up: Callable[[Any], Any], count: Any) -> Ball:
-    """`add_up` is linear with weights of 0 and 1, and gives each result `count` terms."""
+def _summed(x: Ball, add_up: Callable[[Any], Any], count: Any, *, serial: bool = False) -> Ball:
+    """`add_up` is linear with weights of 0 and 1, and gives each result `count` terms.
+
+    Atomic additions are `serial`, so terms that were scaled first err as in any sum, integers or not.
+    """
     rules = current().rules
     value = add_up(x.value)
     mass, size = (value, value) if x.least >= 0 else (add_up(abs(x.value)), abs(value))
@@ -45,7 +48,7 @@ def _summed(x: Ball, add_up: Callable[[Any], Any], count: Any) -> Ball:
     if not ordinary:
         mass, size = add_up(_finite_part(abs(x.value))), _finite_part(size)
     whole = ordinary and is_whole(x)
-    radius = sum_error(count, mass, size, whole, rules) + (size * rules.unit + rules.tiny)
+    radius = sum_error(count, mass, size, whole and not serial, rules) + (size * rules.unit + rules.tiny)
     if not isinstance(count, int):
         radius = np.where(count > 1, radius, 0.0)
     if x.radius is not None:
@@ -116,7 +119,7 @@ def scatter_total(base: Ball, positions: np.ndarray, updates: Ball) -> Ball:
 
     occupied = base.value != 0
     count = np.bincount(flat, minlength=size).reshape(shape) + occupied
-    result = _summed(terms, add_up, count)
+    result = _summed(terms, add_up, count, serial=True)
     if occupied.any():
         # The updates may be summed, and rounded, before they meet the base.
         added = _finite_part(abs(result.value - base.value)) * occupied
@@ -152,7 +155,7 @@ def matmul(x: Ball, y: Ball, *, of_vectors: bool = False, of_many: bool = False)
     result = Ball(
         value, radius, exact, least=0.0 if x.least >= 0 and y.least >= 0 else -math.inf, whole=exact
     )
-    if Kind.SOFTMAX in (x.kind, y.kind) and peak(mass) * count > rules.sum_limit:
+    if {x.kind, y.kind} & {Kind.SOFTMAX, Kind.EXP} and peak(mass) * count > rules.sum_limit:
         # Attention divides last, so its sum is up to `count` times this one.
         result = unjudge(result, mass * count > rules.sum_limit)
     if x.expanded is None and y.expanded is None:
