@@ -34,6 +34,11 @@ def test_converting_a_rounded_and_clipped_value_adds_no_second_step(expect, pass
     assert [n for n in range(6) if passes(n, expected)] == [1, 2, 3]
 
 
+def test_an_argmax_over_an_overflow_may_be_any_index(expect, passes):
+    assert passes(0, expect(lambda x: np.argmax(x / 0.7), [0, 1, 3e38]))
+    assert not passes(0, expect(lambda x: np.argmax(x / 0.7), [0, 1, 3e37]))
+
+
 def test_a_step_that_leaves_a_case_unjudged_is_named_by_its_line():
     def truth(x):
         return x if x[0] / 0.3 > 2 else -x

@@ -40,6 +40,13 @@ def residual(x, y):
 same = kf.op(x=kf.Tensor(1))(lambda x: x.copy())
 target(same, "at_the_top", lambda x: np.where(abs(x) > 65000, 0, x), dtypes=["float16"])
 
+blend = kf.op(x=kf.Tensor(N), y=kf.Tensor(N))(lambda x, y: 0.75 * x + 0.25 * y)
+ENDS = [kf.Example(inputs={"x": [3e38], "y": [-3e38]})]
+target(blend, "lerp", lambda x, y: x + (y - x) / 4)
+target(blend, "lerp_asked", lambda x, y: x + (y - x) / 4, examples=ENDS)
+target(blend, "nan_when_large", lambda x, y: np.where(abs(x) > 1e30, np.nan, x + (y - x) / 4))
+target(blend, "zero_at_the_end", lambda x, y: np.where(abs(x) > 1e38, 0, 0.75 * x + 0.25 * y))
+
 CALLS = []
 
 def short_of_memory(x):
@@ -101,6 +108,12 @@ def test_a_dim_that_no_shape_shows_is_named_though_an_axis_has_its_size(run):
 def test_the_line_that_leaves_cases_unjudged_is_named(run):
     assert "went unjudged: at kernels.py:28 the truth branches" in run.target("doubted")["notes"][0]
     assert run.target("from_stored")["notes"] == []
+
+
+def test_a_rearranged_formula_may_overflow_only_on_drawn_values_at_the_end_of_the_range(run):
+    assert run.target("lerp")["status"] == "passed"
+    kinds = [run.finding(name)["kind"] for name in ("lerp_asked", "nan_when_large", "zero_at_the_end")]
+    assert kinds == ["nonfinite", "nonfinite", "mismatch"]
 
 
 def test_an_output_may_come_from_another_that_overflowed_but_not_from_a_hidden_sum(run):

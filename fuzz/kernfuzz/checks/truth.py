@@ -8,7 +8,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from kernfuzz.checks import overflow
 from kernfuzz.declare.arguments import Function, one_of
+from kernfuzz.declare.inputs import Tensor
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.options import Output
 from kernfuzz.declare.target import Target
@@ -24,7 +26,6 @@ from kernfuzz_oracles import (
     Unfollowable,
     compare,
     evaluate,
-    format_of,
     is_float,
 )
 
@@ -114,6 +115,27 @@ def _evaluate(
 def expect(
     target: Target, case: Case, inputs: dict[str, Any], precision: Precision | None = None
 ) -> Expectation:
+    bare = _by_the_budget(target, case, inputs, precision)
+    outputs, gradients = bare.outputs, bare.gradients
+    if len(outputs) > 1:
+        # A kernel may compute one output from another as it is stored, as a norm from its residual sum.
+        narrow = [name for name in outputs if bare.declared_dtype(name) == "float16"]
+        if lost := {name for name in narrow if overflow.beyond_float16(outputs[name])}:
+            outputs = {
+                name: overflow.unjudged(out) if lost - {name} else out for name, out in outputs.items()
+            }
+            gradients = {name: overflow.unjudged(gradient) for name, gradient in gradients.items()}
+    # The user's own values, such as a mask of the least float, excuse nothing.
+    if not case.pinned:
+        drawn = [inputs[name] for name, spec in target.inputs.items() if isinstance(spec, Tensor)]
+        outputs = overflow.at_the_range_end(outputs, drawn, bare.dtype)
+        gradients = overflow.at_the_range_end(gradients, [*drawn, *bare.grad_out.values()], bare.dtype)
+    return attrs.evolve(bare, outputs=outputs, gradients=gradients)
+
+
+def _by_the_budget(
+    target: Target, case: Case, inputs: dict[str, Any], precision: Precision | None
+) -> Expectation:
     op, dtype = target.op, case.recipe.dtype
     options: dict[str, Any] = {"dtype": dtype, "precision": precision or target.precision}
     wrt = () if op.declared_vjp else target.grads
@@ -126,8 +148,6 @@ def expect(
     for name in target.output_rules:
         one_of(name, [*evaluation.outputs, *map(gradient_name, target.grads)], "name in outputs=:")
     forward = Expectation(target, dtype, inputs, evaluation.form, evaluation.outputs, doubt=evaluation.doubt)
-    if len(forward.outputs) > 1:
-        forward = attrs.evolve(forward, outputs=_beside_overflow(forward))
     if not target.grads:
         return forward
     differentiable = {
@@ -155,39 +175,14 @@ def expect(
                 f"the vjp must return a dict with {name!r} of shape {np.shape(inputs[name])}"
             )
         if op.declared_vjp and target.declared_backward is None:
-            overflow = functools.partial(_autodiff_overflow, target, inputs, options, grad_out, name)
-            gradients[name] = attrs.evolve(gradients[name], may_overflow=overflow)
+            excused = functools.partial(_autodiff_overflow, target, inputs, options, grad_out, name)
+            gradients[name] = attrs.evolve(gradients[name], may_overflow=excused)
     named = {gradient_name(name): gradients[name] for name in target.grads}
     if clash := named.keys() & evaluation.outputs.keys():
         raise DeclarationError(
             f"the output {min(clash)!r} has the name of a gradient: call it something else"
         )
-    if _overflowing(forward) and len(forward.outputs) > 1:
-        named = {name: _unjudged(gradient) for name, gradient in named.items()}
     return attrs.evolve(forward, grad_out=grad_out, gradients=named)
-
-
-def _overflowing(forward: Expectation) -> list[str]:
-    """The outputs that are finite in truth, and infinite once they are stored in float16."""
-    largest = format_of("float16").largest
-    return [
-        name
-        for name, out in forward.outputs.items()
-        if forward.declared_dtype(name) == "float16"
-        and is_float(out.value.dtype)
-        and ((abs(out.value) > largest) & np.isfinite(out.value)).any()
-    ]
-
-
-def _unjudged(expected: Expected) -> Expected:
-    everywhere = np.ones(expected.value.shape, bool)
-    return Expected(expected.value, np.where(everywhere, np.inf, 0.0), everywhere)
-
-
-def _beside_overflow(forward: Expectation) -> dict[str, Expected]:
-    """A kernel may compute one output from another as it is stored, as a norm from its residual sum."""
-    overflowing = set(_overflowing(forward))
-    return {name: _unjudged(out) if overflowing - {name} else out for name, out in forward.outputs.items()}
 
 
 def _autodiff_overflow(

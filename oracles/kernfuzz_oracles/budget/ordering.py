@@ -72,6 +72,8 @@ def extreme(function: np.ufunc, x: Ball, axes: tuple[int, ...], keepdims: bool) 
 def extreme_index(function: np.ufunc, x: Ball, axis: int) -> Ball:
     index = (np.argmax if function is np.maximum else np.argmin)(x.value, axis)
     candidates = _candidates(function, x, (axis,))
+    if x.radius is not None:  # what is not judged may be NaN, and then a kernel's choice is any
+        candidates |= np.isinf(x.radius).any(axis, keepdims=True)
     tied = candidates.sum(axis) > 1
     if not tied.any():
         return Ball(index)
