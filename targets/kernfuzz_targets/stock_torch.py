@@ -79,8 +79,8 @@ def torch_logsumexp(x: Any) -> Any:
     return x.logsumexp(-1)
 
 
-@stock(ops.cross_entropy, "logits")
-def torch_cross_entropy(logits: Any, labels: Any) -> Any:
+@in_float32(ops.cross_entropy, "logits")
+def cross_entropy(logits: Any, labels: Any) -> Any:
     return functional().cross_entropy(logits, labels, reduction="none")
 
 

@@ -53,6 +53,7 @@ stock(ops.conv2d, dtypes=["float32"], name="faulty_torch_conv2d")(stock_torch.co
 
 # Accuracy limits: on the CPU these keep a running sum in 16 bits.
 stock(ops.scatter_add, name="faulty_torch_index_add")(stock_torch.index_add)
+stock(ops.cross_entropy, name="faulty_torch_cross_entropy")(stock_torch.cross_entropy)
 stock(ops.segment_sum, name="faulty_torch_segment_sum")(stock_torch.segment_sum)
 stock(ops.embedding, "weight", name="faulty_torch_embedding")(stock_torch.embedding)
 stock(ops.layer_norm, "x", "weight", "bias", name="faulty_torch_layer_norm")(stock_torch.layer_norm)
