@@ -39,6 +39,36 @@ def test_an_argmax_over_an_overflow_may_be_any_index(expect, passes):
     assert not passes(0, expect(lambda x: np.argmax(x / 0.7), [0, 1, 3e37]))
 
 
+SHIFTS = [
+    lambda s: s.max(-1, keepdims=True),
+    lambda s: s.max(-1)[:, None],
+    lambda s: np.where(np.isfinite(m := s.max(-1, keepdims=True)), m, 0),
+]
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_a_softmax_of_large_scores_is_judged_where_one_of_them_clearly_wins(expect, passes, shift):
+    def weights(q, k):
+        e = np.exp((s := q @ k.T) - shift(s))
+        return e / e.sum(-1, keepdims=True)
+
+    q = np.full((1, 64), 100.1)
+    assert passes([1, 0], clear := expect(weights, q, np.concatenate([-0.3 * q, -q])))
+    assert not passes([0, 0], clear)
+    assert passes([0.1, 0.9], expect(weights, q, np.concatenate([-0.3 * q, -0.3 * q])))
+
+
+def test_a_loss_may_compute_its_labels_logit_apart(expect, passes):
+    def loss(x, w):
+        shifted = (s := x @ w.T) - s.max(-1, keepdims=True)
+        return np.log(np.exp(shifted).sum(-1)) - shifted[:, 0]
+
+    x = np.full((1, 64), 1.1)
+    expected = expect(loss, x, np.concatenate([x, -x]))
+    assert passes(2e-4, expected)
+    assert not passes(2e-3, expected)
+
+
 def test_a_step_that_leaves_a_case_unjudged_is_named_by_its_line():
     def truth(x):
         return x if x[0] / 0.3 > 2 else -x

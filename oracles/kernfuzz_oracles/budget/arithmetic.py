@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import nesting
+from . import nesting, shifting
 from .ball import (
     Ball,
     Kind,
@@ -88,6 +88,8 @@ def add(x: Ball, y: Ball) -> Ball:
 
 def subtract(x: Ball, y: Ball) -> Ball:
     result = _add(x, y, np.subtract)
+    if y.kind is Kind.MAXIMUM:
+        shifting.mark(result, x, y)
     if x.kind in _FROM_EXP or y.kind in _FROM_EXP:
         result.kind = Kind.SUM_OF_EXP
     return record(result, (x, _same), (y, negative))

@@ -33,6 +33,8 @@ class Kind(enum.Enum):
     SUM_OF_EXP = enum.auto()
     LOG_SUM_EXP = enum.auto()
     SOFTMAX = enum.auto()
+    MAXIMUM = enum.auto()
+    SHIFTED = enum.auto()  # less its maximum
     ROOT = enum.auto()
     ROUNDED = enum.auto()  # integers in the kernel too, though perhaps not the same ones
     WAVE = enum.auto()  # the sine or cosine of a constant
@@ -73,7 +75,7 @@ class Ball:
     # Depends on no float input.
     constant: bool = False
     kind: Kind = Kind.OTHER
-    # For EXP and ONE_PLUS_EXP the exponent.
+    # For EXP and ONE_PLUS_EXP the exponent; for MAXIMUM a Race, and for SHIFTED a Shift.
     source: Any = None
     node: Node | None = None
     # For the result of one addition, |x| + |y|; of several, each element's (count, Σ|x|, inherited radius).

@@ -110,6 +110,8 @@ def where(condition: Ball, x: Ball, y: Ball) -> Ball:
     for branch, other in ((x, y), (y, x)):
         if branch.kind in (Kind.EXP, Kind.SOFTMAX, Kind.SUM_OF_EXP) and other.constant:
             result.kind = branch.kind
+        if branch.kind is Kind.MAXIMUM and other.constant:  # the guard against a row that is all masked
+            result.kind, result.source = branch.kind, branch.source
         if branch.expanded is not None and other.constant:
             mass = np.where(chosen if branch is x else ~chosen, branch.expanded.mass, 0.0)
             result.expanded = Terms(spread_to(mass, value.shape), branch.expanded.length)

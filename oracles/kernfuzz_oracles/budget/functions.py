@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from . import branches
+from . import branches, shifting
 from .arithmetic import (
     APPROXIMATE_ROUNDINGS,
     FLOOR_ROUNDINGS,
@@ -89,7 +89,7 @@ def exp(x: Ball) -> Ball:
     # GPUs compute exp2(x · log2 e), and so round the argument once more.
     radius = abs(x.value) * rules.fine
     if x.radius is not None:
-        radius += x.radius
+        radius += shifting.exponent_radius(x, rules)
     if (widest := peak(radius)) <= GENTLE_RADIUS:
         radius *= 1.01
         value = (

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .ball import Ball, Terms, is_exact, radius_of, record
+from .ball import Ball, Kind, Terms, is_exact, radius_of, record
 from .rules import current
 
 
@@ -33,6 +33,8 @@ def _moved(x: Ball, moved: Callable[[Any], Any], value: Any = None) -> Ball:
         result.sunk = moved(x.sunk)
     if x.expanded is not None:
         result.expanded = Terms(moved(x.expanded.mass), x.expanded.length)
+    if x.kind is Kind.MAXIMUM:
+        result.source = x.source
     result.kind, result.terms, result.whole = x.kind, x.terms, x.whole or None
     return result
 

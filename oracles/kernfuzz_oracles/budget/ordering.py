@@ -10,6 +10,7 @@ import numpy as np
 from . import moves
 from .ball import (
     Ball,
+    Kind,
     distance,
     firm_radius,
     is_exact,
@@ -22,6 +23,7 @@ from .ball import (
 )
 from .branches import contender_radius
 from .rules import HEADROOM, JUMP, REACH, current
+from .shifting import Race
 
 
 @attrs.frozen(eq=False)
@@ -54,7 +56,12 @@ def extreme(function: np.ufunc, x: Ball, axes: tuple[int, ...], keepdims: bool) 
         x = without_sunk(attrs.evolve(x, sunk=sunk))
     result = Ball(kept if keepdims else kept.squeeze(axes)[()], None, x.exact, x.least, whole=x.whole or None)
     if x.radius is not None:
-        result.radius = contender_radius(x, kept).max(axes, keepdims=keepdims, initial=0.0)
+        chances = contender_radius(x, kept)
+        radius = chances.max(axes, keepdims=True, initial=0.0)
+        result.radius = radius if keepdims else radius.squeeze(axes)[()]
+        # A backward pass computes its scores anew, so on a tape their errors do not cancel.
+        if function is np.maximum and x.node is None:
+            result.kind, result.source = Kind.MAXIMUM, Race(x, axes, radius, chances)
 
     def pull(grad: Ball) -> Ball:
         grad = moves.reshape(grad, kept.shape)
