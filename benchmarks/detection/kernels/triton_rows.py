@@ -175,7 +175,7 @@ def _cross_entropy(X, L, Y, rows, cols, smoothing, H: tl.constexpr, W: tl.conste
     ops.cross_entropy,
     "triton",
     {
-        "narrow_label_offset": needs("overflow", rows=256, cols=257),
+        "narrow_label_offset": needs("overflow", rows=66, cols=993),
         "smoothing_over_block": needs("options shape", cols=3),
         "ignored_unwritten": needs("dirty options"),
     },
