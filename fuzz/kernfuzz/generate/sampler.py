@@ -1,6 +1,7 @@
 """The order of a target's calls: seeded draws, mutations of the closest calls, and hostile histories."""
 
 import collections
+import functools
 import random
 from collections.abc import Iterator, Sequence
 
@@ -67,7 +68,7 @@ class Sampler:
         self._from_hypothesis: list[Recipe] = []
         self._earlier: collections.deque[Case] = collections.deque(maxlen=16)
         self._shapes = 0
-        self._boundaries, self._tails = Deck(boundaries(self._space)), Deck(narrow_tails(self._space))
+        self._boundaries = Deck(boundaries(self._space))
         self.interpreted = False  # then the kernel, and not the truth, is what a case costs
         self.steps = self._steps()
 
@@ -114,12 +115,17 @@ class Sampler:
             return self._from_hypothesis.pop()
         return draw_recipe(choose, self._space, self._dealt())
 
+    @functools.cached_property
+    def _tails(self) -> Deck:
+        """Built late: it weighs every pair of dims, and a short run never gets this far."""
+        return Deck(narrow_tails(self._space))
+
     def _dealt(self) -> Sizes | None:
-        chance, boundaries, tails = self._random.random(), self._boundaries, self._tails
-        if chance < (FIRST_DECK_SHARE if boundaries.is_new else DECK_SHARE):
-            return boundaries.deal(self._random)
-        if not boundaries.is_new and 1 - chance < (FIRST_TAILS_SHARE if tails.is_new else TAILS_SHARE):
-            return tails.deal(self._random)
+        chance, early = self._random.random(), self._boundaries.is_new
+        if chance < (FIRST_DECK_SHARE if early else DECK_SHARE):
+            return self._boundaries.deal(self._random)
+        if not early and 1 - chance < (FIRST_TAILS_SHARE if self._tails.is_new else TAILS_SHARE):
+            return self._tails.deal(self._random)
         return None
 
     def _group(self, recipe: Recipe, draws: int) -> Iterator[Step]:

@@ -46,10 +46,8 @@ def inputs_line(finding: Finding) -> str:
             parts.append(f"{name}{f' {finding.shapes[name]}' if name in finding.shapes else ''}{layout}")
     # A dim above 1 goes unnamed only where the shapes have an axis for every dim of its size.
     dims = {name: size for name, size in finding.dims.items() if "." not in name}
-    axes, sizes = (
-        [size for shape in finding.shapes.values() for size in shape],
-        [1, *(size for size in dims.values() if size != 1)],
-    )
+    axes = [size for shape in finding.shapes.values() for size in shape]
+    sizes = [1, *(size for size in dims.values() if size != 1)]
     parts += [f"{name}={size}" for name, size in dims.items() if sizes.count(size) > axes.count(size)]
     return "   ".join(parts + [f"{name}={value!r}" for name, value in recipe.options.items()])
 

@@ -141,16 +141,12 @@ def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
         if not isinstance(spec, Indices) or len(spec.shape) != 1 or not isinstance(dim := spec.shape[0], Dim):
             continue
         rows, every = case.literals[name], np.arange(case.recipe.dims[dim.name])
+        _, slots, counts = np.unique(rows, return_inverse=True, return_counts=True)
         carried = any(isinstance(other, Tensor) and dim in other.shape for other in target.inputs.values())
-        if not carried and len(np.unique(rows)) == len(rows):  # a table of pages, say, and no scatter
+        if not carried and len(counts) == len(rows):  # a table of pages, say, and no scatter
             continue
         matches: list[tuple[str, int]] = []
-        for update in every[
-            np.argsort(
-                -np.unique(rows, return_counts=True)[1][np.unique(rows, return_inverse=True)[1]],
-                kind="stable",
-            )
-        ]:
+        for update in every[np.argsort(-counts[slots], kind="stable")]:
             for fate, kept in (
                 ("lost", np.delete(every, update)),
                 ("applied twice", np.insert(every, update, update)),

@@ -108,17 +108,20 @@ def where(condition: Ball, x: Ball, y: Ball) -> Ball:
         either = np.where(uncertain, JUMP * gap + np.where(chosen, second, first), 0.0)
         result.radius, result.exact = np.maximum(radius_of(result), either), False
     for branch, other in ((x, y), (y, x)):
-        if branch.kind in (Kind.EXP, Kind.SOFTMAX, Kind.SUM_OF_EXP) and other.constant:
+        if not other.constant:
+            continue
+        taken = chosen if branch is x else ~chosen
+        if branch.kind in (Kind.EXP, Kind.SOFTMAX, Kind.SUM_OF_EXP):
             result.kind = branch.kind
-        if branch.kind is Kind.MAXIMUM and other.constant:  # the guard against a row that is all masked
+        if branch.kind is Kind.MAXIMUM:  # the guard against a row that is all masked
             result.kind, result.source = branch.kind, branch.source
-        if branch.expanded is not None and other.constant:
-            mass = np.where(chosen if branch is x else ~chosen, branch.expanded.mass, 0.0)
+        if branch.expanded is not None:
+            mass = np.where(taken, branch.expanded.mass, 0.0)
             result.expanded = Terms(spread_to(mass, value.shape), branch.expanded.length)
-        if branch.factors is not None and other.constant:
-            highest, lowest = (np.where(chosen if branch is x else ~chosen, f, 1.0) for f in branch.factors)
+        if branch.factors is not None:
+            highest, lowest = (np.where(taken, f, 1.0) for f in branch.factors)
             result.factors = (spread_to(highest, value.shape), spread_to(lowest, value.shape))
-        if current().rules.regrouped and other.constant and branch.radius is not None:
+        if current().rules.regrouped and branch.radius is not None:
             # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
             result = unjudge(result, np.isinf(branch.radius) & (other.value == -np.inf))
     return record(

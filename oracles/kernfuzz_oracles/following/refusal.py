@@ -35,8 +35,9 @@ def truth_frame() -> FrameType | None:
 
 def doubt() -> None:
     """The truth acts on something that a kernel may see otherwise."""
-    run, frame = current(), truth_frame()
+    run = current()
     if not run.doubt:
+        frame = truth_frame()
         run.doubt = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "its end"
 
 
