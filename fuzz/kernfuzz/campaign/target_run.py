@@ -82,7 +82,8 @@ class TargetRun:
         ids = {milestone.id for milestone in earlier.findings}
         for finding in saved:
             loadable = all(call.target in self.ledger.profiles for call in finding.calls)
-            if loadable and finding.known is None and (finding.id in ids or not finding.triggers):
+            unshrunk = not finding.triggers and not finding.victim.case.swept
+            if loadable and finding.known is None and (finding.id in ids or unshrunk):
                 self._queue.extend(Step(call, "bystander") for call in finding.calls[:-1])
                 self._queue.append(Step(finding.victim))
                 if not finding.triggers:
