@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from kernfuzz.campaign.state import StateFolder
+from kernfuzz.state.folder import StateFolder
 
 # Every target fails within a few cases, so a run is nearly always saving, shrinking or replacing a finding.
 KERNELS = """

@@ -16,11 +16,11 @@ from pathlib import Path
 
 import attrs
 
-from kernfuzz.checks.verdict import VALUES, Failure
-from kernfuzz.corpus.capture import capture, case_id, freeze
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import VALUES, Failure
 from kernfuzz.generate.draw import plain_recipe
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.triage.capture import capture, case_id, freeze
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
 

@@ -10,12 +10,12 @@ import tracemalloc
 
 from threadpoolctl import threadpool_limits
 
-from kernfuzz.checks.beacon import Beacon
 from kernfuzz.checks.runner import Runner
-from kernfuzz.checks.verdict import Outcome
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import profile_of
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.phase import PhaseClock
 from kernfuzz.workers.discover import load_targets
 
 REPEATS = 5
@@ -54,7 +54,7 @@ def main():
     import torch
 
     torch.set_num_threads(1)
-    runner = Runner(load_targets([name for name, _, _ in CASES]).targets, "cpu", Beacon())
+    runner = Runner(load_targets([name for name, _, _ in CASES]).targets, "cpu", PhaseClock())
     print(f"{'target':<24}{'grown':<16}{'ms':>8}{'MiB':>8}{'time':>8}{'memory':>8}")
     with threadpool_limits(1):
         for name, dim, dims in CASES:

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 import kernfuzz as kf
-from kernfuzz.campaign.events import Progress
 from kernfuzz.campaign.fuzz import fuzz
-from kernfuzz.campaign.options import Options
+from kernfuzz.data.events import Progress
+from kernfuzz.options import Options
 from kernfuzz_targets import ops
 
 DIMS = {"rows": kf.Dim("rows", 1, 256), "cols": kf.Dim("cols", 1, 1024)}

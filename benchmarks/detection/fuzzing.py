@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 
-from kernfuzz.campaign.events import Event, Examining, Progress, Sighting, Started, TargetResult
 from kernfuzz.campaign.fuzz import fuzz
-from kernfuzz.campaign.options import Options
+from kernfuzz.data.events import Event, Examining, Progress, Sighting, Started, TargetResult
 from kernfuzz.errors import HarnessError
+from kernfuzz.options import Options
 
 from .planting import Kernel, size_of
 from .results import FIRST, ONWARD, Trial

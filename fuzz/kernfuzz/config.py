@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from kernfuzz.backends import DEVICE_TYPES
-from kernfuzz.campaign.options import DEFAULT_STATE, ENGINES, Options
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError, short_path
+from kernfuzz.options import DEFAULT_STATE, ENGINES, Options
 
 _SECONDS = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _BYTES = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}

@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from kernfuzz import config
-from kernfuzz.campaign.options import Options
 from kernfuzz.cluster import bundle
 from kernfuzz.errors import HarnessError
+from kernfuzz.options import Options
 
 pytest.importorskip("distributed")
 
@@ -100,13 +100,13 @@ def test_a_campaign_runs_on_workers_that_come_and_go(kernfuzz, cluster, start, l
 
 
 def test_an_answer_that_never_comes_leaves_no_traceback(kernfuzz, cluster, caplog, monkeypatch):
-    from kernfuzz.cluster.crew import ClusterCrew
+    from kernfuzz.cluster.pool import ClusterPool
 
     monkeypatch.chdir(kernfuzz.path)
     options = Options(specs=("kernels.py",), corpus=kernfuzz.path, scheduler=cluster.address)
-    with contextlib.closing(ClusterCrew(options, threading.Event(), print)) as crew:
+    with contextlib.closing(ClusterPool(options, threading.Event(), print)) as pool:
         # With no worker this waits as the fetch of an answer does whose worker has just died.
-        client, future = crew._client, crew._client.submit(abs, 1)
+        client, future = pool._client, pool._client.submit(abs, 1)
         with contextlib.suppress(TimeoutError):
             client.sync(lambda: client.gather(future, asynchronous=True), callback_timeout=0.05)
         future.cancel()

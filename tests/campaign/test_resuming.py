@@ -6,10 +6,10 @@ import attrs
 import pytest
 
 from kernfuzz import config
-from kernfuzz.campaign.keeper import Keeper
-from kernfuzz.campaign.record import CampaignRecord, TargetRecord
-from kernfuzz.campaign.state import KEPT_BRIEF, StateFolder
+from kernfuzz.campaign.checkpoint import Checkpoint
 from kernfuzz.errors import HarnessError
+from kernfuzz.state.folder import KEPT_BRIEF, StateFolder
+from kernfuzz.state.record import CampaignRecord, TargetRecord
 
 # As the first release wrote it. Later ones must read it, so it never changes.
 FORMAT_1 = """{"format":1,"id":"first","seed":7,"runs":1,"updated":1798187761.853,"seconds":7.4,
@@ -31,11 +31,11 @@ def state(kernfuzz):
 def resume(state, monkeypatch):
     monkeypatch.chdir(state.root.parent)
 
-    def keeper(names=("good",), campaign=None, **flags):
+    def checkpoint(names=("good",), campaign=None, **flags):
         options = attrs.evolve(config.resolve(**flags), resume=True, campaign=campaign)
-        return Keeper(options, names, lambda event: None, 0)
+        return Checkpoint(options, names, lambda event: None, 0)
 
-    return keeper
+    return checkpoint
 
 
 def store(state, text, name="first"):

@@ -8,10 +8,10 @@ import pytest
 
 from kernfuzz.backends import SHARERS_VARIABLE
 from kernfuzz.campaign import schedule
-from kernfuzz.campaign.crew import LocalCrew
-from kernfuzz.campaign.options import Options
 from kernfuzz.campaign.pace import Pace
+from kernfuzz.campaign.pool import LocalPool
 from kernfuzz.errors import HarnessError
+from kernfuzz.options import Options
 
 
 class FakeRun:
@@ -96,7 +96,7 @@ def test_workers_take_the_devices_in_turn_and_share_their_memory(monkeypatch):
 def test_more_workers_than_fit_in_memory_are_refused(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=2**28))
     with pytest.raises(HarnessError, match="--workers 3 is too many"):
-        LocalCrew(Options(specs=(), corpus=Path(), workers=3), threading.Event())
+        LocalPool(Options(specs=(), corpus=Path(), workers=3), threading.Event())
 
 
 def test_two_workers_share_a_target_and_keep_to_its_limits(kernfuzz, declare, logged):

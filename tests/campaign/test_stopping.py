@@ -10,10 +10,10 @@ import time
 import pytest
 
 from kernfuzz import config
-from kernfuzz.campaign.events import Examining, Notice
 from kernfuzz.campaign.fuzz import fuzz
-from kernfuzz.campaign.state import StateFolder
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.events import Examining, Notice
+from kernfuzz.state.folder import StateFolder
 
 # Its first failure is saved. While `hold` exists, the calls that would shrink it never return.
 STUCK = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernfuzz.backends import open_backend
-from kernfuzz.generate.layouts import LAYOUTS, as_layout_holds, placement
+from kernfuzz.patterns.layouts import LAYOUTS, as_layout_holds, placement
 from kernfuzz_oracles import numpy_dtype
 
 GUARD = 0x7B

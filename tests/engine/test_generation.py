@@ -10,11 +10,11 @@ import pytest
 import kernfuzz as kf
 from kernfuzz.checks.truth import values_key
 from kernfuzz.generate.expand import expand_inputs
-from kernfuzz.generate.indices import INDEX_PATTERNS, OFFSET_PATTERNS, make_indices, make_offsets
-from kernfuzz.generate.layouts import LAYOUTS, STRIDE_ZERO, placement
 from kernfuzz.generate.profile import profile_of
 from kernfuzz.generate.sampler import Sampler
-from kernfuzz.generate.values import PATTERNS, make_values
+from kernfuzz.patterns.indices import INDEX_PATTERNS, OFFSET_PATTERNS, make_indices, make_offsets
+from kernfuzz.patterns.layouts import LAYOUTS, STRIDE_ZERO, placement
+from kernfuzz.patterns.values import PATTERNS, make_values
 
 ROWS, COLS = kf.Dim("rows", 0, 40), kf.Dim("cols", 8, 512, multiple_of=8)
 PICKS, HEADS = kf.Dim("picks", 1, 40), kf.Dim.of("heads", 1, 3, 12)

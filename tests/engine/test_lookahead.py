@@ -5,12 +5,12 @@ import pytest
 
 import kernfuzz as kf
 from kernfuzz.backends.interface import Backend
-from kernfuzz.checks.beacon import Beacon
 from kernfuzz.checks.runner import Runner
-from kernfuzz.checks.verdict import Outcome
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import profile_of
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.phase import PhaseClock
 
 RAISES, DISCARDED, WRONG = 3, 4, 5
 
@@ -44,7 +44,7 @@ def run(monkeypatch):
             return Lazy(x + x + np.float32(len(x) == WRONG), events)
 
         monkeypatch.setattr(Backend, "is_busy", lambda self, outputs: busy)
-        runner, space = Runner({"kernel": kernel}, "cpu", Beacon()), profile_of(kernel).space
+        runner, space = Runner({"kernel": kernel}, "cpu", PhaseClock()), profile_of(kernel).space
         cases = [Case(plain_recipe(space, "float32", {"n": n}, 1)).with_recipe(stress=stress) for n in sizes]
         calls = [Call("kernel", case) for case in cases]
         pairs = zip(calls, [*calls[1:], None], strict=True)

@@ -16,12 +16,12 @@ from kernfuzz.backends.cuda import kernel as cuda_kernel
 from kernfuzz.backends.cuda.arguments import pack
 from kernfuzz.backends.cuda.compiler import compile_source, has_nvrtc
 from kernfuzz.backends.cuda.shared_memory import FILL
-from kernfuzz.checks.beacon import Beacon
 from kernfuzz.checks.runner import Runner
-from kernfuzz.checks.verdict import Outcome
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.generate.draw import draw_recipe
 from kernfuzz.generate.profile import space_of
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.phase import PhaseClock
 from kernfuzz_targets.fast_weight import ttt_step_cuda
 
 torch = pytest.importorskip("torch")
@@ -68,7 +68,7 @@ def test_the_fused_cuda_step_stays_within_the_budget(tmp_path):
     from kernfuzz_targets.kernels import fast_weight_cuda
 
     name, choose = ttt_step_cuda.name, random.Random(0).randrange
-    runner = Runner({name: attrs.evolve(ttt_step_cuda, requires=())}, "cpu", Beacon())
+    runner = Runner({name: attrs.evolve(ttt_step_cuda, requires=())}, "cpu", PhaseClock())
     space = space_of(ttt_step_cuda)
     with on_host(tmp_path, fast_weight_cuda.SOURCE, ["step<float>", "step<bfloat16>"]):
         verdicts = [

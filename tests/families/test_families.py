@@ -7,9 +7,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from kernfuzz.campaign.options import ENGINES
-from kernfuzz.checks.verdict import Outcome
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.generate.sampler import Sampler
+from kernfuzz.options import ENGINES
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
 

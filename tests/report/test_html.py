@@ -11,10 +11,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from kernfuzz.campaign.record import Milestone
 from kernfuzz.cli.report import report as write_report
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports import charts
+from kernfuzz.state.record import Milestone
 
 HOSTILE = '<script>alert("x")</script><img src=//a.invalid>{{ 7 * 7 }}'
 KERNELS = f"""

@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
-from kernfuzz.corpus.capture import capture
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.generate.draw import plain_recipe
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.repro.verify import failing_script
+from kernfuzz.triage.capture import capture
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
 

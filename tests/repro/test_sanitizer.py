@@ -7,7 +7,7 @@ import pytest
 
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
-from kernfuzz.triage.sanitizer import sanitize
+from kernfuzz.repro.sanitizer import sanitize
 from kernfuzz.workers.settings import WorkerSettings
 
 KERNELS = """

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from kernfuzz.checks.verdict import VALUES
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import VALUES
 from kernfuzz.generate.draw import plain_recipe
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.history import failing_suffix, fewest_calls
-from kernfuzz.triage.lab import Lab
 from kernfuzz.triage.reproduce import reproduce
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
@@ -37,9 +37,9 @@ def test_a_culprit_among_a_thousand_calls_is_found_in_under_sixty_reruns(kernfuz
         ]
         culprit, victim = (Call("kernel", Case(plain_recipe(space, "float32", {"n": n}))) for n in (77, 5))
         log[137] = culprit
-        lab = Lab(worker, VALUES)
-        assert reproduce(lab, log, victim, space, math.inf).calls == (culprit, victim)
-    assert lab.reruns < 60
+        experiments = Experiments(worker, VALUES)
+        assert reproduce(experiments, log, victim, space, math.inf).calls == (culprit, victim)
+    assert experiments.reruns < 60
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernfuzz.campaign.rerun import rerun
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
 

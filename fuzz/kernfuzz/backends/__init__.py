@@ -6,11 +6,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kernfuzz.backends.interface import Backend
 
-BACKENDS = {
-    "numpy": "kernfuzz.backends.numpy_backend",
-    "torch": "kernfuzz.backends.torch_backend",
-    "jax": "kernfuzz.backends.jax_backend",
-}
 DEVICE_TYPES = ("cpu", "cuda", "npu", "mps", "xpu", "tpu")
 # How many workers share this worker's device, and so its memory.
 SHARERS_VARIABLE = "KERNFUZZ_DEVICE_SHARERS"
@@ -18,5 +13,5 @@ SHARERS_VARIABLE = "KERNFUZZ_DEVICE_SHARERS"
 
 def open_backend(name: str, device: str | None) -> "Backend":
     """The backend on `device`, or on the framework's accelerator if it has one and `device` is None."""
-    backend: Backend = importlib.import_module(BACKENDS[name]).open_device(device)
+    backend: Backend = importlib.import_module(f"{__name__}.{name}_backend").open_device(device)
     return backend

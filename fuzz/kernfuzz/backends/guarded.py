@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from kernfuzz.generate.layouts import Placement, placement
+from kernfuzz.patterns.layouts import Placement, placement
 
 # What device allocators give, and so what kernels may assume of a dense array.
 ALIGNMENT = 512

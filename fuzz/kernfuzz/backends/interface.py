@@ -49,6 +49,10 @@ class Backend:
         """A dense copy on the host, bit for bit."""
         return np.array(value, order="C")
 
+    def reread(self, value: Any) -> np.ndarray | None:
+        """An earlier call's result; or None if the framework has taken its memory back, and says so."""
+        return self.to_numpy(value)
+
     def differentiate(
         self, forward: Forward, arguments: Arrays, wrt: Collection[str], mutated: Collection[str]
     ) -> tuple[Arrays, Pullback]:

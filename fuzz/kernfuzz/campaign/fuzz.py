@@ -9,8 +9,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from kernfuzz.campaign.crew import Crew, LocalCrew
-from kernfuzz.campaign.events import (
+from kernfuzz.atheris import session
+from kernfuzz.atheris.driver import AtherisDriver
+from kernfuzz.campaign.checkpoint import Checkpoint
+from kernfuzz.campaign.findings import Findings
+from kernfuzz.campaign.pool import LocalPool, Pool
+from kernfuzz.campaign.schedule import Schedule
+from kernfuzz.campaign.target_run import TargetRun
+from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.events import (
     INCONCLUSIVE,
     SKIPPED,
     Emit,
@@ -21,19 +28,12 @@ from kernfuzz.campaign.events import (
     Summary,
     TargetResult,
 )
-from kernfuzz.campaign.keeper import Keeper
-from kernfuzz.campaign.ledger import Ledger
-from kernfuzz.campaign.options import ENGINES, Options
-from kernfuzz.campaign.schedule import Schedule
-from kernfuzz.campaign.target_run import TargetRun
-from kernfuzz.corpus.finding import Finding
-from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.finding import Finding
 from kernfuzz.errors import HarnessError
-from kernfuzz.explore import session
-from kernfuzz.explore.explorer import Explorer
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sampler import Sampler
 from kernfuzz.generate.strategy import warm_up
+from kernfuzz.options import ENGINES, Options
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.worker import Interrupted, Worker, WorkerLost
 
@@ -59,11 +59,15 @@ def _saved(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
 
 
 def _target_runs(
-    catalog: Catalog, keeper: Keeper, emit: Emit, started: float, atheris: bool
+    catalog: Catalog, checkpoint: Checkpoint, emit: Emit, started: float, atheris: bool
 ) -> Iterator[TargetRun]:
-    options, corpus, resumed = keeper.options, Corpus(keeper.options.corpus), keeper.earlier.runs > 0
+    options, corpus, resumed = (
+        checkpoint.options,
+        Corpus(checkpoint.options.corpus),
+        checkpoint.earlier.runs > 0,
+    )
     # Each run of a campaign draws from streams of its own, so that a resumed one repeats nothing.
-    seed, alone = options.seed + 2**64 * keeper.earlier.runs, options.engine == "atheris"
+    seed, alone = options.seed + 2**64 * checkpoint.earlier.runs, options.engine == "atheris"
     profiles = [catalog.profiles[name] for name in catalog.selected if name in catalog.profiles]
     for profile in profiles:
         saved = list(_saved(corpus, profile, emit))
@@ -77,31 +81,33 @@ def _target_runs(
             saved=[finding.victim.case.recipe for finding in saved],
         )
         # By default the inputs of earlier runs are left out, or a seed would not give the same cases twice.
-        explorer = (
-            Explorer(profile, seed, keeper.folder, alone=alone, recall=alone or resumed) if atheris else None
+        driver = (
+            AtherisDriver(profile, seed, checkpoint.folder, alone=alone, recall=alone or resumed)
+            if atheris
+            else None
         )
-        ledger = Ledger(profile, catalog.profiles, corpus, emit, started, saved)
-        run = TargetRun(ledger, sampler, explorer, options, emit)
+        findings = Findings(profile, catalog.profiles, corpus, emit, started, saved)
+        run = TargetRun(findings, sampler, driver, options, emit)
         if resumed:
-            run.resume(keeper.before(profile.name), saved)
+            run.resume(checkpoint.before(profile.name), saved)
         yield run
 
 
-def _hire(options: Options, stopping: threading.Event, emit: Emit) -> Crew:
+def _open_pool(options: Options, stopping: threading.Event, emit: Emit) -> Pool:
     if options.scheduler is None:
-        return LocalCrew(options, stopping)
+        return LocalPool(options, stopping)
     if importlib.util.find_spec("distributed") is None:
         raise HarnessError("--scheduler needs dask.distributed: pip install 'kernfuzz[dask]'")
-    from kernfuzz.cluster.crew import ClusterCrew
+    from kernfuzz.cluster.pool import ClusterPool
 
-    return ClusterCrew(options, stopping, emit)
+    return ClusterPool(options, stopping, emit)
 
 
-def _survey(crew: Crew, options: Options, deadline: float) -> tuple[list[Worker], Catalog, bool]:
+def _survey(pool: Pool, options: Options, deadline: float) -> tuple[list[Worker], Catalog, bool]:
     """The first workers, what they have loaded, and whether the run uses Atheris."""
     workers: list[Worker] = []
     while True:
-        workers = workers or crew.wait(deadline)
+        workers = workers or pool.wait(deadline)
         try:
             catalog = workers[0].catalog()
             if catalog.problems:
@@ -116,29 +122,29 @@ def _survey(crew: Crew, options: Options, deadline: float) -> tuple[list[Worker]
 
 
 def _serve(
-    schedule: Schedule, crew: Crew, workers: list[Worker], stopping: threading.Event, tick: Callable[[], None]
+    schedule: Schedule, pool: Pool, workers: list[Worker], stopping: threading.Event, tick: Callable[[], None]
 ) -> None:
     """Each worker is served by a thread, and this one takes in those that arrive."""
 
     def serve(worker: Worker) -> None:
         with contextlib.suppress(Interrupted):
-            crew.admit(worker)
+            pool.admit(worker)
             schedule.serve(worker)
 
     serving: set[concurrent.futures.Future[None]] = set()
     with contextlib.ExitStack() as stack:
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_SECONDS)
-        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(MAX_WORKERS))
+        threads = stack.enter_context(concurrent.futures.ThreadPoolExecutor(MAX_WORKERS))
         try:
             while True:
-                serving |= {pool.submit(serve, worker) for worker in workers}
+                serving |= {threads.submit(serve, worker) for worker in workers}
                 ended, serving = concurrent.futures.wait(serving, TICK_SECONDS)
                 for future in ended:
                     future.result()
                 tick()
                 if not schedule.over:
-                    workers = crew.arrivals() if serving else crew.wait(schedule.deadline)
+                    workers = pool.arrivals() if serving else pool.wait(schedule.deadline)
                 elif serving:
                     workers = []
                 else:
@@ -155,28 +161,28 @@ def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) 
     try:
         with contextlib.suppress(Interrupted), contextlib.ExitStack() as stack:
             Corpus(options.corpus).require_writable()
-            crew = stack.enter_context(contextlib.closing(_hire(options, stopping, record)))
+            pool = stack.enter_context(contextlib.closing(_open_pool(options, stopping, record)))
             if ENGINES[options.engine]:  # while the workers import their frameworks
                 stack.enter_context(concurrent.futures.ThreadPoolExecutor(1)).submit(warm_up)
-            workers, catalog, atheris = _survey(crew, options, started + (options.seconds or math.inf))
+            workers, catalog, atheris = _survey(pool, options, started + (options.seconds or math.inf))
             names = catalog.selected
-            keeper = stack.enter_context(contextlib.closing(Keeper(options, names, record, started)))
-            options = keeper.options
+            checkpoint = stack.enter_context(contextlib.closing(Checkpoint(options, names, record, started)))
+            options = checkpoint.options
             record(Started(names, options.seed, options.seconds, options.cases))
             for name in (name for name in names if name in catalog.broken):
                 record(broken := TargetResult(name=name, status=INCONCLUSIVE, error=catalog.broken[name]))
-                keeper.note(broken)
-            runs = list(_target_runs(catalog, keeper, record, started, atheris))
+                checkpoint.note(broken)
+            runs = list(_target_runs(catalog, checkpoint, record, started, atheris))
             deadline = started + (options.seconds or math.inf)
             schedule = Schedule(runs, deadline, stopping, lambda run: record(run.result()))
-            keeper.save(runs)
+            checkpoint.save(runs)
             try:
-                _serve(schedule, crew, workers, stopping, lambda: keeper.save_if_due(runs))
+                _serve(schedule, pool, workers, stopping, lambda: checkpoint.save_if_due(runs))
             finally:
-                keeper.save(runs, finished=not stopping.is_set())
+                checkpoint.save(runs, finished=not stopping.is_set())
                 schedule.finish()
-            if stopping.is_set() and keeper.kept:
-                record(Notice(f"stopped: --resume goes on with campaign {keeper.earlier.id}"))
+            if stopping.is_set() and checkpoint.kept:
+                record(Notice(f"stopped: --resume goes on with campaign {checkpoint.earlier.id}"))
     except HarnessError as error:
         record(Problem(str(error)))
     results = [record.results[name] for name in names if name in record.results]

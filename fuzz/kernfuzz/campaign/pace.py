@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from kernfuzz.checks.verdict import Outcome, Verdict
-from kernfuzz.generate.recipe import Call
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Outcome, Verdict
 from kernfuzz.workers.worker import Worker
 
 # A call may always take this long, whatever is left of the run.

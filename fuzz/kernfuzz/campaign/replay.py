@@ -9,9 +9,13 @@ from pathlib import Path
 
 import attrs
 
-from kernfuzz.campaign.events import (
+from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.events import (
+    ERROR,
     FAILED,
+    FIXED,
     INCONCLUSIVE,
+    KNOWN,
     PASSED,
     SKIPPED,
     Emit,
@@ -23,22 +27,19 @@ from kernfuzz.campaign.events import (
     Summary,
     TargetResult,
 )
-from kernfuzz.campaign.options import Options
-from kernfuzz.campaign.rerun import rerun
-from kernfuzz.checks.verdict import GRADIENTS, VALUES, Outcome, Verdict
-from kernfuzz.corpus.capture import freeze
-from kernfuzz.corpus.finding import Finding
-from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.rates import CONFIDENCE, chance_to_see, interval
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import GRADIENTS, VALUES, Outcome, Verdict
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.draw import plain_recipe
-from kernfuzz.generate.recipe import Call
-from kernfuzz.triage.rates import CONFIDENCE, chance_to_see, interval
+from kernfuzz.options import Options
+from kernfuzz.triage.capture import freeze
+from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.worker import Interrupted, Worker
-
-KNOWN, FIXED, ERROR = "known", "fixed", "error"
 
 
 @attrs.frozen(kw_only=True)

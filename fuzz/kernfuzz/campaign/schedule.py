@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from kernfuzz.campaign.pace import Turn
-from kernfuzz.campaign.promise import Promise
+from kernfuzz.campaign.priority import Priority
 from kernfuzz.campaign.target_run import TargetRun
 from kernfuzz.workers.worker import Worker
 
@@ -33,7 +33,7 @@ class Schedule:
         self._open, self.deadline, self._stopping, self._done = list(runs), deadline, stopping, done
         self._turn = min(MAX_TURN_SECONDS, self._left() / (LEAST_TURNS * max(len(runs), 1)))
         self._busy: collections.Counter[TargetRun] = collections.Counter()
-        self._promises = {run: Promise(run.score) for run in runs}
+        self._priorities = {run: Priority(run.score) for run in runs}
         self._charged = dict.fromkeys(runs, 0.0)  # its seconds, each divided by its share at the time
         self._changed = threading.Condition()
 
@@ -54,8 +54,8 @@ class Schedule:
 
     def _share(self, run: TargetRun) -> float:
         """As a multiple of an even one."""
-        mean = sum(self._promises[other].rate for other in self._open) / len(self._open)
-        return EVEN_SHARE + (1 - EVEN_SHARE) * (self._promises[run].rate / mean if mean else 1)
+        mean = sum(self._priorities[other].rate for other in self._open) / len(self._open)
+        return EVEN_SHARE + (1 - EVEN_SHARE) * (self._priorities[run].rate / mean if mean else 1)
 
     def _next(self) -> tuple[TargetRun, Turn] | None:
         with self._changed:
@@ -81,7 +81,7 @@ class Schedule:
                 with self._changed:
                     self._busy[run] -= 1
                     self._charged[run] += seconds / (self._share(run) if self._charged[run] else 1)
-                    self._promises[run].update(run.score, seconds)
+                    self._priorities[run].update(run.score, seconds)
                     self._changed.notify_all()
 
     def finish(self) -> None:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import attrs
 
-from kernfuzz.checks.verdict import Outcome, Verdict
-from kernfuzz.generate.recipe import Recipe
+from kernfuzz.data.events import LEAST_RATIO_EXPONENT
+from kernfuzz.data.recipe import Recipe
+from kernfuzz.data.verdict import Outcome, Verdict
 
 # Slack is kept as counts by its logarithm, in this many steps for each factor of two.
 SLACK_STEPS = 4
-LEAST_RATIO_EXPONENT = -12
 # A kernel's own text goes into a reason, and may differ in every case.
 MAX_REASONS = 12
 # A bias is worth a hint from this many cases on, at this many roundoffs, and this many standard errors.

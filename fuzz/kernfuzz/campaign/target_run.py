@@ -7,25 +7,25 @@ import threading
 import time
 from collections.abc import Sequence
 
-from kernfuzz.campaign.doubts import Doubts
-from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Emit, Progress, TargetResult
-from kernfuzz.campaign.ledger import Ledger
-from kernfuzz.campaign.options import DEFAULT_CASES, DEFAULT_SECONDS, Options
+from kernfuzz.atheris.driver import AtherisDriver, AtherisFailed
+from kernfuzz.atheris.inputs import admits
+from kernfuzz.campaign.findings import Findings
 from kernfuzz.campaign.pace import Pace, Turn
-from kernfuzz.campaign.promise import score_of
-from kernfuzz.campaign.record import TargetRecord, extended
+from kernfuzz.campaign.priority import score_of
+from kernfuzz.campaign.retry import Doubts
 from kernfuzz.campaign.tally import Tally
 from kernfuzz.checks.runner import Runner
-from kernfuzz.checks.verdict import Outcome, Verdict
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Emit, Progress, TargetResult
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Outcome, Verdict
 from kernfuzz.errors import HarnessError, short_path
-from kernfuzz.explore.explorer import AtherisFailed, Explorer
-from kernfuzz.explore.inputs import admits
 from kernfuzz.generate.classes import Coverage, all_classes
-from kernfuzz.generate.recipe import Call
 from kernfuzz.generate.sampler import Sampler, Step
+from kernfuzz.options import DEFAULT_CASES, DEFAULT_SECONDS, Options
+from kernfuzz.state.record import TargetRecord, extended
+from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.hangs import OnlySlow
-from kernfuzz.triage.lab import Lab
 from kernfuzz.triage.scatter import describe_variation
 from kernfuzz.workers.worker import Interrupted, Worker
 
@@ -46,17 +46,17 @@ INVESTIGATION_SECONDS, LATE_INVESTIGATION_SECONDS = 90.0, 20.0
 
 class TargetRun:
     def __init__(
-        self, ledger: Ledger, sampler: Sampler, explorer: Explorer | None, options: Options, emit: Emit
+        self, findings: Findings, sampler: Sampler, driver: AtherisDriver | None, options: Options, emit: Emit
     ) -> None:
-        self.profile, self.ledger, self.tally = ledger.profile, ledger, Tally()
+        self.profile, self.findings, self.tally = findings.profile, findings, Tally()
         self.coverage = Coverage(self.profile.space)
-        self.seconds, self.explorer = 0.0, explorer
+        self.seconds, self.driver = 0.0, driver
         self._sampler, self._options, self._emit = sampler, options, emit
         unlimited = options.seconds is None and options.cases is None
         self._max_cases = DEFAULT_CASES if unlimited else options.cases or math.inf
         self._max_seconds = DEFAULT_SECONDS if unlimited else math.inf
         self._queue: collections.deque[Step] = collections.deque()
-        if explorer and explorer.alone:  # the examples
+        if driver and driver.alone:  # the examples
             self._queue.extend(itertools.takewhile(lambda step: step.call.case.pinned, sampler.steps))
         self._drawn: list[Step] = []  # the batch after those in the queue
         self._in_flight = 0  # cases that workers hold
@@ -81,7 +81,7 @@ class TargetRun:
         # Its findings run first: they count only while they still fail, and some may not be shrunk yet.
         ids = {milestone.id for milestone in earlier.findings}
         for finding in saved:
-            loadable = all(call.target in self.ledger.profiles for call in finding.calls)
+            loadable = all(call.target in self.findings.profiles for call in finding.calls)
             unshrunk = not finding.triggers and not finding.victim.case.swept
             if loadable and finding.known is None and (finding.id in ids or unshrunk):
                 self._queue.extend(Step(call, "bystander") for call in finding.calls[:-1])
@@ -96,7 +96,7 @@ class TargetRun:
     @property
     def score(self) -> float:
         closest = max((ratio for ratio, _ in self._sampler.elites), default=0.0)
-        return score_of(len(self.coverage.pairs), len(self.ledger.new), closest)
+        return score_of(len(self.coverage.pairs), len(self.findings.new), closest)
 
     @property
     def finished(self) -> bool:
@@ -104,13 +104,13 @@ class TargetRun:
         with self._lock:
             repeat = self._queue and self._queue[0].role == "repeat"
             spent = tally.cases + self._in_flight >= self._max_cases and not repeat
-        hangs = sum(s.duplicates for s in self.ledger.sightings if s.finding.kind == "hang")
+        hangs = sum(s.duplicates for s in self.findings.sightings if s.finding.kind == "hang")
         return bool(
             self._skipped
             or self._error
             or spent
             or (self.seconds > self._max_seconds and self.has_verdict)
-            or len(self.ledger.new) >= self._options.max_findings
+            or len(self.findings.new) >= self._options.max_findings
             or hangs >= MAX_HANGS
             or (tally.attempts >= PATIENCE and tally.cases < LEAST_UNSKIPPED * tally.attempts)
         )
@@ -134,8 +134,8 @@ class TargetRun:
                 start = time.monotonic()  # importing a framework is not this target's time
             while not self.finished:
                 worker.recycle_if_due()
-                if (explorer := self._free_explorer()) and (length := explorer.claim(self.tally.attempts)):
-                    self._explore(worker, explorer, length, turn)
+                if (driver := self._free_driver()) and (length := driver.claim(self.tally.attempts)):
+                    self._run_atheris(worker, driver, length, turn)
                 elif steps := self._take():
                     self._run(worker, steps, start + turn.seconds - time.monotonic(), turn)
                 if time.monotonic() > start + turn.seconds:
@@ -147,12 +147,12 @@ class TargetRun:
                 self.seconds += (seconds := time.monotonic() - start)
         return seconds
 
-    def _free_explorer(self) -> Explorer | None:
+    def _free_driver(self) -> AtherisDriver | None:
         """It gets its turn between two batches of the sampler, a point that timing does not move."""
-        explorer = self.explorer if self._doubts.trusts_atheris else None
-        return explorer if explorer and (not self._queue or (self._ahead and not explorer.alone)) else None
+        driver = self.driver if self._doubts.trusts_atheris else None
+        return driver if driver and (not self._queue or (self._ahead and not driver.alone)) else None
 
-    def _explore(self, worker: Worker, explorer: Explorer, length: int, turn: Turn) -> None:
+    def _run_atheris(self, worker: Worker, driver: AtherisDriver, length: int, turn: Turn) -> None:
         end = time.monotonic() + min(turn.allowance, self._max_seconds - self.seconds)
 
         def passes(step: Step) -> bool | None:
@@ -172,10 +172,10 @@ class TargetRun:
                 self._run(worker, steps, end - time.monotonic(), turn)
 
         try:
-            if explorer.has_leads(worker, sample):
-                explorer.stint(worker, length, passes)
+            if driver.has_leads(worker, sample):
+                driver.stint(worker, length, passes)
         except AtherisFailed as error:
-            if explorer.alone:
+            if driver.alone:
                 raise
             self._doubts.drop_atheris(str(error))
 
@@ -188,7 +188,7 @@ class TargetRun:
                 self._drawing.release()
 
     def _batch(self) -> list[Step]:
-        if self.explorer and self.explorer.alone and self._doubts.trusts_atheris:
+        if self.driver and self.driver.alone and self._doubts.trusts_atheris:
             return []
         return list(itertools.islice(self._sampler.steps, 2 * BATCH if self._ahead else BATCH))
 
@@ -223,7 +223,7 @@ class TargetRun:
         case = step.call.case
         if step.role == "bystander":
             return True
-        if kind := self.ledger.avoids(case.recipe):
+        if kind := self.findings.avoids(case.recipe):
             reason = f"sure to repeat a {kind} already found"
         elif self._pace.too_heavy < math.inf and self._weight(step) >= self._pace.too_heavy:
             reason = "as large as a case that took too long (max_elements= sets a cap)"
@@ -241,7 +241,7 @@ class TargetRun:
         try:
             weights, left = map(self._weight, steps), Turn(seconds, turn.allowance)
             *earlier, last = self._pace.run(worker, calls, weights, left, self._draw_ahead)
-            symptoms = {sighting.finding.symptom for sighting in self.ledger.sightings}
+            symptoms = {sighting.finding.symptom for sighting in self.findings.sightings}
             last = self._doubts.settled(worker, calls[len(earlier)], last, instrumented, symptoms)
             verdicts = [*earlier, last]
         finally:
@@ -262,13 +262,13 @@ class TargetRun:
         varied = next(((step, v) for step, v in own if v.varied and not v.failure), None)
         if varied and not self._described_variation:
             self._described_variation = True
-            self._notes.append(describe_variation(Lab(worker, ""), varied[0].call, varied[1].varied))
+            self._notes.append(describe_variation(Experiments(worker, ""), varied[0].call, varied[1].varied))
         tally = self.tally
         if tally.discarded >= PATIENCE * (1 - LEAST_KEPT) and tally.cases < LEAST_KEPT * (
             tally.cases + tally.discarded
         ):
             raise HarnessError(self._overly_strict())
-        self._emit(Progress(self.profile.name, tally.cases, len(self.ledger.new)))
+        self._emit(Progress(self.profile.name, tally.cases, len(self.findings.new)))
         return verdicts
 
     def _overly_strict(self) -> str:
@@ -316,11 +316,11 @@ class TargetRun:
     def _failed(self, worker: Worker, step: Step, verdict: Verdict, number: int, turn: Turn) -> None:
         seconds = min(INVESTIGATION_SECONDS, max(turn.allowance, LATE_INVESTIGATION_SECONDS))
         with self._examining:
-            before = self.ledger.new
+            before = self.findings.new
             if len(before) >= self._options.max_findings:  # another worker was first
                 return
             try:
-                self.ledger.record(worker, step.call, verdict, number, seconds, self.tally.slowest)
+                self.findings.record(worker, step.call, verdict, number, seconds, self.tally.slowest)
             except OnlySlow:
                 with self._lock:
                     self.tally.cases -= step.role == "case"
@@ -328,7 +328,7 @@ class TargetRun:
                     self._pace.too_slow(self._weight(step))
             except Interrupted:  # if only this worker is gone, another takes the failure up
                 with self._lock:
-                    saved = [s.finding for s in self.ledger.new[len(before) :] if not s.finding.triggers]
+                    saved = [s.finding for s in self.findings.new[len(before) :] if not s.finding.triggers]
                     self._unsettled[step.call] = self._unsettled.get(step.call) or next(iter(saved), None)
                     self._queue.appendleft(Step(step.call, "repeat"))
                 raise
@@ -338,16 +338,16 @@ class TargetRun:
 
     def _supersede(self, unshrunk: Finding) -> None:
         """Its failure is now accounted for by a shrunk finding."""
-        ledger, folder = self.ledger, self.ledger.corpus.folder_of(unshrunk)
-        others = [sighting for sighting in ledger.sightings if sighting.finding is not unshrunk]
+        findings, folder = self.findings, self.findings.corpus.folder_of(unshrunk)
+        others = [sighting for sighting in findings.sightings if sighting.finding is not unshrunk]
         if all(sighting.folder is not None for sighting in others):
-            ledger.sightings[:] = others
+            findings.sightings[:] = others
             if all(sighting.folder != folder for sighting in others):
-                ledger.corpus.remove(folder)
+                findings.corpus.remove(folder)
 
     def _status(self) -> tuple[str, str]:
         tally, left_out = self.tally, "; ".join(label for label, _ in self.tally.left_out.most_common(3))
-        if self.ledger.new:
+        if self.findings.new:
             return FAILED, ""
         if self._error:
             return INCONCLUSIVE, ""
@@ -370,8 +370,8 @@ class TargetRun:
             error=self._error,
             cases=tally.cases,
             unjudged=tally.unjudged,
-            findings=self.ledger.new,
-            known=[sighting for sighting in self.ledger.sightings if sighting.finding.known is not None],
+            findings=self.findings.new,
+            known=[sighting for sighting in self.findings.sightings if sighting.finding.known is not None],
             seconds=self.seconds,
             where=dict(tally.where.most_common()),
             judged_share=tally.judged_share,

@@ -3,10 +3,10 @@
 import numpy as np
 
 from kernfuzz.checks.call import KernelCall
-from kernfuzz.checks.verdict import Failure
+from kernfuzz.data.recipe import Case
+from kernfuzz.data.verdict import Failure
 from kernfuzz.generate.expand import widened
-from kernfuzz.generate.layouts import STRIDE_ZERO
-from kernfuzz.generate.recipe import Case
+from kernfuzz.patterns.layouts import STRIDE_ZERO
 from kernfuzz_oracles import format_of, is_float
 
 # With fewer elements, or with patterned values whose roundings correlate, one honest kernel can be many

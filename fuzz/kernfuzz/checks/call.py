@@ -10,13 +10,12 @@ import numpy as np
 
 from kernfuzz.backends.interface import Arrays, Backend, Buffer, Pullback
 from kernfuzz.backends.poison import FILLS, WRITABLE_GUARDS, poison_heap, stop_poisoning
-from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
+from kernfuzz.data.recipe import DENSE, Recipe
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import shape_of
-from kernfuzz.generate.layouts import DENSE
-from kernfuzz.generate.recipe import Recipe
+from kernfuzz.phase import Phase, PhaseClock
 from kernfuzz_oracles import format_of, is_float, numpy_dtype, round_to
 
 T = TypeVar("T")
@@ -57,7 +56,7 @@ class KernelCall:
     expectation: Expectation
     recipe: Recipe
     backend: Backend
-    beacon: Beacon
+    clock: PhaseClock
     state: Any = None
     buffers: dict[str, Buffer] = attrs.field(factory=dict)
     outputs: dict[str, np.ndarray] = attrs.field(factory=dict)  # gradients too
@@ -112,7 +111,7 @@ class KernelCall:
         self.backend.dirty(fill, sizes)
         start = time.perf_counter()
         try:
-            self.beacon.set(Phase.KERNEL)
+            self.clock.set(Phase.KERNEL)
             poison_heap(fill, sizes)
             result = action(*arguments)
             self.backend.wait()
@@ -123,7 +122,7 @@ class KernelCall:
             raise KernelRaised(error) from None
         finally:
             stop_poisoning()
-            self.beacon.set(Phase.CHECKING)
+            self.clock.set(Phase.CHECKING)
             self.seconds += time.perf_counter() - start
 
     def _forward(self, kernel: Function, arguments: Arrays) -> Arrays:
@@ -193,7 +192,7 @@ class KernelCall:
         """Our own work in the middle of a call, which is not the kernel's time."""
         stop_poisoning()
         start = time.perf_counter()
-        with self.beacon.during(Phase.CHECKING, then=Phase.KERNEL):
+        with self.clock.during(Phase.CHECKING, then=Phase.KERNEL):
             work()
         self.seconds -= time.perf_counter() - start
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kernfuzz.checks.truth import Expectation, values_key
+from kernfuzz.data.recipe import Case
 from kernfuzz.declare.target import Target
-from kernfuzz.generate.recipe import Case
 
 # A timeout or a lack of memory would be blamed on the present case. So a truth is computed early only if
 # one at least as large has taken less than this.

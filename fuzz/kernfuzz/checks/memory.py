@@ -5,8 +5,8 @@ import numpy as np
 
 from kernfuzz.backends.interface import Arrays, Backend
 from kernfuzz.checks.call import KernelCall
-from kernfuzz.checks.verdict import Failure
-from kernfuzz.generate.recipe import slot_of
+from kernfuzz.data.recipe import slot_of
+from kernfuzz.data.verdict import Failure
 
 
 def check_buffers(call: KernelCall) -> Failure | None:

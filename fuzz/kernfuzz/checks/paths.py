@@ -8,14 +8,14 @@ import numpy as np
 
 from kernfuzz.backends import interpreters
 from kernfuzz.backends.interface import Backend
-from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.call import KernelRaised, Malformed
 from kernfuzz.checks.memory import check_buffers
 from kernfuzz.checks.support import require_support
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.checks.values import check_form
-from kernfuzz.checks.verdict import Failure, Outcome, Verdict, failed
-from kernfuzz.declare.criteria import KERNEL, TRUTH, Criterion, Finite, Measured
+from kernfuzz.data.recipe import Case, Swept
+from kernfuzz.data.verdict import Failure, Measured, Outcome, Verdict, failed
+from kernfuzz.declare.criteria import KERNEL, TRUTH, Criterion, Finite
 from kernfuzz.declare.inputs import Tensor
 from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.sweep import (
@@ -32,8 +32,8 @@ from kernfuzz.errors import HarnessError, describe, foreign_frames
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.expand import drawn_array, expand_inputs
 from kernfuzz.generate.profile import space_of, tensor_of
-from kernfuzz.generate.recipe import Case, Swept
-from kernfuzz.generate.values import representable_range
+from kernfuzz.patterns.values import representable_range
+from kernfuzz.phase import Phase
 from kernfuzz_oracles import DeclarationError, Discard, Expected, compare, evaluate, is_float
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class _Configuration:
         target, narrow = self.truth.target, backend.narrows_integers(dtype)
         if dtype == self.truth.dtype and backend is self.runner.backend_of(target):
             return self.truth.inputs
-        with self.runner.beacon.during(Phase.TRUTH):
+        with self.runner.clock.during(Phase.TRUTH):
             return expand_inputs(target, self.case.with_recipe(dtype=dtype), narrow=narrow)
 
     def outputs(self, name: str, route: Route) -> Outputs:
@@ -155,7 +155,7 @@ class _Configuration:
 
 
 def _configuration(runner: "Runner", target: Target, case: Case) -> _Configuration:
-    with runner.beacon.during(Phase.TRUTH):
+    with runner.clock.during(Phase.TRUTH):
         try:
             case = attrs.evolve(case, literals=unrounded_inputs(runner, target, case))
             inputs, truth = runner.inputs_of(target, case), target.op.truth

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
 from kernfuzz.checks.truth import Expectation, in_form
-from kernfuzz.checks.verdict import Failure
+from kernfuzz.data.verdict import Failure
 from kernfuzz.declare.arguments import Function
 from kernfuzz.errors import HarnessError, describe, user_line
 from kernfuzz.generate.expand import widened

@@ -13,7 +13,6 @@ import numpy as np
 from kernfuzz.backends import interpreters, open_backend
 from kernfuzz.backends.interface import Backend
 from kernfuzz.checks.baseline import bias_of, check_baseline, is_plain
-from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
 from kernfuzz.checks.lookahead import Lookahead
 from kernfuzz.checks.memory import HeldResults, check_buffers
@@ -30,15 +29,15 @@ from kernfuzz.checks.values import (
     differing,
     digest_of,
 )
-from kernfuzz.checks.verdict import Failure, Outcome, Verdict, failed
+from kernfuzz.data.recipe import DENSE, Call, Case
+from kernfuzz.data.verdict import Failure, Outcome, Verdict, failed
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, describe, foreign_frames, user_line
 from kernfuzz.generate.expand import expand_inputs
-from kernfuzz.generate.layouts import DENSE
 from kernfuzz.generate.profile import with_inputs
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.phase import Phase, PhaseClock
 from kernfuzz_oracles import DeclarationError, Discard, Unfollowable
 
 # jax keeps about 2 MB for every shape that it has compiled.
@@ -53,8 +52,8 @@ SAMPLED_CASES, SAMPLE_STRIDE = 500, 8
 class Runner:
     """Owns what outlives a case: backends, kernel state, the latest truth, and the latest call."""
 
-    def __init__(self, targets: dict[str, Target], device: str | None, beacon: Beacon) -> None:
-        self.targets, self.device, self.beacon = targets, device, beacon
+    def __init__(self, targets: dict[str, Target], device: str | None, clock: PhaseClock) -> None:
+        self.targets, self.device, self.clock = targets, device, clock
         self.latest: KernelCall | None = None
         self._backends: dict[str, Backend] = {}
         self._shapes: dict[str, set[Any]] = {}
@@ -73,7 +72,7 @@ class Runner:
             return self._backends[target.backend]
         if target.backend not in self._backends:
             try:
-                with self.beacon.during(Phase.IMPORT):
+                with self.clock.during(Phase.IMPORT):
                     self._backends[target.backend] = open_backend(target.backend, self.device)
             except ModuleNotFoundError as error:
                 if error.name != target.backend:
@@ -102,7 +101,7 @@ class Runner:
         self._truth = self._passed = None
         if (expectation := self._lookahead.take(key)) is None:
             start = time.monotonic()
-            with self.beacon.during(Phase.TRUTH):
+            with self.clock.during(Phase.TRUTH):
                 expectation = self._expect(target, case)
             self._lookahead.note(target, case, time.monotonic() - start)
         self._truth = (key, expectation)
@@ -165,7 +164,7 @@ class Runner:
             text = "".join(traceback.format_exception(error, limit=-TRACEBACK_FRAMES))
             return Verdict(Outcome.BROKEN, f"kernfuzz itself failed, not the kernel:\n{text}", spoiled=True)
         finally:
-            self.beacon.set(Phase.HARNESS)
+            self.clock.set(Phase.HARNESS)
 
     @staticmethod
     def _with_race(verdict: Verdict, race: str) -> Verdict:
@@ -185,10 +184,10 @@ class Runner:
         backend = self.backend_of(target)
         state = None
         if target.setup:
-            self.beacon.set(Phase.IMPORT)
+            self.clock.set(Phase.IMPORT)
             state = self._states.get(target, case.recipe, backend)
-        self.beacon.set(Phase.CHECKING)
-        call = KernelCall(expectation, case.recipe, backend, self.beacon, state)
+        self.clock.set(Phase.CHECKING)
+        call = KernelCall(expectation, case.recipe, backend, self.clock, state)
         call.place(earlier.buffers if earlier else {})
         return call
 
@@ -234,7 +233,7 @@ class Runner:
             raise HarnessError(f"the kernel could not import what it needs: {describe(error)}")
         log = foreign_frames(error)
         try:
-            with self.beacon.during(Phase.KERNEL, then=Phase.CHECKING):
+            with self.clock.during(Phase.KERNEL, then=Phase.CHECKING):
                 backend.wait()
         except Exception:
             message = f"the device's context is spoiled after {describe(error)}"
@@ -341,7 +340,7 @@ class Runner:
                 attrs.evolve(expectation, inputs=self.inputs_of(target, other)), other, target.kernel
             )
 
-        with self.beacon.during(Phase.TRUTH, then=Phase.CHECKING):
+        with self.clock.during(Phase.TRUTH, then=Phase.CHECKING):
             return check_properties(call, recall)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from kernfuzz.backends import DEVICE_TYPES
 from kernfuzz.backends.interface import Backend
+from kernfuzz.data.recipe import Recipe
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import skip
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, describe
 from kernfuzz.generate.expand import dim_values, scalar_inputs
-from kernfuzz.generate.recipe import Recipe
 
 # A state may hold a model's weights. This many let a shape that comes back find its own again.
 KEPT_STATES = 8

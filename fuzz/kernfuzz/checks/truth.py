@@ -9,14 +9,14 @@ import attrs
 import numpy as np
 
 from kernfuzz.checks import overflow
+from kernfuzz.data.recipe import Case
 from kernfuzz.declare.arguments import Function, one_of
 from kernfuzz.declare.inputs import Tensor
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.options import Output
 from kernfuzz.declare.target import Target
 from kernfuzz.generate.expand import expand_grad_out
-from kernfuzz.generate.layouts import STRIDE_ZERO
-from kernfuzz.generate.recipe import Case
+from kernfuzz.patterns.layouts import STRIDE_ZERO
 from kernfuzz_oracles import (
     Comparison,
     DeclarationError,

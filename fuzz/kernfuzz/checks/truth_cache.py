@@ -17,13 +17,12 @@ import attrs
 import ml_dtypes
 import numpy as np
 
-import kernfuzz
 import kernfuzz_oracles
 from kernfuzz.checks.fingerprint import Unhashable, fingerprint
 from kernfuzz.checks.truth import Expectation, expect
+from kernfuzz.data.recipe import Case, slot_of
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.target import Target
-from kernfuzz.generate.recipe import Case, slot_of
 from kernfuzz_oracles import Expected, numpy_dtype
 
 VARIABLE = "KERNFUZZ_CACHE"  # a folder, or "off"
@@ -43,8 +42,8 @@ def _folder() -> Path | None:
 def _versions() -> str:
     """By their sources, as a checkout changes under one version number. That also versions the files."""
     digest = hashlib.sha256(f"{sys.version} {np.__version__} {ml_dtypes.__version__}".encode())
-    for package in (kernfuzz, kernfuzz_oracles):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+    for package in (Path(__file__).parents[1], Path(kernfuzz_oracles.__file__).parent):
+        for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernfuzz.checks.call import KernelCall, holds
 from kernfuzz.checks.truth import Expectation, rule_for
-from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
+from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure
 from kernfuzz.generate.expand import widened
 from kernfuzz_oracles import Comparison, is_float
 

@@ -12,9 +12,9 @@ from typing import Annotated
 import attrs
 import typer
 
-from kernfuzz.campaign.options import Options
 from kernfuzz.corpus.store import write_whole
 from kernfuzz.errors import HarnessError
+from kernfuzz.options import Options
 
 Targets = Annotated[
     list[str] | None,

@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 
 from kernfuzz import config
-from kernfuzz.campaign.options import DEFAULT_STATE
-from kernfuzz.campaign.record import CampaignRecord
-from kernfuzz.campaign.state import StateFolder
 from kernfuzz.cli import flags
-from kernfuzz.corpus.finding import Finding
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.finding import Finding
 from kernfuzz.errors import HarnessError, short_path
+from kernfuzz.options import DEFAULT_STATE
 from kernfuzz.reports import text
 from kernfuzz.reports.terminal import say
+from kernfuzz.state.folder import StateFolder
+from kernfuzz.state.record import CampaignRecord
 
 
 def _corpus_of(record: CampaignRecord, folder: StateFolder) -> Path:

@@ -9,14 +9,14 @@ import typer
 
 from kernfuzz import config
 from kernfuzz.campaign.fuzz import fuzz
-from kernfuzz.campaign.options import (
+from kernfuzz.cli import flags
+from kernfuzz.options import (
     DEFAULT_CASES,
     DEFAULT_MAX_FINDINGS,
     DEFAULT_SECONDS,
     DEFAULT_STATE,
     ENGINES,
 )
-from kernfuzz.cli import flags
 from kernfuzz.reports.json_summary import summary_json
 from kernfuzz.reports.terminal import Terminal
 

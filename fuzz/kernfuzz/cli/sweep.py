@@ -11,20 +11,20 @@ from typing import Annotated
 import typer
 
 from kernfuzz import config
-from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED
-from kernfuzz.campaign.options import Options
 from kernfuzz.cli import flags
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.declare.sweep import DEFAULT_NAME
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.profile import Profile
+from kernfuzz.options import Options
 from kernfuzz.reports.terminal import LOG_INTERVAL_SECONDS, complain, say, show_finding
-from kernfuzz.reports.text import counted
 from kernfuzz.sweep import report
 from kernfuzz.sweep.plan import Overrides, Plan, plan_sweep, sweep_names
 from kernfuzz.sweep.result import SweepResult
 from kernfuzz.sweep.run import SweepRun
+from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.worker import Worker
 from kernfuzz_oracles import FLOAT_DTYPES

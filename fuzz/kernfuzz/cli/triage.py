@@ -8,16 +8,16 @@ import typer
 
 from kernfuzz import config
 from kernfuzz.campaign.replay import fitted_alone
-from kernfuzz.campaign.rerun import rerun
-from kernfuzz.checks.verdict import Outcome
 from kernfuzz.cli import flags
-from kernfuzz.corpus.finding import Finding
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.reports import text
 from kernfuzz.reports.terminal import say, show_finding
 from kernfuzz.triage.hangs import OnlySlow
 from kernfuzz.triage.investigate import Investigation
+from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.worker import Worker
 
@@ -60,7 +60,7 @@ def triage(
         catalog = worker.catalog()
         finding = fitted_alone(saved, catalog, "triage", flags.repeated_flags(corpus, device))
         if sanitizer:
-            from kernfuzz.triage.sanitizer import sanitize
+            from kernfuzz.repro.sanitizer import sanitize
 
             say("\n".join(sanitize(settings, finding, stopping)))
         outcome = _investigated(worker, catalog, finding, options.seconds or math.inf)

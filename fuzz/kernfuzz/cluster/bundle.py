@@ -7,8 +7,8 @@ from pathlib import Path
 
 import attrs
 
-from kernfuzz.campaign.options import Options
 from kernfuzz.errors import HarnessError, short_path
+from kernfuzz.options import Options
 from kernfuzz.workers.discover import files_in, is_source
 
 # They pass through the scheduler's memory, once for each worker.

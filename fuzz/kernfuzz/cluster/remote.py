@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import distributed
 
-from kernfuzz.checks.verdict import Verdict
 from kernfuzz.cluster import host
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Verdict
 from kernfuzz.errors import HarnessError
-from kernfuzz.generate.recipe import Call
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import POLL_SECONDS, Interrupted, Worker, WorkerLost

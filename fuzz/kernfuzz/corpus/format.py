@@ -1,5 +1,6 @@
 """Format 1: a finding as JSON and safetensors. docs/corpus.md describes it."""
 
+import hashlib
 import json
 import re
 from typing import Any
@@ -11,13 +12,12 @@ import safetensors
 import safetensors.numpy
 
 from kernfuzz.backends.poison import FILLS
-from kernfuzz.checks.verdict import KINDS
-from kernfuzz.corpus.capture import array_digest
-from kernfuzz.corpus.finding import Finding
-from kernfuzz.generate.indices import INDEX_PATTERNS, OFFSET_PATTERNS
-from kernfuzz.generate.layouts import LAYOUTS
-from kernfuzz.generate.recipe import RECIPE_VERSION, Call, Case, Recipe, Swept
-from kernfuzz.generate.values import PATTERNS
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.recipe import RECIPE_VERSION, Call, Case, Recipe, Swept
+from kernfuzz.data.verdict import KINDS
+from kernfuzz.patterns.indices import INDEX_PATTERNS, OFFSET_PATTERNS
+from kernfuzz.patterns.layouts import LAYOUTS
+from kernfuzz.patterns.values import PATTERNS
 from kernfuzz_oracles import FLOAT_DTYPES, numpy_dtype
 
 FORMAT = 1
@@ -49,6 +49,10 @@ class _StoredCall:
     pinned: bool = False
     raises: str | None = None
     swept: Swept | None = None
+
+
+def array_digest(array: np.ndarray) -> str:
+    return hashlib.sha256(f"{array.dtype.name}{array.shape}".encode() + array.tobytes()).hexdigest()[:32]
 
 
 def encode_json(finding: Finding) -> bytes:

@@ -13,8 +13,8 @@ from urllib.parse import quote, unquote
 
 import attrs
 
-from kernfuzz.corpus.finding import Finding
 from kernfuzz.corpus.format import Unreadable, decode, encode_inputs, encode_json
+from kernfuzz.data.finding import Finding
 from kernfuzz.errors import HarnessError, short_path
 
 INPUTS, KNOWN = "inputs.safetensors", "known.txt"

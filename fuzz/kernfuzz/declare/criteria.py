@@ -2,29 +2,17 @@
 
 import math
 import numbers
-from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
+from kernfuzz.data.verdict import Measured, Pairing
 from kernfuzz.declare.arguments import flag
 from kernfuzz.declare.inputs import dtype_name
 from kernfuzz_oracles import DeclarationError
 
 # The paths that need no declaring: the target itself, its op's truth, and its baseline=.
 KERNEL, TRUTH, BASELINE = "kernel", "truth", "baseline"
-
-Pairing = tuple[str, str]  # a path, and the reference that its error is measured against
-
-
-@attrs.frozen
-class Measured:
-    """One configuration. A path that could not run is in `skipped`, and in nothing else."""
-
-    errors: Mapping[Pairing, float]  # rel_max, where there was an element to compare
-    largest: Mapping[str, float]  # by path: the largest magnitude in its outputs, infinite for NaN too
-    skipped: Mapping[str, str]
-    where: Mapping[str, str]
 
 
 def _limit(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:

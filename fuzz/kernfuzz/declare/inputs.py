@@ -1,6 +1,5 @@
 """The kinds of input that an op can declare."""
 
-import json
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -9,9 +8,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from kernfuzz.data.recipe import json_text
 from kernfuzz.declare.arguments import Function, flag, one_of, several, whole_number
 from kernfuzz.declare.sizes import Axis, Dim, Shape, Size, as_shape, as_size
-from kernfuzz.generate.values import PATTERNS, representable_range
+from kernfuzz.patterns.values import PATTERNS, representable_range
 from kernfuzz_oracles import DeclarationError, numpy_dtype
 
 
@@ -125,11 +125,6 @@ class Offsets:
     @property
     def shape(self) -> tuple[Axis, ...]:
         return (self.segments + 1,)
-
-
-def json_text(value: Any) -> str:
-    """How options are compared: unlike `==`, this tells 1 from True and not a tuple from a list."""
-    return json.dumps(value, sort_keys=True, allow_nan=False)
 
 
 @attrs.frozen(init=False)

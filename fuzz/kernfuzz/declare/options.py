@@ -8,7 +8,7 @@ import attrs
 from kernfuzz.declare.arguments import flag, mapping_of, one_of, several, whole_number
 from kernfuzz.declare.inputs import checked_patterns, checked_range, dtype_name
 from kernfuzz.declare.sizes import Axis, as_shape
-from kernfuzz.generate.layouts import LAYOUTS
+from kernfuzz.patterns.layouts import LAYOUTS
 from kernfuzz_oracles import DeclarationError
 
 if TYPE_CHECKING:

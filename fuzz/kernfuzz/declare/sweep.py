@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from kernfuzz.data.verdict import Pairing
 from kernfuzz.declare.arguments import Function, mapping_of, one_of, several, whole_number
-from kernfuzz.declare.criteria import BASELINE, KERNEL, TRUTH, Criterion, Finite, Pairing, RelMax
+from kernfuzz.declare.criteria import BASELINE, KERNEL, TRUTH, Criterion, Finite, RelMax
 from kernfuzz.declare.inputs import Choice, Tensor, dtype_name
 from kernfuzz_oracles import FLOAT_DTYPES, DeclarationError, is_float
 

@@ -6,16 +6,17 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.backends import BACKENDS
 from kernfuzz.declare.arguments import Function, flag, mapping_of, one_of, several, whole_number
 from kernfuzz.declare.inputs import ArrayInput, Choice, Derived, Tensor, dtype_name
 from kernfuzz.declare.op import GRAD_OUT, F, Op, Properties
 from kernfuzz.declare.options import Example, Input, Out, Output
 from kernfuzz.declare.sizes import Dim, Shape, dim_over, named_in
 from kernfuzz.declare.sweep import Sweep, validate_sweeps
-from kernfuzz.generate.values import representable_range
+from kernfuzz.patterns.values import representable_range
 from kernfuzz_oracles import FLOAT_DTYPES, DeclarationError, Precision, is_float
 
+# Each is the module kernfuzz.backends.<name>_backend.
+BACKENDS = ("numpy", "torch", "jax")
 # Each module lists the targets declared while it ran, so that those made in a loop are found too.
 DECLARED = "__kernfuzz_targets__"
 # A name becomes a folder name: escaped, this many bytes still fit every file system's 255.

@@ -2,11 +2,11 @@
 
 import itertools
 
+from kernfuzz.data.recipe import Recipe
 from kernfuzz.declare.sizes import Dim, position_of
-from kernfuzz.generate.layouts import LAYOUTS
-from kernfuzz.generate.recipe import Recipe
 from kernfuzz.generate.sizes import is_prime
 from kernfuzz.generate.space import Space
+from kernfuzz.patterns.layouts import LAYOUTS
 
 # Multiples of this count as whole tiles: the widest that every common tile size shares.
 TILE = 16

@@ -5,11 +5,11 @@ from typing import Any
 
 import attrs
 
+from kernfuzz.data.recipe import DENSE, ArrayRecipe, Recipe
 from kernfuzz.declare.sizes import position_of, shape_of
-from kernfuzz.generate.layouts import DENSE, LAYOUTS
-from kernfuzz.generate.recipe import ArrayRecipe, Recipe
 from kernfuzz.generate.sizes import Chooser, draw_dims, draw_size, fit, pick
 from kernfuzz.generate.space import Slot, Space
+from kernfuzz.patterns.layouts import LAYOUTS
 from kernfuzz_oracles import format_of, is_float
 
 # A fault often needs all inputs to agree (all exact, all of one scale), so each case draws these first.

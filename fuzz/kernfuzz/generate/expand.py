@@ -5,26 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from kernfuzz.data.recipe import ArrayRecipe, Case, Recipe, json_text
 from kernfuzz.declare.arguments import Function
-from kernfuzz.declare.inputs import (
-    ArrayInput,
-    Choice,
-    Derived,
-    DType,
-    Indices,
-    Offsets,
-    Seed,
-    Tensor,
-    json_text,
-)
+from kernfuzz.declare.inputs import ArrayInput, Choice, Derived, DType, Indices, Offsets, Seed, Tensor
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import Shape, Size, shape_of, size_of
 from kernfuzz.declare.target import Target
-from kernfuzz.generate.indices import make_indices, make_offsets
-from kernfuzz.generate.layouts import as_layout_holds
 from kernfuzz.generate.profile import tensor_of
-from kernfuzz.generate.recipe import ArrayRecipe, Case, Recipe
-from kernfuzz.generate.values import make_values, representable_range
+from kernfuzz.patterns.indices import make_indices, make_offsets
+from kernfuzz.patterns.layouts import as_layout_holds
+from kernfuzz.patterns.values import make_values, representable_range
 from kernfuzz_oracles import Discard, is_float, round_to
 
 _NARROW = {"int64": "int32", "uint64": "uint32"}

@@ -7,29 +7,19 @@ from typing import Any
 import attrs
 import numpy as np
 
+from kernfuzz.data.recipe import DENSE, Call, Case, json_text
 from kernfuzz.declare.arguments import one_of, whole_number
-from kernfuzz.declare.inputs import (
-    AnyInput,
-    ArrayInput,
-    Choice,
-    Derived,
-    Indices,
-    Offsets,
-    Seed,
-    Tensor,
-    json_text,
-)
+from kernfuzz.declare.inputs import AnyInput, ArrayInput, Choice, Derived, Indices, Offsets, Seed, Tensor
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.options import Example, Input
 from kernfuzz.declare.sizes import Dim, Shape, shape_of
 from kernfuzz.declare.target import Target, narrowed
 from kernfuzz.generate.draw import plain_recipe
-from kernfuzz.generate.indices import INDEX_PATTERNS, OFFSET_PATTERNS, SENTINELS, UNIQUE_PATTERNS
-from kernfuzz.generate.layouts import CONTIGUOUS, DENSE, LAYOUTS, MISALIGNING, STRIDE_ZERO
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.sizes import draw_size
 from kernfuzz.generate.space import Slot, Space
-from kernfuzz.generate.values import PATTERNS, SPECIALS
+from kernfuzz.patterns.indices import INDEX_PATTERNS, OFFSET_PATTERNS, SENTINELS, UNIQUE_PATTERNS
+from kernfuzz.patterns.layouts import CONTIGUOUS, LAYOUTS, MISALIGNING, STRIDE_ZERO
+from kernfuzz.patterns.values import PATTERNS, SPECIALS
 from kernfuzz_oracles import DeclarationError, is_float, round_to
 
 DEFAULT_MEMORY_LIMIT = 8 * 2**30

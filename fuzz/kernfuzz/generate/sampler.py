@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from kernfuzz.data.recipe import Call, Case, Recipe
 from kernfuzz.generate.decks import Deck, Sizes, boundaries, narrow_tails
 from kernfuzz.generate.draw import draw_layouts, draw_options, draw_recipe, mutate, plain_recipe, redraw
-from kernfuzz.generate.layouts import CONTIGUOUS, STRIDE_ZERO
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.recipe import Call, Case, Recipe
 from kernfuzz.generate.sizes import filled
 from kernfuzz.generate.strategy import hypothesis_recipes
+from kernfuzz.patterns.layouts import CONTIGUOUS, STRIDE_ZERO
 
 # Value draws per shape. jax compiles for each shape, so it gets more of them.
 DRAWS = {"jax": (4, 8, 12)}

@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kernfuzz.declare.inputs import Indices, Offsets, json_text
+from kernfuzz.data.recipe import Recipe, json_text
+from kernfuzz.declare.inputs import Indices, Offsets
 from kernfuzz.declare.sizes import Axis, Dim, Shape, shape_of, size_of
-from kernfuzz.generate.recipe import Recipe
 
 # The product of the dims bounds the work or the output, so it may be this much above the largest input.
 PRODUCT_PER_ELEMENT = 16

@@ -3,12 +3,12 @@
 import threading
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kernfuzz.data.recipe import Case, Recipe
 from kernfuzz.declare.op import Op
 from kernfuzz.declare.target import Target, truth_as_target
 from kernfuzz.generate.draw import draw_recipe
 from kernfuzz.generate.expand import expand_inputs
 from kernfuzz.generate.profile import space_of
-from kernfuzz.generate.recipe import Case, Recipe
 from kernfuzz.generate.space import Space
 from kernfuzz_oracles import DeclarationError, Discard
 

@@ -10,13 +10,13 @@ from kernfuzz.checks.call import KernelRaised, Malformed
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.support import require_support
 from kernfuzz.checks.truth import Expectation
+from kernfuzz.data.recipe import Case
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, describe
 from kernfuzz.generate.draw import ordinary_sizes, plain_recipe
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.recipe import Case
 from kernfuzz_oracles import Discard
 
 # Lowering needs any one case, and a truth or a derived input may discard some.

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from kernfuzz.campaign.record import Milestone
-from kernfuzz.campaign.tally import LEAST_RATIO_EXPONENT
+from kernfuzz.data.events import LEAST_RATIO_EXPONENT
+from kernfuzz.state.record import Milestone
 
 # The upper ends of the heat map's levels, in error over budget. The last level has none.
 HEAT_STEPS = (0.1, 1, 10, 1000, 100_000)

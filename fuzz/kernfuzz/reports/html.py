@@ -9,10 +9,10 @@ import attrs
 import jinja2
 import markupsafe
 
-from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED
-from kernfuzz.campaign.record import CampaignRecord, TargetRecord
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED
+from kernfuzz.data.finding import Finding
 from kernfuzz.reports import charts, text
+from kernfuzz.state.record import CampaignRecord, TargetRecord
 from kernfuzz.triage.scatter import describe_winners
 
 # A browser stays quick with this many findings in full; the others get a row each.

@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.campaign.events import Sighting, Summary, TargetResult
-from kernfuzz.triage.rates import interval
+from kernfuzz.data.events import Sighting, Summary, TargetResult
+from kernfuzz.data.rates import interval
 
 FORMAT = 1
 

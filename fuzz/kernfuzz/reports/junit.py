@@ -3,8 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from kernfuzz.campaign.events import FAILED, SKIPPED, Replayed, Summary
-from kernfuzz.campaign.replay import ERROR, KNOWN
+from kernfuzz.data.events import ERROR, FAILED, KNOWN, SKIPPED, Replayed, Summary
 from kernfuzz.reports import text
 
 _ELEMENTS = {FAILED: "failure", ERROR: "error", SKIPPED: "skipped", KNOWN: "skipped"}

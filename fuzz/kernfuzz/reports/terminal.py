@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from kernfuzz.campaign import events
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data import events
+from kernfuzz.data.finding import Finding
 from kernfuzz.errors import short_path
 from kernfuzz.reports import text
 

@@ -3,12 +3,12 @@
 import shlex
 import unicodedata
 
-from kernfuzz.campaign.events import SKIPPED, Replayed, Summary, TargetResult
-from kernfuzz.corpus.finding import Finding
-from kernfuzz.generate.layouts import DENSE
-from kernfuzz.generate.recipe import Call
-from kernfuzz.triage.needs import BY_VALUE
-from kernfuzz.triage.rates import interval
+from kernfuzz.data.events import SKIPPED, Replayed, Summary, TargetResult
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.needs import BY_VALUE
+from kernfuzz.data.rates import interval
+from kernfuzz.data.recipe import DENSE, Call
+from kernfuzz.wording import counted, duration
 
 SHOWN_CALLS, SHOWN_VALUES = 4, 6
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
@@ -19,16 +19,6 @@ def printable(text: str) -> str:
     if text.replace("\n", "").isprintable():
         return text
     return "".join(ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in _UNSAFE else c for c in text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def rate(finding: Finding) -> str:

@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from kernfuzz.checks.baseline import BASELINE_FACTOR, ORDER_FLOOR
-from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
+from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.errors import HarnessError

@@ -9,13 +9,13 @@ import numpy as np
 from kernfuzz.backends.guarded import GuardedBytes
 from kernfuzz.backends.poison import FILLS, NUMPY_CACHE_BYTES, WRITABLE_GUARDS
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
+from kernfuzz.data.recipe import DENSE, Case, slot_of
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.declare.target import Target
 from kernfuzz.generate.expand import dim_values, scalar_inputs
-from kernfuzz.generate.layouts import DENSE, placement
-from kernfuzz.generate.recipe import Case, slot_of
+from kernfuzz.patterns.layouts import placement
 from kernfuzz.repro.literals import WIDTH, array_source, dtype_source, value_source
 from kernfuzz_oracles import is_float, numpy_dtype, round_to
 

@@ -14,12 +14,12 @@ import attrs
 import numpy as np
 
 from kernfuzz.backends.interpreters import triton_libdevice
-from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.runner import Runner
-from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure
 from kernfuzz.errors import HarnessError
-from kernfuzz.generate.recipe import Call
+from kernfuzz.phase import Phase
 from kernfuzz.reports import text
 from kernfuzz.repro import parts
 from kernfuzz.repro.assertions import Assertion, assertion_of
@@ -269,7 +269,7 @@ def draft(runner: Runner, order: Order, whole_modules: bool, careful: bool) -> D
     observed = _observed(runner, order.finding.calls, order.seen)
     homes = frozenset(home_of(each.expectation.target) for each in observed)
     try:
-        with runner.beacon.during(Phase.IMPORT), np.errstate(all="ignore"):
+        with runner.clock.during(Phase.IMPORT), np.errstate(all="ignore"):
             source = Embedding(homes) if whole_modules else Slice(homes)
             return _draft(order, observed, source, careful=careful)
     except Unsliceable:

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import attrs
 
-from kernfuzz.campaign.rerun import rerun
-from kernfuzz.checks.verdict import Outcome
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.errors import HarnessError
-from kernfuzz.reports.text import counted
 from kernfuzz.repro.modules import PACKAGES
 from kernfuzz.repro.script import Draft, Order, draft, observed_outputs
+from kernfuzz.triage.rerun import rerun
+from kernfuzz.wording import counted
 from kernfuzz.workers.worker import POLL_SECONDS, Interrupted, Worker
 
 # Beyond the kernel's own timeout, for imports, compilation and repeats.

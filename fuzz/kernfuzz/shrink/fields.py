@@ -2,7 +2,7 @@
 
 import attrs
 
-from kernfuzz.declare.inputs import json_text
+from kernfuzz.data.recipe import json_text
 from kernfuzz.shrink.search import Search
 
 

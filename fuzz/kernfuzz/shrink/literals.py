@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kernfuzz.data.recipe import slot_of
 from kernfuzz.declare.sizes import position_of
-from kernfuzz.generate.recipe import slot_of
 from kernfuzz.shrink.resize import keeping
 from kernfuzz.shrink.search import Search
 from kernfuzz_oracles import is_float, round_to

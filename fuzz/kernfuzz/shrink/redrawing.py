@@ -1,7 +1,7 @@
 """Shrinking a failure that only some values show: a smaller case may fail, but with values of its own."""
 
+from kernfuzz.data.recipe import Case
 from kernfuzz.declare.sizes import Dim, position_of
-from kernfuzz.generate.recipe import Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.search import Search
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.shrink.fields import poison_with_nan, shrink_layouts, shrink_options, shrink_patterns
 from kernfuzz.shrink.literals import crop, simplify
 from kernfuzz.shrink.redrawing import shrink_by_redrawing

@@ -3,9 +3,9 @@
 import attrs
 import numpy as np
 
+from kernfuzz.data.recipe import Case
 from kernfuzz.declare.inputs import Indices, Offsets
 from kernfuzz.declare.sizes import Dim, Shape, shape_of, size_of
-from kernfuzz.generate.recipe import Case
 from kernfuzz.generate.space import Slot, Space
 
 

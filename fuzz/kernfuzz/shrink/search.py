@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.generate.space import Space
 
 Calls = tuple[Call, ...]

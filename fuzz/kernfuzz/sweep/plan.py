@@ -9,15 +9,15 @@ from typing import Any
 import attrs
 
 from kernfuzz.checks.runner import Runner
+from kernfuzz.data.recipe import Case, Swept, json_text
+from kernfuzz.data.verdict import Pairing
 from kernfuzz.declare.arguments import unknown
-from kernfuzz.declare.criteria import Criterion, Pairing
-from kernfuzz.declare.inputs import json_text
+from kernfuzz.declare.criteria import Criterion
 from kernfuzz.declare.options import Skip
 from kernfuzz.declare.sweep import Grid, Sweep, criteria_of, pairings_of, scaled_inputs
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.draw import ordinary_sizes, plain_recipe
 from kernfuzz.generate.profile import BYTES_PER_ELEMENT, Profile
-from kernfuzz.generate.recipe import Case, Swept
 from kernfuzz.generate.space import Space
 
 

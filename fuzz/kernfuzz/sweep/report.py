@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kernfuzz.campaign.events import FAILED, PASSED, SKIPPED
+from kernfuzz.data.events import FAILED, PASSED, SKIPPED
 from kernfuzz.declare.criteria import KERNEL, Finite
 from kernfuzz.generate.space import Space
 from kernfuzz.reports.json_summary import sighting_json
-from kernfuzz.reports.text import counted, duration
 from kernfuzz.sweep.plan import Configuration
 from kernfuzz.sweep.result import STATISTICS, SweepResult, Tally
+from kernfuzz.wording import counted, duration
 
 WITHIN_BUDGET = f"{KERNEL} must pass the checks of kernfuzz run"
 # A criterion that is not required cannot pass or fail.

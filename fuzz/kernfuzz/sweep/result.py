@@ -6,8 +6,9 @@ import math
 import attrs
 import numpy as np
 
-from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Sighting
-from kernfuzz.declare.criteria import Criterion, Measured, Pairing
+from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Sighting
+from kernfuzz.data.verdict import Measured, Pairing
+from kernfuzz.declare.criteria import Criterion
 from kernfuzz.sweep.plan import Configuration, Plan
 
 KNOWN = "known"

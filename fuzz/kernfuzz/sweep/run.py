@@ -6,18 +6,18 @@ from collections.abc import Callable
 
 import attrs
 
-from kernfuzz.campaign.events import Sighting
 from kernfuzz.checks.paths import breach, unrounded_inputs
 from kernfuzz.checks.runner import Runner
-from kernfuzz.checks.verdict import Failure, Outcome, Verdict
-from kernfuzz.corpus.capture import capture
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.events import Sighting
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Failure, Outcome, Verdict
 from kernfuzz.declare.criteria import KERNEL
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.sweep.plan import Configuration
 from kernfuzz.sweep.result import Reading, SweepResult, Tally
+from kernfuzz.triage.capture import capture
 from kernfuzz.workers.worker import Interrupted, Worker
 
 

@@ -15,11 +15,11 @@ import cloudpickle
 
 from kernfuzz import config
 from kernfuzz.campaign import fuzz as engine
-from kernfuzz.campaign.events import SKIPPED, Summary
-from kernfuzz.campaign.options import Options
 from kernfuzz.corpus.store import KNOWN, Corpus
+from kernfuzz.data.events import SKIPPED, Summary
 from kernfuzz.declare.target import DECLARED, Target
 from kernfuzz.errors import HarnessError, describe
+from kernfuzz.options import Options
 from kernfuzz.reports import text
 from kernfuzz_oracles import DeclarationError
 

@@ -10,9 +10,9 @@ import attrs
 import pytest
 
 from kernfuzz import config
-from kernfuzz.campaign.events import FAILED, SKIPPED, Replayed
-from kernfuzz.campaign.replay import ERROR, FIXED, KNOWN, Selection, chosen_cases, replay_case
+from kernfuzz.campaign.replay import Selection, chosen_cases, replay_case
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.events import ERROR, FAILED, FIXED, KNOWN, SKIPPED, Replayed
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.junit import failure_text
 from kernfuzz.reports.text import printable

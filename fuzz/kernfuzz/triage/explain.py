@@ -8,15 +8,16 @@ import attrs
 import numpy as np
 
 from kernfuzz.backends.poison import FILLS
-from kernfuzz.checks.beacon import Phase
 from kernfuzz.checks.call import KernelCall
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.truth import Expectation, expect
+from kernfuzz.data.finding import Explanation
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.declare.inputs import Indices, Tensor
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import Dim
 from kernfuzz.generate.profile import space_of
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.phase import Phase
 from kernfuzz.shrink.resize import keeping
 from kernfuzz.triage import regions
 from kernfuzz_oracles import Comparison, Discard, Expected, Precision, compare, format_of, is_float
@@ -25,16 +26,6 @@ from kernfuzz_oracles import Comparison, Discard, Expected, Precision, compare, 
 HYPOTHESIS_SECONDS = 3.0
 MAX_CULPRITS = 4
 HEAT_CEILING = 1e6
-
-
-@attrs.frozen
-class Explanation:
-    lines: list[str] = attrs.field(factory=list)
-    map: list[str] = attrs.field(factory=list)  # a legend, then rows of characters
-    heat: list[list[float]] = attrs.field(factory=list)  # the largest error over budget in each block
-    precision: str = ""  # the looser precision under which the result passes
-    updates: int = 0  # how many single lost or doubled updates would each explain it
-    winners: dict[int, dict[str, int]] = attrs.field(factory=dict)  # by contested row: how often each won
 
 
 def frozen_case(expectation: Expectation, case: Case) -> Case:
@@ -58,7 +49,7 @@ class _Subject:
         """The result judged by the truth of another case; None if that has no truth or another shape."""
         target, got = self.call.expectation.target, self.call.outputs[self.output]
         try:
-            with self.runner.beacon.during(Phase.TRUTH):
+            with self.runner.clock.during(Phase.TRUTH):
                 other = expect(target, case, inputs or self.runner.inputs_of(target, case), precision)
         except Exception:  # a mixture of two cases need not be a legal input
             return None
@@ -101,7 +92,7 @@ def _added_to(subject: _Subject, earlier: Call) -> Comparison | None:
     """The result judged as a sum with an earlier call's, which an accumulator that is never cleared gives."""
     own, target = subject.call.expectation.everything[subject.output], subject.runner.targets[earlier.target]
     try:
-        with subject.runner.beacon.during(Phase.TRUTH):
+        with subject.runner.clock.during(Phase.TRUTH):
             inputs = subject.runner.inputs_of(target, earlier.case)
             old = expect(target, earlier.case, inputs).everything.get(subject.output)
     except Discard:

@@ -1,6 +1,6 @@
 """Whether two shrunk failures with one symptom are one fault."""
 
-from kernfuzz.triage.needs import FIRST_CALL, Need, Trigger
+from kernfuzz.data.needs import FIRST_CALL, Need, Trigger
 
 # That a dim must be above this says little: most faults need a second row or column.
 TRIVIAL_SIZE = 4

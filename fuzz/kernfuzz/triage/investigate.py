@@ -6,23 +6,23 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Failure, Outcome, Verdict
-from kernfuzz.corpus.capture import capture, freeze
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.finding import Explanation, Finding
+from kernfuzz.data.needs import Trigger
+from kernfuzz.data.rates import interval, runs_to_see
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure, Outcome, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.reducer import reduce
 from kernfuzz.shrink.search import Calls, Search
-from kernfuzz.triage.explain import Explanation, explain, traces_to_history
+from kernfuzz.triage.capture import capture, freeze
+from kernfuzz.triage.experiments import Experiments
+from kernfuzz.triage.explain import explain, traces_to_history
 from kernfuzz.triage.hangs import OnlySlow, rule_out_slowness, short_timeout
-from kernfuzz.triage.lab import Lab
-from kernfuzz.triage.needs import Trigger, with_plain_values
 from kernfuzz.triage.precision import is_rounding
 from kernfuzz.triage.probe import Probe, find_trigger
-from kernfuzz.triage.rates import interval, runs_to_see
 from kernfuzz.triage.reproduce import (
     LONG_SECONDS,
     LONG_SERIES,
@@ -33,6 +33,7 @@ from kernfuzz.triage.reproduce import (
     reproduce,
 )
 from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
+from kernfuzz.triage.variations import with_plain_values
 from kernfuzz.workers.worker import Worker
 
 FRESH_RUNS = 5
@@ -53,9 +54,9 @@ class Investigation:
     seconds: float
     slowest: float = 0.0  # the target's slowest call that returned
     others: Sequence[Trigger] = ()  # of findings that the case must not slip into while it shrinks
-    lab: Lab = attrs.field(
+    experiments: Experiments = attrs.field(
         init=False,
-        default=attrs.Factory(lambda self: Lab(self.worker, self.failure.symptom), takes_self=True),
+        default=attrs.Factory(lambda self: Experiments(self.worker, self.failure.symptom), takes_self=True),
     )
     _as_found: Call = attrs.field(init=False)
 
@@ -64,21 +65,21 @@ class Investigation:
         return {name: profile.space for name, profile in self.profiles.items()}
 
     def run(self, log: Sequence[Call], victim: Call) -> Finding:
-        lab, space = self.lab, self.profiles[victim.target].space
+        experiments, space = self.experiments, self.profiles[victim.target].space
         deadline = time.monotonic() + SHRINK_SHARE * self.seconds
         if self.failure.kind == "hang":
-            lab.timeout = short_timeout(self.worker.settings.timeout, self.slowest)
-            rule_out_slowness(lab, victim, space)
+            experiments.timeout = short_timeout(self.worker.settings.timeout, self.slowest)
+            rule_out_slowness(experiments, victim, space)
         self._as_found = victim
-        original = reproduce(lab, log, victim, space, deadline)
+        original = reproduce(experiments, log, victim, space, deadline)
         if original is None:
             return self._seen_once(victim)
-        reruns = lab.reruns
+        reruns = experiments.reruns
         traceable = self._traceable(original)
         original = traceable or original
         for calls in self._shrunk(original, max(deadline, time.monotonic() + SHORT_SECONDS), bool(traceable)):
             reproducer = attrs.evolve(original, calls=calls)
-            if any(map(lab.shows, runs := self._measure(reproducer))):
+            if any(map(experiments.shows, runs := self._measure(reproducer))):
                 lines = [f"{len(log):,} earlier calls were reduced to {len(calls) - 1} in {reruns} reruns"]
                 return self._finding(
                     reproducer, runs, lines * (1 < len(calls) <= len(log) and not original.fails_alone)
@@ -87,7 +88,7 @@ class Investigation:
 
     def _traces(self, reproducer: Reproducer, calls: Calls) -> bool:
         """Whether the calls fail, with data that can be traced to an earlier one."""
-        failing = reproducer.attempt(self.lab, calls) is not None
+        failing = reproducer.attempt(self.experiments, calls) is not None
         return failing and self.worker.request(traces_to_history, calls)
 
     def _traceable(self, original: Reproducer) -> Reproducer | None:
@@ -118,7 +119,7 @@ class Investigation:
                 return False
             if traceable:  # a culprit too small to recognise would be minimal, and explain nothing
                 return self._traces(original, calls)
-            return original.attempt(self.lab, calls, clearly) is not None
+            return original.attempt(self.experiments, calls, clearly) is not None
 
         def frozen(call: Call) -> Case:
             with contextlib.suppress(HarnessError):
@@ -135,34 +136,34 @@ class Investigation:
         return [accepted[index] for index in sorted({0, len(accepted) // 2, len(accepted) - 1}, reverse=True)]
 
     def _measure(self, reproducer: Reproducer) -> list[Verdict]:
-        lab = self.lab
+        experiments = self.experiments
         if self.failure.kind == "hang":  # one run at the full timeout, which is what the finding claims
-            short, lab.timeout = lab.timeout, None
-            runs = [lab.fresh(reproducer.calls)]
-            lab.timeout = short
-            if reproducer.rate is None or lab.shows(runs[0]):
+            short, experiments.timeout = experiments.timeout, None
+            runs = [experiments.fresh(reproducer.calls)]
+            experiments.timeout = short
+            if reproducer.rate is None or experiments.shows(runs[0]):
                 return runs
         if reproducer.fresh:
-            return [lab.fresh(reproducer.calls) for _ in range(FRESH_RUNS)]
-        lab.worker.restart()
-        runs = lab.series(reproducer.victim, SHORT_SERIES, SHORT_SECONDS)
-        if not all(map(lab.shows, _judged(runs))):
-            runs += measure_rate(lab, reproducer.victim)
+            return [experiments.fresh(reproducer.calls) for _ in range(FRESH_RUNS)]
+        experiments.worker.restart()
+        runs = experiments.series(reproducer.victim, SHORT_SERIES, SHORT_SECONDS)
+        if not all(map(experiments.shows, _judged(runs))):
+            runs += measure_rate(experiments, reproducer.victim)
         return _judged(runs)
 
     def _explained(self, reproducer: Reproducer) -> tuple[Failure | None, Explanation]:
         """Run it until it fails once more, and ask the worker about that very result."""
-        lab = self.lab
+        experiments = self.experiments
         if self.failure.symptom not in (VALUES, GRADIENTS):
             return None, Explanation()
         # A NaN that the kernel computed can have the poison's bits, but does not change with the poison.
         unsteady = reproducer.fresh or reproducer.rate is not None
         may_be_unwritten = unsteady or self._swayed_by(reproducer, "poison")
         if reproducer.fresh:
-            verdict = lab.fresh(reproducer.calls)
+            verdict = experiments.fresh(reproducer.calls)
         else:
-            verdict = lab.series(reproducer.victim, LONG_SERIES, LONG_SECONDS, failures=1)[-1]
-        if not lab.shows(verdict):
+            verdict = experiments.series(reproducer.victim, LONG_SERIES, LONG_SECONDS, failures=1)[-1]
+        if not experiments.shows(verdict):
             return None, Explanation()
         try:
             return verdict.failure, self._with_precision_tested(
@@ -175,7 +176,7 @@ class Investigation:
         if not explanation.precision:
             return explanation
         space, recipe = self.profiles[shrunk.target].space, self._as_found.case.recipe
-        if not is_rounding(self.lab, space, self._as_found, shrunk, explanation.precision):
+        if not is_rounding(self.experiments, space, self._as_found, shrunk, explanation.precision):
             return attrs.evolve(explanation, precision="")
         if explanation.updates and recipe.dtype != "float32":
             # A sum in 16 bits absorbs a small update, or rounds it up to two, with no race at work.
@@ -189,9 +190,9 @@ class Investigation:
         for fill in ("nan", "large", "zero"):
             calls = (*reproducer.calls[:-1], Call(victim.target, victim.case.with_recipe(**{field: fill})))
             runs = (
-                [self.lab.fresh(calls)]
+                [self.experiments.fresh(calls)]
                 if reproducer.fresh
-                else self.lab.series(calls[-1], 1 if steady else 8, SHORT_SECONDS)
+                else self.experiments.series(calls[-1], 1 if steady else 8, SHORT_SECONDS)
             )
             if len({verdict.damage for verdict in runs}) == 1:
                 damages.append(runs[0].damage)
@@ -218,8 +219,8 @@ class Investigation:
         return ("nondeterministic" if flaky and failure.kind != "exception" else failure.kind), []
 
     def _finding(self, reproducer: Reproducer, runs: list[Verdict], lines: list[str]) -> Finding:
-        lab, profile = self.lab, self.profiles[reproducer.victim.target]
-        failing = [verdict for verdict in runs if lab.shows(verdict)]
+        experiments, profile = self.experiments, self.profiles[reproducer.victim.target]
+        failing = [verdict for verdict in runs if experiments.shows(verdict)]
         flaky = len(failing) < len(runs)
         if flaky and not reproducer.fresh:
             reproducer = attrs.evolve(reproducer, rate=len(failing) / len(runs))
@@ -230,16 +231,22 @@ class Investigation:
             case = reproducer.victim.case
             for name in (n for n, slot in profile.space.slots.items() if slot.patterns and not slot.indexing):
                 case = with_plain_values(case, profile.space, name)
-            if reproducer.attempt(lab, calls := (Call(profile.name, case),)):
+            if reproducer.attempt(experiments, calls := (Call(profile.name, case),)):
                 reproducer = attrs.evolve(reproducer, calls=calls)
                 failure, explanation = self._explained(reproducer)
         failure = failure or failing[0].failure
         assert failure is not None
         kind, reasons = self._kind(reproducer, failure, flaky, explanation)
-        winners = tally_winners(many_runs(lab, reproducer.victim)) if any(v.winners for v in runs) else {}
+        winners = (
+            tally_winners(many_runs(experiments, reproducer.victim)) if any(v.winners for v in runs) else {}
+        )
         lines = [*explanation.lines, *reasons, *describe_winners(winners), *lines]
         probe = Probe(
-            lab, reproducer, self.spaces, time.monotonic() + PROBE_SHARE * self.seconds, set(failure.outputs)
+            experiments,
+            reproducer,
+            self.spaces,
+            time.monotonic() + PROBE_SHARE * self.seconds,
+            set(failure.outputs),
         )
         certain = not flaky and reproducer.rate is None
         return attrs.evolve(
@@ -257,15 +264,17 @@ class Investigation:
         )
 
     def _fails_again(self, reproducer: Reproducer) -> bool:
-        return reproducer.fresh and self.lab.shows(self.lab.fresh([*reproducer.calls, reproducer.victim]))
+        return reproducer.fresh and self.experiments.shows(
+            self.experiments.fresh([*reproducer.calls, reproducer.victim])
+        )
 
     def _seen_once(self, victim: Call) -> Finding:
         if self.failure.kind == "hang":  # a busy machine, or a compilation that is now cached
             raise OnlySlow
         found = capture(
-            self.worker, self.profiles[victim.target], (victim,), self.failure, self.lab.last.where
+            self.worker, self.profiles[victim.target], (victim,), self.failure, self.experiments.last.where
         )
-        runs = self.lab.runs + 1
+        runs = self.experiments.runs + 1
         line = "it did not come back, alone or after the same calls"
         return attrs.evolve(
             found,

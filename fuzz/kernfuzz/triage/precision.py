@@ -6,12 +6,12 @@ then declares it hides the fault for good.
 
 import attrs
 
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.generate.draw import plain_recipe
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
+from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import excusing_precision
 from kernfuzz.triage.identity import TRIVIAL_SIZE
-from kernfuzz.triage.lab import Lab
 
 ORDINARY_DRAWS = 3
 # A narrower format errs at least 8,192 times as much as float32, and budgets are seldom 500 times too wide.
@@ -24,11 +24,11 @@ def _ordinary(call: Call, space: Space) -> list[Call]:
     return [Call(call.target, Case(attrs.evolve(other, options=recipe.options))) for other in plain]
 
 
-def is_rounding(lab: Lab, space: Space, found: Call, shrunk: Call, precision: str) -> bool:
+def is_rounding(experiments: Experiments, space: Space, found: Call, shrunk: Call, precision: str) -> bool:
     ordinary_ratio = 0.0
     for call in (found, *_ordinary(found, space), *_ordinary(shrunk, space)):
-        if lab.shows(verdict := lab.once(call)):
-            if not lab.worker.request(excusing_precision, call):
+        if experiments.shows(verdict := experiments.once(call)):
+            if not experiments.worker.request(excusing_precision, call):
                 return False
             ordinary_ratio = max(ordinary_ratio, 0.0 if call is found else verdict.ratio)
     if shrunk.case.recipe.dtype not in ("float32", "float64"):

@@ -8,24 +8,17 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.checks.verdict import Outcome
-from kernfuzz.declare.inputs import Indices, json_text
+from kernfuzz.data.needs import BY_VALUE, FIRST_CALL, Need, SizeRule, Trigger
+from kernfuzz.data.recipe import Call, Case, json_text
+from kernfuzz.data.verdict import Outcome
+from kernfuzz.declare.inputs import Indices
 from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
-from kernfuzz.triage.lab import Lab
-from kernfuzz.triage.needs import (
-    BY_VALUE,
-    FIRST_CALL,
-    Need,
-    SizeRule,
-    Trigger,
-    with_plain_values,
-    without_duplicates,
-)
+from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.reproduce import Reproducer
+from kernfuzz.triage.variations import with_plain_values, without_duplicates
 
 MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 ODD_MODULI = (3, 5, 7)
@@ -74,7 +67,7 @@ def _size_probes(dim: Dim, size: int) -> list[int]:
 
 @attrs.define
 class Probe:
-    lab: Lab
+    experiments: Experiments
     reproducer: Reproducer
     spaces: Mapping[str, Space]
     deadline: float
@@ -104,11 +97,11 @@ class Probe:
             *(self._following(call, case) for call in self.reproducer.calls[:-1]),
             Call(self.reproducer.victim.target, case),
         )
-        verdict = self.reproducer.attempt(self.lab, calls)
+        verdict = self.reproducer.attempt(self.experiments, calls)
         if verdict is not None and verdict.failure is not None:
             self.outputs.update(verdict.failure.outputs)
             return True
-        last = self.lab.last
+        last = self.experiments.last
         return False if last.outcome is Outcome.FAILED or last.checked_something else None
 
     def _redrawn(self, case: Case) -> Iterator[Case]:
@@ -118,11 +111,11 @@ class Probe:
     def _cheap(self) -> bool:
         """Whether an attempt is one call, and not a process or a series."""
         costly = self.reproducer.fresh or self.reproducer.rate is not None
-        return not costly and self.lab.symptom not in ("crash", "hang")
+        return not costly and self.experiments.symptom not in ("crash", "hang")
 
     def note_chance(self) -> None:
         if self._cheap and self.fails(self.case):
-            self.marginal = 1 < self.lab.last.ratio < MARGINAL_RATIO
+            self.marginal = 1 < self.experiments.last.ratio < MARGINAL_RATIO
             self.by_chance = any(self.fails(case) is False for case in self._redrawn(self.case))
 
     def can_fail(self, case: Case) -> bool | None:
@@ -175,7 +168,11 @@ class Probe:
         ranks = [shape.rank.name for shape in self.space.shapes]
         for name, size in self.space.active(self.case.recipe.dims).items():
             # Where each attempt is slow, only the threshold that shrinking found is known.
-            seen = {size: True} if name in ranks or self.lab.symptom == "hang" else self._outcomes(name, size)
+            seen = (
+                {size: True}
+                if name in ranks or self.experiments.symptom == "hang"
+                else self._outcomes(name, size)
+            )
             rule = _best_rule(size, seen, noisy)
             if rule.most is not None and self._is_relative(name, min(n for n in seen if not seen[n])):
                 rule = SizeRule(size)

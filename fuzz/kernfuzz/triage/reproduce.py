@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import attrs
 
-from kernfuzz.checks.verdict import GRADIENTS, VALUES, VARIES, Verdict
-from kernfuzz.generate.recipe import Call
+from kernfuzz.data.rates import runs_to_see
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Verdict
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.search import Calls
+from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.history import failing_suffix, fewest_calls
-from kernfuzz.triage.lab import Lab
-from kernfuzz.triage.rates import runs_to_see
 
 SHORT_SERIES, SHORT_SECONDS = 20, 2.0
 # Enough to see a failure of one run in a thousand.
@@ -41,24 +41,24 @@ class Reproducer:
     def victim(self) -> Call:
         return self.calls[-1]
 
-    def attempt(self, lab: Lab, calls: Calls, clearly: bool = False) -> Verdict | None:
+    def attempt(self, experiments: Experiments, calls: Calls, clearly: bool = False) -> Verdict | None:
         """A failing verdict, if these calls fail in the way that the reproducer's do."""
         if self.fresh:
-            alone = lab.alone(calls[-1]) if self.fails_alone else None
-            if (verdict := lab.fresh(calls)).damage == alone:
+            alone = experiments.alone(calls[-1]) if self.fails_alone else None
+            if (verdict := experiments.fresh(calls)).damage == alone:
                 return None
         elif self.rate is not None:
             least = min(self.rate / 2, USEFUL_RATE)
             tries = runs_to_see(min(self.rate, SMALL_RACE_RATE)) + 3
-            runs = lab.series(calls[-1], tries, SHORT_SECONDS, failures=1)
-            if lab.shows(verdict := runs[-1]):
-                runs = lab.series(calls[-1], round(4 / least), SHORT_SECONDS, failures=4)
-                if sum(map(lab.shows, runs)) < max(min(least * len(runs), 4), 1):
+            runs = experiments.series(calls[-1], tries, SHORT_SECONDS, failures=1)
+            if experiments.shows(verdict := runs[-1]):
+                runs = experiments.series(calls[-1], round(4 / least), SHORT_SECONDS, failures=4)
+                if sum(map(experiments.shows, runs)) < max(min(least * len(runs), 4), 1):
                     return None
         else:
-            verdict = lab.once(calls[-1])
+            verdict = experiments.once(calls[-1])
         marginal = clearly and 1 < verdict.ratio < min(self.ratio, CLEAR_RATIO)
-        return verdict if lab.shows(verdict) and not marginal else None
+        return verdict if experiments.shows(verdict) and not marginal else None
 
 
 def _sibling(call: Call, space: Space) -> Call:
@@ -76,20 +76,22 @@ def _clean(call: Call) -> Call:
 
 
 def _swayed_by_history(
-    lab: Lab, log: Sequence[Call], victim: Call, space: Space, deadline: float
+    experiments: Experiments, log: Sequence[Call], victim: Call, space: Space, deadline: float
 ) -> Reproducer | None:
     """A victim that fails alone may still read stale state: zeros in a new process, old data later."""
     victim, recent = _clean(victim), [_clean(call) for call in log[-RECENT_CALLS:]]
-    alone = lab.fresh([victim]).damage
+    alone = experiments.fresh([victim]).damage
 
     def differs(history: Sequence[Call]) -> bool:
-        verdict = lab.fresh([*history, victim])
-        return lab.shows(verdict) and verdict.damage != alone
+        verdict = experiments.fresh([*history, victim])
+        return experiments.shows(verdict) and verdict.damage != alone
 
     for history in filter(None, (recent, [_sibling(victim, space)])):
-        if all(differs(history) and lab.fresh([victim]).damage == alone for _ in range(HISTORY_TRIALS)):
+        if all(
+            differs(history) and experiments.fresh([victim]).damage == alone for _ in range(HISTORY_TRIALS)
+        ):
             # A kernel that reads far outside an input finds the heap there, which any history changes.
-            if lab.fresh([Call(victim.target, victim.case.with_recipe(guard="nan"))]).damage != alone:
+            if experiments.fresh([Call(victim.target, victim.case.with_recipe(guard="nan"))]).damage != alone:
                 return None
             return Reproducer(
                 (*fewest_calls(history, differs, deadline), victim), fresh=True, fails_alone=True
@@ -97,45 +99,49 @@ def _swayed_by_history(
     return None
 
 
-def _after_itself(lab: Lab, victim: Call, shown: list[bool]) -> Reproducer | None:
+def _after_itself(experiments: Experiments, victim: Call, shown: list[bool]) -> Reproducer | None:
     """Passes, and then nothing but failures: the call spoils its own state."""
     first = shown.index(True)
     calls = (victim,) * (first + 1)
-    if first and all(shown[first:]) and all(lab.shows(lab.fresh(calls)) for _ in range(3)):
+    if first and all(shown[first:]) and all(experiments.shows(experiments.fresh(calls)) for _ in range(3)):
         return Reproducer(calls, fresh=True)
     return None
 
 
-def measure_rate(lab: Lab, victim: Call) -> list[Verdict]:
-    return lab.series(victim, LONG_SERIES, LONG_SECONDS, failures=RATE_FAILURES)
+def measure_rate(experiments: Experiments, victim: Call) -> list[Verdict]:
+    return experiments.series(victim, LONG_SERIES, LONG_SECONDS, failures=RATE_FAILURES)
 
 
 def reproduce(
-    lab: Lab, log: Sequence[Call], victim: Call, space: Space, deadline: float
+    experiments: Experiments, log: Sequence[Call], victim: Call, space: Space, deadline: float
 ) -> Reproducer | None:
     """None if the failure never came back."""
-    lab.worker.restart()
-    runs = lab.series(victim, SHORT_SERIES, SHORT_SECONDS)
-    shown = [lab.shows(verdict) for verdict in runs]
-    wrong_values = shown[0] and lab.symptom in (VALUES, GRADIENTS)
-    if wrong_values and (swayed := _swayed_by_history(lab, log, victim, space, deadline)):
+    experiments.worker.restart()
+    runs = experiments.series(victim, SHORT_SERIES, SHORT_SECONDS)
+    shown = [experiments.shows(verdict) for verdict in runs]
+    wrong_values = shown[0] and experiments.symptom in (VALUES, GRADIENTS)
+    if wrong_values and (swayed := _swayed_by_history(experiments, log, victim, space, deadline)):
         return swayed
     if all(shown):
         steady = len({verdict.damage for verdict in runs}) == 1
         return Reproducer((victim,), rate=None if steady else 1.0, ratio=runs[0].ratio)
-    if shown[0] and not any(shown[1:]) and all(lab.shows(lab.fresh([victim])) for _ in range(2)):
+    if (
+        shown[0]
+        and not any(shown[1:])
+        and all(experiments.shows(experiments.fresh([victim])) for _ in range(2))
+    ):
         return Reproducer((victim,), fresh=True)
     if not any(shown):
 
         def fails(history: Sequence[Call]) -> bool:
-            return lab.shows(lab.fresh([*history, victim]))
+            return experiments.shows(experiments.fresh([*history, victim]))
 
         if (history := failing_suffix(log, fails)) is not None:
             patience = max(deadline, time.monotonic() + LONG_SECONDS)
             return Reproducer((*fewest_calls(history, fails, patience), victim), fresh=True)
-    lab.worker.restart()
-    shown = [lab.shows(verdict) for verdict in measure_rate(lab, victim)]
+    experiments.worker.restart()
+    shown = [experiments.shows(verdict) for verdict in measure_rate(experiments, victim)]
     if not any(shown):
         return None
-    spoiling = _after_itself(lab, victim, shown) if lab.symptom != VARIES else None
+    spoiling = _after_itself(experiments, victim, shown) if experiments.symptom != VARIES else None
     return spoiling or Reproducer((victim,), rate=sum(shown) / len(shown))

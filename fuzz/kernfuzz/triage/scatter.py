@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Sequence
 
-from kernfuzz.checks.verdict import Verdict
-from kernfuzz.generate.recipe import Call
-from kernfuzz.triage.lab import Lab
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Verdict
+from kernfuzz.triage.experiments import Experiments
 
 RUNS, SECONDS = 100, 2.0
 SHOWN_ROWS = 4
@@ -13,10 +13,13 @@ _NO_WINNER = {-1: "mixed", -2: "none"}
 Winners = dict[int, dict[str, int]]
 
 
-def many_runs(lab: Lab, call: Call) -> list[Verdict]:
+def many_runs(experiments: Experiments, call: Call) -> list[Verdict]:
     """Half of them under stress, which reorders what can be reordered."""
     other = Call(call.target, call.case.with_recipe(stress=not call.case.recipe.stress))
-    return [*lab.series(call, RUNS // 2, SECONDS / 2), *lab.series(other, RUNS // 2, SECONDS / 2)]
+    return [
+        *experiments.series(call, RUNS // 2, SECONDS / 2),
+        *experiments.series(other, RUNS // 2, SECONDS / 2),
+    ]
 
 
 def tally_winners(verdicts: Sequence[Verdict]) -> Winners:
@@ -42,9 +45,9 @@ def describe_winners(winners: Winners) -> list[str]:
     return lines + [f"and {len(rows) - SHOWN_ROWS} more contested rows"] * (len(rows) > SHOWN_ROWS)
 
 
-def describe_variation(lab: Lab, call: Call, outputs: Sequence[str]) -> str:
+def describe_variation(experiments: Experiments, call: Call, outputs: Sequence[str]) -> str:
     """The note for repeats that differ and are each legal."""
-    verdicts = [verdict for verdict in many_runs(lab, call) if verdict.digest and not verdict.failure]
+    verdicts = [verdict for verdict in many_runs(experiments, call) if verdict.digest and not verdict.failure]
     results = len({verdict.digest for verdict in verdicts})
     count = (
         f"{results} results in {len(verdicts)} runs"

@@ -20,7 +20,7 @@ import numpy as np
 import threadpoolctl
 
 from kernfuzz.backends import interpreters
-from kernfuzz.checks.beacon import Beacon
+from kernfuzz.phase import PhaseClock
 from kernfuzz.workers.discover import entry_modules
 from kernfuzz.workers.serve import serve
 from kernfuzz.workers.settings import WorkerSettings
@@ -30,7 +30,7 @@ _PR_SET_PDEATHSIG = 1
 DYING_SECONDS = 2.0
 
 
-def _become_worker(descriptor: int, settings: WorkerSettings, beacon: Beacon) -> None:
+def _become_worker(descriptor: int, settings: WorkerSettings, clock: PhaseClock) -> None:
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -40,7 +40,7 @@ def _become_worker(descriptor: int, settings: WorkerSettings, beacon: Beacon) ->
         np.random.seed()
         if "torch" in sys.modules:
             sys.modules["torch"].default_generator.seed()
-        serve(Connection(descriptor), settings, beacon)
+        serve(Connection(descriptor), settings, clock)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -71,7 +71,7 @@ def _preload(modules: list[str], environment: dict[str, str]) -> None:
 
 
 def main() -> None:
-    connection, beacon = Connection(int(sys.argv[1])), Beacon(int(sys.argv[2]))
+    connection, clock = Connection(int(sys.argv[1])), PhaseClock(int(sys.argv[2]))
     # A job scheduler signals every process of the job, and the main process decides how the run ends.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # Shrinking a crash would write a core file for every attempt.
@@ -90,7 +90,7 @@ def main() -> None:
             pid = os.fork()
             if pid == 0:
                 connection.close()
-                _become_worker(descriptor, settings, beacon)
+                _become_worker(descriptor, settings, clock)
             os.close(descriptor)
             connection.send(pid)
             while isinstance(order := connection.recv(), tuple):

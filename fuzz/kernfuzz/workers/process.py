@@ -14,8 +14,8 @@ from typing import IO
 import psutil
 
 from kernfuzz.backends.poison import WORKER_ENVIRONMENT
-from kernfuzz.checks.beacon import SIZE, Beacon, Phase
 from kernfuzz.errors import HarnessError
+from kernfuzz.phase import SIZE, Phase, PhaseClock
 from kernfuzz.workers.settings import WorkerSettings
 
 OUTPUT_TAIL_BYTES, MAX_OUTPUT_BYTES = 16 * 2**10, 2**24
@@ -43,7 +43,7 @@ class WorkerProcess:
         self._output = self._files.enter_context(_scratch_file())
         shared = self._files.enter_context(_scratch_file())
         shared.write(bytes(SIZE))
-        self.beacon = Beacon(shared.fileno())
+        self.clock = PhaseClock(shared.fileno())
         self._to_launcher, theirs = _pipe()
         environment = WORKER_ENVIRONMENT | {
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -77,7 +77,7 @@ class WorkerProcess:
 
     def start(self, modules: list[str], environment: dict[str, str]) -> Connection:
         self.clear_output()
-        self.beacon.set(Phase.IMPORT)
+        self.clock.set(Phase.IMPORT)
         connection, theirs = _pipe()
         try:
             with theirs:

@@ -16,11 +16,11 @@ from typing import Any
 import attrs
 import psutil
 
-from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.checks.runner import Runner
+from kernfuzz.data.recipe import Call
 from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError
-from kernfuzz.generate.recipe import Call
+from kernfuzz.phase import Phase, PhaseClock
 from kernfuzz.workers.discover import catalog_of, load_targets
 from kernfuzz.workers.settings import WorkerSettings
 
@@ -80,22 +80,22 @@ def _run_batch(runner: Runner, batch: Batch, connection: Connection) -> None:
                 return
 
 
-def serve(connection: Connection, settings: WorkerSettings, beacon: Beacon) -> None:
+def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -> None:
     faulthandler.enable()
     sys.path += [path for path in (os.getcwd(), *settings.import_path) if path not in sys.path]
     environment = dict(os.environ)
-    with beacon.during(Phase.IMPORT):
+    with clock.during(Phase.IMPORT):
         loaded = load_targets(settings.specs, settings.also)
     # A user's file may set variables before it imports a framework; preloading must see them too.
     changed = {name: value for name, value in os.environ.items() if environment.get(name) != value}
     connection.send(Done(changed, modules=(*loaded.fork_safe, *Done().modules)))
-    runner = Runner(loaded.targets, settings.device, beacon)
+    runner = Runner(loaded.targets, settings.device, clock)
     while True:
         try:
             message = connection.recv()
         except (EOFError, OSError):
             return
-        beacon.set(Phase.HARNESS)
+        clock.set(Phase.HARNESS)
         try:
             if isinstance(message, Batch):
                 _run_batch(runner, message, connection)

@@ -12,10 +12,10 @@ from typing import Any, Self, TypeVar
 import attrs
 import psutil
 
-from kernfuzz.checks.beacon import Phase
-from kernfuzz.checks.verdict import Failure, Outcome, Verdict, failed
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Failure, Outcome, Verdict, failed
 from kernfuzz.errors import HarnessError
-from kernfuzz.generate.recipe import Call
+from kernfuzz.phase import Phase
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.process import WorkerProcess
 from kernfuzz.workers.serve import Batch, Done, Request
@@ -198,7 +198,7 @@ class Worker:
         return done.value
 
     def _send(self, connection: Connection, message: Batch | Request) -> None:
-        self._process.beacon.set(Phase.HARNESS)
+        self._process.clock.set(Phase.HARNESS)
         try:
             connection.send(message)
         except OSError:
@@ -226,7 +226,7 @@ class Worker:
                 raise _Lost(verdict)
 
     def _overdue(self, timeout: float, memory: int) -> Verdict | None:
-        phase, seconds = self._process.beacon.read()
+        phase, seconds = self._process.clock.read()
         if memory > self.settings.memory_limit:
             return Verdict(Outcome.OUT_OF_MEMORY, "the worker passed the memory limit")
         if phase is Phase.KERNEL:
@@ -247,7 +247,7 @@ class Worker:
         return Verdict(Outcome.TOO_SLOW, f"{doing} took over {limit:.3g} s") if seconds > limit else None
 
     def _died(self, memory: int) -> Verdict:
-        phase, _ = self._process.beacon.read()
+        phase, _ = self._process.clock.read()
         code = self._process.stop(dying=True)
         # A job scheduler signals every process of the job, in any order.
         if code == -signal.SIGTERM and self._stopping.wait(POLL_SECONDS):

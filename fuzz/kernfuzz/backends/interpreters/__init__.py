@@ -6,6 +6,7 @@ from typing import Self
 import attrs
 
 from kernfuzz.backends.cuda.compiler import CudaCompileError
+from kernfuzz.data.verdict import Tuned
 
 # Each has `prepare(device)`, `begin(watch)`, `end(watch)` and `kind_of(error)`.
 # Only the last may raise in `end`.
@@ -24,6 +25,9 @@ class Watch:
     stress: bool
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
     race: str | None = None  # a race that it detected, in words
+    # What this way of running cannot show, each as a sentence. No longer run would lift these.
+    limits: set[str] = attrs.field(factory=set)
+    tuned: set[Tuned] = attrs.field(factory=set)
 
     def __enter__(self) -> Self:
         for interpreter in _INTERPRETERS:

@@ -1,14 +1,14 @@
 """Recipes and cases: the small descriptions that arrays are expanded from."""
 
+import json
 from typing import Any
 
 import attrs
 import numpy as np
 
-from kernfuzz.generate.layouts import DENSE
-
-# The version of the code that expands a recipe: stream.py, values.py, indices.py and layouts.py.
+# The version of the code that expands a recipe, which is all in kernfuzz.patterns.
 RECIPE_VERSION = 1
+DENSE = "dense"
 
 
 # What crosses to a worker for every case has no slots, which attrs would pickle in Python.
@@ -81,3 +81,8 @@ class Call:
 def slot_of(array_name: str) -> str:
     """The recipe entry behind an array: `grad_out.lse` and `grad_out.out` both come from `grad_out`."""
     return array_name.partition(".")[0]
+
+
+def json_text(value: Any) -> str:
+    """How options are compared: unlike `==`, this tells 1 from True and not a tuple from a list."""
+    return json.dumps(value, sort_keys=True, allow_nan=False)

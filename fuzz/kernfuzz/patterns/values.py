@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernfuzz.generate.stream import Stream
+from kernfuzz.patterns.stream import Stream
 from kernfuzz_oracles import DeclarationError, format_of, is_float, numpy_dtype, round_to
 
 # A pattern makes [rows, columns] of float64 near 1. `bits` is the dtype's mantissa width.

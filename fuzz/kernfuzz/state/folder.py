@@ -10,9 +10,9 @@ from typing import IO
 
 import attrs
 
-from kernfuzz.campaign.record import CampaignRecord, decode, encode
 from kernfuzz.corpus.store import STAGING, STALE_STAGING_SECONDS, write_whole
 from kernfuzz.errors import HarnessError, short_path
+from kernfuzz.state.record import CampaignRecord, decode, encode
 
 # Every run is a campaign. Those that took less than this are deleted, all but the newest few.
 BRIEF_SECONDS, KEPT_BRIEF = 60.0, 20

@@ -14,12 +14,12 @@ from collections.abc import Sequence
 
 import attrs
 
+from kernfuzz.atheris.inputs import decode, encode, mutant
+from kernfuzz.atheris.instrument import Instrumentation
 from kernfuzz.checks.runner import Runner
+from kernfuzz.data.recipe import Recipe
 from kernfuzz.errors import HarnessError, describe
-from kernfuzz.explore.inputs import decode, encode, mutant
-from kernfuzz.explore.instrument import Instrumentation
 from kernfuzz.generate.draw import draw_recipe
-from kernfuzz.generate.recipe import Recipe
 from kernfuzz.generate.space import Space
 
 # One recipe in this many is drawn afresh, since mutation stays near the few inputs that found a branch.
@@ -129,7 +129,7 @@ def begin(runner: Runner, name: str, space: Space, seed: int, inputs: Sequence[s
     assert _session is None
     target = runner.targets[name]
     runner.backend_of(target)
-    runner.beacon = code = Instrumentation(target, runner.beacon)
+    runner.clock = code = Instrumentation(target, runner.clock)
     _session = _Session(code, space, seed, inputs)
     return _session.propose(True)
 

@@ -7,20 +7,21 @@ from pathlib import Path
 
 import attrs
 
-from kernfuzz.campaign.events import Emit, Examining, Found, Problem, Sighting
-from kernfuzz.campaign.rerun import rerun
-from kernfuzz.checks.verdict import VARIES, Verdict
-from kernfuzz.corpus.capture import capture
-from kernfuzz.corpus.finding import Finding
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.events import Emit, Examining, Found, Problem, Sighting
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.needs import Trigger
+from kernfuzz.data.recipe import Call, Recipe
+from kernfuzz.data.verdict import VARIES, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.recipe import Call, Recipe
+from kernfuzz.triage.capture import capture
+from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.hangs import OnlySlow
 from kernfuzz.triage.identity import same_fault
 from kernfuzz.triage.investigate import Investigation
-from kernfuzz.triage.lab import Lab
-from kernfuzz.triage.needs import Trigger
+from kernfuzz.triage.rerun import rerun
+from kernfuzz.triage.variations import without_need
 from kernfuzz.workers.worker import Interrupted, Worker
 
 # Until it is shrunk, a failure is saved with this many of the target's calls before it.
@@ -36,7 +37,7 @@ COSTLY = ("crash", "hang")
 
 
 @attrs.define(eq=False)
-class Ledger:
+class Findings:
     profile: Profile
     profiles: Mapping[str, Profile]
     corpus: Corpus
@@ -71,14 +72,14 @@ class Ledger:
         failure, log = verdict.failure, worker.log[:-1]
         assert failure is not None
         with self._lock:
-            lab = Lab(worker, failure.symptom)
+            experiments = Experiments(worker, failure.symptom)
             candidates = self._candidates(worker, failure.symptom)
-            outcome = self._attribute(lab, call, verdict, candidates)
+            outcome = self._attribute(experiments, call, verdict, candidates)
             if isinstance(outcome, Finding):
                 self._sight(outcome, number)
                 return
             if outcome is not call:
-                call, failure, log = outcome, lab.once(outcome).failure or failure, []
+                call, failure, log = outcome, experiments.once(outcome).failure or failure, []
             history = [earlier for earlier in log[-UNSHRUNK_HISTORY:] if earlier.target == call.target]
             unshrunk = capture(worker, self.profile, [*history, call], failure, verdict.where)
             provisional = None if self.corpus.folder_of(unshrunk).exists() else self._save(unshrunk)
@@ -110,13 +111,13 @@ class Ledger:
         return [finding for finding in self._confirmed if finding.symptom == symptom]
 
     def _attribute(
-        self, lab: Lab, call: Call, verdict: Verdict, candidates: Sequence[Finding]
+        self, experiments: Experiments, call: Call, verdict: Verdict, candidates: Sequence[Finding]
     ) -> Finding | Call:
         """The finding that explains the failure; or else a failing call that none of them explains."""
         assert verdict.failure is not None
         if not candidates:
             return call
-        steady = _is_steady(lab, call, any(finding.repeats > 1 for finding in candidates))
+        steady = _is_steady(experiments, call, any(finding.repeats > 1 for finding in candidates))
         for finding in candidates:
             outputs = {output for trigger in finding.triggers for output in trigger.outputs}
             if finding.known is not None and not set(verdict.failure.outputs) <= outputs:
@@ -130,22 +131,22 @@ class Ledger:
                 if not steady:
                     if finding.transient or finding.repeats > 1:
                         return finding
-                elif finding.persistent or lab.symptom in COSTLY:
-                    survivor = None if finding.fresh else self._survivor(lab, call, trigger)
+                elif finding.persistent or experiments.symptom in COSTLY:
+                    survivor = None if finding.fresh else self._survivor(experiments, call, trigger)
                     if survivor is None:
                         return finding
                     call = survivor
         return call
 
-    def _survivor(self, lab: Lab, call: Call, trigger: Trigger) -> Call | None:
+    def _survivor(self, experiments: Experiments, call: Call, trigger: Trigger) -> Call | None:
         """The call without one of the trigger's needs, if it still fails: then it has another cause too."""
         space = self.profile.space
-        for need in trigger.needs if lab.symptom != "hang" else ():
-            case = need.removed_from(call.case, space)
+        for need in trigger.needs if experiments.symptom != "hang" else ():
+            case = without_need(need, call.case, space)
             if (
                 case is not None
                 and space.possible(case.recipe.dims)
-                and lab.shows(lab.once(other := Call(call.target, case)))
+                and experiments.shows(experiments.once(other := Call(call.target, case)))
             ):
                 return other
         return None
@@ -193,9 +194,9 @@ def _resembles(trigger: Trigger, call: Call) -> bool:
     return all(need.met_by(call.case.recipe) for need in trigger.of("layout", "option", "special", "dtype"))
 
 
-def _is_steady(lab: Lab, call: Call, doubtful: bool) -> bool:
+def _is_steady(experiments: Experiments, call: Call, doubtful: bool) -> bool:
     """Whether the call fails alike whenever it is repeated. Beside a flaky finding, that takes more proof."""
-    if lab.symptom in COSTLY or lab.symptom == VARIES:
-        return lab.symptom in COSTLY
-    runs = lab.series(call, FLAKY_RERUNS, RERUN_SECONDS) if doubtful else [lab.once(call)]
-    return all(map(lab.shows, runs)) and len({verdict.damage for verdict in runs}) == 1
+    if experiments.symptom in COSTLY or experiments.symptom == VARIES:
+        return experiments.symptom in COSTLY
+    runs = experiments.series(call, FLAKY_RERUNS, RERUN_SECONDS) if doubtful else [experiments.once(call)]
+    return all(map(experiments.shows, runs)) and len({verdict.damage for verdict in runs}) == 1

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Sequence
 
-from kernfuzz.checks.verdict import Outcome, Verdict
-from kernfuzz.generate.recipe import Call, Case
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Outcome, Verdict
 from kernfuzz.workers.worker import Worker
 
 # Each crash costs a new process, so a series ends after this many.
 MAX_DEATHS = 5
 
 
-class Lab:
+class Experiments:
     def __init__(self, worker: Worker, symptom: str) -> None:
         self.worker, self.symptom = worker, symptom
         self.timeout: float | None = None  # a shorter one than the worker's, for shrinking a hang

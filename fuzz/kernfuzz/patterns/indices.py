@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernfuzz.generate.stream import Stream
+from kernfuzz.patterns.stream import Stream
 
 # A pattern makes [rows, length] of int64 in [0, below).
 Pattern = Callable[[Stream, int, int, int], np.ndarray]

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from kernfuzz.checks.runner import Runner
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.finding import Finding
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro.embedding import Installed
 from kernfuzz.repro.script import bare_calls

@@ -11,11 +11,11 @@ import warnings
 import dask
 import distributed
 
-from kernfuzz.campaign.events import Emit, Notice
-from kernfuzz.campaign.options import Options
 from kernfuzz.cluster.bundle import pack
 from kernfuzz.cluster.remote import RemoteWorker
+from kernfuzz.data.events import Emit, Notice
 from kernfuzz.errors import HarnessError
+from kernfuzz.options import Options
 from kernfuzz.workers.worker import Interrupted, Worker, WorkerLost
 
 CONNECT_SECONDS = 10
@@ -32,7 +32,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and type(record.exc_info[1]).__name__ == "AllExit")
 
 
-class ClusterCrew:
+class ClusterPool:
     def __init__(self, options: Options, stopping: threading.Event, emit: Emit) -> None:
         self._options, self._stopping, self._emit = options, stopping, emit
         self._bundle = pickle.dumps(pack(options))

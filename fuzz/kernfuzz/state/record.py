@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import attrs
 import cattrs
 
-from kernfuzz.campaign.events import FAILED, INCONCLUSIVE, TargetResult
+from kernfuzz.data.events import FAILED, INCONCLUSIVE, TargetResult
+from kernfuzz.data.recipe import Recipe
 from kernfuzz.generate.classes import Coverage
-from kernfuzz.generate.recipe import Recipe
 
 FORMAT = 1
 _CONVERTER = cattrs.Converter()

@@ -9,7 +9,7 @@ HALF_LIFE_SECONDS, HALF_LIFE_SHARE = 1.0, 0.1
 
 
 @attrs.define
-class Promise:
+class Priority:
     score: float  # all that the target has yielded
     _gain: float = 0.0
     _window: float = 0.0

@@ -1,10 +1,9 @@
 """What a worker says about one call."""
 
 import enum
+from collections.abc import Mapping
 
 import attrs
-
-from kernfuzz.declare.criteria import Measured
 
 KINDS = (
     "mismatch",
@@ -45,6 +44,28 @@ class Failure:
     message: str
     outputs: tuple[str, ...] = ()
     log: str = ""  # the end of what the worker printed, or the traceback
+
+
+Pairing = tuple[str, str]  # a path, and the reference that its error is measured against
+
+
+@attrs.frozen
+class Measured:
+    """One configuration. A path that could not run is in `skipped`, and in nothing else."""
+
+    errors: Mapping[Pairing, float]  # rel_max, where there was an element to compare
+    largest: Mapping[str, float]  # by path: the largest magnitude in its outputs, infinite for NaN too
+    skipped: Mapping[str, str]
+    where: Mapping[str, str]
+
+
+@attrs.frozen
+class Tuned:
+    """The configuration whose result an autotuned kernel gave."""
+
+    kernel: str
+    configuration: str
+    choices: int  # how many it has
 
 
 @attrs.define(slots=False)

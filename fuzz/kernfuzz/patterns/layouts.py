@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-DENSE = "dense"
+from kernfuzz.data.recipe import DENSE
 
 
 @attrs.frozen

@@ -11,16 +11,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
-import numpy as np
 
 from kernfuzz.checks.paths import unrounded_inputs
 from kernfuzz.checks.runner import Runner
-from kernfuzz.checks.verdict import Failure
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.corpus.format import array_digest
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Failure
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.errors import short_path
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.triage.explain import frozen_case
 from kernfuzz.workers.worker import Worker
 from kernfuzz_oracles import Discard
@@ -30,10 +30,6 @@ MAX_STORED_BYTES = 2**20
 # 40 bits: a corpus of 10,000 cases has a clash with a chance of one in 20,000.
 ID_DIGITS = 10
 LIBRARIES = ("kernfuzz", "numpy", "ml_dtypes", "torch", "jax", "jaxlib", "triton", "torch_npu")
-
-
-def array_digest(array: np.ndarray) -> str:
-    return hashlib.sha256(f"{array.dtype.name}{array.shape}".encode() + array.tobytes()).hexdigest()[:32]
 
 
 def freeze(runner: Runner, call: Call) -> tuple[Case, dict[str, str]]:

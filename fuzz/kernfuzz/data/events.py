@@ -6,9 +6,13 @@ from pathlib import Path
 
 import attrs
 
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.finding import Finding
 
 PASSED, FAILED, SKIPPED, INCONCLUSIVE = "passed", "failed", "skipped", "inconclusive"
+# A saved case may also be one of these.
+KNOWN, FIXED, ERROR = "known", "fixed", "error"
+# Errors below this power of two of their budget are counted together.
+LEAST_RATIO_EXPONENT = -12
 
 
 @attrs.define(eq=False)

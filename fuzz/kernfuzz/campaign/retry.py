@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import attrs
 
-from kernfuzz.checks.verdict import Outcome, Verdict
-from kernfuzz.generate.recipe import Call
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Outcome, Verdict
 from kernfuzz.workers.worker import Worker, ended_from_outside
 
 # What Atheris's rewritten bytecode can cause by itself, as it does in a kernel that reads its bytecode.

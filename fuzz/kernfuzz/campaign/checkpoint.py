@@ -7,13 +7,13 @@ from typing import IO
 
 import attrs
 
-from kernfuzz.campaign.events import Emit, Notice, TargetResult
-from kernfuzz.campaign.options import Options
-from kernfuzz.campaign.record import CampaignRecord, TargetRecord, extended
-from kernfuzz.campaign.state import StateFolder, new_id
 from kernfuzz.campaign.target_run import TargetRun
+from kernfuzz.data.events import Emit, Notice, TargetResult
 from kernfuzz.errors import HarnessError, short_path
-from kernfuzz.reports.text import counted, duration
+from kernfuzz.options import Options
+from kernfuzz.state.folder import StateFolder, new_id
+from kernfuzz.state.record import CampaignRecord, TargetRecord, extended
+from kernfuzz.wording import counted, duration
 
 # The most that a killed run forgets. Its findings are in the corpus at once.
 SAVE_SECONDS = 3.0
@@ -21,7 +21,7 @@ SAVE_SECONDS = 3.0
 LEAST_SECONDS_LEFT = 1.0
 
 
-class Keeper:
+class Checkpoint:
     """`options` are those given, with the seed and the remaining time of a campaign that is resumed."""
 
     def __init__(self, options: Options, names: Sequence[str], emit: Emit, started: float) -> None:
@@ -76,7 +76,7 @@ class Keeper:
         if self.folder is None:
             return
         for run in runs:
-            stamp = (run.seconds, run.tally.attempts, len(run.ledger.sightings), run.finished)
+            stamp = (run.seconds, run.tally.attempts, len(run.findings.sightings), run.finished)
             if self._stamps.get(name := run.profile.name) != stamp:
                 self._stamps[name], self._targets[name] = (
                     stamp,
@@ -99,8 +99,8 @@ class Keeper:
             self.folder.save(record)
             self.kept = True
             for run in runs:
-                if run.explorer:
-                    run.explorer.save()
+                if run.driver:
+                    run.driver.save()
             if finished:
                 self.folder.sweep()
         except OSError as error:

@@ -2,9 +2,18 @@
 
 import attrs
 
-from kernfuzz.generate.recipe import Call
-from kernfuzz.triage.explain import Explanation
-from kernfuzz.triage.needs import Trigger
+from kernfuzz.data.needs import Trigger
+from kernfuzz.data.recipe import Call
+
+
+@attrs.frozen
+class Explanation:
+    lines: list[str] = attrs.field(factory=list)
+    map: list[str] = attrs.field(factory=list)  # a legend, then rows of characters
+    heat: list[list[float]] = attrs.field(factory=list)  # the largest error over budget in each block
+    precision: str = ""  # the looser precision under which the result passes
+    updates: int = 0  # how many single lost or doubled updates would each explain it
+    winners: dict[int, dict[str, int]] = attrs.field(factory=dict)  # by contested row: how often each won
 
 
 @attrs.frozen(eq=False, kw_only=True)

@@ -6,15 +6,15 @@ from typing import Protocol
 
 import psutil
 
-from kernfuzz.campaign.options import Options
 from kernfuzz.errors import HarnessError
+from kernfuzz.options import Options
 from kernfuzz.workers.worker import Interrupted, Worker
 
 # What a worker and its launcher take before they import any framework.
 LEAST_WORKER_BYTES = 2**27
 
 
-class Crew(Protocol):
+class Pool(Protocol):
     def arrivals(self) -> list[Worker]:
         """The workers that have not been handed out yet."""
 
@@ -27,7 +27,7 @@ class Crew(Protocol):
     def close(self) -> None: ...
 
 
-class LocalCrew:
+class LocalPool:
     def __init__(self, options: Options, stopping: threading.Event) -> None:
         if options.workers > (most := psutil.virtual_memory().total // LEAST_WORKER_BYTES):
             raise HarnessError(f"--workers {options.workers} is too many: this machine's memory holds {most}")

@@ -10,14 +10,14 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from kernfuzz.campaign.options import DEFAULT_CASES
-from kernfuzz.campaign.state import StateFolder
+from kernfuzz.atheris import scout, session
 from kernfuzz.corpus.store import folder_name
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.errors import HarnessError
-from kernfuzz.explore import scout, session
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.recipe import Call, Case
 from kernfuzz.generate.sampler import Step
+from kernfuzz.options import DEFAULT_CASES
+from kernfuzz.state.folder import StateFolder
 from kernfuzz.workers.worker import Worker
 
 FORMAT = 1
@@ -34,7 +34,7 @@ class AtherisFailed(HarnessError):
     """It is installed, but does not work here."""
 
 
-class Explorer:
+class AtherisDriver:
     def __init__(
         self, profile: Profile, seed: int, folder: StateFolder | None, *, alone: bool, recall: bool
     ) -> None:

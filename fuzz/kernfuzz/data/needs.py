@@ -4,15 +4,8 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.declare.inputs import Indices, json_text
-from kernfuzz.declare.sizes import Dim, position_of, shape_of
-from kernfuzz.generate.layouts import DENSE
-from kernfuzz.generate.recipe import Case, Recipe
-from kernfuzz.generate.space import Space
-from kernfuzz.shrink.resize import resized
+from kernfuzz.data.recipe import DENSE, Recipe, json_text
 
-# A passing size is looked for this far below a failing one, before the dim's lower bound is taken.
-NEARBY = 4
 # The aspects that only expanding a recipe can show.
 BY_VALUE = ("values", "scale", "duplicates")
 FIRST_CALL = "to be the first call"
@@ -76,55 +69,6 @@ class Need:
         if self.aspect == "special":
             return self.name in recipe.arrays and recipe.arrays[self.name].special != "none"
         return True
-
-    def removed_from(self, case: Case, space: Space) -> Case | None:
-        """The case without this need, and otherwise as like it as can be."""
-        recipe = case.recipe
-        if self.sizes is not None and self.name in space.dims:
-            dim = space.dims[self.name]
-            here, edge = position_of(dim, recipe.dims[self.name]), position_of(dim, self.sizes.least - 1)
-            whole = position_of(dim, recipe.dims[self.name] // self.sizes.modulus * self.sizes.modulus)
-            positions = [
-                *range(here - 1, max(here - NEARBY, -1), -1),
-                whole,
-                edge,
-                min(here + 1, len(dim.sizes) - 1),
-            ]
-            size = next((dim.sizes[p] for p in positions if dim.sizes[p] not in self.sizes), None)
-            return None if size is None else resized(case, space, self.name, size)
-        if self.aspect == "dtype":
-            return next((case.with_recipe(dtype=d) for d in space.dtypes if d not in self.failing), None)
-        if self.aspect == "option":
-            options = (recipe.options | {self.name: value} for value in space.choices.get(self.name, ()))
-            cases = (case.with_recipe(options=changed) for changed in options)
-            return next((other for other in cases if not self.met_by(other.recipe)), None)
-        if self.name not in space.slots:
-            return None
-        if self.aspect == "layout":
-            return case.with_array(self.name, layout=space.slots[self.name].layouts[0])
-        if self.aspect == "special":
-            return case.with_array(self.name, special="none")
-        if self.aspect == "duplicates":
-            return without_duplicates(case, space, self.name)
-        return with_plain_values(case, space, self.name)
-
-
-def with_plain_values(case: Case, space: Space, name: str) -> Case:
-    return case.with_array(name, pattern=space.slots[name].plain_pattern, scale=0)
-
-
-def without_duplicates(case: Case, space: Space, name: str) -> Case | None:
-    """With distinct indices, and a table made as long as that takes."""
-    spec = space.slots[name].indexing
-    if not isinstance(spec, Indices) or spec.unique:
-        return None
-    count = (shape_of(spec.shape, case.recipe.dims) or (1,))[-1]
-    if isinstance(spec.below, Dim) and case.recipe.dims[spec.below.name] < count:
-        dim = space.dims[spec.below.name]
-        case = resized(
-            case, space, dim.name, dim.sizes[min(position_of(dim, count - 1) + 1, len(dim.sizes) - 1)]
-        )
-    return case.with_array(name, pattern="identity").with_array(name, layout=space.slots[name].layouts[0])
 
 
 @attrs.frozen

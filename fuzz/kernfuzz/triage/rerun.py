@@ -2,8 +2,8 @@
 
 import time
 
-from kernfuzz.checks.verdict import Outcome, Verdict
-from kernfuzz.corpus.finding import Finding
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.verdict import Outcome, Verdict
 from kernfuzz.workers.worker import Worker
 
 # A rare failure may call for more repeats than CI can wait for; replay then says what confidence it reached.

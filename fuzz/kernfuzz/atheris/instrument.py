@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 
-from kernfuzz.checks.beacon import Beacon, Phase
 from kernfuzz.declare.target import Target
+from kernfuzz.phase import Phase, PhaseClock
 
 # Coverage of these says nothing about a kernel, and costs a hundredfold, wherever they are installed.
 _FRAMEWORKS = {
@@ -48,24 +48,30 @@ def _mentioned(function: FunctionType) -> Iterator[object]:
             yield cell.cell_contents
 
 
-class Instrumentation(Beacon):
-    """It takes the place of the runner's beacon, and so knows when the kernel runs and not the truth.
+class Instrumentation(PhaseClock):
+    """It takes the place of the runner's clock, and so knows when the kernel runs and not the truth.
 
     It covers the project's own code, and an installed library once that code has called it.
     """
 
-    def __init__(self, target: Target, beacon: Beacon) -> None:
+    def __init__(self, target: Target, clock: PhaseClock) -> None:
         self.numbers: list[int] = []  # that the code mentions, and so may compare sizes with
         self.watching = True
-        self.beacon = beacon
+        self.clock = clock
         self._packages = {str(getattr(target.kernel.function, "__module__", "")).partition(".")[0]}
         self._libraries = _folders([*site.getsitepackages(), site.getusersitepackages()])
         self._standard = _folders([sysconfig.get_path("stdlib")])
         self._seen: dict[int, CodeType] = {}  # by id, since hashing code is slow
         self._reached: list[CodeType] = []
 
-    def set(self, phase: Phase) -> None:
-        self.beacon.set(phase)
+    def read(self) -> tuple[Phase, float]:
+        return self.clock.read()
+
+    def set_tiny(self, tiny: bool) -> None:
+        self.clock.set_tiny(tiny)
+
+    def set(self, phase: Phase, elapsed: float = 0.0) -> None:
+        self.clock.set(phase, elapsed)
         if self.watching:
             sys.setprofile(self._notice if phase is Phase.KERNEL else None)
 

@@ -3,8 +3,8 @@
 import dis
 from types import FrameType
 
+from kernfuzz.atheris.instrument import Instrumentation, integers
 from kernfuzz.checks.runner import Runner
-from kernfuzz.explore.instrument import Instrumentation, integers
 
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
@@ -22,12 +22,12 @@ class _Scout(Instrumentation):
 
 
 def begin(runner: Runner, name: str) -> None:
-    runner.beacon = _Scout(runner.targets[name], runner.beacon)
+    runner.clock = _Scout(runner.targets[name], runner.clock)
 
 
 def end(runner: Runner) -> bool:
     """True also in a process that has replaced the one which was watched."""
-    if not isinstance(scout := runner.beacon, _Scout):
+    if not isinstance(scout := runner.clock, _Scout):
         return True
-    runner.beacon = scout.beacon
+    runner.clock = scout.clock
     return scout.has_leads

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import attrs
 import cattrs
 
+from kernfuzz.data.recipe import Recipe
 from kernfuzz.declare.sizes import position_of
 from kernfuzz.generate.draw import mutate
-from kernfuzz.generate.recipe import Recipe
 from kernfuzz.generate.sizes import Chooser, fit
 from kernfuzz.generate.space import Space
 

@@ -1,0 +1,1 @@
+"""The plain data that every stage exchanges: recipes, verdicts, findings and events."""

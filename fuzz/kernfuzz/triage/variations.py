@@ -1,0 +1,61 @@
+"""A case with one of a failure's needs taken away."""
+
+from kernfuzz.data.needs import Need
+from kernfuzz.data.recipe import Case
+from kernfuzz.declare.inputs import Indices
+from kernfuzz.declare.sizes import Dim, position_of, shape_of
+from kernfuzz.generate.space import Space
+from kernfuzz.shrink.resize import resized
+
+# A passing size is looked for this far below a failing one, before the dim's lower bound is taken.
+NEARBY = 4
+
+
+def without_need(need: Need, case: Case, space: Space) -> Case | None:
+    """The case without the need, and otherwise as like it as can be."""
+    recipe = case.recipe
+    if need.sizes is not None and need.name in space.dims:
+        dim = space.dims[need.name]
+        here, edge = position_of(dim, recipe.dims[need.name]), position_of(dim, need.sizes.least - 1)
+        whole = position_of(dim, recipe.dims[need.name] // need.sizes.modulus * need.sizes.modulus)
+        positions = [
+            *range(here - 1, max(here - NEARBY, -1), -1),
+            whole,
+            edge,
+            min(here + 1, len(dim.sizes) - 1),
+        ]
+        size = next((dim.sizes[p] for p in positions if dim.sizes[p] not in need.sizes), None)
+        return None if size is None else resized(case, space, need.name, size)
+    if need.aspect == "dtype":
+        return next((case.with_recipe(dtype=d) for d in space.dtypes if d not in need.failing), None)
+    if need.aspect == "option":
+        options = (recipe.options | {need.name: value} for value in space.choices.get(need.name, ()))
+        cases = (case.with_recipe(options=changed) for changed in options)
+        return next((other for other in cases if not need.met_by(other.recipe)), None)
+    if need.name not in space.slots:
+        return None
+    if need.aspect == "layout":
+        return case.with_array(need.name, layout=space.slots[need.name].layouts[0])
+    if need.aspect == "special":
+        return case.with_array(need.name, special="none")
+    if need.aspect == "duplicates":
+        return without_duplicates(case, space, need.name)
+    return with_plain_values(case, space, need.name)
+
+
+def with_plain_values(case: Case, space: Space, name: str) -> Case:
+    return case.with_array(name, pattern=space.slots[name].plain_pattern, scale=0)
+
+
+def without_duplicates(case: Case, space: Space, name: str) -> Case | None:
+    """With distinct indices, and a table made as long as that takes."""
+    spec = space.slots[name].indexing
+    if not isinstance(spec, Indices) or spec.unique:
+        return None
+    count = (shape_of(spec.shape, case.recipe.dims) or (1,))[-1]
+    if isinstance(spec.below, Dim) and case.recipe.dims[spec.below.name] < count:
+        dim = space.dims[spec.below.name]
+        case = resized(
+            case, space, dim.name, dim.sizes[min(position_of(dim, count - 1) + 1, len(dim.sizes) - 1)]
+        )
+    return case.with_array(name, pattern="identity").with_array(name, layout=space.slots[name].layouts[0])
