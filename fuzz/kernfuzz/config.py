@@ -79,6 +79,12 @@ def _engine(value: Any) -> str:
     return value
 
 
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, not {value!r}")
+    return value
+
+
 def _address(value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"(\w+://)?[^\s/]+:\d+", value):
         raise ValueError(f"must be a Dask scheduler's address, such as tcp://127.0.0.1:8786, not {value!r}")
@@ -100,6 +106,7 @@ KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "memory-limit": ("memory_limit", _size),
     "engine": ("engine", _engine),
     "scheduler": ("scheduler", _address),
+    "strict": ("strict", _switch),
 }
 
 

@@ -15,6 +15,10 @@ class HarnessError(Exception):
     """Bad usage, or a broken declaration, truth or corpus. The message is written for the user."""
 
 
+class TruthAtFault(HarnessError):
+    """What looked like a kernel's failure is the truth's, so nothing is saved."""
+
+
 def short_path(path: str | Path) -> str:
     try:
         return str(Path(path).relative_to(Path.cwd()))

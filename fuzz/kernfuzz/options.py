@@ -37,6 +37,7 @@ class Options:
     campaign: str | None = None  # the start of the id of the campaign to resume
     length_given: bool = False  # by a flag, which goes before the time that a resumed campaign has left
     scheduler: str | None = None
+    strict: bool = False
 
     def worker_settings(self, index: int = 0) -> WorkerSettings:
         """Workers take the devices in turn, and share out the cores and each device's memory."""

@@ -62,6 +62,6 @@ def surface(app):
 
 
 if __name__ == "__main__":
-    from kernfuzz.cli import app
+    from kernfuzz.cli.commands import app
 
     print(json.dumps(surface(app), indent=1))

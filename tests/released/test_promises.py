@@ -28,7 +28,7 @@ def release(request, kernfuzz):
 
 @pytest.fixture(scope="module")
 def today():
-    from kernfuzz.cli import app
+    from kernfuzz.cli.commands import app
 
     return runpy.run_path(str(HERE / "surface.py"))["surface"](app)
 

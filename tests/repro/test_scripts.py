@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
-from kernfuzz.campaign.replay import fitted
 from kernfuzz.cli.repro import repro
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro.verify import failing_script
+from kernfuzz.triage.fitting import fitted
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
 

@@ -15,7 +15,7 @@ from kernfuzz.corpus.store import folder_name
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
-from kernfuzz.generate.sampler import Step
+from kernfuzz.generate.sampler import Role, Step
 from kernfuzz.options import DEFAULT_CASES
 from kernfuzz.state.folder import StateFolder
 from kernfuzz.workers.worker import Worker
@@ -91,7 +91,7 @@ class AtherisDriver:
                 again = proposal.again or not (proposal.stored is None or proposal.stored in self._untried)
                 self._untried.discard(proposal.stored or "")
             passed = passes(
-                Step(Call(self._profile.name, Case(proposal.recipe)), "repeat" if again else "case")
+                Step(Call(self._profile.name, Case(proposal.recipe)), Role.REPEAT if again else Role.CASE)
             )
             length -= not (again or proposal.stored)
             if proposal.stored and passed is False:  # one that crashes would end every later session

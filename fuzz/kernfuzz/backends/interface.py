@@ -47,7 +47,8 @@ class Backend:
 
     def to_numpy(self, value: Any) -> np.ndarray:
         """A dense copy on the host, bit for bit."""
-        return np.array(value, order="C")
+        array = np.asarray(value)
+        return array.astype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
 
     def reread(self, value: Any) -> np.ndarray | None:
         """An earlier call's result; or None if the framework has taken its memory back, and says so."""
@@ -94,3 +95,13 @@ class Backend:
     def hardware(self) -> str:
         """The name of the device's model, where it is not the host's processor."""
         return ""
+
+    def has_room(self, size: int) -> bool:
+        """Whether this many bytes can be had on the device now."""
+        try:
+            self.dirty(0, [size])
+        except Exception as error:
+            if not self.is_out_of_memory(error):
+                raise
+            return False
+        return True

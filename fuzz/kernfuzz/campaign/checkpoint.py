@@ -76,7 +76,7 @@ class Checkpoint:
         if self.folder is None:
             return
         for run in runs:
-            stamp = (run.seconds, run.tally.attempts, len(run.findings.sightings), run.finished)
+            stamp = (run.seconds, run.calls.tally.attempts, tuple(run.calls.findings.sightings), run.finished)
             if self._stamps.get(name := run.profile.name) != stamp:
                 self._stamps[name], self._targets[name] = (
                     stamp,
@@ -99,10 +99,10 @@ class Checkpoint:
             self.folder.save(record)
             self.kept = True
             for run in runs:
-                if run.driver:
-                    run.driver.save()
+                if run.atheris:
+                    run.atheris.save()
             if finished:
-                self.folder.sweep()
+                self.folder.prune()
         except OSError as error:
             self._complain(error)
 

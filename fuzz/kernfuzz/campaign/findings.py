@@ -1,39 +1,41 @@
-"""A target's findings. Each new failure is put down to one of them, or investigated and saved."""
+"""A target's findings: those that were saved before, and those that this run meets. One fault gets one."""
 
-import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
 from kernfuzz.corpus.store import Corpus
-from kernfuzz.data.events import Emit, Examining, Found, Problem, Sighting
+from kernfuzz.data.events import Emit, Found, Problem, Sighting
 from kernfuzz.data.finding import Finding
-from kernfuzz.data.needs import Trigger
-from kernfuzz.data.recipe import Call, Recipe
-from kernfuzz.data.verdict import VARIES, Verdict
+from kernfuzz.data.recipe import Recipe
+from kernfuzz.data.verdict import CRASH, EXHAUSTS_MEMORY, HANG, Failure, Kind
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
-from kernfuzz.triage.capture import capture
+from kernfuzz.triage.attribute import attribute
+from kernfuzz.triage.capture import as_ordinary
 from kernfuzz.triage.experiments import Experiments
-from kernfuzz.triage.hangs import OnlySlow
 from kernfuzz.triage.identity import same_fault
-from kernfuzz.triage.investigate import Investigation
 from kernfuzz.triage.rerun import rerun
-from kernfuzz.triage.variations import without_need
-from kernfuzz.workers.worker import Interrupted, Worker
+from kernfuzz.workers.worker import Worker
 
-# Until it is shrunk, a failure is saved with this many of the target's calls before it.
-UNSHRUNK_HISTORY = 3
 # Every crash costs a process: after this many duplicates, cases that are sure to crash are not run.
 CRASHES_BEFORE_AVOIDING = 10
-# A fault whose shrunk cases keep differing stops being shrunk after this many, and takes what resembles them.
-# A known one, which must not hide others, is given twice as many.
-MAX_TRIGGERS = 4
-FLAKY_RERUNS, RERUN_SECONDS = 8, 1.0
-# Symptoms that cost a process each time, and so are not rerun just to see whether they come back.
-COSTLY = ("crash", "hang")
+
+
+def saved_findings(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
+    """Those that the target still takes."""
+    for folder in corpus.folders(profile.name):
+        try:
+            finding = corpus.load(folder)
+        except HarnessError as error:
+            if folder.exists():  # another run may just have replaced it
+                emit(Problem(str(error)))
+        else:
+            recipe = finding.victim.case.recipe
+            if finding.signature == profile.signature and not profile.space.objection(recipe):
+                yield finding
 
 
 @attrs.define(eq=False)
@@ -43,160 +45,114 @@ class Findings:
     corpus: Corpus
     emit: Emit
     started: float
-    unconfirmed: list[Finding]  # saved by earlier runs, and not yet seen to fail here
+    saved: Sequence[Finding]  # by earlier runs
     sightings: list[Sighting] = attrs.field(factory=list)
-    _confirmed: list[Finding] = attrs.field(factory=list)
-    _lock: threading.Lock = attrs.field(factory=threading.Lock)
+    _rerun: set[Finding] = attrs.field(factory=set)
+    _confirmed: list[Finding] = attrs.field(factory=list)  # seen to fail in this run
 
     @property
     def new(self) -> list[Sighting]:
         return [sighting for sighting in self.sightings if sighting.finding.known is None]
 
-    def avoids(self, recipe: Recipe) -> str | None:
+    @property
+    def known(self) -> list[Sighting]:
+        return [sighting for sighting in self.sightings if sighting.finding.known is not None]
+
+    @property
+    def damages_memory(self) -> bool:
+        return any(s.finding.kind in (Kind.CRASH, Kind.OUT_OF_BOUNDS) for s in self.sightings)
+
+    def is_loadable(self, finding: Finding) -> bool:
+        return all(call.target in self.profiles for call in finding.calls)
+
+    def may_be_known(self, failure: Failure) -> bool:
+        """Whether it takes shrinking to say that the failure is new. A sweep's symptoms are its own."""
+        known = (finding for finding in self.saved if finding.known is not None)
+        return any(finding.symptom == failure.symptom or finding.victim.case.swept for finding in known)
+
+    def avoids(self, recipe: Recipe) -> Kind | None:
         """The kind of finding that the recipe is sure to repeat, where that is too costly to confirm."""
         for sighting in self.sightings:
             finding = sighting.finding
-            costly = finding.kind == "hang" or (
-                finding.kind == "crash" and sighting.duplicates >= CRASHES_BEFORE_AVOIDING
+            crashes = (
+                finding.symptom in (CRASH, EXHAUSTS_MEMORY) and sighting.duplicates >= CRASHES_BEFORE_AVOIDING
             )
-            if costly and not finding.transient:
+            if (finding.symptom == HANG or crashes) and not finding.transient:
                 for trigger in finding.triggers:
                     if all(need.visible_in_recipe for need in trigger.needs) and trigger.met_by(recipe):
                         return finding.kind
         return None
 
-    def record(
-        self, worker: Worker, call: Call, verdict: Verdict, number: int, seconds: float, slowest: float
-    ) -> None:
-        """Account for a failing call, the last in the worker's log. Raises OnlySlow for a false hang."""
-        failure, log = verdict.failure, worker.log[:-1]
-        assert failure is not None
-        with self._lock:
-            experiments = Experiments(worker, failure.symptom)
-            candidates = self._candidates(worker, failure.symptom)
-            outcome = self._attribute(experiments, call, verdict, candidates)
-            if isinstance(outcome, Finding):
-                self._sight(outcome, number)
-                return
-            if outcome is not call:
-                call, failure, log = outcome, experiments.once(outcome).failure or failure, []
-            history = [earlier for earlier in log[-UNSHRUNK_HISTORY:] if earlier.target == call.target]
-            unshrunk = capture(worker, self.profile, [*history, call], failure, verdict.where)
-            provisional = None if self.corpus.folder_of(unshrunk).exists() else self._save(unshrunk)
-            self.emit(Examining(call.target, number, failure.kind, self.corpus.folder_of(unshrunk).is_dir()))
-            triggers = [trigger for finding in candidates for trigger in finding.triggers]
-            try:
-                finding = Investigation(worker, self.profiles, failure, seconds, slowest, triggers).run(
-                    log, call
-                )
-            except (Interrupted, HarnessError):
-                self._sight(unshrunk, number)
-                raise
-            except OnlySlow:
-                if provisional:
-                    self.corpus.remove(provisional)
-                raise
-            worker.restart()
-            home = self._keep(finding, candidates, number, call.case.recipe)
-            if provisional and home not in (None, provisional):
-                self.corpus.remove(provisional)
-
-    def _candidates(self, worker: Worker, symptom: str) -> list[Finding]:
-        """The findings with this symptom. A saved one counts only if it still fails, and here."""
-        for finding in [finding for finding in self.unconfirmed if finding.symptom == symptom]:
-            self.unconfirmed.remove(finding)
-            loadable = all(call.target in self.profiles for call in finding.calls)
-            if loadable and finding.triggers and rerun(worker, finding)[-1].shows(symptom):
-                self._confirmed.append(finding)
+    def candidates(self, worker: Worker, symptom: str) -> list[Finding]:
+        """The shrunk findings with this symptom. A saved one counts only if it still fails, and here."""
+        for finding in self.saved:
+            wanted = finding.symptom == symptom and finding not in self._rerun and not finding.unfinished
+            if wanted and finding.triggers and self.is_loadable(finding):
+                if rerun(worker, finding)[-1].shows(symptom):
+                    self._confirmed.append(finding)
+                self._rerun.add(finding)
         return [finding for finding in self._confirmed if finding.symptom == symptom]
 
-    def _attribute(
-        self, experiments: Experiments, call: Call, verdict: Verdict, candidates: Sequence[Finding]
-    ) -> Finding | Call:
-        """The finding that explains the failure; or else a failing call that none of them explains."""
-        assert verdict.failure is not None
-        if not candidates:
-            return call
-        steady = _is_steady(experiments, call, any(finding.repeats > 1 for finding in candidates))
-        for finding in candidates:
-            outputs = {output for trigger in finding.triggers for output in trigger.outputs}
-            if finding.known is not None and not set(verdict.failure.outputs) <= outputs:
-                continue
-            saturated = len(finding.triggers) >= MAX_TRIGGERS * (1 if finding.known is None else 2)
-            for trigger in finding.triggers:
-                if saturated and _resembles(trigger, call):
-                    return finding
-                if not trigger.met_by(call.case.recipe):
-                    continue
-                if not steady:
-                    if finding.transient or finding.repeats > 1:
-                        return finding
-                elif finding.persistent or experiments.symptom in COSTLY:
-                    survivor = None if finding.fresh else self._survivor(experiments, call, trigger)
-                    if survivor is None:
-                        return finding
-                    call = survivor
-        return call
-
-    def _survivor(self, experiments: Experiments, call: Call, trigger: Trigger) -> Call | None:
-        """The call without one of the trigger's needs, if it still fails: then it has another cause too."""
-        space = self.profile.space
-        for need in trigger.needs if experiments.symptom != "hang" else ():
-            case = without_need(need, call.case, space)
-            if (
-                case is not None
-                and space.possible(case.recipe.dims)
-                and experiments.shows(experiments.once(other := Call(call.target, case)))
-            ):
-                return other
-        return None
-
-    def _keep(self, finding: Finding, candidates: Sequence[Finding], number: int, met: Recipe) -> Path | None:
-        """Save the finding, or merge it into its twin. Gives the folder that holds it, if one does."""
+    def twin_of(self, worker: Worker, finding: Finding, met: Recipe) -> Finding | None:
+        """The finding that a newly shrunk one turns out to be, which takes over its trigger."""
         trigger = finding.triggers[0]
-        for twin in candidates:
+        for twin in self.candidates(worker, finding.symptom):
             alike = twin.transient == finding.transient or twin.kind == finding.kind or twin.known is None
             if twin.id == finding.id or (
                 alike and any(same_fault(t, trigger, strict=twin.known is not None) for t in twin.triggers)
             ):
+                if twin.known is None:
+                    twin.triggers[0] = twin.triggers[0].refuted_by(finding.victim.case.recipe)
                 twin.triggers.append(trigger if twin.known is not None else trigger.admitting(met))
-                self._sight(twin, number)
-                # A known case is under version control, and a run that finds nothing new leaves it alone.
-                return self._save(twin) if twin.known is None else self.corpus.folder_of(twin)
-        folder = self._save(finding)
-        if folder is not None:
+                return twin
+        return self._known_as(worker, finding)
+
+    def _known_as(self, worker: Worker, finding: Finding) -> Finding | None:
+        """A known case that was never shrunk has no needs to match. It is a twin if these explain it."""
+        for saved in self.saved:
+            if saved.known is None or (saved.triggers and not saved.cut_short) or len(saved.calls) > 1:
+                continue
+            experiments, call = (
+                Experiments(worker, finding.symptom),
+                worker.request(as_ordinary, saved.victim),
+            )
+            verdict = experiments.once(call)
+            if verdict.failure is None or not experiments.shows(verdict):
+                continue
+            twin = attrs.evolve(finding, id=saved.id, known=saved.known)
+            if attribute(experiments, self.profile.space, call, verdict.failure, [twin]) is twin:
+                self._confirmed.append(twin)
+                return twin
+        return None
+
+    def keep(self, worker: Worker, finding: Finding, number: int, met: Recipe) -> Sighting:
+        """Save a shrunk finding, or merge it into its twin. `met` is the recipe that first failed."""
+        if twin := self.twin_of(worker, finding, met):
+            if twin.known is None:  # a known case is under version control, and a run leaves it alone
+                self.save(twin)
+            return self.sight(twin, number)
+        if (folder := self.save(finding)) is not None:
             finding = attrs.evolve(finding, known=self.corpus.load(folder).known)
         self._confirmed.append(finding)
-        self._sight(finding, number)
-        return folder
+        return self.sight(finding, number)
 
-    def _save(self, finding: Finding) -> Path | None:
+    def save(self, finding: Finding) -> Path | None:
         try:
             return self.corpus.save(finding)
         except HarnessError as error:
             self.emit(Problem(str(error)))
             return None
 
-    def _sight(self, finding: Finding, number: int) -> None:
+    def sight(self, finding: Finding, number: int, *, announce: bool = True) -> Sighting:
         for sighting in self.sightings:
             if sighting.finding is finding:
                 sighting.duplicates += 1
-                return
+                return sighting
         folder = self.corpus.folder_of(finding)
         sighting = Sighting(
             finding, number, time.monotonic() - self.started, folder if folder.is_dir() else None
         )
         self.sightings.append(sighting)
-        self.emit(Found(sighting))
-
-
-def _resembles(trigger: Trigger, call: Call) -> bool:
-    return all(need.met_by(call.case.recipe) for need in trigger.of("layout", "option", "special", "dtype"))
-
-
-def _is_steady(experiments: Experiments, call: Call, doubtful: bool) -> bool:
-    """Whether the call fails alike whenever it is repeated. Beside a flaky finding, that takes more proof."""
-    if experiments.symptom in COSTLY or experiments.symptom == VARIES:
-        return experiments.symptom in COSTLY
-    runs = experiments.series(call, FLAKY_RERUNS, RERUN_SECONDS) if doubtful else [experiments.once(call)]
-    return all(map(experiments.shows, runs)) and len({verdict.damage for verdict in runs}) == 1
+        if announce:
+            self.emit(Found(sighting))
+        return sighting

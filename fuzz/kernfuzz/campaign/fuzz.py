@@ -2,35 +2,32 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import importlib.util
 import math
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 
-from kernfuzz.atheris import session
 from kernfuzz.atheris.driver import AtherisDriver
+from kernfuzz.atheris.session import MISSING, is_installed
+from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.campaign.checkpoint import Checkpoint
-from kernfuzz.campaign.findings import Findings
+from kernfuzz.campaign.findings import Findings, saved_findings
 from kernfuzz.campaign.pool import LocalPool, Pool
 from kernfuzz.campaign.schedule import Schedule
+from kernfuzz.campaign.session import Session
 from kernfuzz.campaign.target_run import TargetRun
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.events import (
     INCONCLUSIVE,
-    SKIPPED,
     Emit,
     Notice,
-    Problem,
-    Recorder,
     Started,
     Summary,
     TargetResult,
 )
-from kernfuzz.data.finding import Finding
 from kernfuzz.errors import HarnessError
-from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sampler import Sampler
 from kernfuzz.generate.strategy import warm_up
 from kernfuzz.options import ENGINES, Options
@@ -44,20 +41,6 @@ MAX_WORKERS = 4096
 SWITCH_SECONDS = 1e-4
 
 
-def _saved(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
-    for folder in corpus.folders(profile.name):
-        try:
-            finding = corpus.load(folder)
-        except HarnessError as error:
-            if folder.exists():  # another run may just have replaced it
-                emit(Problem(str(error)))
-        else:
-            if finding.signature == profile.signature and not profile.space.objection(
-                finding.victim.case.recipe
-            ):
-                yield finding
-
-
 def _target_runs(
     catalog: Catalog, checkpoint: Checkpoint, emit: Emit, started: float, atheris: bool
 ) -> Iterator[TargetRun]:
@@ -69,8 +52,9 @@ def _target_runs(
     # Each run of a campaign draws from streams of its own, so that a resumed one repeats nothing.
     seed, alone = options.seed + 2**64 * checkpoint.earlier.runs, options.engine == "atheris"
     profiles = [catalog.profiles[name] for name in catalog.selected if name in catalog.profiles]
+    roster: dict[str, TargetCalls] = {}
     for profile in profiles:
-        saved = list(_saved(corpus, profile, emit))
+        saved = list(saved_findings(corpus, profile, emit))
         # A bystander from another framework would only cost its import.
         others = [other for other in profiles if other is not profile and other.backend == profile.backend]
         sampler = Sampler(
@@ -87,9 +71,9 @@ def _target_runs(
             else None
         )
         findings = Findings(profile, catalog.profiles, corpus, emit, started, saved)
-        run = TargetRun(findings, sampler, driver, options, emit)
+        run = TargetRun(TargetCalls(findings, options.max_findings, roster), sampler, driver, options)
         if resumed:
-            run.resume(checkpoint.before(profile.name), saved)
+            run.resume(checkpoint.before(profile.name))
         yield run
 
 
@@ -112,12 +96,12 @@ def _survey(pool: Pool, options: Options, deadline: float) -> tuple[list[Worker]
             catalog = workers[0].catalog()
             if catalog.problems:
                 raise HarnessError("\n".join(catalog.problems))
-            atheris = options.engine in ("auto", "atheris") and workers[0].request(session.is_installed)
+            atheris = options.engine in ("auto", "atheris") and workers[0].request(is_installed)
         except WorkerLost:
             del workers[0]
             continue
         if options.engine == "atheris" and not atheris:
-            raise HarnessError(session.MISSING)
+            raise HarnessError(MISSING)
         return workers, catalog, atheris
 
 
@@ -154,46 +138,44 @@ def _serve(
             raise
 
 
+def _report(run: TargetRun, session: Session, reported: dict[TargetRun, int]) -> None:
+    """Once, and again if it has since turned out to be the cause of another target's failure."""
+    run.calls.failures.close()
+    if reported.get(run) != len(run.calls.findings.sightings):
+        reported[run] = len(run.calls.findings.sightings)
+        session(run.result())
+
+
 def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) -> Summary:
     """Setting `stopping` ends the run early, with a summary."""
-    started, stopping, record = time.monotonic(), stopping or threading.Event(), Recorder(emit)
-    names: list[str] = []
-    try:
-        with contextlib.suppress(Interrupted), contextlib.ExitStack() as stack:
-            Corpus(options.corpus).require_writable()
-            pool = stack.enter_context(contextlib.closing(_open_pool(options, stopping, record)))
-            if ENGINES[options.engine]:  # while the workers import their frameworks
-                stack.enter_context(concurrent.futures.ThreadPoolExecutor(1)).submit(warm_up)
-            workers, catalog, atheris = _survey(pool, options, started + (options.seconds or math.inf))
-            names = catalog.selected
-            checkpoint = stack.enter_context(contextlib.closing(Checkpoint(options, names, record, started)))
-            options = checkpoint.options
-            record(Started(names, options.seed, options.seconds, options.cases))
-            for name in (name for name in names if name in catalog.broken):
-                record(broken := TargetResult(name=name, status=INCONCLUSIVE, error=catalog.broken[name]))
-                checkpoint.note(broken)
-            runs = list(_target_runs(catalog, checkpoint, record, started, atheris))
-            deadline = started + (options.seconds or math.inf)
-            schedule = Schedule(runs, deadline, stopping, lambda run: record(run.result()))
-            checkpoint.save(runs)
-            try:
-                _serve(schedule, pool, workers, stopping, lambda: checkpoint.save_if_due(runs))
-            finally:
-                checkpoint.save(runs, finished=not stopping.is_set())
-                schedule.finish()
-            if stopping.is_set() and checkpoint.kept:
-                record(Notice(f"stopped: --resume goes on with campaign {checkpoint.earlier.id}"))
-    except HarnessError as error:
-        record(Problem(str(error)))
-    results = [record.results[name] for name in names if name in record.results]
-    if not record.problems and all(result.status == SKIPPED for result in results):
-        record(Problem("stopped before any target ran" if stopping.is_set() else "no target ran"))
-    summary = Summary(
-        targets=results,
-        problems=record.problems,
-        seed=options.seed,
-        seconds=time.monotonic() - started,
-        interrupted=stopping.is_set(),
-    )
-    record(summary)
-    return summary
+    session, names = Session(emit, stopping, strict=options.strict), list[str]()
+    started, stopping = session.started, session.stopping
+    with session.running(), contextlib.ExitStack() as stack:
+        Corpus(options.corpus).require_writable()
+        pool = stack.enter_context(contextlib.closing(_open_pool(options, stopping, session)))
+        if ENGINES[options.engine]:  # while the workers import their frameworks
+            stack.enter_context(concurrent.futures.ThreadPoolExecutor(1)).submit(warm_up)
+        workers, catalog, atheris = _survey(pool, options, started + (options.seconds or math.inf))
+        names = catalog.selected
+        checkpoint = stack.enter_context(contextlib.closing(Checkpoint(options, names, session, started)))
+        options = checkpoint.options
+        session(Started(names, options.seed, options.seconds, options.cases))
+        for name in (name for name in names if name in catalog.broken):
+            session(broken := TargetResult(name=name, status=INCONCLUSIVE, error=catalog.broken[name]))
+            checkpoint.note(broken)
+        runs = list(_target_runs(catalog, checkpoint, session, started, atheris))
+        report = functools.partial(_report, session=session, reported={})
+        schedule = Schedule(runs, started + (options.seconds or math.inf), stopping, report)
+        checkpoint.save(runs)
+        try:
+            _serve(schedule, pool, workers, stopping, lambda: checkpoint.save_if_due(runs))
+        finally:
+            checkpoint.save(runs, finished=not stopping.is_set())
+            for run in runs:
+                report(run)
+        unfinished = any(each.finding.unfinished for run in runs for each in run.calls.findings.new)
+        if checkpoint.kept and (stopping.is_set() or unfinished):
+            why = "stopped" if stopping.is_set() else "shrinking was cut short"
+            session(Notice(f"{why}: --resume goes on with campaign {checkpoint.earlier.id}"))
+    session.require_a_verdict("stopped before any target ran" if stopping.is_set() else "no target ran")
+    return session.finish(names, seed=options.seed)

@@ -2,12 +2,13 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
 from kernfuzz.data.recipe import Call
-from kernfuzz.data.verdict import Outcome, Verdict
+from kernfuzz.data.verdict import HANG, Outcome, Verdict
 from kernfuzz.workers.worker import Worker
 
 # A call may always take this long, whatever is left of the run.
@@ -19,14 +20,20 @@ EXPECTED_FACTOR = 10
 @attrs.frozen
 class Turn:
     seconds: float  # no batch starts after this long
-    allowance: float  # the most that one thing should take: a call, a stint, or an investigation
+    allowance: float  # the most that one call or one stint should take
+    shrinking: float = math.inf  # the most that is spent on a failure before the other targets get a turn
+
+
+UNHURRIED = Turn(math.inf, math.inf)
 
 
 @attrs.define
 class Pace:
     """What a target's calls take, by their weight."""
 
-    too_heavy: float = float("inf")
+    too_heavy: float = math.inf
+    timeout: float | None = None  # a longer one than the worker's, for a kernel that builds again and again
+    _slow_once: float | None = None  # the cap that a second slow call would confirm
     _heaviest: int = 0  # of the calls that returned
     _its_seconds: float = 0.0
     _slowest: float = 0.0
@@ -36,8 +43,12 @@ class Pace:
         if weight >= self._heaviest:
             self._heaviest, self._its_seconds = weight, seconds
 
-    def too_slow(self, weight: int) -> None:
-        self.too_heavy = min(self.too_heavy, weight / 4)
+    def too_slow(self, weight: int, *, again: bool = False) -> None:
+        """One slow call may be a busy machine, and caps nothing. `again` is for one that was slow twice."""
+        cap = max(weight / 4, min(self._heaviest + 1, weight))
+        if again or self._slow_once is not None:
+            self.too_heavy = min(self.too_heavy, cap if again else max(cap, self._slow_once or 0))
+        self._slow_once = cap
 
     def patience(self, weight: int, allowance: float, timeout: float) -> float | None:
         """When to give up a call whose size explains its slowness. Any other may be a hang."""
@@ -53,21 +64,21 @@ class Pace:
         calls: Sequence[Call],
         weighed: Iterable[int],
         turn: Turn,
-        meanwhile: Callable[[], None],
+        meanwhile: Callable[[], None] | None,
     ) -> list[Verdict]:
         """Verdicts for the first of the calls, up to one that fails."""
-        timeout, allowance = worker.settings.timeout, turn.allowance
+        timeout, allowance = self.timeout or worker.settings.timeout, turn.allowance
         run = functools.partial(worker.run, seconds=turn.seconds, until_failure=True, meanwhile=meanwhile)
         if allowance >= timeout:
-            return run(calls)
+            return run(calls, timeout=timeout)
         weights = list(weighed)
         limit = self.patience(weights[0], allowance, timeout)
         # A call far heavier than any so far starts a batch, so that it is judged by all the calls before it.
         light = itertools.takewhile(lambda weight: weight <= 2 * self._heaviest, weights[1:])
         count = 1 + (len(list(light)) if limit is None else 0)
-        verdicts = run(calls[:count], timeout=limit)
-        if limit is not None and verdicts[-1].shows("hang"):
-            self.too_heavy = min(self.too_heavy, max(weights[len(verdicts) - 1] / 4, self._heaviest + 1))
+        verdicts = run(calls[:count], timeout=limit or timeout)
+        if limit is not None and verdicts[-1].shows(HANG):
+            self.too_slow(weights[0])
             verdicts[-1] = Verdict(Outcome.NOT_RUN, "too large for a run of this --time")
         for weight, verdict in zip(weights, verdicts, strict=False):
             if verdict.outcome is Outcome.PASSED:

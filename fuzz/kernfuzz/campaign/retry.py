@@ -1,22 +1,26 @@
 """Failures that may be the doing of Atheris, or of someone who killed the worker, and not of the kernel."""
 
+import signal
 from collections.abc import Collection
 
 import attrs
 
 from kernfuzz.data.recipe import Call
-from kernfuzz.data.verdict import Outcome, Verdict
-from kernfuzz.workers.worker import Worker, ended_from_outside
+from kernfuzz.data.verdict import Kind, Outcome, Verdict
+from kernfuzz.workers.worker import Worker
 
 # What Atheris's rewritten bytecode can cause by itself, as it does in a kernel that reads its bytecode.
-SUSPECT_KINDS, MAX_ARTEFACTS = ("exception", "lowering", "crash"), 3
-# A doubtful failure must come back in a new process, after this many of the calls before it.
+SUSPECT_KINDS, MAX_ARTEFACTS = (Kind.EXCEPTION, Kind.LOWERING, Kind.CRASH), 3
+# A person or a job scheduler sends these, and a kernel seldom.
+FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM)
+# Such a failure must come back in a new process, after this many of the calls before it.
 CONFIRMING_HISTORY = 32
 
 
 @attrs.define
-class Doubts:
+class Retries:
     notes: list[str]
+    warnings: list[str]
     _artefacts: int = 0
 
     @property
@@ -34,17 +38,21 @@ class Doubts:
         failure = verdict.failure
         novel = failure is not None and failure.kind in SUSPECT_KINDS and failure.symptom not in symptoms
         suspect = instrumented and (novel or verdict.outcome is Outcome.BROKEN)
-        if not suspect and not ended_from_outside(verdict):
+        if not suspect and verdict.signal not in FROM_OUTSIDE:
             return verdict
         history = worker.log[-CONFIRMING_HISTORY - 1 : -1]
         worker.restart()
         if history:
             worker.run(history)
         second = worker.run([call])[0]
-        if second.outcome is Outcome.PASSED:
-            what = (failure.message if failure else verdict.reason).partition("\n")[0]
-            self.notes.append(f"{'under Atheris' if suspect else 'once'}, and not when run again: {what}")
-            self._artefacts += suspect
-            if suspect and not self.trusts_atheris:
-                self.drop_atheris("Atheris disturbs this kernel")
+        if second.outcome is not Outcome.PASSED:
+            return second
+        what = (failure.message if failure else verdict.reason).partition("\n")[0]
+        if not suspect:
+            self.warnings.append(f"once, and not when run again: {what}")
+            return second
+        self.notes.append(f"under Atheris, and not when run again: {what}")
+        self._artefacts += 1
+        if not self.trusts_atheris:
+            self.drop_atheris("Atheris disturbs this kernel")
         return second

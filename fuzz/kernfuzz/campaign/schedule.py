@@ -16,8 +16,12 @@ MAX_TURN_SECONDS = 1.0
 LEAST_TURNS = 3
 # This much of the time is shared evenly, since a fault need not announce itself; the rest goes by yield.
 EVEN_SHARE = 0.3
-# One call, stint or investigation may take this many even shares of the time that is left.
+# One call, stint or bout of shrinking may take this many even shares of the time that is left.
 ALLOWED_SHARES = 3
+# While another target waits, a bout takes at most this much of that time.
+MOST_SHRINKING = 0.5
+# Enough to shrink a quick kernel's failure at the deadline. All such bouts together at most double a run.
+LEAST_SHRINKING_SECONDS = 2.0
 
 
 class Schedule:
@@ -32,6 +36,7 @@ class Schedule:
     ) -> None:
         self._open, self.deadline, self._stopping, self._done = list(runs), deadline, stopping, done
         self._turn = min(MAX_TURN_SECONDS, self._left() / (LEAST_TURNS * max(len(runs), 1)))
+        self._least_bout = min(LEAST_SHRINKING_SECONDS, LEAST_TURNS * self._turn)
         self._busy: collections.Counter[TargetRun] = collections.Counter()
         self._priorities = {run: Priority(run.score) for run in runs}
         self._charged = dict.fromkeys(runs, 0.0)  # its seconds, each divided by its share at the time
@@ -66,8 +71,10 @@ class Schedule:
                 if ready := [run for run in self._open if not self._over(run)]:
                     run = min(ready, key=self._priority)
                     self._busy[run] += 1
-                    share = min(ALLOWED_SHARES * self._busy.total() / len(ready), 1)
-                    return run, Turn(self._turn, share * self._left())
+                    even, left = self._busy.total() / len(ready), self._left()
+                    share = min(ALLOWED_SHARES * even, 1)
+                    bout = max(min(share, max(even, MOST_SHRINKING)) * left, self._least_bout)
+                    return run, Turn(self._turn, share * left, bout)
                 if self._open:  # other workers hold the last cases, and may hand some back
                     self._changed.wait(MAX_TURN_SECONDS)
             return None
@@ -83,8 +90,3 @@ class Schedule:
                     self._charged[run] += seconds / (self._share(run) if self._charged[run] else 1)
                     self._priorities[run].update(run.score, seconds)
                     self._changed.notify_all()
-
-    def finish(self) -> None:
-        """Account for the targets that an interruption left open."""
-        for run in self._open:
-            self._done(run)

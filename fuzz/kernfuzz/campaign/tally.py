@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 import attrs
 
-from kernfuzz.data.events import LEAST_RATIO_EXPONENT
-from kernfuzz.data.recipe import Recipe
+from kernfuzz.campaign.reach import Reach
+from kernfuzz.data.events import LEAST_RATIO_EXPONENT, LeftOut
+from kernfuzz.data.recipe import Case, Recipe
 from kernfuzz.data.verdict import Outcome, Verdict
 
 # Slack is kept as counts by its logarithm, in this many steps for each factor of two.
@@ -19,59 +20,73 @@ MAX_REASONS = 12
 BIAS_CASES, BIAS_ROUNDOFFS, BIAS_ERRORS = 10, 0.4, 6
 KEPT_BIASES = 200
 # A step of the truth is named once it has cost this share of the cases.
-DOUBTED_SHARE = 0.02
+UNDECIDED_SHARE = 0.02
 
 
 @attrs.define
 class Tally:
+    reach: Reach
     cases: int = 0
     unjudged: int = 0
     discarded: int = 0
     skipped: int = 0
-    dropped: int = 0  # out of memory, too slow, or known to crash or hang
+    lost: int = 0  # to time or memory
+    avoided: int = 0  # sure to repeat a crash or a hang
     share_sum: float = 0.0
     with_elements: int = 0
-    slowest: float = 0.0
+    # The two slowest calls, the slower last. One alone may have been a first call, or a busy moment.
+    slowest: tuple[float, float] = (0.0, 0.0)
     where: collections.Counter[str] = attrs.field(factory=collections.Counter)
-    left_out: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    left_out: collections.Counter[LeftOut] = attrs.field(factory=collections.Counter)
     refused: collections.Counter[str] = attrs.field(factory=collections.Counter)
-    doubts: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    undecided: collections.Counter[str] = attrs.field(factory=collections.Counter)
     ratios: collections.Counter[int] = attrs.field(factory=collections.Counter)
-    judged_outputs: collections.Counter[str] = attrs.field(factory=collections.Counter)
     slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
     biases: dict[str, list[float]] = attrs.field(factory=dict)
 
     @property
     def attempts(self) -> int:
-        return self.cases + self.discarded + self.skipped + self.dropped
+        return self.cases + self.discarded + self.skipped + self.lost + self.avoided
 
-    def leave_out(self, outcome: Outcome, reason: str) -> None:
-        if outcome is Outcome.DISCARDED:
+    def reasons(self, *outcomes: Outcome) -> list[LeftOut]:
+        """The commonest first."""
+        return [reason for reason, _ in self.left_out.most_common() if reason.outcome in outcomes]
+
+    def avoid(self, reason: str) -> None:
+        self.avoided += 1
+        self._note(LeftOut(Outcome.NOT_RUN, reason))
+
+    def _note(self, reason: LeftOut) -> None:
+        crowded = reason not in self.left_out and len(self.left_out) >= MAX_REASONS
+        self.left_out[LeftOut(reason.outcome, "for other reasons") if crowded else reason] += 1
+
+    def add(self, case: Case, verdict: Verdict) -> None:
+        self.reach.add(case, verdict)
+        if verdict.outcome in (Outcome.PASSED, Outcome.FAILED):
+            self._count(case.recipe, verdict)
+            return
+        if verdict.outcome is Outcome.DISCARDED:
             self.discarded += 1
-        elif outcome is Outcome.SKIPPED:
+        elif verdict.outcome is Outcome.SKIPPED:
             self.skipped += 1
         else:
-            self.dropped += 1
-        label = f"{outcome}: {reason}" if reason else str(outcome)
-        crowded = label not in self.left_out and len(self.left_out) >= MAX_REASONS
-        self.left_out[f"{outcome}: for other reasons" if crowded else label] += 1
+            self.lost += 1
+        self._note(LeftOut(verdict.outcome, verdict.reason))
 
-    def add(self, recipe: Recipe, verdict: Verdict) -> None:
+    def _count(self, recipe: Recipe, verdict: Verdict) -> None:
         self.cases += 1
         self.unjudged += not (verdict.failure or verdict.checked_something)
-        self.slowest = max(self.slowest, verdict.seconds)
-        if verdict.doubt:
-            self.doubts[verdict.doubt] += 1
+        if verdict.seconds > self.slowest[0]:
+            self.slowest = (min(verdict.seconds, self.slowest[1]), max(verdict.seconds, self.slowest[1]))
+        if verdict.undecided_at:
+            self.undecided[verdict.undecided_at] += 1
         if verdict.where:
             self.where[verdict.where] += 1
         if verdict.refused:  # with several strided inputs, any one may be the cause
             self.refused[verdict.refused[0] if len(verdict.refused) == 1 else "several at once"] += 1
-        if elements := sum(count for _, count in verdict.judged.values()):
+        if elements := sum(output.elements for output in verdict.judged.values()):
             self.with_elements += 1
-            self.share_sum += sum(judged for judged, _ in verdict.judged.values()) / elements
-        for name, (judged, count) in verdict.judged.items():
-            if count:
-                self.judged_outputs[name] += bool(judged or verdict.asserted or verdict.failure)
+            self.share_sum += sum(output.judged for output in verdict.judged.values()) / elements
         if verdict.failure or not verdict.checked_something:
             return
         self.ratios[math.ceil(math.log2(min(max(verdict.ratio, 2.0**LEAST_RATIO_EXPONENT), 1)))] += 1
@@ -96,15 +111,12 @@ class Tally:
         return medians
 
     def hints(self) -> Iterator[str]:
-        for place, count in self.doubts.most_common(1):
-            if count >= DOUBTED_SHARE * self.cases:
+        for place, count in self.undecided.most_common(1):
+            if count >= UNDECIDED_SHARE * self.cases:
                 yield (
                     f"{count:,} of the cases went unjudged: at {place} the truth branches or indexes "
                     "on a value that rounding could change"
                 )
-        for name, count in self.judged_outputs.items():
-            if count == 0 and self.unjudged < self.cases:
-                yield f"no element of {name} was ever judged"
         for dtype, biases in self.biases.items():
             if len(biases) >= BIAS_CASES:
                 mean, error = statistics.fmean(biases), statistics.stdev(biases) / math.sqrt(len(biases))

@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from kernfuzz.checks.call import KernelCall
+from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
+from kernfuzz.checks.trial import Trial
+from kernfuzz.checks.values import check_form
 from kernfuzz.data.recipe import Case
-from kernfuzz.data.verdict import Failure
+from kernfuzz.data.verdict import Failure, Kind
+from kernfuzz.declare.arguments import Function
+from kernfuzz.errors import HarnessError, describe
 from kernfuzz.generate.expand import widened
 from kernfuzz.patterns.layouts import STRIDE_ZERO
 from kernfuzz_oracles import format_of, is_float
@@ -41,7 +45,24 @@ def _rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(values * values)))
 
 
-def check_baseline(call: KernelCall, baseline: KernelCall) -> Failure | None:
+def _baseline_call(trial: Trial, function: Function) -> KernelCall:
+    try:
+        baseline = trial.caller.call_aside(trial.call.expectation, trial.case.dense(), function)
+    except (KernelRaised, Malformed) as fault:
+        cause = fault.error if isinstance(fault, KernelRaised) else fault
+        if trial.call.backend.is_out_of_memory(cause):
+            raise MemoryError from cause
+        raise HarnessError(f"the baseline raised {describe(cause)}") from cause
+    if (wrong := check_form(Trial(trial.caller, trial.case, baseline))) and wrong.symptom == "shape":
+        raise HarnessError(f"in the baseline, {wrong.message}")
+    return baseline
+
+
+def check_baseline(trial: Trial) -> Failure | None:
+    call, function = trial.call, trial.call.expectation.target.baseline
+    if function is None or not is_plain(trial.case):
+        return None
+    baseline = _baseline_call(trial, function)
     for name, expected in call.expectation.outputs.items():
         if (usable := _measurable(call, name)) is None:
             continue
@@ -53,7 +74,7 @@ def check_baseline(call: KernelCall, baseline: KernelCall) -> Failure | None:
                 f"{name} has a root-mean-square error of {own:.3g}, and the baseline {other:.3g} "
                 f"(the truth's size is {_rms(true):.3g})"
             )
-            return Failure("mismatch", "baseline", message, (name,))
+            return Failure(Kind.MISMATCH, "baseline", message, (name,))
     return None
 
 

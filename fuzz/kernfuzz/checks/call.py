@@ -1,7 +1,6 @@
 """Calling a kernel: guarded arguments in, named numpy outputs out."""
 
 import functools
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from kernfuzz.checks.truth import Expectation, gradient_name, in_form
 from kernfuzz.data.recipe import DENSE, Recipe
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.declare.options import Skip
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.phase import Phase, PhaseClock
 from kernfuzz_oracles import format_of, is_float, numpy_dtype, round_to
@@ -65,6 +65,7 @@ class KernelCall:
     seconds: float = 0.0
     _arguments: Arrays = attrs.field(factory=dict)
     _result: Any = None
+    _held: dict[str, np.ndarray | None] = attrs.field(factory=dict)  # where that is not `outputs`
 
     @property
     def result(self) -> Any:
@@ -109,21 +110,20 @@ class KernelCall:
         widths = (numpy_dtype(self.recipe.dtype).itemsize, 4, 8)
         sizes = {count * width for count in counts for width in widths}
         self.backend.dirty(fill, sizes)
-        start = time.perf_counter()
+        self.clock.set(Phase.KERNEL)
         try:
-            self.clock.set(Phase.KERNEL)
             poison_heap(fill, sizes)
             result = action(*arguments)
             self.backend.wait()
             return result
-        except Malformed:
+        except (Malformed, Skip):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             raise KernelRaised(error) from None
         finally:
             stop_poisoning()
+            self.seconds += self.clock.read()[1]
             self.clock.set(Phase.CHECKING)
-            self.seconds += time.perf_counter() - start
 
     def _forward(self, kernel: Function, arguments: Arrays) -> Arrays:
         extras = {"state": self.state} if self.expectation.target.setup else {}
@@ -169,8 +169,20 @@ class KernelCall:
             )
             upstream[name] = buffer.array
         self._in_kernel(self._run_backward, pullback, upstream)
-        # The backward pass may use the forward's outputs as its scratch.
-        self.on_device = {name: a for name, a in self.on_device.items() if name not in expectation.outputs}
+        self.hold()  # the backward pass may have used the forward's outputs as its scratch
+
+    def hold(self) -> None:
+        """Note what the results hold now, after a write to them that is no later call's doing."""
+        if self.backend.writable:
+            self._held = {name: self.backend.reread(array) for name, array in self.on_device.items()}
+
+    def overwritten(self) -> str | None:
+        """A result that no longer holds what it did. They are kept alive, as a user would keep them."""
+        for name, array in self.on_device.items():
+            old, new = self._held.get(name, self.outputs[name]), self.backend.reread(array)
+            if old is not None and new is not None and old.tobytes() != new.tobytes():
+                return name
+        return None
 
     def _run_forward(self, kernel: Function, differentiated: bool, meanwhile: Work | None) -> Pullback:
         target = self.expectation.target
@@ -191,10 +203,10 @@ class KernelCall:
     def _aside(self, work: Work) -> None:
         """Our own work in the middle of a call, which is not the kernel's time."""
         stop_poisoning()
-        start = time.perf_counter()
-        with self.clock.during(Phase.CHECKING, then=Phase.KERNEL):
-            work()
-        self.seconds -= time.perf_counter() - start
+        elapsed = self.clock.read()[1]
+        self.clock.set(Phase.CHECKING)
+        work()
+        self.clock.set(Phase.KERNEL, elapsed)
 
     def _run_backward(self, pullback: Pullback, upstream: Arrays) -> None:
         gradients = pullback(upstream)

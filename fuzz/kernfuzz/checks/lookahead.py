@@ -34,7 +34,7 @@ class Lookahead:
         if case.swept or self._ready or _size(case) > self._quick.get(target, 0):
             return
         if (key := values_key(target, case)) != present:
-            with contextlib.suppress(Exception):  # it is raised again in the case's own turn
+            with contextlib.suppress(BaseException):  # it is raised again in the case's own turn
                 self._ready = (key, self._compute(target, case))
 
     def take(self, key: Any) -> Expectation | None:

@@ -1,20 +1,22 @@
 """One configuration of a sweep, in a worker: each path on the same inputs, and the errors between them."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
-from kernfuzz.backends import interpreters
 from kernfuzz.backends.interface import Backend
-from kernfuzz.checks.call import KernelRaised, Malformed
+from kernfuzz.checks.caller import Caller, as_watched
+from kernfuzz.checks.expectations import blaming, same_answer, two_answers
 from kernfuzz.checks.memory import check_buffers
+from kernfuzz.checks.raised import caught
 from kernfuzz.checks.support import require_support
+from kernfuzz.checks.trial import Trial
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.checks.values import check_form
 from kernfuzz.data.recipe import Case, Swept
-from kernfuzz.data.verdict import Failure, Measured, Outcome, Verdict, failed
+from kernfuzz.data.verdict import Failure, Kind, Measured, Outcome, Verdict, failed
 from kernfuzz.declare.criteria import KERNEL, TRUTH, Criterion, Finite
 from kernfuzz.declare.inputs import Tensor
 from kernfuzz.declare.options import Skip, skip
@@ -28,47 +30,35 @@ from kernfuzz.declare.sweep import (
     scaled_inputs,
 )
 from kernfuzz.declare.target import Target
-from kernfuzz.errors import HarnessError, describe, foreign_frames
+from kernfuzz.errors import HarnessError
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.expand import drawn_array, expand_inputs
-from kernfuzz.generate.profile import space_of, tensor_of
+from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of, tensor_of
 from kernfuzz.patterns.values import representable_range
 from kernfuzz.phase import Phase
-from kernfuzz_oracles import DeclarationError, Discard, Expected, compare, evaluate, is_float
-
-if TYPE_CHECKING:
-    from kernfuzz.checks.runner import Runner
+from kernfuzz_oracles import Expected, compare, evaluate, is_float
 
 # Keeps rel_max defined where the reference is all zero.
 EPSILON = 1e-12
-# A path runs only at the grid's sizes, which were held to the limit when the sweep was planned.
-NO_MEMORY_LIMIT = 2**80
 
 Outputs = dict[str, np.ndarray]
 
 
-class _Faulty(Exception):
-    """A path failed before there was anything to compare."""
-
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
-def _sweep_of(runner: "Runner", target: Target, swept: Swept) -> Sweep:
+def _sweep_of(caller: Caller, target: Target, swept: Swept) -> Sweep:
     """The target's own; or, for a case replayed against another target, that of any with the same op."""
     if not target.sweeps and (swept.sweep, swept.criterion) == (DEFAULT_NAME, None):
         return Sweep()
-    for owner in (target, *runner.targets.values()):
+    for owner in (target, *caller.targets.values()):
         for sweep in owner.sweeps if owner.op is target.op else ():
             if sweep.name == swept.sweep:
                 return sweep
     raise HarnessError(f"{target.name} no longer has the sweep {swept.sweep!r}")
 
 
-def unrounded_inputs(runner: "Runner", target: Target, case: Case) -> Outputs:
+def unrounded_inputs(caller: Caller, target: Target, case: Case) -> Outputs:
     """The float tensors, scaled, in float64: each path rounds them to its own dtype."""
     assert case.swept is not None
-    scaled, arrays = scaled_inputs(target, _sweep_of(runner, target, case.swept)), dict(case.literals)
+    scaled, arrays = scaled_inputs(target, _sweep_of(caller, target, case.swept)), dict(case.literals)
     for name, spec in target.inputs.items():
         if (
             isinstance(spec, Tensor)
@@ -100,10 +90,10 @@ def _specified(got: np.ndarray, expected: Expected) -> np.ndarray:
 
 @attrs.define
 class _Configuration:
-    runner: "Runner"
+    caller: Caller
     case: Case
     truth: Expectation
-    where: dict[str, str] = attrs.field(factory=dict)
+    results: dict[str, Outputs]  # by path
 
     def _placing(self, route: Route) -> Case:
         """How the path's arguments and its own buffers are laid out."""
@@ -117,86 +107,83 @@ class _Configuration:
 
     def _inputs(self, dtype: str, backend: Backend) -> dict[str, Any]:
         target, narrow = self.truth.target, backend.narrows_integers(dtype)
-        if dtype == self.truth.dtype and backend is self.runner.backend_of(target):
+        if dtype == self.truth.dtype and backend is self.caller.backend_of(target):
             return self.truth.inputs
-        with self.runner.clock.during(Phase.TRUTH):
+        with self.caller.clock.during(Phase.TRUTH):
             return expand_inputs(target, self.case.with_recipe(dtype=dtype), narrow=narrow)
 
-    def outputs(self, name: str, route: Route) -> Outputs:
-        runner, target = self.runner, route.target
-        backend, case = runner.backend_of(target), self._placing(route)
+    def run(self, name: str, route: Route) -> Verdict:
+        """Call a path as `kernfuzz run` calls a kernel, and keep its outputs unless it fails."""
+        caller, target = self.caller, route.target
+        backend, case = caller.backend_of(target), self._placing(route)
         dtype = case.recipe.dtype
         require_support(target, case.recipe, backend)
-        inputs = self._inputs(dtype, backend)
-        with (
-            backend.running(dtype, False),
-            interpreters.Watch(backend.device, stress=False) as watch,
-            np.errstate(all="ignore"),
-        ):
-            try:
-                expectation = attrs.evolve(self.truth, target=target, dtype=dtype, inputs=inputs)
-                call = runner.call_aside(expectation, case, route.function)
-            except Malformed as malformed:
-                raise _Faulty(Failure("mismatch", "form", str(malformed))) from None
-            except KernelRaised as raised:
-                error = raised.error
-                if isinstance(error, Discard) or backend.is_out_of_memory(error):
-                    raise error from None
-                kind, log = interpreters.kind_of(error), foreign_frames(error)
-                raise _Faulty(Failure(kind, type(error).__name__, describe(error), log=log)) from None
-            failure = check_buffers(call) or check_form(call)
-        if watch.race:
-            failure = Failure("race", "race", watch.race)
-        # A plain function is not bound by the dtypes that the target declares for its kernel.
-        if failure and (route.function is target.kernel or failure.symptom != "dtype"):
-            raise _Faulty(failure)
-        self.where[name] = watch.interpreter or backend.device
-        return {key: _specified(got, self.truth.outputs[key]) for key, got in call.outputs.items()}
+        expectation = attrs.evolve(
+            self.truth, target=target, dtype=dtype, inputs=self._inputs(dtype, backend)
+        )
+
+        def attempt(case: Case) -> Verdict:
+            call = caller.call_aside(expectation, case, route.function)
+            trial = Trial(caller, case, call)
+            failure = check_buffers(trial) or check_form(trial)
+            # A plain function is not bound by the dtypes that the target declares for its kernel.
+            if failure and (route.function is target.kernel or failure.symptom != "dtype"):
+                return failed(failure, spoiled=True)
+            self.results[name] = {
+                k: _specified(got, self.truth.outputs[k]) for k, got in call.outputs.items()
+            }
+            return Verdict(Outcome.PASSED, seconds=call.seconds)
+
+        with caller.watching(target, case) as watch:
+            verdict = caught(attempt, caller, target, case)
+        return as_watched(verdict, watch)
 
 
-def _configuration(runner: "Runner", target: Target, case: Case) -> _Configuration:
-    with runner.clock.during(Phase.TRUTH):
-        try:
-            case = attrs.evolve(case, literals=unrounded_inputs(runner, target, case))
-            inputs, truth = runner.inputs_of(target, case), target.op.truth
-            plain = evaluate(truth.function, truth.select(inputs), dtype=case.recipe.dtype, plain=True)
-        except (Discard, MemoryError, HarnessError):
-            raise
-        except (Exception, SystemExit) as error:
-            cause = f": {error}" if isinstance(error, DeclarationError) else f" raised {describe(error)}"
-            raise HarnessError(f"the truth {target.op.name!r} or its inputs{cause}") from error
+def _configuration(caller: Caller, target: Target, case: Case) -> _Configuration:
+    with caller.clock.during(Phase.TRUTH), blaming(f"the truth {target.op.name!r} or its inputs"):
+        case = attrs.evolve(case, literals=unrounded_inputs(caller, target, case))
+        inputs, truth = caller.inputs_of(target, case), target.op.truth
+        plain = evaluate(truth.function, truth.select(inputs), dtype=case.recipe.dtype, plain=True)
+    results = {TRUTH: {name: _specified(out.value, out) for name, out in plain.outputs.items()}}
     return _Configuration(
-        runner, case, Expectation(target, case.recipe.dtype, inputs, plain.form, plain.outputs)
+        caller, case, Expectation(target, case.recipe.dtype, inputs, plain.form, plain.outputs), results
     )
+
+
+def _require_one_answer(first: _Configuration) -> None:
+    target = first.truth.target
+    second = _configuration(first.caller, target, first.case).results[TRUTH]
+    for name, values in first.results[TRUTH].items():
+        if name not in second or not same_answer(values, second[name]):
+            raise HarnessError(two_answers(target.op.name, name))
 
 
 def breach(sweep: str, criterion: Criterion, value: float, limit: float) -> Failure:
     """The failure of a criterion in one configuration."""
     if isinstance(criterion, Finite):
-        kind, detail = "nonfinite", "it gave NaN or infinity"
+        kind, detail = Kind.NONFINITE, "it gave NaN or infinity"
     else:
-        kind, detail = "mismatch", f"rel_max is {value:.3g}, and the limit {limit:.3g}"
+        kind, detail = Kind.MISMATCH, f"rel_max is {value:.3g}, and the limit {limit:.3g}"
     return Failure(
         kind, f"sweep {sweep} {criterion.key}", f"in the sweep {sweep}, not {criterion.text}: {detail}"
     )
 
 
-def _judged(sweep: str, criteria: list[Criterion], measured: Measured) -> Verdict:
+def _judged(sweep: str, criteria: list[Criterion], measured: Measured, kernel: Verdict) -> Verdict:
     """The verdict on a saved case, whose criterion must be measured again for it to pass."""
-    where = measured.where[KERNEL]
     for criterion in criteria:
         if (measure := criterion.measure(measured)) is None:
             reasons = [f"the path {path}: {reason}" for path, reason in measured.skipped.items()]
             return Verdict(Outcome.SKIPPED, "; ".join(reasons) or "there is nothing to compare")
         if not criterion.holds(*measure):
-            return Verdict(Outcome.FAILED, failure=breach(sweep, criterion, *measure), where=where)
-    return Verdict(Outcome.PASSED, where=where, asserted=True)
+            return attrs.evolve(kernel, outcome=Outcome.FAILED, failure=breach(sweep, criterion, *measure))
+    return attrs.evolve(kernel, asserted=True)
 
 
-def run_paths(runner: "Runner", target: Target, case: Case) -> Verdict:
+def run_paths(caller: Caller, target: Target, case: Case) -> Verdict:
     """With a criterion named in the case, the verdict on it. Otherwise a pass that holds the measures."""
     assert case.swept is not None
-    sweep, dtype, key = _sweep_of(runner, target, case.swept), case.recipe.dtype, case.swept.criterion
+    sweep, dtype, key = _sweep_of(caller, target, case.swept), case.recipe.dtype, case.swept.criterion
     criteria, pairings = criteria_of(target, sweep, dtype), pairings_of(target, sweep, dtype)
     if key is not None:
         criteria = [criterion for criterion in criteria if criterion.key == key and criterion.required]
@@ -204,20 +191,22 @@ def run_paths(runner: "Runner", target: Target, case: Case) -> Verdict:
         if not criteria:
             raise HarnessError(f"the sweep {sweep.name!r} no longer requires {key} in {dtype}")
     needed = {KERNEL, *(path for paths in (*pairings, *(c.paths for c in criteria)) for path in paths)}
-    configuration, skipped = _configuration(runner, target, case), {}
-    results = {TRUTH: {name: _specified(out.value, out) for name, out in configuration.truth.outputs.items()}}
-    for name, route in routes_of(target, sweep).items():
+    configuration, skipped = _configuration(caller, target, case), {}
+    results, verdicts = configuration.results, dict[str, Verdict]()
+    for name, route in ((name, route) for name, route in routes_of(target, sweep).items() if name in needed):
         try:
-            if name in needed:
-                results[name] = configuration.outputs(name, route)
+            verdict = verdicts[name] = configuration.run(name, route)
         except Skip as reason:
             if name == KERNEL:
                 raise
             skipped[name] = str(reason)
-        except _Faulty as fault:
-            if name == KERNEL:
-                return failed(fault.failure, spoiled=True)
-            return Verdict(Outcome.BROKEN, f"the path {name!r} failed: {fault.failure.message}", spoiled=True)
+            continue
+        if verdict.failure and name == KERNEL:
+            return verdict
+        if verdict.failure:
+            return Verdict(
+                Outcome.BROKEN, f"the path {name!r} failed: {verdict.failure.message}", spoiled=True
+            )
     filled = [name for name, values in results[TRUTH].items() if values.size]
     errors = {
         (path, reference): max(rel_max(results[path][name], results[reference][name]) for name in filled)
@@ -229,7 +218,11 @@ def run_paths(runner: "Runner", target: Target, case: Case) -> Verdict:
         for path, outputs in results.items()
         if filled
     }
-    measured = Measured(errors, largest, skipped, configuration.where)
+    measured = Measured(errors, largest, skipped, {name: each.where for name, each in verdicts.items()})
+    measures = [(criterion, measure) for criterion in criteria if (measure := criterion.measure(measured))]
+    if any(TRUTH in criterion.paths and not criterion.holds(*measure) for criterion, measure in measures):
+        _require_one_answer(configuration)
     if key is not None:
-        return _judged(sweep.name, criteria, measured)
-    return Verdict(Outcome.PASSED, where=measured.where[KERNEL], measured=measured)
+        return _judged(sweep.name, criteria, measured, verdicts[KERNEL])
+    asserted = any(criterion.required for criterion, _ in measures)
+    return attrs.evolve(verdicts[KERNEL], measured=measured, asserted=asserted)

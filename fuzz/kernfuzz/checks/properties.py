@@ -1,27 +1,60 @@
-"""The user's own checks and relations."""
+"""The user's own checks and relations, and whether they could have failed."""
 
 import linecache
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 
 from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
+from kernfuzz.checks.trial import Trial
 from kernfuzz.checks.truth import Expectation, in_form
-from kernfuzz.data.verdict import Failure
+from kernfuzz.data.recipe import Case
+from kernfuzz.data.verdict import Failure, Kind
 from kernfuzz.declare.arguments import Function
+from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError, describe, user_line
 from kernfuzz.generate.expand import widened
+from kernfuzz.generate.profile import with_inputs
+from kernfuzz.phase import Phase
 from kernfuzz_oracles import Discard
 
-# Calls the kernel again, with these inputs replaced.
-Recall = Callable[[dict[str, Any]], KernelCall]
+# Noise of this size is no probability, no index and no usual activation.
+NOISE = 1000
+
+# What a check is given as a call's result.
+Reading = Callable[[KernelCall], Any]
 
 
-def _result(call: KernelCall) -> Any:
-    names = list(call.expectation.outputs)
-    return in_form(call.expectation.form, names, {name: widened(call.outputs[name]) for name in names})
+def _result(call: KernelCall, replaced: dict[str, np.ndarray] | None = None) -> Any:
+    names, outputs = list(call.expectation.outputs), call.outputs | (replaced or {})
+    return in_form(call.expectation.form, names, {name: widened(outputs[name]) for name in names})
+
+
+def _with_noise_in(name: str) -> Reading:
+    generator = np.random.default_rng(0)
+
+    def read(call: KernelCall) -> Any:
+        got = widened(call.outputs[name])
+        noise = np.asarray(generator.uniform(-NOISE, NOISE, got.shape))
+        return _result(call, {name: noise > 0 if got.dtype.kind == "b" else noise.astype(got.dtype)})
+
+    return read
+
+
+def _recall(trial: Trial, replaced: dict[str, Any]) -> KernelCall:
+    """The kernel called again, with some inputs replaced."""
+    expectation, case, target = trial.call.expectation, trial.case, trial.call.expectation.target
+    kept = {
+        name: value
+        for name, value in expectation.inputs.items()
+        if name in case.recipe.arrays and name not in target.op.derived_order
+    }
+    other = with_inputs(target, Case(case.dense().recipe, kept, pinned=True), replaced)
+    inputs = trial.caller.inputs_of(target, other)
+    return trial.caller.call_aside(attrs.evolve(expectation, inputs=inputs), other, target.kernel)
 
 
 def _holds(role: str, function: Function, expectation: Expectation, **first: Any) -> Failure | bool:
@@ -39,27 +72,41 @@ def _holds(role: str, function: Function, expectation: Expectation, **first: Any
         frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
         text = " ".join(str(error).split())[:300] or linecache.getline(frame.f_code.co_filename, line).strip()
         detail = f"{text} (at {user_line(error)})"
-    except (KernelRaised, Malformed, MemoryError):
+    except (KernelRaised, Malformed, MemoryError, Skip):
         raise
-    except Exception as error:
+    except BaseException as error:
         raise HarnessError(f"the {role} {name!r} raised {describe(error)}") from error
-    return Failure("mismatch", f"{role} {name}", f"the {role} {name} fails: {detail}")
+    return Failure(Kind.MISMATCH, f"{role} {name}", f"the {role} {name} fails: {detail}")
 
 
-def check_properties(call: KernelCall, recall: Recall) -> Failure | bool:
-    """The first failure, or else whether anything was asserted."""
-    expectation, target = call.expectation, call.expectation.target
-
-    def again(**replaced: Any) -> Any:
-        return _result(recall(replaced))
-
-    asserted = False
+def _answers(trial: Trial, read: Reading) -> Iterator[Failure | bool]:
+    expectation, target = trial.call.expectation, trial.call.expectation.target
     for function in (*target.op.checks, *target.checks):
-        if isinstance(answer := _holds("check", function, expectation, result=_result(call)), Failure):
-            return answer
-        asserted |= answer
+        yield _holds("check", function, expectation, result=read(trial.call))
     for function in (*target.op.relations, *target.relations):
-        if isinstance(answer := _holds("relation", function, expectation, call=again), Failure):
-            return answer
-        asserted |= answer
-    return asserted
+        yield _holds("relation", function, expectation, call=lambda **new: read(_recall(trial, new)))
+
+
+def _notices_noise(trial: Trial, name: str) -> bool:
+    """A check that passes noise in an output's place does not look at it: its assert may be missing."""
+    try:
+        return any(isinstance(answer, Failure) for answer in _answers(trial, _with_noise_in(name)))
+    except (HarnessError, KernelRaised, Malformed):  # as when the noise is used as an index
+        return True
+
+
+def check_properties(trial: Trial) -> Failure | None:
+    target, held = trial.call.expectation.target, False
+    if not (target.checks or target.op.checks or target.relations or target.op.relations):
+        return None
+    with trial.caller.clock.during(Phase.TRUTH, then=Phase.CHECKING):
+        for answer in _answers(trial, _result):
+            if isinstance(answer, Failure):
+                return answer
+            held |= answer
+        for name in trial.call.expectation.outputs.keys() - trial.covered if held else ():
+            comparison = trial.comparisons[name]
+            if comparison.judged < comparison.elements and _notices_noise(trial, name):
+                trial.covered.add(name)
+    trial.asserted = held and bool(trial.covered)
+    return None

@@ -9,7 +9,7 @@ from kernfuzz.backends import DEVICE_TYPES
 from kernfuzz.backends.interface import Backend
 from kernfuzz.data.recipe import Recipe
 from kernfuzz.declare.arguments import Function
-from kernfuzz.declare.options import skip
+from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, describe
 from kernfuzz.generate.expand import dim_values, scalar_inputs
@@ -34,7 +34,9 @@ def _offer(target: Target, recipe: Recipe, backend: Backend) -> dict[str, Any]:
 def _called(function: Function, offer: dict[str, Any], backend: Backend, role: str) -> Any:
     try:
         return function(offer)
-    except Exception as error:
+    except Skip:
+        raise
+    except BaseException as error:
         if backend.is_out_of_memory(error):
             raise MemoryError from error
         raise HarnessError(f"{role} raised {describe(error)}") from error

@@ -58,7 +58,7 @@ class Expectation:
     outputs: dict[str, Expected]
     grad_out: dict[str, np.ndarray] = attrs.field(factory=dict)
     gradients: dict[str, Expected] = attrs.field(factory=dict)  # by gradient_name
-    doubt: str = ""  # the place in the truth that left nothing judged
+    undecided_at: str = ""  # the place in the truth where rounding could take either branch
 
     @property
     def everything(self) -> dict[str, Expected]:
@@ -147,7 +147,9 @@ def _by_the_budget(
         raise DeclarationError("the truth returned nothing")
     for name in target.output_rules:
         one_of(name, [*evaluation.outputs, *map(gradient_name, target.grads)], "name in outputs=:")
-    forward = Expectation(target, dtype, inputs, evaluation.form, evaluation.outputs, doubt=evaluation.doubt)
+    forward = Expectation(
+        target, dtype, inputs, evaluation.form, evaluation.outputs, undecided_at=evaluation.doubt
+    )
     if not target.grads:
         return forward
     differentiable = {

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from kernfuzz.checks.call import KernelCall, holds
-from kernfuzz.checks.truth import Expectation, rule_for
-from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure
-from kernfuzz.generate.expand import widened
+from kernfuzz.checks.trial import Trial, specified
+from kernfuzz.checks.truth import rule_for
+from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure, Kind
 from kernfuzz_oracles import Comparison, is_float
 
 # Wrong values are compared to five bits: stale data changes more than that, and a reordered sum less.
 DAMAGE_LEVELS = 32
 
 
-def check_form(call: KernelCall) -> Failure | None:
+def check_form(trial: Trial) -> Failure | None:
+    call = trial.call
     expectation = call.expectation
     for name, got in call.outputs.items():
-        kind = "gradient" if name in expectation.gradients else "mismatch"
+        kind = Kind.GRADIENT if name in expectation.gradients else Kind.MISMATCH
         true, declared = expectation.everything[name].value, expectation.declared_dtype(name)
         if got.shape != true.shape:
             message = f"{name} has the shape {list(got.shape)}, and the truth {list(true.shape)}"
@@ -52,8 +53,8 @@ def _worst_element(name: str, got: np.ndarray, true: np.ndarray, comparison: Com
     return f"{place} = {_number(got[index], digits)}, truth {_number(true[index], digits)}{margin} ({count})"
 
 
-def check_values(call: KernelCall, comparisons: dict[str, Comparison]) -> Failure | None:
-    expectation = call.expectation
+def check_values(trial: Trial) -> Failure | None:
+    call, comparisons, expectation = trial.call, trial.comparisons, trial.call.expectation
     wrong = [name for name, comparison in comparisons.items() if comparison.failed]
     wrong = [
         name for name in wrong if name in expectation.outputs
@@ -64,47 +65,26 @@ def check_values(call: KernelCall, comparisons: dict[str, Comparison]) -> Failur
     message = _worst_element(name, call.outputs[name], expectation.everything[name].value, comparison)
     if name in expectation.gradients:
         note = "; the backward pass gave no gradient for it" if name in call.unlinked else ""
-        return Failure("gradient", GRADIENTS, message + note, tuple(wrong))
+        return Failure(Kind.GRADIENT, GRADIENTS, message + note, tuple(wrong))
     if comparison.mixed:
-        return Failure("race", VALUES, f"{message}; a row mixes several updates", tuple(wrong))
-    return Failure("nonfinite" if comparison.nonfinite else "mismatch", VALUES, message, tuple(wrong))
+        return Failure(Kind.RACE, VALUES, f"{message}; a row mixes several updates", tuple(wrong))
+    return Failure(Kind.NONFINITE if comparison.nonfinite else Kind.MISMATCH, VALUES, message, tuple(wrong))
 
 
-def _specified(expectation: Expectation, name: str, got: np.ndarray) -> np.ndarray:
-    """The elements that mean something, with one zero and one NaN."""
-    unspecified, values = expectation.everything[name].unspecified, widened(got)
-    if unspecified is not None and unspecified.shape == got.shape:
-        values = values[~unspecified]
-    return np.where(np.isnan(values), np.nan, values + 0.0) if is_float(got.dtype) else values
-
-
-def differing(call: KernelCall, earlier: dict[str, np.ndarray]) -> tuple[str, ...]:
-    return tuple(
-        name
-        for name, got in call.outputs.items()
-        if got.dtype != earlier[name].dtype
-        or (
-            got.tobytes() != earlier[name].tobytes()
-            and _specified(call.expectation, name, got).tobytes()
-            != _specified(call.expectation, name, earlier[name]).tobytes()
-        )
-    )
-
-
-def check_determinism(call: KernelCall, varied: tuple[str, ...]) -> Failure | None:
-    target = call.expectation.target
-    rules = {name: rule_for(target, name).deterministic for name in varied}
+def check_determinism(trial: Trial) -> Failure | None:
+    target = trial.call.expectation.target
+    rules = {name: rule_for(target, name).deterministic for name in trial.varied}
     strict = tuple(name for name, rule in rules.items() if (target.deterministic if rule is None else rule))
     if not strict:
         return None
     message = f"{', '.join(strict)} differs between identical calls, though each result is within the budget"
-    return Failure("nondeterministic", VARIES, message, strict)
+    return Failure(Kind.NONDETERMINISTIC, VARIES, message, strict)
 
 
 def digest_of(call: KernelCall) -> str:
     digest = hashlib.blake2b(digest_size=8)
     for name, got in call.outputs.items():
-        digest.update(_specified(call.expectation, name, got).tobytes())
+        digest.update(specified(call.expectation, name, got).tobytes())
     return digest.hexdigest()
 
 

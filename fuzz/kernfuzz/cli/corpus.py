@@ -1,4 +1,4 @@
-"""`kernfuzz corpus`: list, show, mark and remove saved cases. None of these imports any user code."""
+"""`kernfuzz corpus`: list, show, mark, rename and remove saved cases. No user code is imported."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,12 +9,16 @@ import typer
 from kernfuzz import config
 from kernfuzz.cli import flags
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.declare.arguments import unknown
+from kernfuzz.declare.target import target_name
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.expand import widened
 from kernfuzz.reports.terminal import complain, say, show_finding
+from kernfuzz.wording import counted
+from kernfuzz_oracles import DeclarationError
 
 app = typer.Typer(
-    no_args_is_help=True, help="List, show, mark and remove saved cases.", rich_markup_mode=None
+    no_args_is_help=True, help="List, show, mark, rename and remove saved cases.", rich_markup_mode=None
 )
 SHOWN_ELEMENTS = 64
 
@@ -82,6 +86,28 @@ def known(
     finding = store.load(folder := store.find(case))
     store.mark_known(folder, None if clear else reason)
     say(f"{finding.id} of {finding.target} is {'no longer' if clear else 'now'} known")
+
+
+@app.command()
+def rename(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The name that the target had.")],
+    new: Annotated[
+        str, typer.Argument(metavar="[FILE::]NEW", help="Its name now, and its file if that moved.")
+    ],
+    corpus: flags.CorpusFolder = None,
+) -> None:
+    """Give a target's saved cases to its new name. They keep their ids."""
+    store, old, (source, _, name) = _corpus(corpus), old.rpartition("::")[2], new.rpartition("::")
+    try:
+        target_name(name)
+    except DeclarationError as error:
+        raise HarnessError(str(error)) from None
+    if source and not Path(source).is_file():
+        raise HarnessError(f"no such file: {source}")
+    if not (count := store.rename(old, name, source and short_path(Path(source).resolve()))):
+        saved = dict.fromkeys(map(store.target_of, store.folders()))
+        raise HarnessError(f"{short_path(store.root)} has no case of the {unknown('target', old, saved)}")
+    say(f"renamed {old} to {name} in {counted(count, 'saved case')}")
 
 
 @app.command()

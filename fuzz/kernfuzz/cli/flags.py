@@ -34,6 +34,14 @@ CorpusFolder = Annotated[Path | None, typer.Option("--corpus", metavar="DIR", he
 JsonFile = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a summary as JSON.")]
 Timeout = Annotated[str | None, typer.Option(metavar="TIME", help="For each kernel call. Default: 60s.")]
 MemoryLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="For each worker. Default: 8G.")]
+Strict = Annotated[
+    bool | None,
+    typer.Option(
+        "--strict/--no-strict",
+        help="Exit with 2 if anything is unexamined, skipped or only a warning.",
+        show_default=False,
+    ),
+]
 CaseId = Annotated[str, typer.Argument(metavar="ID", help="A saved case's id, or its start.")]
 
 

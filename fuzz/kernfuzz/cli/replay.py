@@ -9,6 +9,7 @@ import typer
 
 from kernfuzz import config
 from kernfuzz.campaign import replay as engine
+from kernfuzz.campaign.selection import Selection
 from kernfuzz.cli import flags
 from kernfuzz.reports.json_summary import summary_json
 from kernfuzz.reports.junit import junit_xml
@@ -32,23 +33,32 @@ def replay(
     skips_as_errors: Annotated[
         bool, typer.Option("--skips-as-errors", help="Exit with 2 if a case cannot run here.")
     ] = False,
+    strict: flags.Strict = None,
 ) -> None:
     """Run saved cases again. Without TARGETS, every case in the corpus must find its target."""
     options = flags.with_installed(
         config.resolve(
-            targets=targets, device=device, timeout=timeout, memory_limit=memory_limit, corpus=corpus
+            targets=targets,
+            device=device,
+            timeout=timeout,
+            memory_limit=memory_limit,
+            corpus=corpus,
+            strict=strict,
         )
     )
     if against is not None:
         options = attrs.evolve(options, also=(against,))
-    selection = engine.Selection(
+    selection = Selection(
         full=not targets,
         ids=tuple(case or ()),
         against=against and against.rpartition("::")[2],
         skips_as_errors=skips_as_errors,
     )
     flags.require_writable(json, junit)
-    with flags.stopping_on_signals() as stopping, contextlib.closing(Terminal()) as terminal:
+    with (
+        flags.stopping_on_signals() as stopping,
+        contextlib.closing(Terminal(flags.repeated_flags(corpus, None))) as terminal,
+    ):
         summary = engine.replay(options, selection, terminal, stopping)
     if json:
         flags.write_report(json, summary_json(summary))

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from kernfuzz import config
-from kernfuzz.campaign.replay import fitted_alone
 from kernfuzz.cli import flags
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import say
+from kernfuzz.triage.fitting import fitted_alone
 from kernfuzz.workers.worker import Worker
 
 

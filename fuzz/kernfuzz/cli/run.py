@@ -62,6 +62,7 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
     ] = None,
+    strict: flags.Strict = None,
 ) -> None:
     """Fuzz targets; shrink, explain and save what fails."""
     options = config.resolve(
@@ -78,6 +79,7 @@ def run(
         corpus=corpus,
         state=state,
         scheduler=scheduler,
+        strict=strict,
     )
     options = attrs.evolve(options, resume=resume or campaign is not None, campaign=campaign)
     flags.require_writable(json)

@@ -7,7 +7,6 @@ import attrs
 import typer
 
 from kernfuzz import config
-from kernfuzz.campaign.replay import fitted_alone
 from kernfuzz.cli import flags
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.finding import Finding
@@ -15,7 +14,8 @@ from kernfuzz.data.verdict import Outcome
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.reports import text
 from kernfuzz.reports.terminal import say, show_finding
-from kernfuzz.triage.hangs import OnlySlow
+from kernfuzz.triage.fitting import fitted_alone
+from kernfuzz.triage.hangs import OnlySlow, SlowOnce
 from kernfuzz.triage.investigate import Investigation
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.discover import Catalog
@@ -35,9 +35,16 @@ def _investigated(worker: Worker, catalog: Catalog, finding: Finding, seconds: f
     if verdict.failure is None:
         raise HarnessError(f"{finding.id} cannot run here: {verdict.reason or verdict.outcome}")
     try:
-        investigation = Investigation(worker, catalog.profiles, verdict.failure, seconds)
-        return investigation.run(finding.calls[:-1], finding.victim)
-    except OnlySlow:
+        outcome = Investigation(
+            profiles=catalog.profiles,
+            log=finding.calls[:-1],
+            victim=finding.victim,
+            failure=verdict.failure,
+            seconds=seconds,
+        ).run(worker)
+        assert outcome is not None  # it has no deadline
+        return outcome
+    except (OnlySlow, SlowOnce):
         return f"{finding.id} does not hang here, but is slow: raise --timeout"
 
 
@@ -52,7 +59,7 @@ def triage(
     timeout: flags.Timeout = None,
     corpus: flags.CorpusFolder = None,
 ) -> None:
-    """Run the experiments on a saved case again, and explain it. One that was never shrunk is replaced."""
+    """Run the experiments on a saved case again, and explain it. One that is not fully shrunk is replaced."""
     options = config.resolve(targets=targets, time=time, device=device, timeout=timeout, corpus=corpus)
     store, settings = Corpus(options.corpus), flags.with_installed(options).worker_settings()
     saved = store.load(folder := store.find(case))
@@ -67,7 +74,7 @@ def triage(
     if isinstance(outcome, str):
         say(outcome)
         raise typer.Exit(0)
-    if saved.triggers:  # the saved case is under version control, and stays as it is
+    if not saved.unfinished:  # the saved case is under version control, and stays as it is
         outcome, place = attrs.evolve(outcome, id=saved.id), []
     else:
         if (home := store.save(outcome)) != folder:

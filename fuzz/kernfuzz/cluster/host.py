@@ -34,6 +34,7 @@ class Answer:
     value: Any
     error: str | None
     logged: int  # the length of the worker's log
+    stopped: Interrupted | None = None
 
 
 class Lease:
@@ -66,15 +67,18 @@ class _Host:
                 for method in order.first:
                     getattr(self._worker, method)()
                 value = getattr(self._worker, order.method)(*order.arguments, **order.keywords)
-            except Interrupted:
-                return None
+            except Interrupted as stop:
+                return Answer(None, None, len(self._worker.log), stop)
             except HarnessError as error:
                 return Answer(None, str(error).replace(str(self._root), ""), len(self._worker.log))
             value = self._as_at_home(value) if isinstance(value, Catalog) else value
             return Answer(value, None, len(self._worker.log))
 
-    def close(self) -> None:
+    def stop(self) -> None:
         self._stopping.set()
+
+    def close(self) -> None:
+        self.stop()
         with self._busy:
             self._worker.close()
         shutil.rmtree(self._root, ignore_errors=True)
@@ -95,6 +99,12 @@ def begin(name: str, version: str, bundle: bytes, index: int) -> Lease:
     _hosts[name], lease = _Host(pickle.loads(bundle), index), Lease()
     weakref.finalize(lease, _end, name).atexit = False
     return lease
+
+
+def stop(name: str) -> None:
+    """Cut off the order in hand, which then answers with how far it got."""
+    if host := _hosts.get(name):
+        host.stop()
 
 
 def obey(name: str, order: bytes) -> bytes:

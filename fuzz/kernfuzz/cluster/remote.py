@@ -16,11 +16,13 @@ from kernfuzz.data.verdict import Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.settings import WorkerSettings
-from kernfuzz.workers.worker import POLL_SECONDS, Interrupted, Worker, WorkerLost
+from kernfuzz.workers.worker import POLL_SECONDS, STOP_GRACE_SECONDS, Interrupted, Worker, WorkerLost
 
 T = TypeVar("T")
 # Dask's ways to say that a task's worker, or the scheduler, is gone. A closed client raises RuntimeError.
 _LOSSES = (distributed.KilledWorker, distributed.CancelledError, OSError, RuntimeError)
+# How long a run that is stopped waits to hear which call a worker was in.
+STOP_SECONDS = STOP_GRACE_SECONDS + 3
 
 
 class RemoteWorker(Worker):
@@ -88,11 +90,22 @@ class RemoteWorker(Worker):
                 raise error
             raise HarnessError(f"the Dask worker {self.address} cannot run kernfuzz: {error}")
         self._begun, future = True, self._submit(host.obey, pickle.dumps(order))
-        while self._wait(future) is None:
-            with contextlib.suppress(TimeoutError):  # it may die with the answer in its hands
-                answer: host.Answer | None = pickle.loads(future.result(10 * POLL_SECONDS))
-                return answer
+        try:
+            while self._wait(future) is None:
+                with contextlib.suppress(TimeoutError):  # it may die with the answer in its hands
+                    answer: host.Answer | None = pickle.loads(future.result(10 * POLL_SECONDS))
+                    return answer
+        except Interrupted:
+            raise self._cut_off_remotely(future) from None
         raise future.exception()
+
+    def _cut_off_remotely(self, future: Any) -> Interrupted:
+        with contextlib.suppress(TimeoutError, *_LOSSES):
+            self._client.run(host.stop, self._name, workers=[self.address], callback_timeout=STOP_SECONDS)
+            answer: host.Answer | None = pickle.loads(future.result(STOP_SECONDS))
+            if answer is not None and answer.stopped is not None:
+                return answer.stopped
+        return Interrupted()
 
     def _forward(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         order, self._first = host.Order(method, arguments, keywords, tuple(self._first)), set()
@@ -100,7 +113,7 @@ class RemoteWorker(Worker):
             answer = self._exchange(order)
         except _LOSSES:
             answer = None
-        if answer is None:
+        if answer is None or answer.stopped is not None:
             self.close()
             raise WorkerLost
         if method == "run" and answer.error is None:

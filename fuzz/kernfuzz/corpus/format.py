@@ -13,14 +13,15 @@ import safetensors.numpy
 
 from kernfuzz.backends.poison import FILLS
 from kernfuzz.data.finding import Finding
+from kernfuzz.data.needs import FIRST_CALL, Trigger
 from kernfuzz.data.recipe import RECIPE_VERSION, Call, Case, Recipe, Swept
-from kernfuzz.data.verdict import KINDS
 from kernfuzz.patterns.indices import INDEX_PATTERNS, OFFSET_PATTERNS
 from kernfuzz.patterns.layouts import LAYOUTS
 from kernfuzz.patterns.values import PATTERNS
 from kernfuzz_oracles import FLOAT_DTYPES, numpy_dtype
 
 FORMAT = 1
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _CONVERTER = cattrs.Converter()
 _CONVERTER.register_structure_hook(Call, lambda call, _: call)
 _CONVERTER.register_unstructure_hook(Call, lambda call: None)
@@ -146,7 +147,19 @@ def _call(index: int, stored: _StoredCall, tensors: dict[str, Any]) -> Call:
     return Call(stored.target, Case(stored.recipe, literals, stored.pinned, stored.raises, stored.swept))
 
 
+def _migrated(trigger: Trigger) -> Trigger:
+    """Early files tell the need to be a first call only by its words."""
+    first = ("history", "to be the first call")
+    needs = [attrs.evolve(n, name=FIRST_CALL) if (n.aspect, n.text) == first else n for n in trigger.needs]
+    return attrs.evolve(trigger, needs=needs)
+
+
 def decode(text: bytes, inputs: bytes, known: str | None) -> Finding:
+    if text.startswith(LFS_POINTER) or inputs.startswith(LFS_POINTER):
+        raise Unreadable(
+            "is a Git LFS pointer, and not the file itself: run `git lfs pull`, or check out with LFS on",
+            inputs=inputs.startswith(LFS_POINTER),
+        )
     document = _document(text)
     try:
         tensors = dict(safetensors.deserialize(inputs))
@@ -168,6 +181,6 @@ def decode(text: bytes, inputs: bytes, known: str | None) -> Finding:
         raise Unreadable(f"is malformed: {problem}") from None
     if not calls or finding.victim.target != finding.target:
         raise Unreadable("does not end in a call to its own target")
-    if finding.kind not in KINDS or not 1 <= finding.failures <= finding.runs or finding.repeats < 1:
-        raise Unreadable("has an impossible kind, failure rate or number of repeats")
-    return finding
+    if not 1 <= finding.failures <= finding.runs or finding.repeats < 1:
+        raise Unreadable("has an impossible failure rate or number of repeats")
+    return attrs.evolve(finding, triggers=list(map(_migrated, finding.triggers)))

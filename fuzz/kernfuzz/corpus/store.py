@@ -15,13 +15,14 @@ import attrs
 
 from kernfuzz.corpus.format import Unreadable, decode, encode_inputs, encode_json
 from kernfuzz.data.finding import Finding
+from kernfuzz.data.recipe import Call
 from kernfuzz.errors import HarnessError, short_path
 
 INPUTS, KNOWN = "inputs.safetensors", "known.txt"
 # Two branches that find the same case describe it differently. Under different names, both merge in git.
 DESCRIPTIONS = "case*.json"
 STAGING = ".staging-"
-# What a killed run left in staging is swept once no live run can still be writing it.
+# What a killed run left in staging is deleted once no live run can still be writing it.
 STALE_STAGING_SECONDS = 600
 
 
@@ -161,6 +162,27 @@ class Corpus:
     def remove(self, folder: Path) -> None:
         with self._writing(), self._staging() as staged, contextlib.suppress(FileNotFoundError):
             folder.rename(staged / "removed")  # another run that shares the corpus may have been first
+
+    def rename(self, old: str, new: str, source: str | None) -> int:
+        """Give a target's cases, and its calls in any history, to another name. Says how many changed."""
+        own = {folder: self.load(folder) for folder in self.folders(old)}
+        others = {}
+        for folder in (folder for folder in self.folders() if folder not in own):
+            with contextlib.suppress(HarnessError):  # replay reports it
+                finding = self.load(folder)
+                if any(call.target == old for call in finding.calls):
+                    others[folder] = finding
+        for folder, finding in (others | own).items():
+            calls = tuple(Call(new, call.case) if call.target == old else call for call in finding.calls)
+            finding = attrs.evolve(finding, calls=calls, target=calls[-1].target)
+            home = self.save(attrs.evolve(finding, source=source) if source and folder in own else finding)
+            if home != folder:
+                if finding.known is not None:
+                    self.mark_known(home, finding.known)
+                self.remove(folder)
+        with contextlib.suppress(OSError):
+            (self.root / folder_name(old)).rmdir()
+        return len(own) + len(others)
 
     def mark_known(self, folder: Path, reason: str | None) -> None:
         with self._writing():

@@ -1,12 +1,13 @@
 """The one stream of events behind the terminal and every report."""
 
-import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from kernfuzz.data.finding import Finding
+from kernfuzz.data.verdict import Outcome
 
 PASSED, FAILED, SKIPPED, INCONCLUSIVE = "passed", "failed", "skipped", "inconclusive"
 # A saved case may also be one of these.
@@ -26,6 +27,33 @@ class Sighting:
     duplicates: int = 0  # later failures that were put down to it
 
 
+@attrs.frozen
+class LeftOut:
+    """Why cases did not count."""
+
+    outcome: Outcome
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.outcome}: {self.reason}" if self.reason else str(self.outcome)
+
+
+@attrs.frozen
+class Unexamined:
+    """Something that a pass says nothing about, as `what: why`."""
+
+    text: str
+    lasting: bool = False  # no longer run could lift it, so it does not fail --strict
+
+
+@attrs.frozen
+class SweepReport:
+    name: str
+    line: str  # what follows the status
+    table: list[str]
+    figures: dict[str, Any]  # as JSON
+
+
 @attrs.frozen(kw_only=True)
 class TargetResult:
     name: str
@@ -40,8 +68,10 @@ class TargetResult:
     where: dict[str, int] = attrs.field(factory=dict)  # cases by device or interpreter
     judged_share: float | None = None  # the mean, over cases, of the share of elements that were judged
     slack: dict[str, float] = attrs.field(factory=dict)  # by dtype: the median budget over the value
-    left_out: dict[str, int] = attrs.field(factory=dict)  # cases that did not count, by reason
+    left_out: dict[LeftOut, int] = attrs.field(factory=dict)
     refused: dict[str, int] = attrs.field(factory=dict)
+    unexamined: list[Unexamined] = attrs.field(factory=list)
+    warnings: list[str] = attrs.field(factory=list)  # what may be a fault, but could not be shown to be one
     notes: list[str] = attrs.field(factory=list)
     ratios: dict[int, int] = attrs.field(
         factory=dict
@@ -49,6 +79,7 @@ class TargetResult:
     classes_met: list[str] = attrs.field(factory=list)
     classes_missed: list[str] = attrs.field(factory=list)
     pairs: tuple[int, int] = (0, 0)  # pairs of classes: met, and conceivable
+    sweep: SweepReport | None = None
 
 
 @attrs.frozen
@@ -63,12 +94,14 @@ class Replayed:
     runs: int = 0
     seconds: float = 0.0
     where: str = ""
+    unguarded: bool = False  # it is skipped because its target has changed, and not for want of hardware
+    unexamined: tuple[Unexamined, ...] = ()
 
 
 @attrs.frozen
 class Started:
     targets: list[str]
-    seed: int | None  # None for a replay
+    seed: int | None  # None for a replay or a sweep
     seconds: float | None = None
     cases: int | None = None
 
@@ -114,6 +147,7 @@ class Summary:
     seed: int | None = None
     seconds: float = 0.0
     interrupted: bool = False
+    strict: bool = False
     replayed: list[Replayed] | None = None  # None for a run
     notes: list[str] = attrs.field(factory=list)
 
@@ -124,27 +158,8 @@ class Summary:
             return 2
         if FAILED in statuses:
             return 1
-        return 2 if INCONCLUSIVE in statuses else 0
+        return 2 if INCONCLUSIVE in statuses or (self.strict and SKIPPED in statuses) else 0
 
 
 Event = Started | Progress | Examining | Found | Notice | Problem | TargetResult | Replayed | Summary
 Emit = Callable[[Event], None]
-
-
-class Recorder:
-    """Passes events on one at a time, and keeps what the summary needs."""
-
-    def __init__(self, emit: Emit) -> None:
-        self._emit, self._lock = emit, threading.RLock()
-        self.problems: list[str] = []
-        self.results: dict[str, TargetResult] = {}
-
-    def __call__(self, event: Event) -> None:
-        with self._lock:
-            if isinstance(event, Problem):
-                if event.message in self.problems:
-                    return
-                self.problems.append(event.message)
-            elif isinstance(event, TargetResult):
-                self.results[event.name] = event
-            self._emit(event)

@@ -4,6 +4,7 @@ import attrs
 
 from kernfuzz.data.needs import Trigger
 from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Kind
 
 
 @attrs.frozen
@@ -23,7 +24,7 @@ class Finding:
     op: str
     source: str  # where the target was, for people: nothing is imported on its say-so
     signature: dict[str, str]
-    kind: str
+    kind: Kind
     symptom: str
     message: str
     dims: dict[str, int]
@@ -37,6 +38,7 @@ class Finding:
     where: str
     environment: dict[str, str]
     triggers: list[Trigger] = attrs.field(factory=list)  # none until it has been shrunk
+    cut_short: bool = False  # the time ran out while it was being shrunk
     explanation: Explanation = attrs.field(factory=Explanation)
     calls: tuple[Call, ...]  # the victim is last
     digests: tuple[dict[str, str], ...]  # for each call, of each array, whether or not it is stored
@@ -50,6 +52,11 @@ class Finding:
         """Enough to describe it, where thousands are held at once."""
         calls = tuple(Call(call.target, attrs.evolve(call.case, literals={})) for call in self.calls)
         return attrs.evolve(self, calls=calls)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether shrinking is left. A sweep's case is never shrunk: its limits hold only on its grid."""
+        return self.cut_short or not (self.triggers or self.victim.case.swept)
 
     @property
     def transient(self) -> bool:

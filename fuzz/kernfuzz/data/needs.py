@@ -1,5 +1,6 @@
 """What a failure needs, as data: enough to say whether another case could be the same fault."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -8,7 +9,8 @@ from kernfuzz.data.recipe import DENSE, Recipe, json_text
 
 # The aspects that only expanding a recipe can show.
 BY_VALUE = ("values", "scale", "duplicates")
-FIRST_CALL = "to be the first call"
+# The name of the need for no history at all.
+FIRST_CALL = "first call"
 
 
 @attrs.frozen
@@ -19,15 +21,18 @@ class SizeRule:
     most: int | None = None
     modulus: int = 1
     remainder: int | None = 0  # None: any but zero
+    but_powers: bool = False  # a power of two passes
 
     def __contains__(self, size: int) -> bool:
         left = size % self.modulus
         in_range = self.least <= size <= (size if self.most is None else self.most)
+        if self.but_powers and size.bit_count() == 1:
+            return False
         return in_range and (left != 0 if self.remainder is None else left == self.remainder)
 
     @property
     def is_threshold(self) -> bool:
-        return self.most is None and self.modulus == 1
+        return self.most is None and self.modulus == 1 and not self.but_powers
 
     def describe(self, name: str) -> str:
         if self.most is not None:
@@ -36,6 +41,8 @@ class SizeRule:
                 if self.most == self.least
                 else f"{name} from {self.least} to {self.most}"
             )
+        if self.but_powers:
+            return f"{name} not a power of two" + (f" (from {self.least})" if self.least > 3 else "")
         if self.modulus == 1:
             return f"{name} at least {self.least}"
         relation = {None: "not ", 0: "", 1: "just past "}.get(self.remainder, f"{self.remainder} past ")
@@ -46,15 +53,15 @@ class SizeRule:
 
 @attrs.frozen
 class Need:
-    aspect: str  # size, dtype, option, layout, scale, values, special, duplicates or history
+    aspect: str  # size, dtype, option, layout, scale, values, special, duplicates, stream or history
     name: str  # the dim or the input
     text: str
     sizes: SizeRule | None = None
-    failing: list[Any] = attrs.field(factory=list)  # the dtypes, option values or scale that fail
+    failing: list[Any] = attrs.field(factory=list)  # the dtypes, option values, layouts or scale that fail
 
     @property
     def visible_in_recipe(self) -> bool:
-        return self.aspect in ("size", "dtype", "option", "layout", "special")
+        return self.aspect in ("size", "dtype", "option", "layout", "special", "stream")
 
     def met_by(self, recipe: Recipe) -> bool:
         """False only where the recipe plainly lacks it."""
@@ -68,18 +75,46 @@ class Need:
             return self.name in recipe.arrays and recipe.arrays[self.name].layout != DENSE
         if self.aspect == "special":
             return self.name in recipe.arrays and recipe.arrays[self.name].special != "none"
-        return True
+        return recipe.stress or self.aspect != "stream"
 
 
 @attrs.frozen
 class Trigger:
-    """One way to set a fault off: the needs of one shrunk case."""
+    """One way to set a fault off.
+
+    `needs` are fitted to one shrunk case, and tell findings apart. They err on the narrow side, so that one
+    finding hides no other. What is shown to people is `confirmed`.
+    """
 
     needs: list[Need]
     needless: list[str]
     outputs: list[str]  # those that were wrong while the needs were probed
     elements: int = 0  # the product of the shrunk case's dims
     precision: str = ""  # the looser precision under which it passes
+    # Fresh cases that break one of these passed. None in a case that was saved without that experiment.
+    confirmed: list[Need] | None = None
+    sufficient: bool = True  # fresh cases that meet them all failed
+
+    @property
+    def _shown(self) -> list[str]:
+        return [need.text for need in (self.needs if self.confirmed is None else self.confirmed)]
+
+    @property
+    def stated(self) -> list[str]:
+        """Conditions under which it fails, and without which it passes."""
+        return self._shown if self.sufficient else []
+
+    @property
+    def only_with(self) -> list[str]:
+        """Conditions without which it passes, where those are not all that it takes."""
+        return [] if self.sufficient else self._shown
+
+    def refuted_by(self, recipe: Recipe) -> "Trigger":
+        """Without the confirmed needs that another failing case of the same fault does not meet."""
+        if self.confirmed is None or all(need.met_by(recipe) for need in self.confirmed):
+            return self
+        kept = [need for need in self.confirmed if need.met_by(recipe)]
+        return attrs.evolve(self, confirmed=kept, sufficient=False)
 
     def met_by(self, recipe: Recipe) -> bool:
         return all(need.met_by(recipe) for need in self.needs)
@@ -97,3 +132,10 @@ class Trigger:
 
     def of(self, *aspects: str) -> list[Need]:
         return [need for need in self.needs if need.aspect in aspects]
+
+
+def one_of_values(aspect: str, name: str, values: list[Any], untested: Sequence[Any] = ()) -> Need:
+    """The need for a dtype, a value of an option, or a layout. The `untested` ones are not ruled out."""
+    shown = " or ".join(map(repr if aspect == "option" else str, values))
+    text = {"option": f"{name} = {shown}", "layout": f"{name} {shown}"}.get(aspect, shown)
+    return Need(aspect, name, text, failing=[*values, *untested])

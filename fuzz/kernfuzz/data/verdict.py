@@ -2,26 +2,31 @@
 
 import enum
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
-KINDS = (
-    "mismatch",
-    "nonfinite",
-    "gradient",
-    "nondeterministic",
-    "stale-state",
-    "uninitialized",
-    "out-of-bounds",
-    "input-mutated",
-    "race",
-    "lowering",
-    "exception",
-    "crash",
-    "hang",
-)
 # Symptoms with a meaning elsewhere: wrong elements forward or backward, and legal repeats that differ.
 VALUES, GRADIENTS, VARIES = "values", "gradients", "varies"
+# These two cost a process each time that they show.
+CRASH, HANG = "crash", "hang"
+EXHAUSTS_MEMORY = "out of memory"
+
+
+class Kind(enum.StrEnum):
+    MISMATCH = "mismatch"
+    NONFINITE = "nonfinite"
+    GRADIENT = "gradient"
+    NONDETERMINISTIC = "nondeterministic"
+    STALE_STATE = "stale-state"
+    UNINITIALIZED = "uninitialized"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    INPUT_MUTATED = "input-mutated"
+    RACE = "race"
+    LOWERING = "lowering"
+    EXCEPTION = "exception"
+    CRASH = "crash"
+    HANG = "hang"
 
 
 class Outcome(enum.StrEnum):
@@ -37,13 +42,17 @@ class Outcome(enum.StrEnum):
 
 @attrs.frozen
 class Failure:
-    kind: str
+    kind: Kind
     # What stays the same while a case shrinks. It is coarser than the kind: one fault gives NaN in one
     # case and a wrong number in the next.
     symptom: str
     message: str
     outputs: tuple[str, ...] = ()
     log: str = ""  # the end of what the worker printed, or the traceback
+
+    @property
+    def may_damage_memory(self) -> bool:
+        return self.kind is Kind.OUT_OF_BOUNDS or self.symptom == CRASH
 
 
 Pairing = tuple[str, str]  # a path, and the reference that its error is measured against
@@ -68,6 +77,18 @@ class Tuned:
     choices: int  # how many it has
 
 
+class Judged(NamedTuple):
+    """How much of one output a call's verdict rests on."""
+
+    judged: int
+    elements: int
+    specified: int  # the elements that are not `kf.unspecified`
+    shape: tuple[int, ...]
+    # For each axis, two masks with a bit for each position: some element there was judged; some was not.
+    # None where all were.
+    positions: tuple[tuple[int, int], ...] | None = None
+
+
 @attrs.define(slots=False)
 class Verdict:
     """Not frozen, and without slots: copying and pickling would each cost a twentieth of a small case."""
@@ -76,10 +97,13 @@ class Verdict:
     reason: str = ""
     failure: Failure | None = None
     where: str = ""  # the device, or the interpreter
-    # By output: how many elements were judged, and how many there are.
-    judged: dict[str, tuple[int, int]] = attrs.field(factory=dict)
-    doubt: str = ""  # the place in the truth that left nothing judged
-    asserted: bool = False  # a check or a relation held
+    interpreted: bool = False
+    limits: frozenset[str] = frozenset()  # what this way of running cannot show
+    tuned: frozenset[Tuned] = frozenset()
+    judged: dict[str, Judged] = attrs.field(factory=dict)  # by output
+    undecided_at: str = ""  # the place in the truth where rounding could take either branch
+    asserted: bool = False  # something other than the budget could have failed, and held
+    covered: tuple[str, ...] = ()  # outputs that a check or a relation is known to look at
     ratio: float = 0.0  # the largest error over its budget
     slack: float | None = None  # the typical budget over the value
     bias: float | None = None  # the common factor in the error, in roundoffs of the output
@@ -87,6 +111,7 @@ class Verdict:
     varied: tuple[str, ...] = ()  # the outputs that differ from those of the same call just before
     seconds: float = 0.0  # in the kernel
     spoiled: bool = False  # the worker cannot go on
+    signal: int = 0  # that the worker died of
     # Only when asked for: a hash of the outputs, a coarse one of their wrong elements that rounding does
     # not change, and the update that won each contested row.
     digest: str = ""
@@ -96,7 +121,7 @@ class Verdict:
 
     @property
     def checked_something(self) -> bool:
-        return self.asserted or any(judged for judged, _ in self.judged.values())
+        return self.asserted or any(output.judged for output in self.judged.values())
 
     def shows(self, symptom: str) -> bool:
         return self.failure is not None and self.failure.symptom == symptom

@@ -38,6 +38,7 @@ class Target(Properties):
     contiguous: bool
     nonfinite: bool
     deterministic: bool
+    default_stream: bool
     precision: Precision | None
     baseline: Function | None
     input_rules: dict[str, Input]
@@ -67,7 +68,7 @@ class Target(Properties):
         return function
 
 
-def _name(name: Any) -> str:
+def target_name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable() or "::" in name:
         raise DeclarationError(f"a target's name is printable text without '::', not {name!r}")
     if name == "<lambda>":
@@ -211,6 +212,7 @@ def target(
     max_elements: int | None = None,
     lowers: Mapping[str, bool] | None = None,
     sweeps: Sequence[Sweep] | None = None,
+    default_stream: bool = False,
 ) -> Callable[[Callable[..., Any]], Target]:
     """Declare the function below as a kernel for `op`. docs/writing-targets.md explains each option."""
     if not isinstance(op, Op):
@@ -233,6 +235,7 @@ def target(
         "contiguous": flag(contiguous, "contiguous"),
         "nonfinite": flag(nonfinite, "nonfinite"),
         "deterministic": flag(deterministic, "deterministic"),
+        "default_stream": flag(default_stream, "default_stream"),
         "precision": precision,
         "baseline": None if baseline is None else _function(baseline, "baseline"),
         "input_rules": _input_rules(op, inputs, out_buffers),
@@ -250,7 +253,7 @@ def target(
         module = _declaring_module()
         kernel = _function(function, "the kernel")
         declared = Target(
-            name=_name(getattr(kernel.function, "__name__", "<lambda>") if name is None else name),
+            name=target_name(getattr(kernel.function, "__name__", "<lambda>") if name is None else name),
             inputs=op.inputs,
             op=op,
             kernel=kernel,

@@ -23,6 +23,8 @@ from kernfuzz.patterns.values import PATTERNS, SPECIALS
 from kernfuzz_oracles import DeclarationError, is_float, round_to
 
 DEFAULT_MEMORY_LIMIT = 8 * 2**30
+# For a space that only describes cases which were held to the limit when they were drawn.
+NO_MEMORY_LIMIT = 2**80
 # A case's peak: the input, its guarded copies, and the float64 values and radii of a truth's temporaries.
 BYTES_PER_ELEMENT = 128
 # Without max_elements: the largest input, and the product of all dims, which bounds most outputs.

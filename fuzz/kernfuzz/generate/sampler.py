@@ -1,6 +1,7 @@
 """The order of a target's calls: seeded draws, mutations of the closest calls, and hostile histories."""
 
 import collections
+import enum
 import functools
 import random
 from collections.abc import Iterator, Sequence
@@ -37,12 +38,16 @@ LATE_SHAPE, LATE_RELAYS = 700, 3
 CORPUS_AFTER = 1000
 
 
+class Role(enum.StrEnum):
+    CASE = "case"  # judged and counted
+    REPEAT = "repeat"  # only judged
+    BYSTANDER = "bystander"  # only leaves state
+
+
 @attrs.frozen
 class Step:
-    """A call. A `case` is counted, a `repeat` is only judged, and a `bystander` only leaves state."""
-
     call: Call
-    role: str = "case"
+    role: Role = Role.CASE
 
 
 class Sampler:
@@ -89,9 +94,9 @@ class Sampler:
 
     def _steps(self) -> Iterator[Step]:
         for example in self._profile.examples:
-            yield from (Step(call, "bystander") for call in example.calls[:-1])
+            yield from (Step(call, Role.BYSTANDER) for call in example.calls[:-1])
             yield Step(example.calls[-1])
-            yield from (Step(example.calls[-1], "repeat") for _ in range(example.repeats - 1))
+            yield from (Step(example.calls[-1], Role.REPEAT) for _ in range(example.repeats - 1))
         draws = DRAWS.get(self._profile.backend, DEFAULT_DRAWS)
         while True:
             self._shapes += 1
@@ -138,10 +143,10 @@ class Sampler:
             step = self._step(recipe)
             yield step
             if chance() < (0.5 if self._profile.deterministic else 0.06 if index else 0.2):
-                yield Step(Call(name, step.call.case.with_recipe(stress=not recipe.stress)), "repeat")
+                yield Step(Call(name, step.call.case.with_recipe(stress=not recipe.stress)), Role.REPEAT)
             yield from map(self._step, self._relays(recipe))
         if self._earlier and chance() < 0.05:
-            yield Step(Call(name, self._random.choice(self._earlier)), "repeat")
+            yield Step(Call(name, self._random.choice(self._earlier)), Role.REPEAT)
         if not heavy:
             self._earlier.append(step.call.case)
 
@@ -185,4 +190,4 @@ class Sampler:
             first = plain_recipe(space, dtype, recipe.dims, self._mixing.getrandbits(24))
             if space.objection(first) or space.excess(first.dims, HEAVY) > 1:
                 first = attrs.evolve(first, dims=space.smallest)
-            yield Step(Call(other.name, Case(first)), "bystander")
+            yield Step(Call(other.name, Case(first)), Role.BYSTANDER)

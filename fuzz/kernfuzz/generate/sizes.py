@@ -105,12 +105,13 @@ def filled(choose: Chooser, space: Space, dims: dict[str, int]) -> dict[str, int
     names = [name for name in space.active(dims) if name not in ranks]
     while names:
         name = names.pop(choose(len(names)))
-        raised = _raised(space, dims, name)
-        dims = raised if space.possible(raised) and space.excess(raised, ANY_WEIGHT) <= 1 else dims
+        larger = raised(space, dims, name)
+        dims = larger if space.possible(larger) and space.excess(larger, ANY_WEIGHT) <= 1 else dims
     return dims
 
 
-def _raised(space: Space, dims: dict[str, int], name: str) -> dict[str, int]:
+def raised(space: Space, dims: dict[str, int], name: str) -> dict[str, int]:
+    """With one dim as large as the caps allow."""
     sizes = space.dims[name].sizes
     beyond = bisect.bisect_right(sizes, 1.0, key=lambda size: space.excess(dims | {name: size}, ANY_WEIGHT))
     return dims | {name: sizes[max(beyond - 1, 0)]}

@@ -32,7 +32,7 @@ def _classes(target: TargetRecord) -> dict[str, tuple[list[str], list[str]]]:
 
 def _targets(campaign: CampaignRecord, findings: Sequence[Finding], running: bool) -> list[TargetRecord]:
     """The record of an unfinished campaign lags: it lacks a failure that is still being shrunk."""
-    unshrunk = {finding.target for finding in findings if not finding.triggers and finding.known is None}
+    unshrunk = {finding.target for finding in findings if finding.unfinished and finding.known is None}
 
     def current(target: TargetRecord) -> TargetRecord:
         if not campaign.finished and target.name in unshrunk:

@@ -23,8 +23,10 @@ def sighting_json(sighting: Sighting) -> dict[str, Any]:
         "options": finding.victim.case.recipe.options,
         "message": finding.message,
         "explanation": finding.explanation.lines,
-        "needs": [need.text for need in trigger.needs] if trigger else [],
+        "needs": trigger.stated if trigger else [],
+        "only_with": trigger.only_with if trigger else [],
         "does_not_need": trigger.needless if trigger else [],
+        "cut_short": finding.unfinished,
         "history": [call.target for call in finding.calls[:-1]],
         "failures": finding.failures,
         "runs": finding.runs,
@@ -38,7 +40,10 @@ def sighting_json(sighting: Sighting) -> dict[str, Any]:
 
 
 def _target(result: TargetResult) -> dict[str, Any]:
-    return attrs.asdict(result, recurse=False) | {
+    return attrs.asdict(result, recurse=False, filter=attrs.filters.exclude("sweep")) | {
+        "left_out": {str(why): count for why, count in result.left_out.items()},
+        "unexamined": [gap.text for gap in result.unexamined],
+        "notes": [*result.warnings, *result.notes],
         "findings": [sighting_json(sighting) for sighting in result.findings],
         "known": [sighting_json(sighting) for sighting in result.known],
     }
@@ -55,6 +60,20 @@ def summary_json(summary: Summary) -> str:
         "targets": [_target(result) for result in summary.targets],
     }
     if summary.replayed is not None:
-        keys = ("id", "target", "status", "detail", "runs", "where")
+        keys = ("id", "target", "status", "detail", "runs", "where", "unguarded")
         document["cases"] = [{key: getattr(case, key) for key in keys} for case in summary.replayed]
     return json.dumps(document, indent=1) + "\n"
+
+
+def sweeps_json(summary: Summary) -> str:
+    shared = ("status", "reason", "error", "left_out", "unexamined", "warnings", "findings", "known")
+    sweeps = [
+        {"target": result.name, "name": result.sweep.name, "seconds": round(result.seconds, 3)}
+        | {key: value for key, value in _target(result).items() if key in shared}
+        | result.sweep.figures
+        for result in summary.targets
+        if result.sweep
+    ]
+    errors = [*(result.error for result in summary.targets if result.error), *summary.problems]
+    document = {"format": FORMAT, "exit_code": summary.exit_code, "errors": errors, "sweeps": sweeps}
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"

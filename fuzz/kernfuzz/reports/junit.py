@@ -14,7 +14,7 @@ _NONCHARACTERS = re.compile("[\ufffe\uffff]")
 
 def failure_text(case: Replayed) -> str:
     if case.status != FAILED or case.finding is None:
-        return case.detail
+        return "\n".join([case.detail, *text.unguarded_lines([case])])
     body = (f"  {line}" for line in text.finding_body(case.finding))
     return "\n".join([case.detail, "", f"as saved: {text.headline(case.finding)}", *body])
 

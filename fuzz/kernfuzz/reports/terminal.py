@@ -53,6 +53,8 @@ class Terminal:
             case events.Found() if event.sighting.finding.known is None:
                 self._findings += 1
                 self._found(event.sighting)
+            case events.TargetResult() if event.sweep:
+                self._sweep(event, event.sweep)
             case events.TargetResult():
                 self._row(event.name, event.status, text.result_line(event), text.result_details(event))
                 if event.error:
@@ -64,11 +66,7 @@ class Terminal:
             case events.Problem():
                 complain(event.message)
             case events.Summary():
-                self.close()
-                for note in event.notes:
-                    self._print(note)
-                if event.targets or not event.problems:
-                    self._print(text.summary_line(event), "bold")
+                self._end(event)
 
     def close(self) -> None:
         if self._status:
@@ -86,6 +84,29 @@ class Terminal:
         if self._console.is_terminal:
             self._status = self._console.status("starting")
             self._status.start()
+
+    def _end(self, summary: events.Summary) -> None:
+        self.close()
+        cases = summary.replayed or []
+        gaps = dict.fromkeys(gap for case in cases for gap in case.unexamined if gap.lasting)
+        for line in (*summary.notes, *text.unexamined_lines(list(gaps))):
+            self._print(line)
+        for line in text.unguarded_lines(cases, self._flags):
+            self._print(line, "bold yellow")
+        if summary.targets or not summary.problems:
+            self._print(text.summary_line(summary), "bold")
+        skipped = [target.name for target in summary.targets if target.status == events.SKIPPED]
+        if summary.strict and skipped and not summary.problems:
+            complain(f"--strict is set, and {', '.join(dict.fromkeys(skipped))} could not run")
+
+    def _sweep(self, result: events.TargetResult, sweep: events.SweepReport) -> None:
+        headline = f"{result.name}  {sweep.name}  {result.status}  {sweep.line}"
+        self._print(headline.rstrip(), _STYLES.get(result.status, "yellow"))
+        known = [f"known {each.finding.id}: {each.finding.known}" for each in result.known]
+        for line in (*sweep.table, *known, *text.remarks(result)):
+            self._print(f"  {line}")
+        if result.error:
+            complain(f"{result.name}, sweep {sweep.name}: {result.error}")
 
     def _progress(self, target: str) -> None:
         now = time.monotonic()

@@ -2,15 +2,20 @@
 
 import shlex
 import unicodedata
+from collections.abc import Sequence
 
-from kernfuzz.data.events import SKIPPED, Replayed, Summary, TargetResult
+from kernfuzz.data.events import INCONCLUSIVE, PASSED, SKIPPED, Replayed, Summary, TargetResult, Unexamined
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.needs import BY_VALUE
 from kernfuzz.data.rates import interval
 from kernfuzz.data.recipe import DENSE, Call
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.wording import counted, duration
 
 SHOWN_CALLS, SHOWN_VALUES = 4, 6
+# With more gaps than the first figure, one line sums them up, and names as many as the second.
+SPELLED_GAPS, NAMED_GAPS = 3, 5
+ONLY_WITH = "only with, and not always then"
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
@@ -71,6 +76,10 @@ def triage_command(finding: Finding, flags: str = "") -> str:
     return f"kernfuzz triage {finding.id}{f' {shlex.quote(finding.source)}' * bool(finding.source)}{flags}"
 
 
+def shrinking_left(finding: Finding) -> str:
+    return "shrinking was cut short" if finding.cut_short else "not shrunk yet"
+
+
 def headline(finding: Finding) -> str:
     dtype = finding.victim.case.recipe.dtype
     return f"{finding.target}  {finding.kind}  {finding.id}   {finding.where}, {dtype}, {rate(finding)}"
@@ -89,13 +98,10 @@ def finding_body(finding: Finding, flags: str = "") -> list[str]:
         advice = f"only if the kernel rounds so by design, add precision={explanation.precision}"
         lines.append(f"rounding could explain it; {advice}")
     for trigger in finding.triggers[:1]:
-        needs = ", ".join(need.text for need in trigger.needs)
-        parts = [f"needs: {needs}"] * bool(needs) + [f"does not need: {', '.join(trigger.needless)}"] * bool(
-            trigger.needless
-        )
-        lines += ["      ".join(parts)] * bool(parts)
-    if not finding.triggers and not finding.victim.case.swept:
-        lines.append(f"not shrunk yet: {triage_command(finding, flags)}")
+        parts = {"needs": trigger.stated, ONLY_WITH: trigger.only_with, "does not need": trigger.needless}
+        lines.append("      ".join(f"{label}: {', '.join(words)}" for label, words in parts.items() if words))
+    if finding.unfinished:
+        lines.append(f"{shrinking_left(finding)}: {triage_command(finding, flags)}")
     lines += [f"| {line}" for line in finding.log.splitlines()]
     if finding.known is not None:
         lines.append(f"known: {finding.known}")
@@ -129,10 +135,9 @@ def result_details(result: TargetResult) -> list[str]:
             for dtype, slack in sorted(result.slack.items())
         )
         lines.append(f"a typical element could have been off, relatively, by {slacks}")
-    for label, count in result.left_out.items():
-        lines.append(
-            f"{counted(count, 'case')} {label.replace('discarded: ', 'discarded by kf.assume: ', 1)}"
-        )
+    for why, count in result.left_out.items():
+        label = f"discarded by kf.assume: {why.reason}" if why.outcome is Outcome.DISCARDED else why
+        lines.append(f"{counted(count, 'case')} {label}")
     if result.refused:
         layouts = ", ".join(f"{layout} ({count:,})" for layout, count in result.refused.items())
         lines.append(f"refused layouts, judged dense instead: {layouts}")
@@ -142,7 +147,40 @@ def result_details(result: TargetResult) -> list[str]:
             lines.append(f"known {finding.id} ({counted(sighting.duplicates + 1, 'case')}): {finding.known}")
         elif sighting.duplicates:
             lines.append(f"{finding.id} accounts for {counted(sighting.duplicates, 'more failing call')}")
-    return lines + [line for note in result.notes for line in f"note: {note}".splitlines()]
+    return lines + remarks(result)
+
+
+def unexamined_lines(gaps: Sequence[Unexamined], *, in_full: bool = False) -> list[str]:
+    """`in_full` sums up only those that no longer run could lift."""
+    spelled = [gap for gap in gaps if len(gaps) <= SPELLED_GAPS or (in_full and not gap.lasting)]
+    lines, rest = [f"not examined: {gap.text}" for gap in spelled], [g for g in gaps if g not in spelled]
+    if rest:
+        named = "; ".join(gap.text.partition(": ")[0] for gap in rest[:NAMED_GAPS])
+        more = f"; and {len(rest) - NAMED_GAPS} more" if len(rest) > NAMED_GAPS else ""
+        lines.append(f"not examined: {named}{more} (--json gives the reasons)")
+    return lines
+
+
+def remarks(result: TargetResult) -> list[str]:
+    """What a target's verdict leaves open."""
+    gaps = result.unexamined if result.status in (PASSED, INCONCLUSIVE) and not result.error else []
+    lines = unexamined_lines(gaps, in_full=result.status == INCONCLUSIVE) if result.cases else []
+    said = [*(f"warning: {each}" for each in result.warnings), *(f"note: {each}" for each in result.notes)]
+    return lines + [line for remark in said for line in remark.splitlines()]
+
+
+def unguarded_lines(cases: Sequence[Replayed], flags: str = "") -> list[str]:
+    """Saved failures that could come back unseen, and the ways to settle them."""
+    if not (cases := [case for case in cases if case.unguarded]):
+        return []
+    verb = "guards" if len(cases) == 1 else "guard"
+    lines = [f"warning: {counted(len(cases), 'saved failure')} no longer {verb} anything"]
+    lines += [f"  {case.id}  {case.target}: {case.detail}" for case in cases]
+    return [
+        *lines,
+        f"  if a target was renamed or moved:  kernfuzz corpus rename OLD_NAME FILE::NEW_NAME{flags}",
+        f"  if they no longer apply:           kernfuzz corpus remove {' '.join(c.id for c in cases)}{flags}",
+    ]
 
 
 def replayed_line(case: Replayed) -> str:
@@ -156,6 +194,8 @@ def summary_line(summary: Summary) -> str:
     if summary.replayed is not None:
         saved = counted(len(statuses), "saved case")
         return f"{saved}{': ' * bool(counts)}{counts}, in {duration(summary.seconds)}"
+    if summary.seed is None:
+        return f"{counted(len(statuses), 'sweep')}: {counts}"
     cases = counted(sum(target.cases for target in summary.targets), "case")
     ending = (
         f"{cases} in {duration(summary.seconds)}, seed {summary.seed}{' (interrupted)' * summary.interrupted}"

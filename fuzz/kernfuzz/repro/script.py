@@ -17,7 +17,7 @@ from kernfuzz.backends.interpreters import triton_libdevice
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
-from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure
+from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import Phase
 from kernfuzz.reports import text
@@ -130,17 +130,17 @@ def _surroundings(order: Order, writers: list[CallWriter]) -> list[str]:
         lines.append(f"interpret_for_tpu({'eager' if last.case.recipe.stress else 'on_wait'!r})")
     elif order.where.startswith("Pallas"):
         lines.append("interpret_generically()")
-    return lines + ["faulthandler.enable()"] * (order.failure.symptom == "crash")
+    return lines + ["faulthandler.enable()"] * (order.failure.symptom == CRASH)
 
 
 def _main(order: Order, writers: list[CallWriter], *, careful: bool) -> tuple[list[str], Assertion]:
     finding, failure, victim = order.finding, order.failure, writers[-1]
-    steady = finding.repeats == 1 and finding.kind not in ("uninitialized", "out-of-bounds")
+    steady = finding.repeats == 1 and finding.kind not in (Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
     assertion, states = assertion_of(victim, failure, steady=steady), dict[str, str]()
     wrong = set(failure.outputs)
     backward = not wrong or not wrong & victim.observed.expectation.outputs.keys()
     run = victim.run(backward=backward and not failure.symptom.startswith(("check ", "relation ")))
-    if failure.symptom == "hang":
+    if failure.symptom == HANG:
         run = [f"faulthandler.dump_traceback_later({order.timeout}, exit=True)", *run]
         run.append("faulthandler.cancel_dump_traceback_later()")
     if raises := victim.observed.case.raises:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import re
 import signal
@@ -16,6 +17,7 @@ from pathlib import Path
 import attrs
 
 from kernfuzz.data.finding import Finding
+from kernfuzz.data.rates import CONFIDENCE
 from kernfuzz.data.verdict import Outcome
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro.modules import PACKAGES
@@ -27,6 +29,8 @@ from kernfuzz.workers.worker import POLL_SECONDS, Interrupted, Worker
 # Beyond the kernel's own timeout, for imports, compilation and repeats.
 SPARE_SECONDS = 300.0
 SHOWN_LINES = 3
+# That a flaky failure shows, in the worker and in the script. A reader who sees it pass once gives up.
+SCRIPT_CONFIDENCE = 1 - 1e-6
 
 
 def run_to_end(
@@ -86,9 +90,14 @@ def _fails_alike(candidate: Draft, code: int | None, output: str) -> bool:
     return re.search(r"\b.*?\b".join(candidate.sign.split()), words) is not None
 
 
+def _repeats(finding: Finding) -> int:
+    """As many as reach SCRIPT_CONFIDENCE, where the finding's own reach that of replay."""
+    factor = math.log1p(-SCRIPT_CONFIDENCE) / math.log1p(-CONFIDENCE)
+    return round(factor * finding.repeats) if finding.repeats > 1 else 1
+
+
 def _order(worker: Worker, finding: Finding, folder: Path) -> Order:
-    # Replay's 99% would still refuse one flaky case in a hundred.
-    verdicts = rerun(worker, attrs.evolve(finding, repeats=3 * finding.repeats - 2))
+    verdicts = rerun(worker, finding)
     verdict, failure = verdicts[-1], verdicts[-1].failure
     if verdict.outcome is Outcome.PASSED:
         raise HarnessError(
@@ -104,17 +113,16 @@ def _order(worker: Worker, finding: Finding, folder: Path) -> Order:
 
 def failing_script(worker: Worker, finding: Finding, folder: Path, stopping: threading.Event) -> Draft:
     """The plainest script that fails as the finding does. Raises HarnessError if none does."""
+    finding = attrs.evolve(finding, repeats=_repeats(finding))
     order, ends = _order(worker, finding, folder), list[tuple[int | None, str]]()
     for whole_modules, careful in itertools.product((False, True), repeat=2):
         worker.restart()  # a kernel's state is copied as it is before any call
         candidate = worker.request(draft, order, whole_modules, careful)
         worker.restart()  # the script needs the device's memory
-        # Its repeats miss a failure that is left to chance once in a hundred.
-        for _ in range(2 if finding.repeats > 1 else 1):
-            if candidate is not None:
-                ends.append(_run_alone(candidate, order, stopping))
-                if _fails_alike(candidate, *ends[-1]):
-                    return candidate
+        if candidate is not None:
+            ends.append(_run_alone(candidate, order, stopping))
+            if _fails_alike(candidate, *ends[-1]):
+                return candidate
     if any(code == 0 for code, _ in ends):
         raise HarnessError(
             "the same calls pass in a plain process, so the failure needs something of kernfuzz's workers, "

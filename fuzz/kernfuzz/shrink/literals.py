@@ -22,7 +22,7 @@ def crop(search: Search, index: int) -> None:
         dim, chunks = space.dims[name], 2
         if any(name == shape.rank.name for shape in space.shapes):
             continue
-        while (size := search.case(index).recipe.dims[name]) > dim.lo and not search.out_of_time:
+        while (size := search.case(index).recipe.dims[name]) > dim.lo and not search.cut_short:
             smaller = dim.sizes[position_of(dim, size - max(size // chunks, 1))]
             starts = sorted({round(smaller * part / (chunks - 1)) for part in range(chunks)}, reverse=True)
             cuts = (np.r_[0:start, start + size - smaller : size] for start in starts)

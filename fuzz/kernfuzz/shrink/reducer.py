@@ -31,7 +31,7 @@ def reduce(search: Search, freeze: Callable[[Call], Case] | None) -> None:
             shrink_by_redrawing(search, len(search.calls) - 1)
         if search.calls is before:
             break
-    if freeze is None or search.out_of_time:
+    if freeze is None or search.cut_short:
         return
     victim, unfrozen = len(search.calls) - 1, search.calls
     search.offer({victim: freeze(search.calls[victim])})

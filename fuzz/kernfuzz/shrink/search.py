@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Verdict
 from kernfuzz.generate.space import Space
 
 Calls = tuple[Call, ...]
-# Whether calls still show the failure. With `clearly`, by a margin that another machine would show too.
-Fails = Callable[[Calls, bool], bool]
+# The verdict, if calls still fail. With `clearly`, by a margin that another machine would show too.
+Fails = Callable[[Calls, bool], Verdict | None]
 
 
 def _key(calls: Calls) -> Any:
@@ -24,19 +25,19 @@ def _key(calls: Calls) -> Any:
 
 
 class Search:
-    def __init__(self, calls: Calls, spaces: Mapping[str, Space], fails: Fails, deadline: float) -> None:
+    """An attempt that raises leaves no trace, so a shrink that was stopped can be run again and go on."""
+
+    def __init__(self, calls: Calls, spaces: Mapping[str, Space], fails: Fails, seconds: float) -> None:
         self.accepted = [calls]  # each smaller than the one before
-        self._spaces, self._fails, self._deadline = spaces, fails, deadline
+        self.verdict: Verdict | None = None  # on the latest that an offer brought
+        self.cut_short = False  # the attempts have taken the `seconds`
+        self._spaces, self._fails, self._seconds = spaces, fails, seconds
         self._tried = {_key(calls)}
         self._outcomes: dict[Any, bool] = {}
 
     @property
     def calls(self) -> Calls:
         return self.accepted[-1]
-
-    @property
-    def out_of_time(self) -> bool:
-        return time.monotonic() > self._deadline
 
     def case(self, index: int) -> Case:
         return self.calls[index].case
@@ -49,11 +50,20 @@ class Search:
             Call(call.target, changed.get(index, call.case)) for index, call in enumerate(self.calls)
         )
 
+    def _attempt(self, calls: Calls, clearly: bool) -> Verdict | None:
+        if self._seconds < 0:
+            self.cut_short = True
+            return None
+        start = time.monotonic()
+        verdict = self._fails(calls, clearly)
+        self._seconds -= time.monotonic() - start
+        return verdict
+
     def fails(self, changed: Mapping[int, Case]) -> bool:
         """An experiment, which keeps nothing."""
         calls = self._with(changed)
         if (key := _key(calls)) not in self._outcomes:
-            self._outcomes[key] = not self.out_of_time and self._fails(calls, False)
+            self._outcomes[key] = self._attempt(calls, False) is not None
         return self._outcomes[key]
 
     def offer(self, changed: Mapping[int, Case], *, clearly: bool = False) -> bool:
@@ -65,10 +75,11 @@ class Search:
                 return False
         calls = self._with(changed)
         key = _key(calls)
-        if self.out_of_time or key in self._tried:
+        if key in self._tried:
             return False
+        verdict = self._attempt(calls, clearly)
         self._tried.add(key)
-        if self._fails(calls, clearly):
+        if verdict is not None:
             self.accepted.append(calls)
-            return True
-        return False
+            self.verdict = verdict
+        return verdict is not None

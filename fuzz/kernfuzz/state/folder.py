@@ -101,7 +101,7 @@ class StateFolder:
             try:
                 record = self.load(campaign)
             except HarnessError:
-                if self._file(campaign).exists():  # or another run has just swept it
+                if self._file(campaign).exists():  # or another run has just pruned it
                     raise
                 continue
             theirs = {target.name for target in record.targets}
@@ -111,7 +111,7 @@ class StateFolder:
                 overlapping.append(record)
         yield from overlapping
 
-    def sweep(self) -> None:
+    def prune(self) -> None:
         for campaign in self.ids()[KEPT_BRIEF:]:
             with contextlib.suppress(HarnessError, OSError):
                 if self.load(campaign).seconds < BRIEF_SECONDS and not self.is_running(campaign):

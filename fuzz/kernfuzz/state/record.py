@@ -52,6 +52,7 @@ class TargetRecord:
     # For each class, in hexadecimal: bit i says that it has met classes[i]. A pair is listed once.
     pairs: list[str] = attrs.field(factory=list)
     possible_pairs: int = 0
+    unexamined: list[str] = attrs.field(factory=list)  # by the latest run that reached it
     elites: list[Elite] = attrs.field(factory=list)
     findings: list[Milestone] = attrs.field(factory=list)
 
@@ -109,6 +110,7 @@ def extended(
         where=dict(collections.Counter(earlier.where) + collections.Counter(result.where)),
         ratios=dict(collections.Counter(earlier.ratios) + collections.Counter(result.ratios)),
         findings=earlier.findings + new,
+        unexamined=[gap.text for gap in result.unexamined] if result.cases else earlier.unexamined,
     )
     if coverage is None:
         return record

@@ -4,21 +4,19 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kernfuzz.data.events import FAILED, PASSED, SKIPPED
+from kernfuzz.data.events import FAILED, PASSED, SKIPPED, SweepReport, TargetResult
 from kernfuzz.declare.criteria import KERNEL, Finite
 from kernfuzz.generate.space import Space
-from kernfuzz.reports.json_summary import sighting_json
+from kernfuzz.sweep.measures import STATISTICS, Measures, Standing
 from kernfuzz.sweep.plan import Configuration
-from kernfuzz.sweep.result import STATISTICS, SweepResult, Tally
 from kernfuzz.wording import counted, duration
 
-WITHIN_BUDGET = f"{KERNEL} must pass the checks of kernfuzz run"
 # A criterion that is not required cannot pass or fail.
 _ADVISORY = {PASSED: "holds", FAILED: "does not hold"}
 
 
-def _status(tally: Tally) -> str:
-    return tally.status if tally.required else _ADVISORY.get(tally.status, tally.status)
+def _status(standing: Standing) -> str:
+    return standing.status if standing.required else _ADVISORY.get(standing.status, standing.status)
 
 
 def _axes(space: Space, configuration: Configuration) -> dict[str, Any]:
@@ -40,23 +38,23 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
-def headline(result: SweepResult) -> str:
-    start, plan = f"{result.target}  {result.plan.name}  {result.status}", result.plan
-    if not result.where:
-        return f"{start}  {result.reason}".rstrip()
+def _line(measures: Measures, result: TargetResult) -> str:
+    if not measures.where:
+        return result.reason
+    plan = measures.plan
     count = counted(len(plan.configurations), "configuration")
     if result.error:  # the one in hand did not finish
-        count = f"{(result.runs - 1) // len(plan.criteria):,} of {count}"
+        count = f"{(measures.runs - 1) // len(plan.criteria):,} of {count}"
     if plan.reduced:
         count += f" (reduced for a CPU; --full runs all {plan.declared:,})"
-    parts = [count, f"on {result.where[KERNEL]} in {duration(result.seconds)}"]
-    if skipped := sum(tally.status == SKIPPED for tally in result.tallies):
-        parts.append(f"with {skipped} of {len(result.tallies)} criteria skipped")
-    return f"{start}  {' '.join(parts)}"
+    line = f"{count} on {measures.where[KERNEL]} in {duration(result.seconds)}"
+    if skipped := sum(standing.status == SKIPPED for standing in measures.standings):
+        line += f" with {skipped} of {len(measures.standings)} criteria skipped"
+    return f"{line}; {result.reason}" if result.reason else line
 
 
-def body(result: SweepResult, space: Space) -> Iterator[str]:
-    configurations = result.plan.configurations
+def _body(measures: Measures, space: Space) -> Iterator[str]:
+    configurations = measures.plan.configurations
     values = _values(space, configurations)
     scales = list(dict.fromkeys(configuration.scale for configuration in configurations))
 
@@ -66,21 +64,20 @@ def body(result: SweepResult, space: Space) -> Iterator[str]:
             [*axes, *[f"× {configuration.scale:g}"] * (len(scales) > 1), f"seed {configuration.seed}"]
         )
 
-    def criterion_row(tally: Tally) -> list[str]:
-        text, worst = tally.criterion.text if tally.criterion else WITHIN_BUDGET, tally.worst
+    def criterion_row(standing: Standing) -> list[str]:
+        worst = standing.worst
         if worst is None:
             detail = ""
-        elif tally.failures:
-            detail = (
-                f"fails in {tally.failures:,} of {tally.measured:,}; worst at {place(worst.configuration)}"
-            )
-        elif isinstance(tally.criterion, Finite):
-            detail = f"in all {tally.measured:,}"
+        elif standing.breaches:
+            count = f"{len(standing.breaches):,} of {standing.measured:,}"
+            detail = f"fails in {count}; worst at {place(worst.configuration)}"
+        elif isinstance(standing.criterion, Finite):
+            detail = f"in all {standing.measured:,}"
         else:
-            detail = f"in all {tally.measured:,}; at most {worst.share:.2g} of the limit"
-        return [tally.dtype, _status(tally), text, detail]
+            detail = f"in all {standing.measured:,}; at most {worst.share:.2g} of the limit"
+        return [standing.dtype, _status(standing), standing.text, detail]
 
-    if result.where:
+    if measures.where:
         seeds = counted(len({configuration.seed for configuration in configurations}), "seed")
         yield "  ".join([*(f"{axis}={','.join(taken)}" for axis, taken in values.items()), seeds])
         rows = [
@@ -90,16 +87,14 @@ def body(result: SweepResult, space: Space) -> Iterator[str]:
                 *(f"{x:.2e}" for x in e.statistics().values()),
                 place(e.worst),
             ]
-            for e in result.errors
+            for e in measures.errors
             if e.values
         ]
         yield from _table([["rel_max", "", *STATISTICS, "worst"], *rows] if rows else [])
-        yield from _table([criterion_row(tally) for tally in result.tallies])
-    for (dtype, scale), largest in result.largest.items() if scales != [1] else ():
+        yield from _table([criterion_row(standing) for standing in measures.standings])
+    for (dtype, scale), largest in measures.largest.items() if scales != [1] else ():
         sizes = ", ".join(f"{path} {size:.3g}" for path, size in largest.items())
         yield f"largest output in {dtype} at × {scale:g}: {sizes}"
-    if result.where or not result.reason:
-        yield from (f"{counted(count, 'run')} {label}" for label, count in result.left_out.items())
 
 
 def _number(value: float) -> float | None:
@@ -107,7 +102,7 @@ def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def as_json(result: SweepResult, space: Space) -> dict[str, Any]:
+def _figures(measures: Measures, space: Space) -> dict[str, Any]:
     def place(configuration: Configuration) -> dict[str, Any]:
         dims = space.active(configuration.dims)
         return {
@@ -118,42 +113,42 @@ def as_json(result: SweepResult, space: Space) -> dict[str, Any]:
         }
 
     return {
-        "target": result.target,
-        "name": result.plan.name,
-        "status": result.status,
-        "reason": result.reason,
-        "error": result.error,
-        "configurations": len(result.plan.configurations),
-        "declared": result.plan.declared,
-        "where": result.where,
-        "seconds": round(result.seconds, 3),
+        "configurations": len(measures.plan.configurations),
+        "declared": measures.plan.declared,
+        "where": measures.where,
         "pairings": [
             {"dtype": e.dtype, "path": e.pairing[0], "reference": e.pairing[1], "count": len(e.values)}
             | {name: _number(figure) for name, figure in e.statistics().items()}
             | {"worst": place(e.worst)}
-            for e in result.errors
+            for e in measures.errors
             if e.values
         ],
         "criteria": [
             {
-                "dtype": tally.dtype,
-                "text": tally.criterion.text if tally.criterion else WITHIN_BUDGET,
-                "required": tally.required,
-                "status": _status(tally),
-                "count": tally.measured,
-                "failures": tally.failures,
-                "worst": tally.worst
-                and place(tally.worst.configuration)
-                | {"value": _number(tally.worst.value), "limit": _number(tally.worst.limit)},
+                "dtype": standing.dtype,
+                "text": standing.text,
+                "required": standing.required,
+                "status": _status(standing),
+                "count": standing.measured,
+                "failures": len(standing.breaches),
+                "worst": standing.worst
+                and place(standing.worst.configuration)
+                | {"value": _number(standing.worst.value), "limit": _number(standing.worst.limit)},
             }
-            for tally in result.tallies
+            for standing in measures.standings
         ],
         "largest": [
             {"dtype": dtype, "scale": scale, "path": path, "value": _number(size)}
-            for (dtype, scale), largest in result.largest.items()
+            for (dtype, scale), largest in measures.largest.items()
             for path, size in largest.items()
         ],
-        "left_out": dict(result.left_out),
-        "findings": [sighting_json(s) for s in result.sightings if s.finding.known is None],
-        "known": [sighting_json(s) for s in result.sightings if s.finding.known is not None],
     }
+
+
+def report_of(measures: Measures, space: Space, result: TargetResult) -> SweepReport:
+    left_out = {str(why): count for why, count in result.left_out.items()} | measures.absent_paths
+    table = list(_body(measures, space))
+    if measures.where or not result.reason:
+        table += [f"{counted(count, 'run')} {label}" for label, count in left_out.items()]
+    figures = _figures(measures, space) | {"left_out": left_out}
+    return SweepReport(measures.plan.name, _line(measures, result), table, figures)

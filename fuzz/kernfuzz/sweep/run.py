@@ -1,143 +1,174 @@
-"""Running one planned sweep, and saving what fails."""
+"""One planned sweep. Its calls, findings and verdict are those of any run, and its criteria its own."""
 
-import contextlib
 import time
-from collections.abc import Callable
 
 import attrs
 
-from kernfuzz.checks.paths import breach, unrounded_inputs
-from kernfuzz.checks.runner import Runner
-from kernfuzz.corpus.store import Corpus
-from kernfuzz.data.events import Sighting
-from kernfuzz.data.recipe import Call, Case
-from kernfuzz.data.verdict import Failure, Outcome, Verdict
+from kernfuzz.campaign.calls import TargetCalls
+from kernfuzz.campaign.pace import UNHURRIED
+from kernfuzz.campaign.result import result_of
+from kernfuzz.checks.paths import breach
+from kernfuzz.data.events import INCONCLUSIVE, PASSED, Sighting, TargetResult, Unexamined
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import CRASH, HANG, Failure, Outcome, Verdict
 from kernfuzz.declare.criteria import KERNEL
 from kernfuzz.errors import HarnessError
-from kernfuzz.generate.profile import Profile
-from kernfuzz.sweep.plan import Configuration
-from kernfuzz.sweep.result import Reading, SweepResult, Tally
-from kernfuzz.triage.capture import capture
+from kernfuzz.generate.sampler import Role, Step
+from kernfuzz.sweep.measures import Measures, Reading, Standing
+from kernfuzz.sweep.plan import Configuration, Plan
+from kernfuzz.sweep.report import report_of
+from kernfuzz.triage.capture import as_ordinary, capture
+from kernfuzz.triage.hangs import patient_timeout
+from kernfuzz.wording import counted
 from kernfuzz.workers.worker import Interrupted, Worker
 
-
-def _ordinary(runner: Runner, call: Call) -> Call:
-    """In a worker: the configuration as a case of `kernfuzz run`, which holds its scaled inputs outright."""
-    case, target = call.case, runner.targets[call.target]
-    scaled = case.swept is not None and case.swept.scale != 1
-    return Call(
-        call.target, Case(case.recipe, unrounded_inputs(runner, target, case) if scaled else {}, True)
-    )
+TOO_LARGE = "shrink the grid with --grid, or raise --timeout"
 
 
-@attrs.define
 class SweepRun:
-    worker: Worker
-    profile: Profile
-    corpus: Corpus
-    result: SweepResult
-    _started: float = attrs.field(factory=time.monotonic)
+    def __init__(self, worker: Worker, calls: TargetCalls, plan: Plan) -> None:
+        self._worker, self._calls, self._measures = worker, calls, Measures(plan)
+        self._started, self._error = time.monotonic(), ""
 
-    def run(self, progress: Callable[[SweepResult], None]) -> None:
-        """Fills in the result, up to an interruption or an error."""
-        result = self.result
+    def measure(self) -> None:
+        """Every configuration, up to an interruption or an error."""
+        plan = self._measures.plan
         try:
-            for configuration in result.plan.configurations:
-                for dtype in result.plan.criteria:
+            for configuration in plan.configurations:
+                for dtype in plan.criteria:
                     self._measure(configuration, dtype)
-                    progress(result)
         except HarnessError as error:
-            result.error = str(error)
+            self._error = str(error)
         except Interrupted:
-            result.error = "it was interrupted"
-        result.seconds = time.monotonic() - self._started
+            self._error = "it was interrupted"
 
     def _call(self, configuration: Configuration, dtype: str) -> Call:
-        return Call(self.profile.name, configuration.case(self.profile.space, dtype, self.result.plan.name))
+        profile = self._calls.profile
+        return Call(profile.name, configuration.case(profile.space, dtype, self._measures.plan.name))
 
-    def _verdict(self, call: Call) -> Verdict | None:
-        """None where the call was left out."""
-        self.worker.recycle_if_due()
-        verdict = self.worker.run([call])[0]
-        if verdict.outcome is Outcome.BROKEN:
-            raise HarnessError(verdict.reason)
-        # An interpreter on a grid meant for hardware is only slow; `kernfuzz run` tells that from a hang.
-        if verdict.shows("hang") or verdict.outcome is Outcome.TOO_SLOW:
-            cause = verdict.failure.message if verdict.failure else verdict.reason
-            raise HarnessError(f"{cause}: shrink the grid with --grid, or raise --timeout")
-        if verdict.outcome in (Outcome.PASSED, Outcome.FAILED):
-            return verdict
-        self.result.unfinished |= verdict.outcome is Outcome.OUT_OF_MEMORY
-        self.result.left_out[f"{verdict.outcome}: {verdict.reason}".removesuffix(": ")] += 1
-        return None
+    def _verdict(self, step: Step) -> Verdict:
+        self._worker.recycle_if_due()
+        return self._calls.run(self._worker, [step], UNHURRIED)[0]
 
-    def _measure(self, configuration: Configuration, dtype: str) -> None:
-        result, call = self.result, self._call(configuration, dtype)
-        result.runs += 1
-        if (verdict := self._verdict(call)) is None:
-            return
-        if verdict.measured is not None:
-            result.add(dtype, configuration, verdict.measured)
-        else:
-            result.left_out["failed before there was anything to compare"] += 1
-        budget = next((t for t in result.tallies if t.dtype == dtype and t.criterion is None), None)
-        if verdict.failure is None and budget is None:
-            return
-        # Alone, the kernel shows whether a crash was its own, and gives a case that triage can shrink.
-        ordinary = self.worker.request(_ordinary, call)
-        alone = self._verdict(ordinary)
-        if alone and budget and (alone.failure or alone.checked_something):
-            budget.add(Reading(alone.ratio, 1.0, configuration, result.runs), alone.failure is None)
-        if alone and alone.failure:
-            self._save(ordinary, alone.failure, alone.where, result.runs)
-        elif verdict.shows("crash"):
-            raise HarnessError(f"another path crashed, as the kernel alone does not: {_log(verdict)}")
-        elif verdict.failure:
-            self._save(call, verdict.failure, verdict.where, result.runs)
-        if budget:
-            budget.known = all(sighting.finding.known is not None for sighting in result.sightings)
-
-    def save_breaches(self) -> None:
-        """The worst configuration of each required criterion that fails."""
-        for tally in self.result.tallies:
-            if tally.criterion and tally.required and tally.failures:
-                self._save_breach(tally)
-
-    def _save_breach(self, tally: Tally) -> None:
-        worst, criterion, plan = tally.worst, tally.criterion, self.result.plan
-        assert worst is not None and criterion is not None
-        case = self._call(worst.configuration, tally.dtype).case
-        assert case.swept is not None
-        case = attrs.evolve(case, swept=attrs.evolve(case.swept, criterion=criterion.key))
-        failure = breach(plan.name, criterion, worst.value, worst.limit)
-        sighting = self._save(Call(self.profile.name, case), failure, self.result.where[KERNEL], worst.number)
-        sighting.duplicates, tally.known = tally.failures - 1, sighting.finding.known is not None
-
-    def _save(self, call: Call, failure: Failure, where: str, number: int) -> Sighting:
-        """One case for each symptom and dtype. A known one stands for the later ones, if it still fails."""
-        dtype = call.case.recipe.dtype
-        for sighting in self.result.sightings:
-            if (sighting.finding.symptom, sighting.finding.victim.case.recipe.dtype) == (
-                failure.symptom,
-                dtype,
-            ):
-                sighting.duplicates += 1
-                return sighting
-        finding = None
-        for folder in self.corpus.folders(call.target):
-            with contextlib.suppress(HarnessError):
-                saved = self.corpus.load(folder)
-                alike = (saved.symptom, saved.victim.case.recipe.dtype) == (failure.symptom, dtype)
-                if alike and saved.known and saved.victim.case.pinned:
-                    finding = saved if self.worker.run([saved.victim])[0].shows(saved.symptom) else finding
-        if finding is None:
-            finding = capture(self.worker, self.profile, [call], failure, where)
-            self.corpus.save(finding)
-        sighting = Sighting(finding, number, time.monotonic() - self._started, self.corpus.folder_of(finding))
-        self.result.sightings.append(sighting)
+    def _settle(self, step: Step, verdict: Verdict) -> Sighting | None:
+        self._calls.count([step], [verdict])
+        sighting = self._calls.examine(self._worker, [step], [verdict], UNHURRIED)
+        # An interpreter on a grid that is meant for hardware would be as slow at every other point.
+        if slow := self._calls.tally.reasons(Outcome.TOO_SLOW):
+            raise HarnessError(f"{slow[0].reason}: {TOO_LARGE}")
         return sighting
 
+    def _measure(self, configuration: Configuration, dtype: str) -> None:
+        measures, call = self._measures, self._call(configuration, dtype)
+        measures.runs += 1
+        if not self._calls.worth_running(Step(call)):
+            return
+        verdict = self._verdict(Step(call))
+        if verdict.measured is not None:
+            measures.add(dtype, configuration, verdict.measured)
+        budget = next(
+            (each for each in measures.standings if each.dtype == dtype and not each.criterion), None
+        )
+        if not (verdict.failure or (budget and verdict.outcome is Outcome.PASSED)):
+            self._settle(Step(call), verdict)
+            return
+        # Alone, the kernel shows whether a failure was its own, and gives a case that can be shrunk.
+        ordinary = Step(self._worker.request(as_ordinary, call))
+        alone = self._verdict(ordinary)
+        sighting = self._settle(ordinary, alone)
+        if budget and (sighting or (alone.checked_something and not alone.failure)):
+            budget.add(Reading(alone.ratio, 1.0, configuration, measures.runs), sighting is None)
+            budget.known = not self._calls.findings.new
+        if verdict.failure and not sighting:
+            self._failed_among_paths(call, configuration)
 
-def _log(verdict: Verdict) -> str:
-    assert verdict.failure is not None
-    return f"{verdict.failure.message}\n{verdict.failure.log}".strip()
+    def _failed_among_paths(self, call: Call, configuration: Configuration) -> None:
+        """It failed beside the other paths, and not alone. One of them may only have been building."""
+        timeout = patient_timeout(self._worker.settings.timeout)
+        verdict = self._worker.run([call], timeout=timeout)[0]
+        if verdict.measured is not None:
+            self._measures.add(call.case.recipe.dtype, configuration, verdict.measured)
+        elif verdict.failure is None:
+            self._settle(Step(call, Role.REPEAT), verdict)
+        elif verdict.shows(HANG):
+            raise HarnessError(f"another path did not return within {timeout:.3g} s: {TOO_LARGE}")
+        elif verdict.shows(CRASH):
+            log = f"{verdict.failure.message}\n{verdict.failure.log}".strip()
+            raise HarnessError(f"another path crashed, as the kernel alone does not: {log}")
+        else:
+            self._save(call, verdict.failure, verdict.where, self._measures.runs)
+
+    def save_breaches(self) -> None:
+        """For each required criterion that fails, its worst configuration that no known fault explains."""
+        try:
+            for standing in self._measures.standings:
+                if standing.criterion and standing.required and standing.breaches:
+                    standing.known = self._is_known(standing)
+        except HarnessError as error:
+            self._error = self._error or str(error)
+
+    def _is_known(self, standing: Standing) -> bool:
+        assert standing.criterion is not None
+        breaches = sorted(standing.breaches, key=lambda reading: -reading.share)
+        for place, reading in enumerate(breaches):
+            call = self._call(reading.configuration, standing.dtype)
+            if self._has_known_cause(call, reading.number):
+                continue
+            assert call.case.swept is not None
+            swept = attrs.evolve(call.case.swept, criterion=standing.criterion.key)
+            failure = breach(self._measures.plan.name, standing.criterion, reading.value, reading.limit)
+            call = Call(call.target, attrs.evolve(call.case, swept=swept))
+            sighting = self._save(call, failure, self._measures.where[KERNEL], reading.number)
+            sighting.duplicates = len(breaches) - place - 1
+            return sighting.finding.known is not None
+        return True
+
+    def _has_known_cause(self, call: Call, number: int) -> bool:
+        if not any(
+            each.known is not None and not each.victim.case.swept for each in self._calls.findings.saved
+        ):
+            return False
+        ordinary = self._worker.request(as_ordinary, call)
+        verdict = self._worker.run([ordinary])[0]
+        return self._calls.failures.known_cause(self._worker, ordinary, verdict, number) is not None
+
+    def _save(self, call: Call, failure: Failure, where: str, number: int) -> Sighting:
+        """A failure between paths is not shrunk: one case stands for its symptom and dtype."""
+        findings, dtype = self._calls.findings, call.case.recipe.dtype
+        met = [sighting.finding for sighting in findings.sightings]
+        for other in (*met, *(saved for saved in findings.saved if saved.known is not None)):
+            case = other.victim.case
+            alike = case.swept and (other.symptom, case.recipe.dtype) == (failure.symptom, dtype)
+            if alike and (other in met or self._worker.run([other.victim])[0].shows(other.symptom)):
+                return findings.sight(other, number)
+        finding = capture(self._worker, findings.profile, [call], failure, where)
+        findings.save(finding)
+        return findings.sight(finding, number)
+
+    def _gaps(self) -> list[Unexamined]:
+        measures, plan = self._measures, self._measures.plan
+        gaps = [
+            Unexamined(f"{each.text}, in {each.dtype}: it was never measured")
+            for each in measures.standings
+            if each.required and not each.measured
+        ]
+        gaps += [
+            Unexamined(f"{counted(count, 'run')} {label}") for label, count in measures.absent_paths.items()
+        ]
+        if plan.reduced and (fewer := plan.declared - len(plan.configurations)) > 0:
+            gaps.append(
+                Unexamined(f"{fewer:,} of {plan.declared:,} configurations: a CPU runs them only with --full")
+            )
+        return gaps
+
+    def result(self) -> TargetResult:
+        calls, measures, seconds = self._calls, self._measures, time.monotonic() - self._started
+        calls.failures.close()
+        skipped = measures.plan.skipped
+        if not any(each.measured for each in measures.standings if each.required):
+            skipped = skipped or "; ".join(measures.absent_paths)
+        result = result_of(calls, seconds, skipped=skipped, error=self._error, gaps=self._gaps())
+        if result.status == PASSED and calls.tally.lost:  # a criterion is a claim about every configuration
+            reason = f"{counted(calls.tally.lost, 'run')} gave no answer, for want of time or memory"
+            result = attrs.evolve(result, status=INCONCLUSIVE, reason=reason)
+        return attrs.evolve(result, sweep=report_of(measures, calls.profile.space, result))

@@ -36,6 +36,7 @@ def fuzz(
     device: str | None = None,
     timeout: str | float | None = None,
     corpus: str | os.PathLike[str] | None = None,
+    strict: bool | None = None,
 ) -> None:
     """Fuzz a target, or the TARGETS that a string names, in a worker process.
 
@@ -55,6 +56,7 @@ def fuzz(
             device=device,
             timeout=timeout,
             corpus=corpus,
+            strict=strict,
         )
     except HarnessError as error:
         raise DeclarationError(str(error).removeprefix("--")) from None
@@ -68,7 +70,7 @@ def fuzz(
         scheduler=None,
     )
     summary, folder = _run(options, scratch=corpus is None)
-    if summary.targets and all(result.status == SKIPPED for result in summary.targets):
+    if not options.strict and summary.targets and all(result.status == SKIPPED for result in summary.targets):
         raise unittest.SkipTest(text.printable(f"{summary.targets[0].name} {summary.targets[0].reason}"))
     if summary.exit_code:
         failure = AssertionError if any(result.findings for result in summary.targets) else RuntimeError
@@ -96,6 +98,7 @@ def _account(summary: Summary, folder: Path, *, replayable: bool) -> list[str]:
     lines = list(summary.problems)
     for result in summary.targets:
         lines += [f"{result.name} {result.status}: {text.result_line(result)}", result.error]
+        lines += [f"  {line}" for line in text.remarks(result)]
         for sighting in result.findings:
             body = text.finding_body(sighting.finding, f" --corpus {shlex.quote(str(folder))}")
             body = [line for line in body if replayable or not line.startswith("replay: ")]
@@ -116,6 +119,11 @@ def _spec(target: Target) -> str | bytes:
         on_import = any(value is target for value in vars(module).values())
         if on_import and namesakes[:1] == [target] and module.__name__ != "__main__":
             return f"{target.file}::{target.name}"
+    if sys.flags.optimize and (target.checks or target.relations or target.op.checks or target.op.relations):
+        raise DeclarationError(
+            f"Python runs with -O, which has removed the asserts from the checks of {target.name}: "
+            "run without it, or declare the target at a module's top level"
+        )
     with contextlib.ExitStack() as stack:
         # A test module is often importable only by pytest, so what it defines travels by value.
         for module in (m for m in homes if m.__name__ not in cloudpickle.list_registry_pickle_by_value()):

@@ -15,6 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--kernfuzz-corpus", metavar="DIR", help="Default: corpus in [tool.kernfuzz].")
     group.addoption("--kernfuzz-device", metavar="D", help="Default: an accelerator if there is one.")
     group.addoption("--kernfuzz-skips-as-errors", action="store_true", help="Fail a case that cannot run.")
+    group.addoption("--kernfuzz-strict", action="store_true", help="As `kernfuzz replay --strict`.")
 
 
 def pytest_configure(config: pytest.Config) -> None:

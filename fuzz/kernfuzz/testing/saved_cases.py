@@ -10,12 +10,13 @@ import attrs
 import pytest
 
 from kernfuzz import config
-from kernfuzz.campaign.replay import Selection, chosen_cases, replay_case
+from kernfuzz.campaign.replay import replay_case
+from kernfuzz.campaign.selection import Selection, chosen_cases
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.events import ERROR, FAILED, FIXED, KNOWN, SKIPPED, Replayed
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.junit import failure_text
-from kernfuzz.reports.text import printable
+from kernfuzz.reports.text import printable, unguarded_lines
 from kernfuzz.workers.worker import Worker
 
 
@@ -44,7 +45,11 @@ class SavedCases(pytest.Collector):
             catalog = worker.catalog()
             if catalog.problems:
                 raise HarnessError("\n".join(catalog.problems))
-            folders, _ = chosen_cases(corpus, catalog, Selection(full=not option.kernfuzz_targets))
+            selection = Selection(
+                full=not option.kernfuzz_targets,
+                skips_as_errors=option.kernfuzz_skips_as_errors or option.kernfuzz_strict or options.strict,
+            )
+            folders, _ = chosen_cases(corpus, catalog, selection)
         except HarnessError as error:
             raise self.CollectError(printable(str(error))) from None
         for folder in folders:
@@ -52,7 +57,7 @@ class SavedCases(pytest.Collector):
                 self,
                 name=printable(f"{corpus.target_of(folder)}[{folder.name}]"),
                 folder=folder,
-                replay=functools.partial(replay_case, worker, catalog, corpus, folder),
+                replay=functools.partial(replay_case, worker, catalog, corpus, folder, selection),
             )
 
 
@@ -71,8 +76,8 @@ class SavedCase(pytest.Item):
         if case.status in (FAILED, ERROR):
             pytest.fail(printable(failure_text(case)), pytrace=False)
         if case.status == SKIPPED:
-            if self.config.option.kernfuzz_skips_as_errors:
-                pytest.fail(f"skipped: {detail}", pytrace=False)
+            if case.unguarded:
+                self.warn(pytest.PytestWarning(printable("\n".join(unguarded_lines([case])))))
             raise pytest.skip.Exception(detail, _use_item_location=True)
         if case.status == KNOWN:
             pytest.xfail(detail)

@@ -48,6 +48,15 @@ def freeze(runner: Runner, call: Call) -> tuple[Case, dict[str, str]]:
     }
 
 
+def as_ordinary(runner: Runner, call: Call) -> Call:
+    """In a worker: a sweep's configuration as a case of `kernfuzz run`, with its scaled inputs outright."""
+    case, target = call.case, runner.targets[call.target]
+    if case.swept is None:
+        return call
+    literals = unrounded_inputs(runner, target, case) if case.swept.scale != 1 else {}
+    return Call(call.target, Case(case.recipe, literals, pinned=True))
+
+
 def _processor() -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():

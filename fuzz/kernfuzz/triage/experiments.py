@@ -1,5 +1,6 @@
 """Experiments on one symptom: in a fresh worker, after a history, many times over."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -11,10 +12,15 @@ from kernfuzz.workers.worker import Worker
 MAX_DEATHS = 5
 
 
+class OutOfTime(Exception):
+    """The run's time is due to other targets, or is over."""
+
+
 class Experiments:
     def __init__(self, worker: Worker, symptom: str) -> None:
         self.worker, self.symptom = worker, symptom
         self.timeout: float | None = None  # a shorter one than the worker's, for shrinking a hang
+        self.deadline = math.inf  # from then on, an experiment raises OutOfTime
         self.reruns = 0  # fresh workers used
         self.runs = 0  # judged calls
         self.last = Verdict(Outcome.SKIPPED)
@@ -23,7 +29,13 @@ class Experiments:
     def shows(self, verdict: Verdict) -> bool:
         return verdict.shows(self.symptom)
 
+    def _time_left(self) -> float:
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise OutOfTime
+        return left
+
     def once(self, call: Call) -> Verdict:
+        self._time_left()
         self.last = self.worker.run([call], detail=True, timeout=self.timeout)[0]
         self.runs += 1
         return self.last
@@ -32,8 +44,12 @@ class Experiments:
         """The verdict on the last call, after the others, in a new process."""
         self.worker.restart()
         self.reruns += 1
-        if len(calls) > 1 and len(self.worker.run(calls[:-1], timeout=self.timeout)) < len(calls) - 1:
-            return Verdict(Outcome.SKIPPED, "an earlier call ended the process")
+        history = calls[:-1]
+        while history:  # a batch also ends when the process has grown
+            verdicts = self.worker.run(history, seconds=self._time_left(), timeout=self.timeout)
+            history = history[len(verdicts) :]
+            if verdicts[-1].spoiled:
+                return Verdict(Outcome.SKIPPED, "an earlier call ended the process")
         return self.once(calls[-1])
 
     def alone(self, call: Call) -> str:
@@ -50,7 +66,7 @@ class Experiments:
             batch = self.worker.run(
                 [call] * (count - len(verdicts)),
                 detail=True,
-                seconds=deadline - time.monotonic(),
+                seconds=min(deadline - time.monotonic(), self._time_left()),
                 until_failure=failures is not None,
                 timeout=self.timeout,
             )

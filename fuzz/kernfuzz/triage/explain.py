@@ -16,7 +16,7 @@ from kernfuzz.data.recipe import Call, Case
 from kernfuzz.declare.inputs import Indices, Tensor
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import Dim
-from kernfuzz.generate.profile import space_of
+from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
 from kernfuzz.phase import Phase
 from kernfuzz.shrink.resize import keeping
 from kernfuzz.triage import regions
@@ -127,7 +127,7 @@ def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
     """Whether one update of a scatter, left out or applied twice, gives what the kernel gave."""
     target, deadline = subject.call.expectation.target, time.monotonic() + HYPOTHESIS_SECONDS
     case = attrs.evolve(frozen_case(subject.call.expectation, subject.case), pinned=True)
-    space = space_of(target, 2**62)
+    space = space_of(target, NO_MEMORY_LIMIT)
     for name, spec in target.inputs.items():
         if not isinstance(spec, Indices) or len(spec.shape) != 1 or not isinstance(dim := spec.shape[0], Dim):
             continue
@@ -171,7 +171,8 @@ def _nearly_right(subject: _Subject, wrong: np.ndarray) -> bool:
     return bool(np.abs(got - true[wrong]).max() < np.abs(true[np.isfinite(true)]).max(initial=0))
 
 
-def _looser_precision(subject: _Subject) -> str:
+def _looser_precision(subject: _Subject) -> dict[str, str]:
+    """The arguments of a `kf.Precision` under which the result passes, if there is one."""
     target, dtype = subject.call.expectation.target, subject.case.recipe.dtype
     declared = {
         k: v for k, v in attrs.asdict(target.precision or Precision(), recurse=False).items() if v is not None
@@ -191,8 +192,8 @@ def _looser_precision(subject: _Subject) -> str:
             subject.case, subject.call.expectation.inputs, Precision(**(declared | trial))
         )
         if comparison is not None and not comparison.failed:
-            return "kf.Precision(" + ", ".join(f'{key}="{value}"' for key, value in options.items()) + ")"
-    return ""
+            return options
+    return {}
 
 
 def _heat(got: np.ndarray, true: np.ndarray, comparison: Comparison) -> list[list[float]]:
@@ -225,11 +226,11 @@ def traces_to_history(runner: Runner, calls: Sequence[Call]) -> bool:
         return found is not None and _stale(found[0], calls[:-1], np.asarray(found[1].wrong)) is not None
 
 
-def excusing_precision(runner: Runner, call: Call) -> str:
+def excusing_precision(runner: Runner, call: Call) -> dict[str, str]:
     """The looser precision under which the latest result passes, if there is one."""
     with np.errstate(all="ignore"):
         found = _first_wrong(runner, [call])
-        return _looser_precision(found[0]) if found else ""
+        return _looser_precision(found[0]) if found else {}
 
 
 def explain(runner: Runner, calls: Sequence[Call], may_be_unwritten: bool) -> Explanation:
@@ -250,7 +251,8 @@ def explain(runner: Runner, calls: Sequence[Call], may_be_unwritten: bool) -> Ex
             masks[regions.STALE] = stale[0]
             notes.append(f"stale: {stale[1]}")
         elif not comparison.mixed and len(calls) == 1:
-            precision = _looser_precision(subject) if _nearly_right(subject, wrong) else ""
+            if _nearly_right(subject, wrong) and (looser := _looser_precision(subject)):
+                precision = "kf.Precision(" + ", ".join(f'{key}="{to}"' for key, to in looser.items()) + ")"
             update, updates = _updates(subject, wrong)
             notes += [update] if update else []
         lines, picture = regions.describe_regions(name, masks)

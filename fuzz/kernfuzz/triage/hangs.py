@@ -1,25 +1,42 @@
-"""Telling a kernel that never returns from one that is only slow at a large size."""
+"""Telling a kernel that never returns from one that is only slow: once, at first, or at a large size."""
 
 from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import HANG, Verdict
 from kernfuzz.declare.sizes import position_of
 from kernfuzz.generate.space import Space
 from kernfuzz.triage.experiments import Experiments
+from kernfuzz.workers.worker import FIRST_CALL_TIMEOUTS
 
 # While a hang is examined, a call counts as hung after this many times the slowest one that returned.
 HANG_FACTOR, MIN_HANG_SECONDS = 10, 1.0
 # If halving the sizes once more leaves this share of the timeout, the call was only slow.
 SLOW_SHARE = 1 / 16
+# Every true hang costs this wait once, so it is bounded.
+MOST_PATIENCE_SECONDS = 120.0
 
 
 class OnlySlow(Exception):
-    """A call that timed out, but would have returned."""
+    """A call that timed out every time, but would have returned."""
+
+
+class SlowOnce(Exception):
+    """A call that timed out, and was quick when it ran again."""
+
+    def __init__(self, verdict: Verdict, *, warmed: bool) -> None:
+        self.verdict = verdict
+        self.warmed = warmed  # it is slow in every new process, and quick once it has returned there
+
+
+def patient_timeout(timeout: float) -> float:
+    """For a call that may be building something where kernfuzz cannot see it."""
+    return min(FIRST_CALL_TIMEOUTS * timeout, timeout + MOST_PATIENCE_SECONDS)
 
 
 def short_timeout(timeout: float, slowest: float) -> float:
     return min(timeout, max(MIN_HANG_SECONDS, HANG_FACTOR * slowest))
 
 
-def rule_out_slowness(experiments: Experiments, victim: Call, space: Space) -> None:
+def _rule_out_size(experiments: Experiments, victim: Call, space: Space) -> None:
     """Halve the largest dim until the call returns. Slow work then still takes long; a hang does not."""
     dims = victim.case.recipe.dims
     while loose := [
@@ -36,3 +53,16 @@ def rule_out_slowness(experiments: Experiments, victim: Call, space: Space) -> N
             ):
                 raise OnlySlow
             return
+
+
+def rule_out_slowness(experiments: Experiments, victim: Call, space: Space) -> Verdict:
+    """The verdict on the call alone, given time. Raises SlowOnce or OnlySlow where it is plainly no hang."""
+    worker, timeout = experiments.worker, experiments.worker.settings.timeout
+    worker.restart()
+    verdict = worker.run([victim], timeout=patient_timeout(timeout))[0]
+    # A build that is killed keeps nothing, and so would look like a hang every time.
+    if verdict.seconds > timeout and not (verdict := worker.run([victim])[0]).shows(HANG):
+        raise SlowOnce(verdict, warmed=True)
+    if verdict.shows(HANG):
+        _rule_out_size(experiments, victim, space)
+    return verdict

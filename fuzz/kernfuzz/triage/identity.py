@@ -8,24 +8,24 @@ TRIVIAL_SIZE = 4
 EXTREME_SCALE = 8
 
 
-def _leads(trigger: Trigger) -> set[str]:
+def _leads(trigger: Trigger) -> set[tuple[str, str]]:
     """Needs that shift from one shrink of a fault to the next, but seldom all at once."""
-    leads = {f"size {n.name}" for n in trigger.of("size") if n.sizes and n.sizes.least > TRIVIAL_SIZE}
-    leads |= {
-        need.aspect for need in trigger.of("dtype", "duplicates", "layout", "special", "option", "history")
-    }
+    leads = {("size", n.name) for n in trigger.of("size") if n.sizes and n.sizes.least > TRIVIAL_SIZE}
+    aspects = ("dtype", "duplicates", "layout", "special", "option", "stream", "history")
+    leads |= {(need.aspect, "") for need in trigger.of(*aspects)}
     if trigger.of("values", "scale"):
-        leads.add("values")
-    return leads | ({trigger.precision} if trigger.precision else set())
+        leads.add(("values", ""))
+    return leads | ({("precision", trigger.precision)} if trigger.precision else set())
 
 
 def _follows_a_call(trigger: Trigger) -> bool:
-    return any(need.text != FIRST_CALL for need in trigger.of("history"))
+    return any(need.name != FIRST_CALL for need in trigger.of("history"))
 
 
 def _tails(trigger: Trigger) -> set[str]:
     """The dims that must not be a whole tile. A tile of the next power of two differs from size to size."""
-    return {need.name for need in trigger.of("size") if need.sizes and need.sizes.remainder is None}
+    rules = ((need.name, need.sizes) for need in trigger.of("size") if need.sizes)
+    return {name for name, rule in rules if rule.remainder is None or rule.but_powers}
 
 
 def _thresholds(trigger: Trigger) -> set[tuple[str, int]]:
@@ -51,7 +51,9 @@ def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
         twins = [other for other in second.of("option") if other.name == need.name]
         if not twins or not (relational or any(value in twins[0].failing for value in need.failing)):
             return True
-    periodic = [need for need in first.of("size") if need.sizes and need.sizes.modulus > 1]
+    periodic = [
+        need for need in first.of("size") if need.sizes and (need.sizes.modulus > 1 or need.sizes.but_powers)
+    ]
     periodic = [need for need in periodic if need.name not in _tails(first) & _tails(second)]
     # Beside a threshold that both have, another dim's range is more likely a period too long to be probed.
     shared = _thresholds(first) & _thresholds(second) and not strict
@@ -80,5 +82,5 @@ def same_fault(old: Trigger, new: Trigger, *, strict: bool) -> bool:
     if not second:
         return _sizes_fit(new.needs, old)
     # One limit on the number of elements shrinks to a long row in one case and a long column in the next.
-    only_sizes = bool(first) and all(lead.startswith("size ") for lead in first | second)
+    only_sizes = bool(first) and all(aspect == "size" for aspect, _ in first | second)
     return only_sizes and old.elements <= 2 * new.elements <= 4 * old.elements

@@ -1,8 +1,10 @@
 """From a failing call to a finding: reproduce, shrink, classify, explain, and find what it needs."""
 
 import contextlib
+import copy
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
@@ -10,7 +12,7 @@ from kernfuzz.data.finding import Explanation, Finding
 from kernfuzz.data.needs import Trigger
 from kernfuzz.data.rates import interval, runs_to_see
 from kernfuzz.data.recipe import Call, Case
-from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure, Outcome, Verdict
+from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind, Outcome, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import Profile
@@ -18,27 +20,25 @@ from kernfuzz.generate.space import Space
 from kernfuzz.shrink.reducer import reduce
 from kernfuzz.shrink.search import Calls, Search
 from kernfuzz.triage.capture import capture, freeze
-from kernfuzz.triage.experiments import Experiments
-from kernfuzz.triage.explain import explain, traces_to_history
-from kernfuzz.triage.hangs import OnlySlow, rule_out_slowness, short_timeout
-from kernfuzz.triage.precision import is_rounding
+from kernfuzz.triage.classify import explained, kind_of, swayed_by
+from kernfuzz.triage.confirm import confirmed
+from kernfuzz.triage.culprits import rule_out_damage, rule_out_the_truth
+from kernfuzz.triage.experiments import Experiments, OutOfTime
+from kernfuzz.triage.explain import traces_to_history
+from kernfuzz.triage.hangs import SlowOnce, rule_out_slowness, short_timeout
 from kernfuzz.triage.probe import Probe, find_trigger
-from kernfuzz.triage.reproduce import (
-    LONG_SECONDS,
-    LONG_SERIES,
-    SHORT_SECONDS,
-    SHORT_SERIES,
-    Reproducer,
-    measure_rate,
-    reproduce,
-)
+from kernfuzz.triage.reproduce import SHORT_SECONDS, SHORT_SERIES, Reproducer, measure_rate, reproduce
 from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
 from kernfuzz.triage.variations import with_plain_values
 from kernfuzz.workers.worker import Worker
 
 FRESH_RUNS = 5
-# The shares of an investigation's time after which shrinking, and then probing, stop.
+# The shares of an investigation's time after which shrinking, and then probing and confirming, stop.
 SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
+SIDE_STREAM = (
+    "it fails only on a side stream under load: launch on the current stream, "
+    "or declare default_stream=True if callers never use another"
+)
 
 
 def _judged(runs: list[Verdict]) -> list[Verdict]:
@@ -46,52 +46,95 @@ def _judged(runs: list[Verdict]) -> list[Verdict]:
     return [verdict for verdict in runs if verdict.outcome in (Outcome.PASSED, Outcome.FAILED)]
 
 
-@attrs.define
+@attrs.define(eq=False, kw_only=True)
 class Investigation:
-    worker: Worker
+    """`run` may stop at a deadline. Called again, with any worker, it goes on from where it was."""
+
     profiles: Mapping[str, Profile]
+    log: Sequence[Call]  # the calls before the failure, in its process
+    victim: Call
     failure: Failure
-    seconds: float
+    seconds: float  # after which it settles for the case that it has
     slowest: float = 0.0  # the target's slowest call that returned
+    timeout: float | None = None  # in place of the worker's
     others: Sequence[Trigger] = ()  # of findings that the case must not slip into while it shrinks
-    experiments: Experiments = attrs.field(
-        init=False,
-        default=attrs.Factory(lambda self: Experiments(self.worker, self.failure.symptom), takes_self=True),
-    )
-    _as_found: Call = attrs.field(init=False)
+    suspects: Collection[str] = ()  # other targets that a failure can be handed to
+    _experiments: Experiments = attrs.field(init=False)
+    _reproduced: bool = attrs.field(init=False, default=False)
+    _original: Reproducer | None = attrs.field(init=False, default=None)
+    _reproducing: Experiments = attrs.field(init=False)  # those that it took to reproduce it
+    _traceable: bool = attrs.field(init=False, default=False)
+    _search: Search | None = attrs.field(init=False, default=None)
+    _shrunk: bool = attrs.field(init=False, default=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.suspects = set(self.suspects) - {self.victim.target}
 
     @property
     def spaces(self) -> dict[str, Space]:
         return {name: profile.space for name, profile in self.profiles.items()}
 
-    def run(self, log: Sequence[Call], victim: Call) -> Finding:
-        experiments, space = self.experiments, self.profiles[victim.target].space
-        deadline = time.monotonic() + SHRINK_SHARE * self.seconds
-        if self.failure.kind == "hang":
-            experiments.timeout = short_timeout(self.worker.settings.timeout, self.slowest)
-            rule_out_slowness(experiments, victim, space)
-        self._as_found = victim
-        original = reproduce(experiments, log, victim, space, deadline)
-        if original is None:
-            return self._seen_once(victim)
-        reruns = experiments.reruns
-        traceable = self._traceable(original)
-        original = traceable or original
-        for calls in self._shrunk(original, max(deadline, time.monotonic() + SHORT_SECONDS), bool(traceable)):
-            reproducer = attrs.evolve(original, calls=calls)
-            if any(map(experiments.shows, runs := self._measure(reproducer))):
-                lines = [f"{len(log):,} earlier calls were reduced to {len(calls) - 1} in {reruns} reruns"]
-                return self._finding(
-                    reproducer, runs, lines * (1 < len(calls) <= len(log) and not original.fails_alone)
-                )
-        return self._seen_once(victim)
+    @property
+    def may_be_innocent(self) -> bool:
+        """Whether the failure must be reproduced before the kernel can be blamed for it at all."""
+        shared = any(call.target in self.suspects for call in self.log)
+        return self.failure.symptom == HANG or (self.failure.symptom == CRASH and shared)
 
-    def _traces(self, reproducer: Reproducer, calls: Calls) -> bool:
-        """Whether the calls fail, with data that can be traced to an earlier one."""
-        failing = reproducer.attempt(self.experiments, calls) is not None
-        return failing and self.worker.request(traces_to_history, calls)
+    def establish(self, worker: Worker, deadline: float = math.inf) -> None:
+        """Find out how the failure comes back. Raises OnlySlow, SlowOnce, DamagedBy or TruthAtFault."""
+        experiments = self._experiments = Experiments(worker, self.failure.symptom)
+        experiments.deadline, space, patient = deadline, self.spaces[self.victim.target], None
+        experiments.timeout = self.timeout
+        if experiments.symptom == HANG:
+            experiments.timeout = short_timeout(worker.settings.timeout, self.slowest)
+        if self._reproduced:
+            return
+        if experiments.symptom == HANG:
+            patient = rule_out_slowness(experiments, self.victim, space)
+        patience = time.monotonic() + SHRINK_SHARE * self.seconds
+        original = reproduce(experiments, self.log, self.victim, space, patience)
+        self._reproducing = copy.copy(experiments)
+        if original is None or original.culprits:
+            # Damage to the heap shows when it pleases, and the fewest calls may not show it alone.
+            history = self.log if original is None or experiments.symptom == CRASH else original.calls
+            rule_out_damage(worker, history, self.suspects)
+        if original is None and patient is not None:  # a busy machine, or a compilation that is now cached
+            raise SlowOnce(patient, warmed=False)
+        steady = original is not None and not original.fresh and original.rate is None
+        if experiments.symptom in (VALUES, GRADIENTS) and not steady:
+            calls = original.calls if original else (self.victim,)
+            rule_out_the_truth(worker, calls, self.profiles[self.victim.target].op)
+        traceable = original and self._traced(original)
+        self._original, self._traceable, self._reproduced = traceable or original, bool(traceable), True
 
-    def _traceable(self, original: Reproducer) -> Reproducer | None:
+    def run(self, worker: Worker, deadline: float = math.inf) -> Finding | None:
+        """None if the deadline came first. Raises what `establish` raises."""
+        with contextlib.suppress(OutOfTime):
+            self.establish(worker, deadline)
+            for reproducer in self._candidates():
+                if any(map(self._experiments.shows, runs := self._measure(reproducer))):
+                    return self._finding(reproducer, runs)
+            return self._seen_once()
+        return None
+
+    def so_far(self, worker: Worker) -> Finding | None:
+        """The smallest calls that have failed, unexplained. None if it has not come back yet."""
+        if self._original is None:
+            return None
+        calls, verdict = (
+            (self._search.calls, self._search.verdict) if self._search else (self._original.calls, None)
+        )
+        failure, where = (verdict.failure, verdict.where) if verdict else (None, "")
+        found = capture(worker, self.profiles[self.victim.target], calls, failure or self.failure, where)
+        kind = Kind.STALE_STATE if self._original.culprits else found.kind
+        return attrs.evolve(found, kind=kind, fresh=self._original.fresh, cut_short=True)
+
+    def _traces(self, reproducer: Reproducer, calls: Calls) -> Verdict | None:
+        """The verdict, if the calls fail with data that can be traced to an earlier one."""
+        verdict = reproducer.attempt(self._experiments, calls)
+        return verdict if verdict and self._experiments.worker.request(traces_to_history, calls) else None
+
+    def _traced(self, original: Reproducer) -> Reproducer | None:
         """The same history, or the same at the victim's sizes, if stale data can be traced through it."""
         if len(original.calls) < 2 or self.failure.symptom not in (VALUES, GRADIENTS):
             return None
@@ -106,38 +149,43 @@ class Investigation:
                 return attrs.evolve(original, calls=calls)
         return None
 
-    def _shrunk(self, original: Reproducer, deadline: float, traceable: bool) -> list[Calls]:
-        """The smallest calls, and larger ones to fall back on if those fail only in this worker."""
+    def _new_search(self, original: Reproducer) -> Search:
         start = original.victim.case.recipe
         avoided = [
             t for t in self.others if all(n.visible_in_recipe for n in t.needs) and not t.met_by(start)
         ]
         avoided = [t for t in avoided if any(n.sizes and not n.sizes.is_threshold for n in t.needs)]
 
-        def fails(calls: Calls, clearly: bool) -> bool:
+        def fails(calls: Calls, clearly: bool) -> Verdict | None:
             if any(trigger.met_by(calls[-1].case.recipe) for trigger in avoided):
-                return False
-            if traceable:  # a culprit too small to recognise would be minimal, and explain nothing
+                return None
+            if self._traceable:  # a culprit too small to recognise would be minimal, and explain nothing
                 return self._traces(original, calls)
-            return original.attempt(self.experiments, calls, clearly) is not None
+            return original.attempt(self._experiments, calls, clearly)
+
+        return Search(original.calls, self.spaces, fails, max(SHRINK_SHARE * self.seconds, SHORT_SECONDS))
+
+    def _candidates(self) -> list[Reproducer]:
+        """The smallest calls, and larger ones to fall back on if those fail only in this worker."""
+        if (original := self._original) is None:
+            return []
 
         def frozen(call: Call) -> Case:
             with contextlib.suppress(HarnessError):
-                return self.worker.request(freeze, call)[0]
+                return self._experiments.worker.request(freeze, call)[0]
             return call.case
 
-        search = Search(original.calls, self.spaces, fails, deadline)
-        if not original.victim.case.raises:  # such a case is its own specification
-            steady = (
-                not original.fresh and original.rate is None and self.failure.kind not in ("hang", "race")
-            )
-            reduce(search, frozen if steady else None)
-        accepted = search.accepted
-        return [accepted[index] for index in sorted({0, len(accepted) // 2, len(accepted) - 1}, reverse=True)]
+        search = self._search = self._search or self._new_search(original)
+        if not self._shrunk and not original.victim.case.raises:  # such a case is its own specification
+            steady = not original.fresh and original.rate is None
+            reduce(search, frozen if steady and self.failure.kind not in (Kind.HANG, Kind.RACE) else None)
+        self._shrunk, accepted = True, search.accepted
+        indices = sorted({0, len(accepted) // 2, len(accepted) - 1}, reverse=True)
+        return [attrs.evolve(original, calls=accepted[index]) for index in indices]
 
     def _measure(self, reproducer: Reproducer) -> list[Verdict]:
-        experiments = self.experiments
-        if self.failure.kind == "hang":  # one run at the full timeout, which is what the finding claims
+        experiments = self._experiments
+        if experiments.symptom == HANG:  # one run at the full timeout, which is what the finding claims
             short, experiments.timeout = experiments.timeout, None
             runs = [experiments.fresh(reproducer.calls)]
             experiments.timeout = short
@@ -151,136 +199,82 @@ class Investigation:
             runs += measure_rate(experiments, reproducer.victim)
         return _judged(runs)
 
-    def _explained(self, reproducer: Reproducer) -> tuple[Failure | None, Explanation]:
-        """Run it until it fails once more, and ask the worker about that very result."""
-        experiments = self.experiments
-        if self.failure.symptom not in (VALUES, GRADIENTS):
-            return None, Explanation()
-        # A NaN that the kernel computed can have the poison's bits, but does not change with the poison.
-        unsteady = reproducer.fresh or reproducer.rate is not None
-        may_be_unwritten = unsteady or self._swayed_by(reproducer, "poison")
-        if reproducer.fresh:
-            verdict = experiments.fresh(reproducer.calls)
-        else:
-            verdict = experiments.series(reproducer.victim, LONG_SERIES, LONG_SECONDS, failures=1)[-1]
-        if not experiments.shows(verdict):
-            return None, Explanation()
-        try:
-            return verdict.failure, self._with_precision_tested(
-                self.worker.request(explain, reproducer.calls, may_be_unwritten), reproducer.victim
-            )
-        except HarnessError:  # the finding stands without an explanation
-            return verdict.failure, Explanation()
-
-    def _with_precision_tested(self, explanation: Explanation, shrunk: Call) -> Explanation:
-        if not explanation.precision:
-            return explanation
-        space, recipe = self.profiles[shrunk.target].space, self._as_found.case.recipe
-        if not is_rounding(self.experiments, space, self._as_found, shrunk, explanation.precision):
-            return attrs.evolve(explanation, precision="")
-        if explanation.updates and recipe.dtype != "float32":
-            # A sum in 16 bits absorbs a small update, or rounds it up to two, with no race at work.
-            return attrs.evolve(explanation, lines=explanation.lines[:-1], updates=0)
-        return explanation
-
-    def _swayed_by(self, reproducer: Reproducer, field: str) -> bool:
-        """Whether the damage follows what `poison` or `guard` puts in memory."""
-        victim, steady = reproducer.victim, reproducer.rate is None
-        damages = []
-        for fill in ("nan", "large", "zero"):
-            calls = (*reproducer.calls[:-1], Call(victim.target, victim.case.with_recipe(**{field: fill})))
-            runs = (
-                [self.experiments.fresh(calls)]
-                if reproducer.fresh
-                else self.experiments.series(calls[-1], 1 if steady else 8, SHORT_SECONDS)
-            )
-            if len({verdict.damage for verdict in runs}) == 1:
-                damages.append(runs[0].damage)
-        return len(set(damages)) > 1
-
-    def _kind(
-        self, reproducer: Reproducer, failure: Failure, flaky: bool, explanation: Explanation
-    ) -> tuple[str, list[str]]:
-        wrong_values = failure.symptom in (VALUES, GRADIENTS)
-        if failure.kind in ("crash", "hang", "race", "out-of-bounds", "input-mutated", "lowering"):
-            return failure.kind, []
-        if reproducer.fresh:
-            first = ["only a first call fails: the same call passes when it is repeated"]
-            return "stale-state", first * (len(reproducer.calls) == 1)
-        if wrong_values and not flaky:
-            if self._swayed_by(reproducer, "poison"):
-                return "uninitialized", ["the result changes with what fresh memory holds"]
-            if self._swayed_by(reproducer, "guard"):
-                return "out-of-bounds", [
-                    "the result changes with the bytes outside an input, so the kernel reads them"
-                ]
-        if explanation.updates and (flaky or reproducer.rate is not None):
-            return "race", []
-        return ("nondeterministic" if flaky and failure.kind != "exception" else failure.kind), []
-
-    def _finding(self, reproducer: Reproducer, runs: list[Verdict], lines: list[str]) -> Finding:
-        experiments, profile = self.experiments, self.profiles[reproducer.victim.target]
-        failing = [verdict for verdict in runs if experiments.shows(verdict)]
+    def _finding(self, reproducer: Reproducer, runs: list[Verdict]) -> Finding:
+        experiments, profile = self._experiments, self.profiles[self.victim.target]
+        failing, space = [verdict for verdict in runs if experiments.shows(verdict)], profile.space
         flaky = len(failing) < len(runs)
         if flaky and not reproducer.fresh:
             reproducer = attrs.evolve(reproducer, rate=len(failing) / len(runs))
-        failure, explanation = self._explained(reproducer)
-        if (
-            explanation.updates > 1 and not explanation.precision
-        ):  # equal values cannot say which update it was
+        poisoned = (
+            experiments.symptom in (VALUES, GRADIENTS)
+            and not (flaky or reproducer.fresh)
+            and swayed_by(experiments, reproducer, "poison")
+        )
+        failure, explanation = explained(experiments, reproducer, self.victim, space, poisoned=poisoned)
+        if explanation.updates > 1 and not explanation.precision:  # equal values cannot say which it was
             case = reproducer.victim.case
-            for name in (n for n, slot in profile.space.slots.items() if slot.patterns and not slot.indexing):
-                case = with_plain_values(case, profile.space, name)
+            for name in (name for name, slot in space.slots.items() if slot.patterns and not slot.indexing):
+                case = with_plain_values(case, space, name)
             if reproducer.attempt(experiments, calls := (Call(profile.name, case),)):
                 reproducer = attrs.evolve(reproducer, calls=calls)
-                failure, explanation = self._explained(reproducer)
+                failure, explanation = explained(
+                    experiments, reproducer, self.victim, space, poisoned=poisoned
+                )
         failure = failure or failing[0].failure
         assert failure is not None
-        kind, reasons = self._kind(reproducer, failure, flaky, explanation)
-        winners = (
-            tally_winners(many_runs(experiments, reproducer.victim)) if any(v.winners for v in runs) else {}
+        kind, reasons = kind_of(experiments, reproducer, failure, explanation, flaky=flaky, poisoned=poisoned)
+        contested = any(verdict.winners for verdict in runs)
+        winners = tally_winners(many_runs(experiments, reproducer.victim)) if contested else {}
+        trigger = self._trigger(reproducer, failing[0], explanation.precision)
+        if any(need.aspect == "stream" for need in trigger.confirmed or ()):
+            kind, reasons = Kind.RACE if experiments.symptom in (VALUES, GRADIENTS) else kind, [SIDE_STREAM]
+        lines = [*explanation.lines, *reasons, *describe_winners(winners)]
+        lines += sorted(
+            f"autotuning ran {each.kernel} with {each.configuration}" for each in failing[0].tuned
         )
-        lines = [*explanation.lines, *reasons, *describe_winners(winners), *lines]
-        probe = Probe(
-            experiments,
-            reproducer,
-            self.spaces,
-            time.monotonic() + PROBE_SHARE * self.seconds,
-            set(failure.outputs),
-        )
-        certain = not flaky and reproducer.rate is None
+        if 0 < (needed := len(reproducer.calls) - 1) < len(self.log) and not reproducer.fails_alone:
+            reruns = self._reproducing.reruns
+            lines.append(f"{len(self.log):,} earlier calls were reduced to {needed} in {reruns} reruns")
+        repeats = runs_to_see(interval(len(failing), len(runs))[0]) + (failure.symptom == VARIES)
         return attrs.evolve(
-            capture(self.worker, profile, reproducer.calls, failure, failing[0].where),
+            capture(experiments.worker, profile, reproducer.calls, failure, failing[0].where),
             kind=kind,
             fresh=reproducer.fresh,
             failures=len(failing),
             runs=len(runs),
-            repeats=1
-            if certain
-            else runs_to_see(interval(len(failing), len(runs))[0]) + (failure.symptom == VARIES),
+            repeats=repeats if flaky or reproducer.rate is not None else 1,
             persistent=(not reproducer.fresh and not flaky) or self._fails_again(reproducer),
-            triggers=[find_trigger(probe, explanation.precision)],
+            triggers=[trigger],
+            cut_short=self._search is not None and self._search.cut_short,
             explanation=attrs.evolve(explanation, lines=lines, winners=winners),
         )
 
-    def _fails_again(self, reproducer: Reproducer) -> bool:
-        return reproducer.fresh and self.experiments.shows(
-            self.experiments.fresh([*reproducer.calls, reproducer.victim])
-        )
+    def _trigger(self, reproducer: Reproducer, verdict: Verdict, precision: str) -> Trigger:
+        assert verdict.failure is not None
+        seconds, outputs = PROBE_SHARE * self.seconds, set(verdict.failure.outputs)
+        probe = Probe(self._experiments, reproducer, self.spaces, time.monotonic() + seconds, outputs)
+        trigger = find_trigger(probe, precision, streams=not verdict.interpreted)
+        probe.deadline = time.monotonic() + seconds
+        return confirmed(trigger, probe)
 
-    def _seen_once(self, victim: Call) -> Finding:
-        if self.failure.kind == "hang":  # a busy machine, or a compilation that is now cached
-            raise OnlySlow
+    def _fails_again(self, reproducer: Reproducer) -> bool:
+        calls = [*reproducer.calls, reproducer.victim]
+        return reproducer.fresh and self._experiments.shows(self._experiments.fresh(calls))
+
+    def _seen_once(self) -> Finding:
+        experiments = self._experiments
+        if experiments.symptom == HANG:
+            raise SlowOnce(experiments.worker.run([self.victim])[0], warmed=False)
+        profile = self.profiles[self.victim.target]
         found = capture(
-            self.worker, self.profiles[victim.target], (victim,), self.failure, self.experiments.last.where
+            experiments.worker, profile, (self.victim,), self.failure, self._reproducing.last.where
         )
-        runs = self.experiments.runs + 1
-        line = "it did not come back, alone or after the same calls"
+        runs = self._reproducing.runs + 1
         return attrs.evolve(
             found,
-            kind="nondeterministic" if self.failure.symptom in (VALUES, GRADIENTS) else found.kind,
+            kind=Kind.NONDETERMINISTIC if experiments.symptom in (VALUES, GRADIENTS) else found.kind,
             runs=runs,
             repeats=runs_to_see(interval(1, runs)[0]),
             triggers=[Trigger([], [], list(self.failure.outputs))],
-            explanation=Explanation([line]),
+            explanation=Explanation(["it did not come back, alone or after the same calls"]),
         )

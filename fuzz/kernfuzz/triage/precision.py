@@ -24,7 +24,9 @@ def _ordinary(call: Call, space: Space) -> list[Call]:
     return [Call(call.target, Case(attrs.evolve(other, options=recipe.options))) for other in plain]
 
 
-def is_rounding(experiments: Experiments, space: Space, found: Call, shrunk: Call, precision: str) -> bool:
+def is_rounding(experiments: Experiments, space: Space, found: Call, shrunk: Call) -> bool:
+    """The shrunk call is the worker's latest."""
+    is_tf32 = experiments.worker.request(excusing_precision, shrunk).get("matmul") == "tf32"
     ordinary_ratio = 0.0
     for call in (found, *_ordinary(found, space), *_ordinary(shrunk, space)):
         if experiments.shows(verdict := experiments.once(call)):
@@ -36,4 +38,4 @@ def is_rounding(experiments: Experiments, space: Space, found: Call, shrunk: Cal
     # A narrower format shows on ordinary values, and at any size. Only tf32 is often kept for large sizes.
     dims = space.active(shrunk.case.recipe.dims)
     small = all(size <= max(space.smallest[name], TRIVIAL_SIZE) for name, size in dims.items())
-    return ordinary_ratio > LEAST_RATIO and (small or "tf32" in precision)
+    return ordinary_ratio > LEAST_RATIO and (small or is_tf32)

@@ -3,14 +3,14 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
-from kernfuzz.data.needs import BY_VALUE, FIRST_CALL, Need, SizeRule, Trigger
+from kernfuzz.data.needs import BY_VALUE, FIRST_CALL, Need, SizeRule, Trigger, one_of_values
 from kernfuzz.data.recipe import Call, Case, json_text
-from kernfuzz.data.verdict import Outcome
+from kernfuzz.data.verdict import CRASH, HANG, Outcome
 from kernfuzz.declare.inputs import Indices
 from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
 from kernfuzz.generate.space import Space
@@ -26,10 +26,21 @@ LEAST_TILE, USUAL_TILE = 8, 64
 # A probe may be this many times the failing case, or this large outright.
 GROWTH, SMALL_WEIGHT = 4, 2**14
 MAX_OPTION_VALUES = 8
+# One probe is at a dim's upper bound, and may be this large.
+FAR_WEIGHT = 2**17
 # Other values that are tried before a pass is believed.
 REDRAWS = 4
 # An error within this many budgets passes at sizes where the budget is wider, which says nothing of tiles.
 MARGINAL_RATIO = 64
+
+# How an earlier call's size may have to follow the victim's, which was `was` and is `now`: not at all, in
+# proportion, or at a fixed distance.
+Follow = Callable[[int, int, int], int]
+_FOLLOWS: list[Follow] = [
+    lambda size, was, now: size,
+    lambda size, was, now: size * now // max(was, 1),
+    lambda size, was, now: size + now - was,
+]
 
 
 def _rules(size: int, seen: Mapping[int, bool], noisy: bool) -> Iterator[SizeRule]:
@@ -41,6 +52,7 @@ def _rules(size: int, seen: Mapping[int, bool], noisy: bool) -> Iterator[SizeRul
         if seen.get(size + modulus):
             yield SizeRule(size, None, modulus, size % modulus)
         yield SizeRule(size, None, modulus, None)
+    yield SizeRule(size, but_powers=True)
     if not noisy:
         yield SizeRule(size, max(itertools.takewhile(seen.__getitem__, sorted(seen))))
 
@@ -50,8 +62,8 @@ def _best_rule(size: int, seen: Mapping[int, bool], noisy: bool) -> SizeRule:
     rules = [rule for rule in _rules(size, seen, noisy) if size in rule]
     sound = [rule for rule in rules if all(seen[n] for n in seen if n in rule)]
     # Among a few sizes some odd modulus always fits a part, so it is believed only if it explains them all.
-    doubtful = [rule for rule in sound if noisy or rule.modulus in ODD_MODULI]
-    sound = [rule for rule in sound if rule not in doubtful or all(n in rule for n in seen if seen[n])]
+    loose = [rule for rule in sound if noisy or rule.modulus in ODD_MODULI]
+    sound = [rule for rule in sound if rule not in loose or all(n in rule for n in seen if seen[n])]
     return max(sound, key=lambda rule: sum(n in rule for n in seen), default=SizeRule(size))
 
 
@@ -59,7 +71,7 @@ def _size_probes(dim: Dim, size: int) -> list[int]:
     here = position_of(dim, size)
     sizes = [dim.sizes[min(here + step, len(dim.sizes) - 1)] for step in (1, 2, 3)]
     for modulus in MODULI:
-        sizes += [size + modulus, (size // modulus + 1) * modulus]
+        sizes += [size + modulus, (size // modulus + 1) * modulus, 3 * modulus]
     return sorted(
         {probe for probe in (*sizes, 2 * size, 2 * size + 1) if probe > size and probe in dim.sizes}
     )
@@ -84,23 +96,26 @@ class Probe:
     def space(self) -> Space:
         return self.spaces[self.reproducer.victim.target]
 
-    def _affordable(self, case: Case) -> bool:
-        space, dims, weight = self.space, case.recipe.dims, self.space.weight(self.case.recipe.dims)
-        limit = max(GROWTH * weight, SMALL_WEIGHT)
+    def affordable(self, dims: dict[str, int], small: int = SMALL_WEIGHT) -> bool:
+        space, weight = self.space, self.space.weight(self.case.recipe.dims)
+        limit = max(GROWTH * weight, small)
         return space.possible(dims) and (space.excess(dims, limit) <= 1 or space.weight(dims) <= weight)
 
     def fails(self, case: Case | None) -> bool | None:
         """None where the experiment cannot be made, or checks nothing."""
-        if case is None or time.monotonic() > self.deadline or not self._affordable(case):
+        if (
+            case is None
+            or time.monotonic() > self.deadline
+            or not self.affordable(case.recipe.dims, FAR_WEIGHT)
+        ):
             return None
-        calls = (
-            *(self._following(call, case) for call in self.reproducer.calls[:-1]),
-            Call(self.reproducer.victim.target, case),
-        )
-        verdict = self.reproducer.attempt(self.experiments, calls)
-        if verdict is not None and verdict.failure is not None:
-            self.outputs.update(verdict.failure.outputs)
-            return True
+        for history in self._histories(case):
+            verdict = self.reproducer.attempt(
+                self.experiments, (*history, Call(self.reproducer.victim.target, case))
+            )
+            if verdict is not None and verdict.failure is not None:
+                self.outputs.update(verdict.failure.outputs)
+                return True
         last = self.experiments.last
         return False if last.outcome is Outcome.FAILED or last.checked_something else None
 
@@ -108,20 +123,20 @@ class Probe:
         return (reseeded(case, self.space, draw) for draw in range(REDRAWS))
 
     @property
-    def _cheap(self) -> bool:
+    def cheap(self) -> bool:
         """Whether an attempt is one call, and not a process or a series."""
         costly = self.reproducer.fresh or self.reproducer.rate is not None
-        return not costly and self.experiments.symptom not in ("crash", "hang")
+        return not costly and self.experiments.symptom not in (CRASH, HANG)
 
     def note_chance(self) -> None:
-        if self._cheap and self.fails(self.case):
+        if self.cheap and self.fails(self.case):
             self.marginal = 1 < self.experiments.last.ratio < MARGINAL_RATIO
             self.by_chance = any(self.fails(case) is False for case in self._redrawn(self.case))
 
     def can_fail(self, case: Case) -> bool | None:
         """As `fails`, but one unlucky draw of the values does not make a size or an option a need."""
         outcome = self.fails(case)
-        if outcome is not False or not self._cheap:
+        if outcome is not False or not self.cheap:
             return outcome
         failing = any(map(self.fails, itertools.islice(self._redrawn(case), None if self.by_chance else 1)))
         self.by_chance |= failing
@@ -140,22 +155,44 @@ class Probe:
                 return True
         return False
 
-    def _following(self, call: Call, case: Case) -> Call:
+    def _following(self, call: Call, case: Case, follow: Follow) -> Call:
         """An earlier call, changed along with the victim in whatever the two had in common."""
         old, new, own = self.case.recipe, case.recipe, call.case.recipe
-        dims = {
-            name: new.dims[name] if old.dims.get(name) == size else size for name, size in own.dims.items()
-        }
+        dims = dict(own.dims)
+        for name in own.dims.keys() & old.dims.keys():
+            size, was, now = own.dims[name], old.dims[name], new.dims[name]
+            dims[name] = now if size == was else follow(size, was, now)
         changed = call.case.with_recipe(dims=dims, dtype=new.dtype if own.dtype == old.dtype else own.dtype)
         return call if self.spaces[call.target].objection(changed.recipe) else Call(call.target, changed)
 
+    def _histories(self, case: Case) -> list[list[Call]]:
+        histories = (
+            [self._following(call, case, follow) for call in self.reproducer.calls[:-1]]
+            for follow in _FOLLOWS
+        )
+        return list({repr([call.case.recipe for call in calls]): calls for calls in histories}.values())
+
+    def _last_failing(self, name: str, failing: int, passing: int) -> int:
+        dim = self.space.dims[name]
+        low, high = position_of(dim, failing), position_of(dim, passing)
+        while high - low > 1:
+            middle = (low + high) // 2
+            fails = self.can_fail(resized(self.case, self.space, name, dim.sizes[middle]))
+            low, high = (middle, high) if fails else (low, middle)
+        return max(dim.sizes[low], failing)
+
     def _outcomes(self, name: str, size: int) -> dict[int, bool]:
-        """Which larger sizes fail. If the neighbours do, and a short and a long whole tile, the rest will."""
+        """Which larger sizes fail. If the neighbours do, and two whole tiles and the top, the rest will."""
         probes, seen = _size_probes(self.space.dims[name], size), {size: True}
         cases = {probe: resized(self.case, self.space, name, probe) for probe in probes}
-        probes = [probe for probe in probes if self._affordable(cases[probe])]
+        probes = [probe for probe in probes if self.affordable(cases[probe].recipe.dims)]
         tiles = [probe for probe in probes if probe % USUAL_TILE == 0]
         telling = {*probes[:3], *tiles[:1], max(probes, key=lambda probe: probe & -probe, default=size)}
+        if (top := self.space.dims[name].hi) > size and self.affordable(
+            self.case.recipe.dims | {name: top}, FAR_WEIGHT
+        ):
+            cases[top] = resized(self.case, self.space, name, top)
+            telling.add(top)
         for stage in (sorted(telling), probes):
             for probe in stage:
                 if probe not in seen and (outcome := self.can_fail(cases[probe])) is not None:
@@ -170,27 +207,16 @@ class Probe:
             # Where each attempt is slow, only the threshold that shrinking found is known.
             seen = (
                 {size: True}
-                if name in ranks or self.experiments.symptom == "hang"
+                if name in ranks or self.experiments.symptom == HANG
                 else self._outcomes(name, size)
             )
             rule = _best_rule(size, seen, noisy)
-            if rule.most is not None and self._is_relative(name, min(n for n in seen if not seen[n])):
-                rule = SizeRule(size)
+            if rule.most is not None:
+                passing = min(n for n in seen if not seen[n])
+                relative = self._is_relative(name, passing)
+                rule = SizeRule(size, None if relative else self._last_failing(name, rule.most, passing))
             if not rule.is_threshold or size > max(self.space.smallest[name], 1):
                 yield Need("size", name, rule.describe(name), sizes=rule)
-
-    def in_proportion(self, needs: list[Need]) -> list[Need]:
-        """Several exact sizes are often one relation, such as a width that is twice another."""
-        exact = [need for need in needs if need.sizes and need.sizes.most == need.sizes.least]
-        case, dims = self.case, self.case.recipe.dims
-        if len(exact) < 2 or any(2 * dims[n.name] not in self.space.dims[n.name].sizes for n in exact):
-            return needs
-        for need in exact:
-            case = resized(case, self.space, need.name, 2 * dims[need.name])
-        if not self.can_fail(case):
-            return needs
-        last = attrs.evolve(exact[-1], text=f"{exact[-1].text} (or those sizes all doubled)")
-        return [last if need is exact[-1] else need for need in needs]
 
     def _choice(self, aspect: str, name: str, own: Any, cases: list[tuple[Any, Case]]) -> Iterator[Need]:
         """A value that could not be tried is not shown as failing, but is not ruled out either."""
@@ -202,10 +228,15 @@ class Probe:
             )
             for index, (value, case) in enumerate(cases)
         ]
-        if any(outcome is False for _, outcome in outcomes):
-            shown = " or ".join(repr(value) if name else value for value, outcome in outcomes if outcome)
-            failing = [value for value, outcome in outcomes if outcome is not False]
-            yield Need(aspect, name, f"{name} = {shown}" if name else shown, failing=failing)
+        failing, untested = ([value for value, got in outcomes if got is wanted] for wanted in (True, None))
+        if untested:
+            self.untested.add(aspect)
+        if len(failing) + len(untested) < len(outcomes):
+            yield one_of_values(aspect, name, failing, untested)
+
+    def streams(self) -> Iterator[Need]:
+        if self.case.recipe.stress and self.fails(self.case.with_recipe(stress=False)) is False:
+            yield Need("stream", "", "a side stream")
 
     def choices(self) -> Iterator[Need]:
         case, options = self.case, self.case.recipe.options
@@ -222,7 +253,7 @@ class Probe:
             if array.layout != slot.layouts[0] and not self.fails(
                 case.with_array(name, layout=slot.layouts[0])
             ):
-                yield Need("layout", name, f"{name} {array.layout}")
+                yield one_of_values("layout", name, [array.layout])
             if array.special != "none" and not self.fails(case.with_array(name, special="none")):
                 yield Need(
                     "special", name, f"{'sentinels' if slot.indexing else 'non-finite values'} in {name}"
@@ -259,17 +290,18 @@ class Probe:
         return math.prod(shape_of(self.space.slots[name].shape or (), self.case.recipe.dims)) > 1
 
 
-def find_trigger(probe: Probe, precision: str) -> Trigger:
+def find_trigger(probe: Probe, precision: str, *, streams: bool) -> Trigger:
+    """`streams` is False in an interpreter, where stress is another order of its own."""
     # The cheap aspects first: sizes take the most experiments, and get what time is left.
     probe.note_chance()
-    others = [*probe.arrays(), *probe.choices()]
+    others = [*probe.arrays(), *probe.choices(), *(probe.streams() if streams else ())]
     sizes = list(probe.sizes(probe.marginal or any(need.aspect in BY_VALUE for need in others)))
-    needs = [*probe.in_proportion(sizes), *others]
+    needs = [*sizes, *others]
     reproducer, space = probe.reproducer, probe.space
     if reproducer.fresh:
         count = len(reproducer.calls) - 1
-        text = {0: FIRST_CALL, 1: "an earlier call"}.get(count, f"{count} earlier calls")
-        needs.append(Need("history", "", text))
+        text = {0: "to be the first call", 1: "an earlier call"}.get(count, f"{count} earlier calls")
+        needs.append(Need("history", "" if count else FIRST_CALL, text))
     slots = space.slots.values()
     variable = {
         "size": any(len(dim.sizes) > 1 for dim in space.dims.values()),

@@ -61,17 +61,20 @@ def _span(mask: np.ndarray, across: int, noun: str) -> str | None:
     return f"{noun} {first}" if count == 1 else f"{noun}s {first} to {last}"
 
 
-def _sentence(masks: Masks) -> str:
-    wrong = ~masks[CORRECT]
-    rows = _span(wrong, 1, "row")
+def _place(wrong: np.ndarray) -> str:
+    """The one stretch of rows or columns that holds every wrong element, if there is one."""
     columns = _span(wrong, 0, "element" if len(wrong) == 1 else "column")
+    return " of ".join(filter(None, (columns, _span(wrong, 1, "row"))))
+
+
+def _sentence(masks: Masks, place: str) -> str:
+    wrong = ~masks[CORRECT]
     label = next((name for name, mask in masks.items() if name != OTHER and mask[wrong].all()), None)
     several = np.count_nonzero(wrong) > 1
     what = f"{'they are' if several else 'it is'} {label}" if label else ""
     if wrong.all():
         where = "every element is wrong" if several else ""
     else:
-        place = " of ".join(filter(None, (columns, rows)))
         where = f"wrong only in {place}" if place else ""
     return (
         f"{where}, and {what}"
@@ -87,10 +90,11 @@ def describe_regions(name: str, masks: Masks) -> tuple[list[str], list[str]]:
     named = np.logical_or.reduce(list(masks.values()))
     if not named.all():  # what no label explains; a label that fits some of it by chance does not split it
         masks[OTHER] = ~masks[CORRECT]
-    lines = list(filter(None, [_sentence(masks)]))
+    place = _place(~masks[CORRECT])
+    lines = list(filter(None, [_sentence(masks, place)]))
     if tiling := _coarsest(masks):
         height, width, labels = tiling
-        if labels.size == 1 or (lines and STALE not in labels and "only" in lines[0]):
+        if labels.size == 1 or (place and STALE not in labels):
             return lines, []
         if labels.size <= MAX_LISTED_BLOCKS and (height == rows or width == columns):
             size = (

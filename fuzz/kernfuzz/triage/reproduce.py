@@ -41,6 +41,11 @@ class Reproducer:
     def victim(self) -> Call:
         return self.calls[-1]
 
+    @property
+    def culprits(self) -> list[str]:
+        """The other targets among the earlier calls."""
+        return list(dict.fromkeys(call.target for call in self.calls if call.target != self.victim.target))
+
     def attempt(self, experiments: Experiments, calls: Calls, clearly: bool = False) -> Verdict | None:
         """A failing verdict, if these calls fail in the way that the reproducer's do."""
         if self.fresh:

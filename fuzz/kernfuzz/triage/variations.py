@@ -17,7 +17,9 @@ def without_need(need: Need, case: Case, space: Space) -> Case | None:
     if need.sizes is not None and need.name in space.dims:
         dim = space.dims[need.name]
         here, edge = position_of(dim, recipe.dims[need.name]), position_of(dim, need.sizes.least - 1)
-        whole = position_of(dim, recipe.dims[need.name] // need.sizes.modulus * need.sizes.modulus)
+        own = recipe.dims[need.name]
+        tile = 2 ** max(own.bit_length() - 1, 0) if need.sizes.but_powers else need.sizes.modulus
+        whole = position_of(dim, own // tile * tile)
         positions = [
             *range(here - 1, max(here - NEARBY, -1), -1),
             whole,
@@ -32,7 +34,9 @@ def without_need(need: Need, case: Case, space: Space) -> Case | None:
         options = (recipe.options | {need.name: value} for value in space.choices.get(need.name, ()))
         cases = (case.with_recipe(options=changed) for changed in options)
         return next((other for other in cases if not need.met_by(other.recipe)), None)
-    if need.name not in space.slots:
+    if need.aspect == "stream":
+        return case.with_recipe(stress=False)
+    if need.aspect == "history" or need.name not in space.slots:
         return None
     if need.aspect == "layout":
         return case.with_array(need.name, layout=space.slots[need.name].layouts[0])

@@ -70,7 +70,7 @@ def _import(name: str, label: str, path: Path | None = None) -> ModuleType:
         return module
     except DeclarationError as error:
         raise HarnessError(f"{user_line(error) or label}: {error}") from error
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         utf16 = isinstance(error, SyntaxError | ValueError) and "null bytes" in str(error)
         cause = "it has null bytes; if it is UTF-16, save it as UTF-8" if utf16 else describe(error)
         raise HarnessError(f"cannot import {label}: {cause}") from error
@@ -88,7 +88,7 @@ def _import_file(path: Path) -> ModuleType:
     name = ".".join(parts)
     try:
         spec = importlib.util.find_spec(name) if "." not in path.stem else None
-    except (Exception, SystemExit):  # a broken package shows again, with its cause, in the import below
+    except BaseException:  # a broken package shows again, with its cause, in the import below
         return _import(name, label)
     if spec is not None and spec.origin and Path(spec.origin).resolve() == path:
         return _import(name, label)

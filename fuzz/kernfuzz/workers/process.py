@@ -63,7 +63,8 @@ class WorkerProcess:
                     str(theirs.fileno()),
                     str(shared.fileno()),
                 ],
-                env=environment | dict(os.environ) | settings.environment,
+                # Under -O, the asserts of the user's checks would be gone, and every check would pass.
+                env=environment | dict(os.environ) | settings.environment | {"PYTHONOPTIMIZE": ""},
                 cwd=settings.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,

@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import pickle
+import signal
 import sys
 import time
 import traceback
@@ -82,6 +83,8 @@ def _run_batch(runner: Runner, batch: Batch, connection: Connection) -> None:
 
 def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -> None:
     faulthandler.enable()
+    # Ctrl-C is for the main process, so a KeyboardInterrupt here is one that the user's code raised.
+    signal.signal(signal.SIGINT, lambda number, frame: None)
     sys.path += [path for path in (os.getcwd(), *settings.import_path) if path not in sys.path]
     environment = dict(os.environ)
     with clock.during(Phase.IMPORT):

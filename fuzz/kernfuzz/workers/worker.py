@@ -1,5 +1,6 @@
 """A worker as the rest of the engine sees it: calls go in and verdicts come out, whatever the kernel does."""
 
+import contextlib
 import math
 import select
 import signal
@@ -13,9 +14,10 @@ import attrs
 import psutil
 
 from kernfuzz.data.recipe import Call
-from kernfuzz.data.verdict import Failure, Outcome, Verdict, failed
+from kernfuzz.data.verdict import HANG, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import Phase
+from kernfuzz.workers import losses
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.process import WorkerProcess
 from kernfuzz.workers.serve import Batch, Done, Request
@@ -25,10 +27,6 @@ T = TypeVar("T")
 POLL_SECONDS = 0.1
 # Waking this process for every verdict slows the worker too, so they gather until a batch is nearly done.
 NAP_CALLS, NAP_SHARE, NAP_SECONDS = 4, 0.6, 0.008
-# The truth, in float64 on one thread, may take this many kernel timeouts, and at least the seconds below.
-TRUTH_TIMEOUTS, MIN_TRUTH_SECONDS = 2, 10.0
-# An import or a setup may build a C++ extension.
-IMPORT_SECONDS = 1800.0
 # A failure that depends on history is reproduced by running the log again, so the log has a bound.
 MAX_LOG = 10_000
 # From this length on a new process is near, and its imports begin.
@@ -36,13 +34,19 @@ PRELOAD_LOG = 6_000
 # Recycling at this share of the way from a new worker's memory to the limit leaves the rest for a case.
 # Many workers on one machine have less: each its share of the machine's memory.
 RECYCLE_SHARE = 0.5
-# SIGKILL is put down to the system's out-of-memory killer if the worker held this share of free memory.
-KILLED_FOR_MEMORY_SHARE = 0.5
-LOG_LINES = 12
+# A target's first call may compile or tune where kernfuzz cannot see it, and gets this many timeouts.
+FIRST_CALL_TIMEOUTS = 10
+# When the run is stopped, the call in flight may go on until it is this old, to show that it returns.
+STOP_GRACE_SECONDS = 2.0
 
 
 class Interrupted(Exception):
     """The run was asked to stop."""
+
+    def __init__(self, verdicts: Sequence[Verdict] = (), waited: float | None = None) -> None:
+        super().__init__(verdicts, waited)
+        self.verdicts = list(verdicts)  # on the first calls of the batch in hand
+        self.waited = waited  # for how long the kernel had been running in the next, if that never returned
 
 
 class WorkerLost(Interrupted):
@@ -61,23 +65,8 @@ def _readable(connection: Connection, seconds: float = 0) -> bool:
     return bool(poller.poll(1000 * seconds))
 
 
-def _tail(output: str) -> str:
-    """The last lines, or the lines around the start of Python's report of a fatal error."""
-    lines = [
-        line for line in output.splitlines() if line.strip() and not line.startswith("Extension modules")
-    ]
-    fatal = [index for index, line in enumerate(lines) if line.startswith("Fatal Python error")]
-    if fatal:
-        lines = lines[max(fatal[-1] - 4, 0) :]
-        ours = (index for index, line in enumerate(lines) if "/kernfuzz/" in line)
-        lines = lines[: min(next(ours, LOG_LINES), LOG_LINES)]
-    return "\n".join(line[:300] for line in lines[-LOG_LINES:])
-
-
-def ended_from_outside(verdict: Verdict) -> bool:
-    """Whether the process died of a signal that a person or a job scheduler sends, and a kernel seldom."""
-    text = verdict.failure.message if verdict.failure else verdict.reason
-    return verdict.spoiled and text.startswith(("the process died of SIGKILL", "the process died of SIGTERM"))
+def _verdicts_among(message: Verdict | Done) -> list[Verdict]:
+    return [message] if isinstance(message, Verdict) else []
 
 
 class Worker:
@@ -90,6 +79,8 @@ class Worker:
         self._preloaded = False
         self._environment: dict[str, str] = {}
         self._recycle_bytes = math.inf
+        self._first_seconds: dict[str, float] = {}  # what each target's first call took
+        self._warm: set[str] = set()  # the targets that the latest process has called
 
     def __enter__(self) -> Self:
         return self
@@ -142,8 +133,17 @@ class Worker:
             start = time.monotonic()
             if meanwhile:
                 meanwhile()
-            while isinstance(message := self._receive(connection, timeout or self.settings.timeout), Verdict):
+            while True:
+                target = calls[min(len(verdicts), len(calls) - 1)].target
+                message = self._receive(
+                    connection, self._timeout_of(target, timeout or self.settings.timeout)
+                )
+                if not isinstance(message, Verdict):
+                    break
                 verdicts.append(message)
+                if message.seconds:
+                    self._first_seconds.setdefault(target, message.seconds)
+                    self._warm.add(target)
                 left = len(calls) - len(verdicts)
                 if min(left, len(verdicts)) >= NAP_CALLS and not _readable(connection):
                     time.sleep(
@@ -153,14 +153,47 @@ class Worker:
         except _Lost as lost:
             # A death between two calls is the doing of the one before.
             verdicts[len(calls) - 1 :] = []
+            if lost.verdict.shows(HANG):  # the allowance for a first call is spent
+                self._first_seconds.setdefault(calls[len(verdicts)].target, 0.0)
             verdicts.append(lost.verdict)
+        except Interrupted:
+            raise self._cut_off(verdicts) from None
         self.log += calls[: len(verdicts)]
         failure = verdicts[-1].failure
-        if failure and not failure.log and (printed := _tail(self._process.output())) and len(calls) == 1:
+        if (
+            failure
+            and not failure.log
+            and (printed := losses.log_tail(self._process.output()))
+            and len(calls) == 1
+        ):
             verdicts[-1] = attrs.evolve(verdicts[-1], failure=attrs.evolve(failure, log=printed))
         if verdicts[-1].spoiled:
             self.restart()
         return verdicts
+
+    def _timeout_of(self, target: str, timeout: float) -> float:
+        if target in self._warm:
+            return timeout
+        if target in self._first_seconds:  # a new process may have to do the same work again
+            return timeout + 2 * self._first_seconds[target]
+        return max(timeout, FIRST_CALL_TIMEOUTS * self.settings.timeout)
+
+    def _cut_off(self, verdicts: list[Verdict]) -> Interrupted:
+        """End the process, with the verdicts that it has sent, and the age of a call that does not return."""
+        connection, returned = self._process.connection, False
+        phase, age = self._process.clock.read()
+        with contextlib.suppress(EOFError, OSError):
+            while connection and _readable(connection):
+                verdicts += _verdicts_among(connection.recv())
+            phase, age = self._process.clock.read()
+            while connection and phase is Phase.KERNEL and age < STOP_GRACE_SECONDS and not returned:
+                if _readable(connection, POLL_SECONDS):
+                    verdicts += _verdicts_among(connection.recv())
+                    returned = True
+                phase, age = self._process.clock.read()
+        self._process.stop()
+        # Time in a compiler is not the kernel's.
+        return Interrupted(verdicts, None if returned else {Phase.KERNEL: age, Phase.BUILD: 0.0}.get(phase))
 
     def _ask(self, request: Request) -> Any:
         connection = self._connection()
@@ -172,12 +205,17 @@ class Worker:
             raise HarnessError(
                 verdict.failure.message if verdict.failure else verdict.reason or verdict.outcome
             ) from None
+        except Interrupted:
+            self._process.stop()
+            raise
 
     def _connection(self) -> Connection:
+        if self._stopping.is_set():
+            raise Interrupted
         if self._process.connection is not None and self._process.memory() is not None:
             return self._process.connection
         self._process.stop()
-        self.log = []
+        self.log, self._warm = [], set()
         connection = self._process.start(self._preload, self._environment)
         try:
             self._environment |= self._finish(self._receive(connection, self.settings.timeout))
@@ -186,6 +224,9 @@ class Worker:
             raise HarnessError(
                 f"cannot import {names}: {lost.verdict.reason or lost.verdict.outcome}"
             ) from None
+        except Interrupted:
+            self._process.stop()
+            raise
         floor = self._process.memory() or 0
         share = max(psutil.virtual_memory().total / self.settings.neighbours, 2 * floor)
         self._recycle_bytes = floor + RECYCLE_SHARE * (min(self.settings.memory_limit, share) - floor)
@@ -208,7 +249,6 @@ class Worker:
         memory = 0
         while True:
             if self._stopping.is_set():
-                self._process.stop()
                 raise Interrupted
             try:
                 if _readable(connection, POLL_SECONDS):
@@ -228,23 +268,11 @@ class Worker:
     def _overdue(self, timeout: float, memory: int) -> Verdict | None:
         phase, seconds = self._process.clock.read()
         if memory > self.settings.memory_limit:
-            return Verdict(Outcome.OUT_OF_MEMORY, "the worker passed the memory limit")
-        if phase is Phase.KERNEL:
-            message = f"the kernel did not return within {timeout:.3g} s"
-            return (
-                failed(Failure("hang", "hang", message, log=_tail(self._process.output())), spoiled=True)
-                if seconds > timeout
-                else None
-            )
-        limit = (
-            IMPORT_SECONDS
-            if phase is Phase.IMPORT
-            else max(TRUTH_TIMEOUTS * self.settings.timeout, MIN_TRUTH_SECONDS)
-        )
-        doing = {Phase.IMPORT: "an import or setup", Phase.TRUTH: "the truth"}.get(
-            phase, "checking the result"
-        )
-        return Verdict(Outcome.TOO_SLOW, f"{doing} took over {limit:.3g} s") if seconds > limit else None
+            # Before this call the process was below the size at which it is recycled.
+            return losses.outgrown(phase, self._process.clock.tiny, memory - self._recycle_bytes)
+        if phase is not Phase.KERNEL:
+            return losses.stalled(phase, seconds, self.settings.timeout)
+        return losses.hung(timeout, self._process.output()) if seconds > timeout else None
 
     def _died(self, memory: int) -> Verdict:
         phase, _ = self._process.clock.read()
@@ -252,15 +280,4 @@ class Worker:
         # A job scheduler signals every process of the job, in any order.
         if code == -signal.SIGTERM and self._stopping.wait(POLL_SECONDS):
             raise Interrupted
-        if code == -signal.SIGKILL and memory > KILLED_FOR_MEMORY_SHARE * psutil.virtual_memory().available:
-            return Verdict(Outcome.OUT_OF_MEMORY, "the system killed the worker")
-        names = {number.value: number.name for number in signal.Signals}
-        how = f"died of {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with code {code}"
-        log = _tail(self._process.output())
-        if phase in (Phase.KERNEL, Phase.CHECKING):
-            when = "in the kernel" if phase is Phase.KERNEL else "just after the kernel returned"
-            return failed(Failure("crash", "crash", f"the process {how} {when}", log=log), spoiled=True)
-        doing = {Phase.IMPORT: "during an import or setup", Phase.TRUTH: "in the truth"}.get(
-            phase, "between calls"
-        )
-        return Verdict(Outcome.BROKEN, f"the process {how} {doing}\n{log}".strip(), spoiled=True)
+        return losses.died(phase, code, memory, self._process.output())

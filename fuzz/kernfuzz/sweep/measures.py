@@ -6,12 +6,11 @@ import math
 import attrs
 import numpy as np
 
-from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, Sighting
+from kernfuzz.data.events import FAILED, KNOWN, PASSED, SKIPPED
 from kernfuzz.data.verdict import Measured, Pairing
-from kernfuzz.declare.criteria import Criterion
+from kernfuzz.declare.criteria import KERNEL, Criterion
 from kernfuzz.sweep.plan import Configuration, Plan
 
-KNOWN = "known"
 STATISTICS = ("max", "mean", "p50", "p99", "std")
 
 
@@ -52,15 +51,19 @@ class Reading:
 
 
 @attrs.define
-class Tally:
+class Standing:
     """One criterion in one dtype. Without a criterion, the checks of `kernfuzz run`."""
 
     dtype: str
     criterion: Criterion | None
     measured: int = 0
-    failures: int = 0
+    breaches: list[Reading] = attrs.field(factory=list)
     worst: Reading | None = None
     known: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.criterion.text if self.criterion else f"{KERNEL} must pass the checks of kernfuzz run"
 
     @property
     def required(self) -> bool:
@@ -68,64 +71,47 @@ class Tally:
 
     @property
     def status(self) -> str:
-        if self.failures:
+        if self.breaches:
             return KNOWN if self.known else FAILED
         return PASSED if self.measured else SKIPPED
 
     def add(self, reading: Reading, holds: bool) -> None:
         self.measured += 1
-        self.failures += not holds
+        if not holds:
+            self.breaches.append(reading)
         if self.worst is None or reading.share > self.worst.share:
             self.worst = reading
 
 
 @attrs.define
-class SweepResult:
-    target: str
+class Measures:
     plan: Plan
     errors: list[Errors] = attrs.field(factory=list)
-    tallies: list[Tally] = attrs.field(factory=list)
+    standings: list[Standing] = attrs.field(factory=list)
     largest: dict[tuple[str, float], dict[str, float]] = attrs.field(factory=dict)  # by dtype and scale
     where: dict[str, str] = attrs.field(factory=dict)  # by path
-    left_out: collections.Counter[str] = attrs.field(factory=collections.Counter)
-    sightings: list[Sighting] = attrs.field(factory=list)
+    absent_paths: collections.Counter[str] = attrs.field(factory=collections.Counter)  # each with its reason
     runs: int = 0
-    unfinished: bool = False  # some configuration gave no answer, for want of time or memory
-    error: str = ""
-    seconds: float = 0.0
 
     def __attrs_post_init__(self) -> None:
         for dtype, criteria in self.plan.criteria.items():
             self.errors += [Errors(dtype, pairing) for pairing in self.plan.pairings[dtype]]
-            self.tallies += [Tally(dtype, criterion) for criterion in criteria]
+            self.standings += [Standing(dtype, criterion) for criterion in criteria]
             if not any(criterion.required for criterion in criteria):  # or a pass would have checked nothing
-                self.tallies.append(Tally(dtype, None))
+                self.standings.append(Standing(dtype, None))
 
     def add(self, dtype: str, configuration: Configuration, measured: Measured) -> None:
         self.where |= measured.where
-        self.left_out.update(f"without the path {path}: {why}" for path, why in measured.skipped.items())
+        self.absent_paths.update(f"without the path {path}: {why}" for path, why in measured.skipped.items())
         largest = self.largest.setdefault((dtype, configuration.scale), {})
         largest |= {path: max(size, largest.get(path, 0.0)) for path, size in measured.largest.items()}
         for errors in self.errors:
             if errors.dtype == dtype and errors.pairing in measured.errors:
                 errors.values.append((measured.errors[errors.pairing], configuration))
-        for tally in self.tallies:
-            if tally.dtype == dtype and tally.criterion and (measure := tally.criterion.measure(measured)):
-                tally.add(Reading(*measure, configuration, self.runs), tally.criterion.holds(*measure))
-
-    @property
-    def status(self) -> str:
-        statuses = {tally.status for tally in self.tallies if tally.required}
-        if FAILED in statuses or any(sighting.finding.known is None for sighting in self.sightings):
-            return FAILED
-        if self.error or self.unfinished:
-            return INCONCLUSIVE
-        if statuses - {SKIPPED}:
-            return PASSED
-        return SKIPPED if self.plan.skipped or self.left_out else INCONCLUSIVE
-
-    @property
-    def reason(self) -> str:
-        if self.status in (PASSED, FAILED) or self.error:
-            return ""
-        return self.plan.skipped or "; ".join(self.left_out) or "no element was judged"
+        for standing in self.standings:
+            if (
+                standing.dtype == dtype
+                and standing.criterion
+                and (measure := standing.criterion.measure(measured))
+            ):
+                standing.add(Reading(*measure, configuration, self.runs), standing.criterion.holds(*measure))

@@ -1,0 +1,104 @@
+"""How far a target's cases got: in dtypes, options and sizes, and into each output."""
+
+import collections
+import re
+
+import attrs
+
+from kernfuzz.checks.baseline import is_plain
+from kernfuzz.data.recipe import Case
+from kernfuzz.data.verdict import Judged, Outcome, Tuned, Verdict
+from kernfuzz.generate.space import Space
+
+# With less of it judged than this, on ordinary inputs, a pass says next to nothing about an output.
+LEAST_JUDGED = 0.1
+
+
+@attrs.define
+class _Mean:
+    total: float = 0.0
+    count: int = 0
+
+    def add(self, value: float) -> None:
+        self.total, self.count = self.total + value, self.count + 1
+
+
+@attrs.define
+class _Axis:
+    """Masks with a bit for each position."""
+
+    seen: int = 0  # some element there was judged
+    unseen: int = 0  # some element there was not
+    whole: int = 0  # the greatest length at which every element was judged
+
+    def blind_stretch(self) -> range:
+        blind = (self.unseen & ~self.seen) >> self.whole << self.whole
+        runs = re.finditer("1+", f"{blind:b}"[::-1])
+        return max((range(*run.span()) for run in runs), key=len, default=range(0))
+
+
+class Reach:
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.dtypes: set[str] = set()  # in which something was judged
+        self.options: set[tuple[str, str]] = set()  # by name and repr
+        self.sizes: dict[str, tuple[int, int]] = {}  # the least and the greatest that were examined
+        self.drawn: dict[str, int] = {}  # the greatest, examined or not
+        self.limits: set[str] = set()
+        self.tuned: set[Tuned] = set()
+        self._covered: set[str] = set()
+        self._shares: dict[tuple[str, str, bool], _Mean] = collections.defaultdict(_Mean)
+        self._axes: dict[tuple[str, int, int], _Axis] = collections.defaultdict(_Axis)
+
+    def add(self, case: Case, verdict: Verdict) -> None:
+        recipe = case.recipe
+        # What kf.assume rejects is no part of the op, and so leaves nothing to examine.
+        settled = verdict.outcome in (Outcome.PASSED, Outcome.FAILED, Outcome.DISCARDED)
+        for name, size in self.space.active(recipe.dims).items():
+            self.drawn[name] = max(self.drawn.get(name, 0), size)
+            if settled:
+                least, most = self.sizes.get(name, (size, size))
+                self.sizes[name] = (min(least, size), max(most, size))
+        if settled:
+            self.options.update((name, repr(recipe.options[name])) for name in self.space.choices)
+        if verdict.failure or verdict.checked_something:
+            self.dtypes.add(recipe.dtype)
+        self.limits |= verdict.limits
+        self.tuned |= verdict.tuned
+        self._covered.update(verdict.covered)
+        plain = is_plain(case)
+        for name, output in verdict.judged.items():
+            if output.elements:
+                self._shares[name, recipe.dtype, plain].add(output.judged / max(output.specified, 1))
+                self._add_positions(name, output)
+
+    def _add_positions(self, name: str, output: Judged) -> None:
+        for number, length in enumerate(output.shape):
+            axis = self._axes[name, len(output.shape), number]
+            if output.positions is None:
+                axis.whole = max(axis.whole, length)
+            else:
+                axis.seen |= output.positions[number][0]
+                axis.unseen |= output.positions[number][1]
+
+    def shares(self) -> dict[str, dict[str, float]]:
+        """By output that no check covers, and dtype: the mean share judged, on plain inputs if any ran."""
+        shares: dict[str, dict[str, float]] = {}
+        for (name, dtype, plain), mean in list(self._shares.items()):
+            if name not in self._covered and (plain or (name, dtype, True) not in self._shares):
+                shares.setdefault(name, {})[dtype] = mean.total / max(mean.count, 1)
+        return shares
+
+    def blind_outputs(self) -> dict[str, float]:
+        """Those that are barely judged in every dtype, each with its best share."""
+        best = {name: max(shares.values()) for name, shares in self.shares().items()}
+        return {name: share for name, share in best.items() if share < LEAST_JUDGED}
+
+    def blind_stretches(self) -> dict[str, tuple[int, range]]:
+        """By output: the axis and the longest run of positions on it at which no element was ever judged."""
+        longest: dict[str, tuple[int, range]] = {}
+        for (name, _, number), axis in list(self._axes.items()):
+            stretch = axis.blind_stretch()
+            if name not in self._covered and len(stretch) > len(longest.get(name, (0, range(0)))[1]):
+                longest[name] = (number, stretch)
+        return longest

@@ -1,0 +1,61 @@
+"""A target's verdict, from all its calls."""
+
+from collections.abc import Sequence
+
+from kernfuzz.campaign import unexamined
+from kernfuzz.campaign.calls import TargetCalls
+from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, TargetResult, Unexamined
+from kernfuzz.data.verdict import Outcome
+
+
+def _status(calls: TargetCalls, skipped: str, error: str) -> tuple[str, str]:
+    tally = calls.tally
+    if calls.findings.new:
+        return FAILED, ""
+    if error or calls.unsettled:
+        return INCONCLUSIVE, "" if error else next(iter(calls.unsettled.values()))
+    if skipped or (tally.skipped and tally.skipped + tally.discarded == tally.attempts):
+        return SKIPPED, skipped or "; ".join(each.reason for each in tally.reasons(Outcome.SKIPPED)[:3])
+    if tally.cases == 0:
+        left_out = "; ".join(map(str, tally.reasons(*Outcome)[:3]))
+        return INCONCLUSIVE, f"no case ran ({left_out})" if left_out else "no case ran"
+    if tally.cases == tally.unjudged:
+        return INCONCLUSIVE, "no element was judged: in every case, zeros would have passed too"
+    # The cases that the op or the kernel does not take could never have counted.
+    if tally.lost > (drawn := tally.cases + tally.lost) / 2:
+        return INCONCLUSIVE, f"{tally.lost:,} of {drawn:,} cases were lost to time or memory"
+    if blind := tally.reach.blind_outputs():
+        return INCONCLUSIVE, (
+            f"under a tenth of {' and of '.join(blind)} is judged on plain inputs, in every dtype, and no "
+            "check covers it: add a check or a tolerance, or leave it out of the truth"
+        )
+    return PASSED, ""
+
+
+def result_of(
+    calls: TargetCalls, seconds: float, *, skipped: str = "", error: str = "", gaps: Sequence[Unexamined] = ()
+) -> TargetResult:
+    """`skipped` and `error` are why it could not run, or not to its end. `gaps` are beside its calls' own."""
+    tally, (status, reason) = calls.tally, _status(calls, skipped, error)
+    stopped = [Unexamined(calls.stopped_inside)] if calls.stopped_inside else []
+    every_gap = [*gaps, *stopped, *unexamined.of_the_calls(tally)]
+    return TargetResult(
+        name=calls.profile.name,
+        status=status,
+        reason=reason,
+        error=error,
+        cases=tally.cases,
+        unjudged=tally.unjudged,
+        findings=calls.findings.new,
+        known=calls.findings.known,
+        seconds=seconds,
+        where=dict(tally.where.most_common()),
+        judged_share=tally.judged_share,
+        slack=tally.median_slack(),
+        left_out=dict(tally.left_out.most_common()),
+        refused=dict(tally.refused.most_common()),
+        unexamined=[Unexamined(f"everything: {reason}")] if status == SKIPPED else every_gap,
+        warnings=list(dict.fromkeys(calls.warnings)),
+        notes=list(dict.fromkeys([*calls.notes, *tally.hints()])),
+        ratios=dict(sorted(tally.ratios.items())),
+    )

@@ -1,0 +1,88 @@
+"""A target's next steps: drawn ahead, lent to workers in batches, and taken back if they did not run."""
+
+import collections
+import itertools
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernfuzz.campaign.calls import TargetCalls
+from kernfuzz.generate.sampler import Role, Step
+
+# Fixed, not timed: mutations see the verdicts of whole batches, so a seed gives the same cases anywhere.
+BATCH = 48
+# With several workers this many steps are drawn ahead, so that none waits while another's thread draws.
+AHEAD = 6 * BATCH
+
+
+class Supply:
+    def __init__(self, calls: TargetCalls, steps: Iterator[Step], max_cases: float, *, shared: bool) -> None:
+        self.shared = shared  # among several workers
+        self.drawing = True  # False while Atheris alone gives the cases
+        self._calls, self._steps, self._max_cases = calls, steps, max_cases
+        self._queue: collections.deque[Step] = collections.deque()
+        self._drawn: list[Step] = []  # the batch after those in the queue
+        self._lent = 0  # cases that workers hold
+        self._lock, self._drawing = calls.lock, threading.Lock()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._queue
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether every case that was asked for has run or is lent, with the repeats that follow it."""
+        with self._lock:
+            repeat = bool(self._queue) and self._queue[0].role is Role.REPEAT
+            return self._calls.tally.cases + self._lent >= self._max_cases and not repeat
+
+    def add(self, steps: Iterable[Step]) -> None:
+        with self._lock:
+            self._queue.extend(steps)
+
+    def _batch(self) -> list[Step]:
+        return (
+            list(itertools.islice(self._steps, 2 * BATCH if self.shared else BATCH)) if self.drawing else []
+        )
+
+    def draw_ahead(self) -> None:
+        """The next batch, while a worker runs this one. So mutations see verdicts exactly one batch late."""
+        if self._drawing.acquire(blocking=False):
+            try:
+                self._drawn = self._drawn or self._batch()
+            finally:
+                self._drawing.release()
+
+    def _refill(self) -> None:
+        low = len(self._queue) <= (AHEAD if self.shared else 0)
+        if low and self._drawing.acquire(blocking=not self._queue):
+            try:
+                steps, self._drawn = self._drawn or self._batch(), []
+                self.add(steps)
+            finally:
+                self._drawing.release()
+
+    def lend(self, step: Step) -> bool:
+        """False for a step that is not worth running. Any other must come back through `settle`."""
+        with self._lock:
+            worth = self._calls.worth_running(step)
+            self._lent += worth and step.role is Role.CASE
+            return worth
+
+    def take(self) -> list[Step]:
+        steps: list[Step] = []
+        self._refill()
+        with self._lock:
+            while self._queue and len(steps) < BATCH and not self.is_spent:
+                if self.lend(step := self._queue.popleft()):
+                    steps.append(step)
+        return steps
+
+    def settle(self, steps: Sequence[Step], ran: int) -> None:
+        with self._lock:
+            self._lent -= sum(step.role is Role.CASE for step in steps)
+            self._queue.extendleft(reversed(steps[ran:]))
+
+    def repeat(self, steps: Iterable[Step]) -> None:
+        """Next, and without being counted again."""
+        with self._lock:
+            self._queue.extendleft(Step(step.call, Role.REPEAT) for step in steps)

@@ -1,0 +1,92 @@
+"""What a pass says nothing about. Each function finds one sort of gap."""
+
+import collections
+from collections.abc import Iterable, Iterator
+
+from kernfuzz.campaign.reach import LEAST_JUDGED
+from kernfuzz.campaign.tally import Tally
+from kernfuzz.data.events import Unexamined
+from kernfuzz.data.verdict import Outcome, Tuned
+from kernfuzz.declare.sizes import position_of
+from kernfuzz.generate.classes import Coverage
+from kernfuzz.generate.sizes import raised
+from kernfuzz.wording import counted
+
+LOSSES = (Outcome.OUT_OF_MEMORY, Outcome.TOO_SLOW, Outcome.NOT_RUN)
+
+
+def _dtypes(tally: Tally) -> Iterator[Unexamined]:
+    for dtype in tally.reach.space.dtypes:
+        if dtype not in tally.reach.dtypes:
+            yield Unexamined(f"{dtype}: it is declared, but no case of it was judged")
+
+
+def _options(tally: Tally) -> Iterator[Unexamined]:
+    for name, values in tally.reach.space.choices.items():
+        if missed := [repr(value) for value in values if (name, repr(value)) not in tally.reach.options]:
+            yield Unexamined(f"{name} = {' or '.join(missed)}: no case ran with it")
+
+
+def _sizes(tally: Tally) -> Iterator[Unexamined]:
+    reach, space = tally.reach, tally.reach.space
+    later_axes = {axis.name for shape in space.shapes for axis in shape.axes[1:]}
+    for name, (least, most) in list(reach.sizes.items()):
+        dim, top = space.dims[name], raised(space, space.smallest, name)[name]
+        # Below a cap, every long run is sure to meet only the powers of two.
+        goal = dim.hi if top == dim.hi else dim.sizes[position_of(dim, 2 ** max(top.bit_length() - 1, 0))]
+        sure = name not in later_axes and space.possible(space.smallest | {name: goal})
+        if most < max(goal if sure else 0, min(reach.drawn[name], dim.hi)):
+            yield Unexamined(f"{name} above {most}: it is declared up to {dim.hi}, but no such case ran")
+        elif most < dim.hi and top < dim.hi:
+            yield Unexamined(f"{name} above {most}: the cap on a case's elements ends it at {top}", True)
+        if least > space.smallest[name] and name not in later_axes:
+            yield Unexamined(f"{name} below {least}: it is declared from {dim.lo}, but no such case ran")
+
+
+def _outputs(tally: Tally) -> Iterator[Unexamined]:
+    blind = tally.reach.blind_outputs()
+    for name, shares in tally.reach.shares().items():
+        if low := {dtype: share for dtype, share in shares.items() if share < LEAST_JUDGED}:
+            what = name if name in blind else f"{name} in {' and '.join(low)}"
+            share = f"{max(low.values()):.0%} of its elements were" if any(low.values()) else "no element was"
+            yield Unexamined(f"{what}: {share} judged on plain inputs")
+    for name, (axis, stretch) in tally.reach.blind_stretches().items():
+        if name not in blind:
+            place = ", ".join([*[":"] * axis, f"{stretch.start}:{stretch.stop}"])
+            yield Unexamined(f"{name}[{place}]: no element there was ever judged")
+
+
+def _left_out(tally: Tally) -> Iterator[Unexamined]:
+    if tally.lost:
+        reasons = "; ".join(map(str, tally.reasons(*LOSSES)))
+        yield Unexamined(f"{counted(tally.lost, 'case')} lost to time or memory: {reasons}")
+    if tally.avoided:
+        yield Unexamined(f"{counted(tally.avoided, 'case')} not run: they would repeat a crash or hang", True)
+    if tally.skipped:
+        reasons = "; ".join(each.reason for each in tally.reasons(Outcome.SKIPPED))
+        yield Unexamined(f"{counted(tally.skipped, 'skipped case')}: {reasons}")
+    if tally.refused:
+        yield Unexamined(f"refused layouts: the kernel raises on {', '.join(tally.refused)}", True)
+
+
+def of_the_device(limits: Iterable[str], tuned: Iterable[Tuned]) -> Iterator[Unexamined]:
+    yield from (Unexamined(limit, True) for limit in sorted(limits))
+    ran = collections.Counter((each.kernel, each.choices) for each in set(tuned))
+    for (kernel, choices), count in sorted(ran.items()):
+        if count < choices:
+            what = f"{choices - count} of {choices} autotune configurations of {kernel}"
+            yield Unexamined(f"{what}: only the result of the one that is chosen is judged", True)
+
+
+def of_the_calls(tally: Tally) -> list[Unexamined]:
+    """The gaps of any list of cases, whoever chose them."""
+    return [*_outputs(tally), *_left_out(tally), *of_the_device(tally.reach.limits, tally.reach.tuned)]
+
+
+def of_the_space(tally: Tally, coverage: Coverage) -> list[Unexamined]:
+    """The gaps of a run, which is meant to reach all that the target declares."""
+    gaps = [*_dtypes(tally), *_options(tally), *_sizes(tally)]
+    if (missed := len(coverage.missed())) > len(coverage.met):
+        what = f"{missed} of {missed + len(coverage.met)} classes of size, value and layout"
+        gaps.append(Unexamined(f"{what}: too few cases ran to meet them"))
+    return gaps

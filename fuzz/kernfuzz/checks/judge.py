@@ -1,0 +1,114 @@
+"""Calling a kernel and putting the call through the checks, with what they need of earlier calls."""
+
+import collections
+import copy
+
+from kernfuzz.checks.baseline import bias_of, is_plain
+from kernfuzz.checks.call import KernelCall, Work
+from kernfuzz.checks.caller import Caller
+from kernfuzz.checks.checklist import CHECKS
+from kernfuzz.checks.expectations import require_one_answer
+from kernfuzz.checks.extent import extent_of
+from kernfuzz.checks.trial import Trial
+from kernfuzz.checks.truth import Expectation
+from kernfuzz.checks.values import damage_of, digest_of
+from kernfuzz.data.recipe import Case
+from kernfuzz.data.verdict import GRADIENTS, VALUES, Failure, Kind, Outcome, Verdict, failed
+from kernfuzz.declare.target import Target
+
+# Slack and bias are reported as averages: after this many of a target's cases, one in so many is enough.
+SAMPLED_CASES, SAMPLE_STRIDE = 500, 8
+
+
+class Judge:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self.latest: KernelCall | None = None
+        self._passed: tuple[KernelCall, Verdict] | None = None
+        self._compared: collections.Counter[Target] = collections.Counter()
+        self._covered: dict[Target, set[str]] = collections.defaultdict(set)
+
+    def forget(self) -> None:
+        self.latest = self._passed = None
+
+    def verdict(self, expectation: Expectation, case: Case, detail: bool, meanwhile: Work | None) -> Verdict:
+        """Raises what the call raises. `detail` is for experiments on a failure that is already known."""
+        if self._passed and self._passed[0].expectation is not expectation:
+            self._passed = None
+        target, (call, before) = expectation.target, self._call(expectation, case, meanwhile)
+        if case.raises:
+            return failed(Failure(Kind.MISMATCH, "no exception", f"the kernel did not raise {case.raises}"))
+        self.latest, passed = call, self._passed[0] if self._passed else None
+        verdict = self._checked(
+            Trial(self._caller, case, call, before, passed, self._covered[target]), detail
+        )
+        if not detail and (verdict.shows(VALUES) or verdict.shows(GRADIENTS)):
+            require_one_answer(self._caller, expectation, case)
+        if target.relations or target.op.relations or target.baseline:
+            call.hold()  # their calls are not the next one's doing
+        verdict.seconds = call.seconds
+        return verdict
+
+    def _call(
+        self, expectation: Expectation, case: Case, meanwhile: Work | None
+    ) -> tuple[KernelCall, KernelCall | None]:
+        """The call, and the one before if its results should have outlived this one."""
+        before, self.latest = self.latest, None
+        # A result in shared memory is its own kernel's fault, and not that of the next target.
+        if before and before.expectation.target is not expectation.target:
+            before = None
+        reused = before if case.recipe.reuse else None
+        call = self._caller.placed(expectation, case, reused)
+        if reused:  # a result may be a view of a buffer that has just been refilled, or that the call writes
+            reused.hold()
+        if not call.backend.writable or (reused and call.writable):
+            before = None
+        call.run(expectation.target.kernel, meanwhile=meanwhile)
+        return call, before
+
+    def _has_passed(self, trial: Trial, detail: bool) -> bool:
+        """Whether these very values have been through the checks."""
+        if self._passed is None or (detail and not self._passed[1].damage):
+            return False
+        target = trial.call.expectation.target
+        # A check may read the elements that the budget leaves unspecified.
+        return (trial.is_repeat or not (target.checks or target.op.checks)) and not trial.changed
+
+    def _checked(self, trial: Trial, detail: bool) -> Verdict:
+        checks = (check for check in CHECKS if not (check.of_values and self._has_passed(trial, detail)))
+        failure = next(filter(None, (check.run(trial) for check in checks)), None)
+        if trial.is_compared:
+            verdict = self._measured(trial, failure, detail)
+            if not failure and not trial.is_repeat:
+                self._passed = (trial.call, copy.copy(verdict))
+        elif failure:
+            # What went through a guard band may have damaged anything in the process.
+            return failed(failure, spoiled=any(buffer.breached() for buffer in trial.call.buffers.values()))
+        else:
+            assert self._passed is not None
+            self._passed = (trial.call, self._passed[1])
+            verdict = copy.copy(self._passed[1])
+            verdict.bias = None
+        verdict.digest = digest_of(trial.call) if detail else ""
+        return verdict
+
+    def _measured(self, trial: Trial, failure: Failure | None, detail: bool) -> Verdict:
+        call, comparisons, plain = trial.call, trial.comparisons, is_plain(trial.case)
+        self._compared[call.expectation.target] += 1
+        count, expected = self._compared[call.expectation.target], call.expectation.everything
+        sampled = comparisons.values() if count <= SAMPLED_CASES or count % SAMPLE_STRIDE == 0 else ()
+        slacks = [comparison.slack for comparison in sampled if comparison.slack is not None]
+        return Verdict(
+            Outcome.FAILED if failure else Outcome.PASSED,
+            failure=failure,
+            judged={name: extent_of(each, expected[name], plain=plain) for name, each in comparisons.items()},
+            undecided_at=call.expectation.undecided_at,
+            asserted=trial.asserted,
+            covered=tuple(trial.covered),
+            ratio=max(comparison.ratio for comparison in comparisons.values()),
+            slack=max(slacks, default=None),
+            bias=bias_of(call) if sampled and plain and not failure else None,
+            varied=trial.varied,
+            damage=damage_of(call, comparisons) if detail else "",
+            winners=next((c.winners for c in comparisons.values() if detail and c.winners), {}),
+        )

@@ -1,0 +1,81 @@
+"""The kind of a shrunk failure, and the sentences that explain it."""
+
+import attrs
+
+from kernfuzz.data.finding import Explanation
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import GRADIENTS, VALUES, Failure, Kind
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.space import Space
+from kernfuzz.triage.experiments import Experiments
+from kernfuzz.triage.explain import explain
+from kernfuzz.triage.precision import is_rounding
+from kernfuzz.triage.reproduce import LONG_SECONDS, LONG_SERIES, SHORT_SECONDS, Reproducer
+
+# These say what went wrong already, whatever history or chance it takes.
+_TELLING = (Kind.CRASH, Kind.HANG, Kind.RACE, Kind.OUT_OF_BOUNDS, Kind.INPUT_MUTATED, Kind.LOWERING)
+
+
+def swayed_by(experiments: Experiments, reproducer: Reproducer, field: str) -> bool:
+    """Whether the damage of a call with no history follows what `poison` or `guard` puts in memory."""
+    victim, damages = reproducer.victim, set()
+    for fill in ("nan", "large", "zero"):
+        call = Call(victim.target, victim.case.with_recipe(**{field: fill}))
+        runs = experiments.series(call, 1 if reproducer.rate is None else 8, SHORT_SECONDS)
+        if len({verdict.damage for verdict in runs}) == 1:
+            damages.add(runs[0].damage)
+    return len(damages) > 1
+
+
+def explained(
+    experiments: Experiments, reproducer: Reproducer, as_found: Call, space: Space, *, poisoned: bool
+) -> tuple[Failure | None, Explanation]:
+    """Run it until it fails once more, and ask the worker about that very result."""
+    if experiments.symptom not in (VALUES, GRADIENTS):
+        return None, Explanation()
+    if reproducer.fresh:
+        verdict = experiments.fresh(reproducer.calls)
+    else:
+        verdict = experiments.series(reproducer.victim, LONG_SERIES, LONG_SECONDS, failures=1)[-1]
+    if not experiments.shows(verdict):
+        return None, Explanation()
+    # A NaN that the kernel computed can have the poison's bits, but does not change with the poison.
+    may_be_unwritten = poisoned or reproducer.fresh or reproducer.rate is not None
+    try:
+        explanation = experiments.worker.request(explain, reproducer.calls, may_be_unwritten)
+        if explanation.precision and not is_rounding(experiments, space, as_found, reproducer.victim):
+            explanation = attrs.evolve(explanation, precision="")
+    except HarnessError:  # the finding stands without an explanation
+        return verdict.failure, Explanation()
+    if explanation.precision and explanation.updates and as_found.case.recipe.dtype != "float32":
+        # A sum in 16 bits absorbs a small update, or rounds it up to two, with no race at work.
+        explanation = attrs.evolve(explanation, lines=explanation.lines[:-1], updates=0)
+    return verdict.failure, explanation
+
+
+def kind_of(
+    experiments: Experiments,
+    reproducer: Reproducer,
+    failure: Failure,
+    explanation: Explanation,
+    *,
+    flaky: bool,
+    poisoned: bool,
+) -> tuple[Kind, list[str]]:
+    """The kind, and any sentence that gives the reason for it."""
+    if reproducer.culprits and not reproducer.fails_alone:
+        return Kind.STALE_STATE, [f"it passes alone: the culprit is {' with '.join(reproducer.culprits)}"]
+    if failure.kind in _TELLING:
+        return failure.kind, []
+    if reproducer.fresh and len(reproducer.calls) == 1:
+        return Kind.STALE_STATE, ["only a first call fails: the same call passes when it is repeated"]
+    if reproducer.fresh:
+        return Kind.STALE_STATE, []
+    if poisoned:
+        return Kind.UNINITIALIZED, ["the result changes with what fresh memory holds"]
+    if failure.symptom in (VALUES, GRADIENTS) and not flaky and swayed_by(experiments, reproducer, "guard"):
+        reason = "the result changes with the bytes outside an input, so the kernel reads them"
+        return Kind.OUT_OF_BOUNDS, [reason]
+    if explanation.updates and (flaky or reproducer.rate is not None):
+        return Kind.RACE, []
+    return (Kind.NONDETERMINISTIC if flaky and failure.kind is not Kind.EXCEPTION else failure.kind), []

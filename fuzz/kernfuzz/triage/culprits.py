@@ -1,0 +1,74 @@
+"""Whose fault a failure is, when it needs earlier calls: the victim's, another target's, or the truth's."""
+
+import contextlib
+import time
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from kernfuzz.checks.expectations import require_one_answer, same_answer, two_answers
+from kernfuzz.checks.runner import Runner
+from kernfuzz.checks.trial import specified
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import Verdict
+from kernfuzz.declare.options import Skip
+from kernfuzz.errors import HarnessError, TruthAtFault
+from kernfuzz.workers.worker import Worker
+from kernfuzz_oracles import Discard
+
+# Of each other target in the log, this many of the latest calls are run alone.
+SUSPECT_CALLS = 500
+# A truth that picks between two answers at random shows both in this many, but once in 4,096.
+TRUTH_REPEATS, TRUTH_SECONDS = 12, 1.0
+
+
+class DamagedBy(Exception):
+    """The failure is the doing of another target, which damages memory when it runs alone."""
+
+    def __init__(self, log: Sequence[Call], call: Call, verdict: Verdict) -> None:
+        self.log, self.call, self.verdict = log, call, verdict
+
+
+def rule_out_damage(worker: Worker, history: Sequence[Call], suspects: Collection[str]) -> None:
+    """Run each suspect's calls alone. Raises DamagedBy if they write out of bounds or crash."""
+    for name in dict.fromkeys(call.target for call in reversed(history) if call.target in suspects):
+        calls = [call for call in history if call.target == name][-SUSPECT_CALLS:]
+        worker.restart()
+        for number, verdict in enumerate(worker.run(calls)):
+            if verdict.failure and verdict.failure.may_damage_memory:
+                raise DamagedBy(calls[:number], calls[number], verdict)
+
+
+def _answers(runner: Runner, calls: Sequence[Call]) -> dict[str, np.ndarray]:
+    """In a worker: the last call's truth, after those of the others. It must stand being repeated."""
+    for call in calls[:-1]:
+        with contextlib.suppress(Discard, Skip):
+            runner.expectation_of(runner.targets[call.target], call.case)
+    first = runner.expectation_of(runner.targets[calls[-1].target], calls[-1].case)
+    deadline = time.monotonic() + TRUTH_SECONDS
+    for _ in range(TRUTH_REPEATS):
+        if time.monotonic() < deadline:
+            require_one_answer(runner, first, calls[-1].case)
+    return {
+        name: np.asarray(specified(first, name, out.value), np.float64)
+        for name, out in first.everything.items()
+    }
+
+
+def rule_out_the_truth(worker: Worker, calls: Sequence[Call], op: str) -> None:
+    """Raises TruthAtFault if the truth's answer is left to chance, or changes with the calls before it."""
+
+    def answers(calls: Sequence[Call]) -> dict[str, np.ndarray]:
+        worker.restart()
+        try:
+            return worker.request(_answers, calls)
+        except HarnessError as error:
+            raise TruthAtFault(str(error)) from None
+
+    after = answers(calls)
+    if len(calls) > 1:
+        alone, again = answers(calls[-1:]), answers(calls[-1:])
+        # Constants that are drawn on import differ between processes, but the kernel has them too.
+        for name in (name for name in alone if same_answer(alone[name], again[name])):
+            if not same_answer(alone[name], after[name]):
+                raise TruthAtFault(two_answers(op, name, ", depending on the calls before it"))
