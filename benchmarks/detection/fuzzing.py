@@ -12,11 +12,9 @@ from kernfuzz.data.events import Event, Examining, Progress, Sighting, Started, 
 from kernfuzz.errors import HarnessError
 from kernfuzz.options import Options
 
+from .claims import false_claims
 from .planting import Kernel, size_of
 from .results import FIRST, ONWARD, Trial
-
-# Raised from an event, this ends one target and lets the run go on to the next.
-ENOUGH = "the trial is over"
 
 
 def _cpu_seconds() -> float:
@@ -30,8 +28,8 @@ def _cpu_seconds() -> float:
 
 def _described(sighting: Sighting) -> str:
     finding = sighting.finding
-    needs = "; ".join(need.text for trigger in finding.triggers[:1] for need in trigger.needs)
-    return f"{finding.kind} {finding.dims}, needs {needs or 'nothing'}: {finding.message[:200]}"
+    needs = [f"needs {t.stated}, only with {t.only_with}" for t in finding.triggers[:1]]
+    return f"{finding.kind} {finding.dims}, {''.join(needs)}: {finding.message[:200]}"
 
 
 def run(
@@ -41,20 +39,27 @@ def run(
 
     A trial ends at its first failing case, or with `onward` that many cases later, shrinking what fails.
     """
-    start, first = 0.0, None
+    start, first, over = 0.0, None, False
+    by_name = {kernel.target.name: kernel for kernel in kernels}
+
+    def end() -> None:
+        """Raised from an event, this ends one target and lets the run go on to the next."""
+        nonlocal over
+        over = True
+        raise HarnessError("the trial is over")
 
     def note(event: Event) -> None:
-        nonlocal start, first
+        nonlocal start, first, over
         if isinstance(event, Started):
             start = _cpu_seconds()
         elif isinstance(event, Examining) and first is None:
             first = (event.case, round(_cpu_seconds() - start, 3))
             if onward is None:
-                raise HarnessError(ENOUGH)
+                end()
         elif isinstance(event, Progress) and first and event.cases >= first[0] + (onward or 0):
-            raise HarnessError(ENOUGH)
+            end()
         elif isinstance(event, TargetResult):
-            if not event.error.endswith(ENOUGH) and (event.error or event.status not in ("passed", "failed")):
+            if not over and (event.error or event.status not in ("passed", "failed")):
                 raise RuntimeError(f"{event.name} is {event.status}: {event.error or event.reason}")
             trial = Trial(
                 test=FIRST if onward is None else ONWARD,
@@ -66,8 +71,13 @@ def run(
                 notes=[_described(sighting) for sighting in event.findings],
             )
             trial.found_at, trial.found_seconds = first or (None, None)
+            for finding in (each.finding for each in event.findings if each.finding.triggers):
+                trial.needs += len(finding.triggers[0].stated)
+                trial.only_with += len(finding.triggers[0].only_with)
+                if by_name[event.name].twin:
+                    trial.false_needs += false_claims(by_name[event.name], finding)
             done(trial)
-            start, first = _cpu_seconds(), None
+            start, first, over = _cpu_seconds(), None, False
 
     with tempfile.TemporaryDirectory() as corpus:
         specs = tuple(f"{kernel.target.file}::{kernel.target.name}" for kernel in kernels)

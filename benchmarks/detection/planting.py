@@ -33,6 +33,7 @@ class Kernel:
     twin: "Kernel | None" = None  # of a faulty kernel: the same code without the fault
     triggers: tuple[str, ...] = ()
     smallest: int = 0
+    when: Callable[[Any], Any] | None = None
 
 
 _KERNELS: dict[str, Kernel] = {}
@@ -44,9 +45,13 @@ def size_of(dims: Mapping[str, int]) -> int:
     return math.prod(max(size, 1) for size in dims.values())
 
 
-def needs(triggers: str, **dims: int) -> tuple[tuple[str, ...], dict[str, int]]:
-    """A fault's triggers, and the least sizes at which its code can go wrong: by default, the lowest."""
-    return tuple(triggers.split()), dims
+def needs(triggers: str, when: Callable[[Any], Any] = lambda case: True, **dims: int) -> tuple[Any, ...]:
+    """A fault's triggers, and the least sizes at which its code can go wrong: by default, the lowest.
+
+    `when` says whether some values, and some earlier call, make it go wrong at a case's sizes, options, dtype
+    and layouts. It takes a `claims.Facts`.
+    """
+    return tuple(triggers.split()), when, dims
 
 
 def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **options: Any) -> Callable:
@@ -59,10 +64,10 @@ def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **o
 
         twin = _KERNELS[function.__name__] = Kernel(target(function.__name__, function), language)
         lowest = {name: dim.lo for name, dim in twin.target.dims.items()}
-        for fault, (triggers, dims) in (faults or {}).items():
+        for fault, (triggers, when, dims) in (faults or {}).items():
             name = f"{function.__name__}.{fault}"
             faulty = target(name, functools.partial(function, fault=fault))
-            _KERNELS[name] = Kernel(faulty, language, twin, triggers, size_of(lowest | dims))
+            _KERNELS[name] = Kernel(faulty, language, twin, triggers, size_of(lowest | dims), when)
         return function
 
     return declare

@@ -73,6 +73,10 @@ def report(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: floa
     yield from _table(["", *columns], ([label, *(c[label] for c in columns.values())] for label in labels))
     if counts := [len(trial.sizes) for trial in onward if trial.sizes]:
         yield f"Findings a fault: {statistics.mean(counts):.2f} in {len(counts)} trials\n"
+        stated, partial = sum(t.needs for t in onward), sum(t.only_with for t in onward)
+        false = [f"- {t.kernel}, seed {t.seed}: {claim}" for t in onward for claim in t.false_needs]
+        yield f"Needs: {stated} stated, {partial} given as not enough, {len(false)} false\n"
+        yield from false
     for trial in (*by_test.get(FIRST, ()), *onward):
         if shortfall := _shortfall(trial, kernels[trial.kernel]):
             yield f"- {trial.kernel}, seed {trial.seed}: {shortfall}"

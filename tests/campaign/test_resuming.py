@@ -111,9 +111,9 @@ def test_a_damaged_record_is_named(state, resume, text, complaint):
         resume()
 
 
-def test_only_old_and_brief_campaigns_are_swept(state):
+def test_only_old_and_brief_campaigns_are_pruned(state):
     state.save(CampaignRecord(id="long", seed=1, seconds=3600))
     for number in range(KEPT_BRIEF + 5):
         state.save(CampaignRecord(id=f"brief-{number:02}", seed=1, seconds=1))
-    state.sweep()
+    state.prune()
     assert "long" in state.ids() and KEPT_BRIEF - 1 <= len(state.ids()) - 1 <= KEPT_BRIEF

@@ -1,6 +1,7 @@
 """Signals, kills, a full disk and a shared corpus lose nothing."""
 
 import errno
+import itertools
 import os
 import random
 import re
@@ -14,6 +15,7 @@ from kernfuzz.campaign.fuzz import fuzz
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.events import Examining, Notice
 from kernfuzz.state.folder import StateFolder
+from kernfuzz.triage.experiments import Experiments, OutOfTime
 
 # Its first failure is saved. While `hold` exists, the calls that would shrink it never return.
 STUCK = """
@@ -51,17 +53,8 @@ def test_ctrl_c_ends_with_a_summary(declare, start, logged):
 
 
 def test_sigterm_to_every_process_of_a_job_is_no_crash(declare, start, logged):
-    source = """
-    @kf.target(double, backend="numpy")
-    def waiting(x):
-        if len(open("good.log").readlines()) > 200:
-            log("held")
-            time.sleep(3600)
-        return good(x)
-    open("good.log", "a")
-    """
-    run = start(f"{declare(source)}::waiting", "--time", "1h", "--timeout", "1h")
-    run.until(lambda: logged("held"))
+    run = start(f"{declare()}::good", "--time", "1h")
+    run.until(lambda: len(logged()) > 200)
     for process in run.processes():
         process.terminate()
     code, summary = run.finish()
@@ -142,3 +135,83 @@ def test_two_runs_share_a_corpus_and_a_state_folder(kernfuzz, declare, start):
     assert [run.finish()[0] for run in runs] == [1, 1]
     assert [finding.dims for finding in saved(kernfuzz)] == [{"n": 1, "d": 65}]
     assert len(StateFolder(kernfuzz.path / ".kernfuzz").ids()) == 2
+
+
+STUCK_LATE = """
+CALLS = []
+
+@kf.target(double, backend="numpy", max_elements=2**10)
+def stuck_late(x):
+    CALLS.append(None)
+    while len(CALLS) >= 100:
+        log("held")
+        time.sleep(0.1)
+    return x * 2
+"""
+
+
+@pytest.mark.parametrize("whole_job", [False, True])
+def test_a_run_that_is_stopped_inside_a_call_that_never_returns_is_inconclusive(
+    declare, start, logged, whole_job
+):
+    run = start(f"{declare(STUCK_LATE)}::stuck_late", "--timeout", "1h")
+    run.until(lambda: len(logged("held")) > 40)
+    for process in run.processes() if whole_job else [run.process]:
+        process.terminate()
+    code, summary = run.finish()
+    (target,) = summary["targets"]
+    assert (code, target["status"], target["findings"]) == (2, "inconclusive", []), run.output
+    assert re.match(r"call 100 of its process \(float32, n=\d+, d=\d+\) never returned", target["reason"])
+    assert target["cases"] > 50 and any("stopped inside" in gap for gap in target["unexamined"])
+
+
+def test_ctrl_c_while_the_command_still_imports_is_a_sentence(kernfuzz, background):
+    (kernfuzz.path / "slow").mkdir()
+    (kernfuzz.path / "slow" / "typer.py").write_text(
+        "import time\nprint('importing', flush=True)\ntime.sleep(600)"
+    )
+    run = background(["kernfuzz", "list"], kernfuzz.path, {"PYTHONPATH": str(kernfuzz.path / "slow")})
+    run.until("importing")
+    run.process.send_signal(signal.SIGINT)
+    assert (run.process.wait(), run.output) == (2, "importing\nerror: interrupted\n")
+
+
+def test_shrinking_takes_only_its_share_of_a_timed_run_and_resuming_finishes_it(kernfuzz, declare, logged):
+    source = """
+    @kf.target(double, backend="numpy", max_elements=2**14, examples=[kf.Example(dims={"n": 99, "d": 99})])
+    def a_slow(x):
+        if not os.path.exists("quick"):
+            log("slow.log")
+            time.sleep(0.3)
+        return bad(x)
+    """
+    specs = (f"{declare(source)}::a_slow", "kernels.py::good")
+    first = kernfuzz("run", *specs, "--time", "5s")
+    # Shrinking it takes hundreds of calls.
+    assert len(logged("slow.log")) < 25 and first.target("good")["status"] == "passed"
+    assert first.code == 1 and first.finding("a_slow")["cut_short"]
+    assert "shrinking was cut short" in first.output and "--resume" in first.output
+    (kernfuzz.path / "quick").touch()
+    second = kernfuzz("run", *specs, "--resume", "--cases", 1).finding("a_slow")
+    assert (second["dims"], second["cut_short"]) == ({"n": 1, "d": 65}, False)
+    assert [finding.id for finding in saved(kernfuzz)] == [second["id"]]
+    assert "warning" not in kernfuzz("report").output
+
+
+def test_shrinking_that_is_stopped_again_and_again_ends_at_the_same_case(kernfuzz, declare, monkeypatch):
+    monkeypatch.chdir(kernfuzz.path)
+    asked, time_left = itertools.count(1), Experiments._time_left
+
+    def scarce(experiments):
+        if next(asked) in (1, 12, 25, 40, 70):
+            raise OutOfTime
+        return time_left(experiments)
+
+    monkeypatch.setattr(Experiments, "_time_left", scarce)
+    summary = fuzz(config.resolve(targets=f"{declare()}::bad", seed=1, max_findings=1), lambda event: None)
+    (sighting,) = summary.targets[0].findings
+    assert next(asked) > 70 and (sighting.finding.dims, sighting.finding.cut_short) == (
+        {"n": 1, "d": 65},
+        False,
+    )
+    assert [finding.id for finding in saved(kernfuzz)] == [sighting.finding.id]

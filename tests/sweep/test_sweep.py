@@ -61,6 +61,7 @@ def only(items, **fields):
 
 
 GRID = 'grid={"rows": [2, 5], "cols": [16, 129]}, seeds=3'
+GRID_OF_ONE = ("--grid", "rows=1", "--grid", "cols=1")
 CLOSE = f'kf.Sweep(paths={{"eager": eager}}, {GRID}, criteria=[kf.RelMax("kernel", "eager", below=LIMIT)])'
 OFF_AT_129 = "wide(x, mean) * np.float32(1 + (x.shape[1] == 129) * len(x) / 1000)"
 
@@ -161,11 +162,51 @@ def test_a_target_without_a_sweep_is_held_to_the_budget(kernfuzz, command):
     assert command("triage", finding["id"], "kernels.py", "--time", "5s").code == 1
 
 
+TAIL = "wide(x[:, :128], False) / np.float32(x.shape[1] if mean else 1)"
+
+
+@pytest.mark.parametrize("declared", [f"kf.Sweep({GRID})", CLOSE.replace("LIMIT", "1e-3")])
+@pytest.mark.parametrize("first", ["run", "sweep"])
+def test_a_known_finding_covers_both_commands_and_hides_no_other_fault(kernfuzz, command, declared, first):
+    commands = {
+        "run": ("run", "kernels.py::fused", "--seed", 1, "--cases", 60),
+        "sweep": ("sweep", "kernels.py::fused"),
+    }
+    kernfuzz.write(kernel(TAIL, declared))
+    assert command(*commands[first]).code == 1
+    (case,) = kernfuzz.path.glob("corpus/fused/*")
+    command("corpus", "known", case.name, "--reason", "upstream")
+    before = kernfuzz.files("corpus")
+    for arguments in commands.values():
+        result = command(*arguments)
+        assert result.code == 0 and f"known {case.name}" in result.output, result.output
+    assert kernfuzz.files("corpus") == before
+    kernfuzz.write(kernel(f"{TAIL} + np.float32(9 * (x.shape[1] < 17))", declared))
+    # A known criterion stands for its whole grid, as its limit may be broken anywhere.
+    whole_grid = first == "sweep" and "RelMax" in declared
+    assert [command(*arguments).code for arguments in commands.values()] == [1, 0 if whole_grid else 1]
+
+
+def test_a_slow_grid_is_no_hang(kernfuzz, command):
+    kernfuzz.write(kernel("time.sleep(x.size / 100) or wide(x, mean)", None))
+    result = sweep(command, "--timeout", "0.5s", "--grid", "rows=1", "--grid", "cols=1,128", "--seeds", 1)
+    assert result.code == 2 and "shrink the grid" in result.output and not kernfuzz.files("corpus")
+
+
+def test_a_random_truth_is_not_blamed_on_the_kernel(kernfuzz, command):
+    source = kernel("wide(x, mean)", 'kf.Sweep(criteria=[kf.RelMax("kernel", below=1e-4)])')
+    kernfuzz.write(source.replace("return x.sum(-1)", "return np.random.rand() + x.sum(-1)"))
+    result = sweep(command)
+    assert result.code == 2 and "two answers" in result.output and not kernfuzz.files("corpus")
+
+
 def test_a_cpu_runs_the_reduced_grid_unless_told_otherwise(kernfuzz, command):
     kernfuzz.write(kernel("wide(x, mean)", f'kf.Sweep({GRID}, cpu_grid={{"cols": 16}}, cpu_seeds=1)'))
     reduced = sweep(command)
     assert "2 configurations (reduced for a CPU; --full runs all 12)" in reduced.output
-    assert sweep(command, "--full").json["sweeps"][0]["configurations"] == 12
+    assert "10 of 12 configurations" in reduced.json["sweeps"][0]["unexamined"][0]
+    assert (reduced.code, sweep(command, "--strict").code) == (0, 2)
+    assert sweep(command, "--full", "--strict").json["sweeps"][0]["configurations"] == 12
 
 
 def test_a_path_that_cannot_run_is_skipped_and_never_passes(kernfuzz, command):
@@ -190,12 +231,13 @@ def test_a_path_that_cannot_run_is_skipped_and_never_passes(kernfuzz, command):
         ("x[99]", "wide", 1, "IndexError"),
         ("wide(x, mean)", "lambda x: os.abort()", 2, "another path crashed"),
         ("wide(x, mean)", "lambda x: x", 2, "the path 'other' failed: out has the shape"),
-        ("time.sleep(600)", "wide", 2, "shrink the grid"),
+        ("time.sleep(600)", "wide", 1, "hang"),
+        ("wide(x, mean)", "lambda x: time.sleep(600)", 2, "shrink the grid"),
     ],
 )
 def test_only_the_kernels_own_faults_are_saved(kernfuzz, command, body, path, code, words):
     kernfuzz.write(kernel(body, f'kf.Sweep(paths={{"other": {path}}}, seeds=2, criteria=kf.Finite())'))
-    result = sweep(command, "--timeout", "1s" if "sleep" in body else "60s")
+    result = sweep(command, "--timeout", "0.3s" if "sleep" in body + path else "60s", *GRID_OF_ONE)
     assert result.code == code and words in result.output, result.output
     assert bool(kernfuzz.files("corpus")) == (code == 1)
 

@@ -97,7 +97,8 @@ def test_a_run_that_lacked_memory_does_not_make_a_failure_flaky(run):
 
 
 def test_sizes_that_fail_in_proportion_are_not_given_as_the_only_ones(run):
-    assert run.finding("related")["needs"][-1].endswith("(or those sizes all doubled)")
+    related = run.finding("related")
+    assert not related["needs"] and not any("=" in need for need in related["only_with"])
     assert run.finding("square")["needs"] == ["n = 3", "m = 3"]
 
 

@@ -102,7 +102,7 @@ def test_a_fault_with_no_simple_rule_is_still_one_finding(singles, name, dims):
 
 
 def test_a_limit_that_moves_with_another_dim_is_not_given_as_a_need(singles):
-    assert singles.finding("wide_only")["needs"] == ["cols at least 3"]
+    assert singles.finding("wide_only")["only_with"] == ["cols at least 3"]
 
 
 def test_a_rounding_fault_shrinks_past_the_values_that_first_showed_it(singles):

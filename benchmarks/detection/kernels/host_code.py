@@ -29,12 +29,12 @@ def _as_dense(x):
     ops.linear,
     "torch",
     {
-        "weight_cached_by_address": needs("order"),
+        "weight_cached_by_address": needs("order", lambda c: c.k > 0),
         "shared_output": needs("order"),
-        "empty_product_is_zero": needs("empty"),
-        "strided_means_transposed": needs("layout", k=2),
-        "relu_in_each_chunk": needs("options shape", k=257),
-        "vector_path_without_relu": needs("options shape", k=64),
+        "empty_product_is_zero": needs("empty", lambda c: c.k == 0),
+        "strided_means_transposed": needs("layout", lambda c: not (c.dense("x") or c.dense("x", 1, 0)), k=2),
+        "relu_in_each_chunk": needs("options shape", lambda c: c.relu and c.k > 256, k=257),
+        "vector_path_without_relu": needs("options shape", lambda c: c.relu and c.m == 1 and c.k >= 64, k=64),
     },
     **USUAL,
 )
@@ -62,10 +62,12 @@ def linear_chunked(x, weight, bias, relu, fault=""):
     ops.rotary,
     "torch",
     {
-        "table_ignores_base": needs("order options", length=2, half=2),
-        "table_keeps_first_dtype": needs("order", length=2),
-        "positions_in_half": needs("shape values", length=258),
-        "storage_offset_dropped": needs("layout"),
+        "table_ignores_base": needs("order options", lambda c: c.length > 1 and c.half > 1, length=2, half=2),
+        "table_keeps_first_dtype": needs("order", lambda c: c.length > 1 and c.dtype != "bfloat16", length=2),
+        "positions_in_half": needs(
+            "shape values", lambda c: c.length > 257 and c.dtype == "bfloat16", length=258
+        ),
+        "storage_offset_dropped": needs("layout", lambda c: c.placed("x").offset > 0),
     },
     **USUAL,
 )
@@ -83,6 +85,11 @@ def rotary_from_table(x, base, interleaved, fault=""):
     a, b = (wide[:, 0::2], wide[:, 1::2]) if interleaved else (wide[:, :half], wide[:, half:])
     turned = torch.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else 1)
     return turned.reshape(x.shape).to(x.dtype)
+
+
+def _learns(case):
+    """Whether any row of the table has a gradient."""
+    return case.rows > 1 or case.padding is None
 
 
 class _Embedding(torch.autograd.Function):
@@ -111,11 +118,15 @@ class _Embedding(torch.autograd.Function):
     ops.embedding,
     "torch",
     {
-        "dense_grad_out": needs("layout", count=2),
-        "ids_assumed_sorted": needs("duplicates", rows=2, count=3),
-        "half_sums": needs("duplicates sums", count=3),
-        "unused_rows_unwritten": needs("dirty"),
-        "padding_zero_is_false": needs("options"),
+        "dense_grad_out": needs(
+            "layout", lambda c: _learns(c) and not c.dense("grad_out", shape=(c.count, c.width)), count=2
+        ),
+        "ids_assumed_sorted": needs("duplicates", lambda c: c.rows > 1 and c.count > 2, rows=2, count=3),
+        "half_sums": needs(
+            "duplicates sums", lambda c: _learns(c) and c.count > 2 and c.dtype != "float32", count=3
+        ),
+        "unused_rows_unwritten": needs("dirty", lambda c: c.rows > 1 or (c.count == 0 and _learns(c))),
+        "padding_zero_is_false": needs("options", lambda c: c.padding == 0 and c.count > 0),
     },
     grads=["table"],
     **USUAL,
@@ -128,10 +139,14 @@ def embedding_sorted(table, ids, padding, fault=""):
     ops.segment_reduce,
     "numpy",
     {
-        "empty_takes_next_row": needs("empty", segments=2),
-        "mean_of_nothing": needs("empty options"),
-        "sums_by_prefix": needs("values", segments=2, count=2),
-        "narrow_length": needs("overflow options", count=256),
+        "empty_takes_next_row": needs("empty", lambda c: c.segments > 1 and c.count > 0, segments=2),
+        "mean_of_nothing": needs(
+            "empty options", lambda c: c.mode == "mean" and (c.segments > 1 or c.count == 0)
+        ),
+        "sums_by_prefix": needs(
+            "values", lambda c: c.mode != "max" and c.segments > 1 and c.count > 1, segments=2, count=2
+        ),
+        "narrow_length": needs("overflow options", lambda c: c.mode == "mean" and c.count > 255, count=256),
     },
     dtypes=["float32", "float16"],
     max_elements=2**16,
@@ -153,9 +168,9 @@ def segment_reduceat(x, offsets, mode, fault=""):
     ops.expert_slots,
     "numpy",
     {
-        "one_count_a_warp": needs("duplicates shape", count=33),
-        "narrow_counter": needs("duplicates overflow", count=257),
-        "only_neighbours_compared": needs("duplicates", count=3),
+        "one_count_a_warp": needs("duplicates shape", lambda c: c.count > 32, count=33),
+        "narrow_counter": needs("duplicates overflow", lambda c: c.count > 256, count=257),
+        "only_neighbours_compared": needs("duplicates", lambda c: c.count > 2, count=3),
     },
 )
 def expert_slots_by_warp(experts, total, fault=""):
@@ -173,7 +188,12 @@ def expert_slots_by_warp(experts, total, fault=""):
     return slots
 
 
-@planted(ops.top_values, "torch", {"ties_removed_together": needs("duplicates values", cols=2)}, **USUAL)
+@planted(
+    ops.top_values,
+    "torch",
+    {"ties_removed_together": needs("duplicates values", lambda c: c.cols > 1 and c.k > 1, cols=2)},
+    **USUAL,
+)
 def top_by_repeated_maximum(x, k, fault=""):
     found = []
     for _ in range(min(k, x.shape[1])):
@@ -184,7 +204,12 @@ def top_by_repeated_maximum(x, k, fault=""):
     return torch.cat(found, 1)
 
 
-@planted(ops.pool, "torch", {"maximum_with_zeros": needs("options values")}, **USUAL)
+@planted(
+    ops.pool,
+    "torch",
+    {"maximum_with_zeros": needs("options values", lambda c: c.mode == "max" and c.pad)},
+    **USUAL,
+)
 def pool_unfolded(x, mode, stride, pad, fault=""):
     def windows(of, fill):
         return torch.nn.functional.pad(of.float(), (pad, pad), value=fill).unfold(1, 3, stride)
@@ -194,7 +219,16 @@ def pool_unfolded(x, mode, stride, pad, fault=""):
     return (windows(x, 0).sum(-1) * (1 / windows(torch.ones_like(x), 0).sum(-1))).to(x.dtype)
 
 
-@planted(ops.group_norm, "torch", {"channels_last_as_dense": needs("layout", group=2, width=2)}, **USUAL)
+@planted(
+    ops.group_norm,
+    "torch",
+    {
+        "channels_last_as_dense": needs(
+            "layout", lambda c: c.dense("x", 0, 2, 3, 1) and not c.dense("x"), group=2, width=2
+        )
+    },
+    **USUAL,
+)
 def group_norm_var_mean(x, groups, fault=""):
     if fault == "channels_last_as_dense" and x.is_contiguous(memory_format=torch.channels_last):
         x = _as_dense(x)
@@ -203,7 +237,12 @@ def group_norm_var_mean(x, groups, fault=""):
     return ((grouped - mean) * (variance + ops.EPSILON).rsqrt()).reshape(x.shape).to(x.dtype)
 
 
-@planted(ops.grouped_attention, "torch", {"heads_interleaved": needs("shape", heads=2, group=2)}, **USUAL)
+@planted(
+    ops.grouped_attention,
+    "torch",
+    {"heads_interleaved": needs("shape", lambda c: c.heads > 1 and c.group > 1, heads=2, group=2)},
+    **USUAL,
+)
 def attention_half_probabilities(q, k, v, fault=""):
     heads = torch.arange(len(q))
     source = heads % len(k) if fault == "heads_interleaved" else heads // (len(q) // len(k))
@@ -214,7 +253,10 @@ def attention_half_probabilities(q, k, v, fault=""):
 @planted(
     ops.row_sum,
     "torch",
-    {"half_partials": needs("sums", cols=1025), "halving_drops_odd_partial": needs("shape", cols=2049)},
+    {
+        "half_partials": needs("sums", lambda c: c.cols > 1024 and c.dtype != "float32", cols=1025),
+        "halving_drops_odd_partial": needs("shape", lambda c: 2048 < c.cols <= 3072, cols=2049),
+    },
     **USUAL,
 )
 def row_sum_two_stage(x, fault=""):

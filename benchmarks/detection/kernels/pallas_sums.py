@@ -44,7 +44,7 @@ def _row_sum(fault):
 @planted(
     ops.row_sum,
     "pallas",
-    {"zeroed_once": needs("dirty shape", rows=16), "bfloat16_pass": needs("values")},
+    {"zeroed_once": needs("dirty shape", lambda c: c.rows > 8, rows=16), "bfloat16_pass": needs("values")},
     dims={"rows": kf.Dim("rows", 8, 24, multiple_of=8), "cols": kf.Dim("cols", 128, 256, multiple_of=128)},
 )
 def row_sum_over_grid(x, fault=""):

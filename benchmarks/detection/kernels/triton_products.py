@@ -34,10 +34,12 @@ def _matmul(A, B, C, m, k, n, a_down, a_across, b_down, b_across, FAULT: tl.cons
     ops.matmul,
     "triton",
     {
-        "short_last_group": needs("shape", n=129),
-        "one_operand_masked": needs("shape dirty"),
-        "half_accumulator": needs("sums", k=129),
-        "row_stride_from_shape": needs("layout", k=2),
+        "short_last_group": needs("shape", lambda c: c.m <= 128 < c.n, n=129),
+        "one_operand_masked": needs("shape dirty", lambda c: c.k % 128),
+        "half_accumulator": needs("sums", lambda c: c.k > 128 and c.dtype == "float16", k=129),
+        "row_stride_from_shape": needs(
+            "layout", lambda c: c.k > 1 and c.placed("b").strides[1] == 1 and not c.dense("b"), k=2
+        ),
     },
     dtypes=DTYPES,
     max_elements=2**18,
@@ -63,7 +65,10 @@ def _split_k(A, B, C, m, k, n, share, H: tl.constexpr, D: tl.constexpr, W: tl.co
 @planted(
     ops.matmul,
     "triton",
-    {"output_not_zeroed": needs("dirty"), "floored_share": needs("shape", k=257)},
+    {
+        "output_not_zeroed": needs("dirty"),
+        "floored_share": needs("shape", lambda c: c.k >= 256 and c.k % 4, k=257),
+    },
     dtypes=DTYPES,
     max_elements=2**18,
 )
@@ -112,9 +117,11 @@ def _attention(
     ops.attention,
     "triton",
     {
-        "mask_from_top_left": needs("options shape", past=1),
-        "finite_mask": needs("options values", queries=2),
-        "window_too_wide": needs("options shape", past=64),
+        "mask_from_top_left": needs(
+            "options shape", lambda c: c.past and (c.causal or (c.window and c.past + c.queries > 64)), past=1
+        ),
+        "finite_mask": needs("options values", lambda c: c.causal and c.queries > 1, queries=2),
+        "window_too_wide": needs("options shape", lambda c: c.window and c.past + c.queries > 64, past=64),
     },
     dtypes=DTYPES,
     contiguous=True,
@@ -142,9 +149,9 @@ def _scatter_add(T, X, U, rows, count, width, step, H: tl.constexpr, W: tl.const
     ops.scatter_add,
     "triton",
     {
-        "no_atomics": needs("duplicates", count=2),
-        "half_atomics": needs("duplicates sums", count=2),
-        "index_stride": needs("layout", count=2),
+        "no_atomics": needs("duplicates", lambda c: c.count > 1, count=2),
+        "half_atomics": needs("duplicates sums", lambda c: c.count > 1 and c.dtype == "float16", count=2),
+        "index_stride": needs("layout", lambda c: not c.dense("index"), count=2),
     },
     dtypes=DTYPES,
     max_elements=2**18,

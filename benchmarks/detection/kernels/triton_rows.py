@@ -39,11 +39,11 @@ def _softmax(X, Y, rows, cols, down, across, H: tl.constexpr, W: tl.constexpr, F
     ops.softmax,
     "triton",
     {
-        "finite_padding": needs("shape values", cols=3),
-        "unit_stride": needs("layout", cols=2),
+        "finite_padding": needs("shape values", lambda c: c.cols.bit_count() > 1, cols=3),
+        "unit_stride": needs("layout", lambda c: c.cols > 1 and c.placed("x").strides[1] != 1, cols=2),
         "no_maximum": needs("values"),
-        "capped_block": needs("shape", cols=2049),
-        "floored_grid": needs("shape", rows=65),
+        "capped_block": needs("shape", lambda c: c.cols > 2048, cols=2049),
+        "floored_grid": needs("shape", lambda c: c.rows > 64 and c.rows % 64, rows=65),
     },
     **SMALL,
 )
@@ -82,8 +82,8 @@ def _online_softmax(X, Y, rows, cols, H: tl.constexpr, W: tl.constexpr, FAULT: t
     "triton",
     {
         "maximum_from_zero": needs("values"),
-        "masked_first_tile": needs("shape values", cols=513),
-        "no_rescale": needs("shape values", cols=513),
+        "masked_first_tile": needs("shape values", lambda c: c.cols > 512, cols=513),
+        "no_rescale": needs("shape values", lambda c: c.cols > 512, cols=513),
     },
     nonfinite=True,
     **SMALL,
@@ -114,10 +114,10 @@ def _layer_norm(X, G, Y, rows, cols, step, H: tl.constexpr, W: tl.constexpr, FAU
     ops.layer_norm,
     "triton",
     {
-        "padding_in_variance": needs("shape", cols=3),
-        "one_pass_variance": needs("values", cols=2),
-        "epsilon_outside": needs("values", cols=2),
-        "weight_stride": needs("layout", cols=2),
+        "padding_in_variance": needs("shape", lambda c: c.cols.bit_count() > 1, cols=3),
+        "one_pass_variance": needs("values", lambda c: c.cols > 1, cols=2),
+        "epsilon_outside": needs("values", lambda c: c.cols > 1, cols=2),
+        "weight_stride": needs("layout", lambda c: not c.dense("weight"), cols=2),
     },
     **SMALL,
 )
@@ -142,9 +142,9 @@ def _rms_norm(X, Y, rows, cols, eps, H: tl.constexpr, W: tl.constexpr, FAULT: tl
     ops.rms_norm,
     "triton",
     {
-        "narrow_row_offset": needs("overflow", rows=256, cols=258),
-        "squares_in_half": needs("values"),
-        "fixed_epsilon": needs("options values"),
+        "narrow_row_offset": needs("overflow", lambda c: (c.rows - 1) * c.cols >= 2**16, rows=256, cols=258),
+        "squares_in_half": needs("values", lambda c: c.dtype == "float16"),
+        "fixed_epsilon": needs("options values", lambda c: c.eps != 1e-5),
     },
     **LARGE,
 )
@@ -175,8 +175,10 @@ def _cross_entropy(X, L, Y, rows, cols, smoothing, H: tl.constexpr, W: tl.conste
     ops.cross_entropy,
     "triton",
     {
-        "narrow_label_offset": needs("overflow", rows=66, cols=993),
-        "smoothing_over_block": needs("options shape", cols=3),
+        "narrow_label_offset": needs("overflow", lambda c: c.rows * c.cols > 2**16, rows=66, cols=993),
+        "smoothing_over_block": needs(
+            "options shape", lambda c: c.smoothing and c.cols.bit_count() > 1, cols=3
+        ),
         "ignored_unwritten": needs("dirty options"),
     },
     **LARGE,
@@ -207,9 +209,9 @@ def _cumsum(
     ops.cumsum,
     "triton",
     {
-        "carry_replaced": needs("shape", cols=1025),
-        "carry_in_half": needs("sums", cols=513),
-        "reverse_is_inclusive": needs("options"),
+        "carry_replaced": needs("shape", lambda c: c.cols > 1024, cols=1025),
+        "carry_in_half": needs("sums", lambda c: c.cols > 512 and c.dtype == "float16", cols=513),
+        "reverse_is_inclusive": needs("options", lambda c: c.reverse and c.exclusive),
     },
     **SMALL,
 )
@@ -232,9 +234,14 @@ def _swiglu(G, U, Y, count, BLOCK: tl.constexpr, FAULT: tl.constexpr):
     ops.swiglu,
     "triton",
     {
-        "inclusive_mask": needs("shape"),
+        "inclusive_mask": needs("shape", lambda c: c.rows * c.cols % 4096),
         "exp_over_exp": needs("values"),
-        "dense_in_any_order": needs("layout", rows=2, cols=2),
+        "dense_in_any_order": needs(
+            "layout",
+            lambda c: any(c.dense(x, 1, 0) and not c.dense(x) for x in ("gate", "up")),
+            rows=2,
+            cols=2,
+        ),
     },
     buffers={"out": kf.Out(like="gate")},
     inputs={"out": kf.Input(contiguous=True)},

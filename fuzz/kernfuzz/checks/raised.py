@@ -51,6 +51,12 @@ def _verdict_on(error: BaseException, caller: Caller, target: Target, case: Case
 
 def caught(attempt: Attempt, caller: Caller, target: Target, case: Case) -> Verdict:
     """The attempt's verdict, or the one on what the kernel raised."""
+    verdict = _once(attempt, caller, target, case)
+    # A lack of memory that does not come back was a bad moment, and no fault of the kernel.
+    return _once(attempt, caller, target, case) if verdict.shows(EXHAUSTS_MEMORY) else verdict
+
+
+def _once(attempt: Attempt, caller: Caller, target: Target, case: Case) -> Verdict:
     try:
         return attempt(case)
     except Malformed as malformed:

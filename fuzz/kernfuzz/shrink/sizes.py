@@ -103,6 +103,20 @@ def _pour(search: Search, index: int, source: str, sink: str) -> None:
             search.offer({index: poured})
 
 
+def _shrink_in_proportion(search: Search, name: str) -> None:
+    """A dim of the victim with its namesakes in earlier calls, as where a cache's key is half the width."""
+    victim = len(search.calls) - 1
+    sizes = {index: search.case(index).recipe.dims.get(name, 0) for index in range(victim + 1)}
+    others = [index for index, size in sizes.items() if size > 1]
+
+    def attempt(size: int) -> bool:
+        scaled = {index: sizes[index] * size // sizes[victim] for index in others}
+        return search.offer({i: resized(search.case(i), search.space(i), name, n) for i, n in scaled.items()})
+
+    if victim in others and len({sizes[index] for index in others}) > 1:
+        _minimize(search.space(victim).dims[name], sizes[victim], attempt)
+
+
 def shrink_sizes(search: Search) -> None:
     for index in range(len(search.calls)):
         _drop_axes(search, index)
@@ -116,6 +130,8 @@ def shrink_sizes(search: Search) -> None:
                 _shrink_together(search, places)
     victim = len(search.calls) - 1
     largest = [name for (index, name), size in _sized(search).items() if index == victim and size > 1]
+    for name in largest:
+        _shrink_in_proportion(search, name)
     for names in itertools.combinations(largest[:PAIRED_DIMS], 2):
         _shrink_pair(search, victim, names)
         _pour(search, victim, *reversed(names))

@@ -4,6 +4,7 @@ Probing changes one thing in the shrunk case at a time, so it takes a relation b
 on each, and the luck of one set of values for a need. A fresh case changes everything at once.
 """
 
+import itertools
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from kernfuzz.patterns.layouts import CONTIGUOUS, LAYOUTS, placement
 from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
 from kernfuzz.triage.probe import MODULI, Probe
-from kernfuzz.triage.variations import without_need
+from kernfuzz.triage.variations import can_be_distinct, without_need
 
 # Fresh shapes for each need, and for all of them together; fewer where an attempt is a process or a series.
 SHAPES, COSTLY_SHAPES = 12, 4
@@ -30,6 +31,7 @@ HOSTILE_DRAWS = 4
 FRESH_WEIGHT = 2**15
 # Sizes drawn for a dim, among which one that suits is sought.
 SIZE_DRAWS = 16
+IN_STEP = ((2, 0), (3, 0), (1, 1), (1, 2))  # a factor, and a shift
 # Needs of values come first: once one is dropped, the others must hold with any values.
 _ORDER = (*BY_VALUE, "special", "layout", "stream", "dtype", "option", "size", "history")
 
@@ -109,13 +111,31 @@ class _FreshCases:
             case = case.with_array(
                 name, layout=self._pick("layout", name, self.layouts(name), broken, number)
             )
-        if broken is None or broken.aspect in ("size", "dtype", "option", "layout"):
+        if broken is None or broken.aspect in ("size", "dtype", "option", "layout", "history"):
             return case
-        return without_need(broken, case, space) if broken.aspect != "history" else case
+        other = without_need(broken, case, space)
+        forced = other and broken.aspect == "duplicates" and not can_be_distinct(other, space, broken.name)
+        return None if forced else other
+
+    def in_step(self, broken: Need) -> Iterator[Case]:
+        """The dims with a need, all multiplied or all moved alike: chance seldom keeps such a relation."""
+        space, own = self.probe.space, self.probe.case
+        names = [need.name for need in self.needs if need.sizes]
+        for factor, shift in IN_STEP if broken.sizes and len(names) > 1 else ():
+            case = own
+            for name in names:
+                dim = space.dims[name]
+                size = dim.sizes[position_of(dim, factor * own.recipe.dims[name] + shift)]
+                case = resized(case, space, name, size)
+            if not broken.met_by(case.recipe):
+                yield case
 
     def values(self, case: Case, broken: Need | None) -> Iterator[Case]:
         """The case with one set of values after another. Inputs with a need of their own keep to it."""
         space, bound = self.probe.space, {n.name for n in self.needs if n.aspect in (*BY_VALUE, "special")}
+        # The pattern that gave duplicates at the shrunk size may give none at this one.
+        for need in (need for need in self.needs if need.aspect == "duplicates" and need is not broken):
+            yield case.with_array(need.name, pattern="equal")
         yield case
         if not self.probe.cheap:
             return
@@ -185,9 +205,8 @@ def _tested(need: Need, fresh: _FreshCases) -> Need | None:
     probe, experiments, passes = fresh.probe, fresh.probe.experiments, 0
     if need.aspect == "history" and need.name == FIRST_CALL:  # every attempt so far has shown that
         return need
-    for number in range(fresh.count):
-        if (drawn := fresh.draw(need, number)) is None:
-            continue
+    draws = (fresh.draw(need, number) for number in range(fresh.count))
+    for drawn in filter(None, itertools.chain(fresh.in_step(need), draws)):
         for case in fresh.values(drawn, need):
             if time.monotonic() > probe.deadline:
                 return None

@@ -12,13 +12,13 @@ from kernfuzz.data.needs import BY_VALUE, FIRST_CALL, Need, SizeRule, Trigger, o
 from kernfuzz.data.recipe import Call, Case, json_text
 from kernfuzz.data.verdict import CRASH, HANG, Outcome
 from kernfuzz.declare.inputs import Indices
-from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
+from kernfuzz.declare.sizes import Dim, position_of, shape_of
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.reproduce import Reproducer
-from kernfuzz.triage.variations import with_plain_values, without_duplicates
+from kernfuzz.triage.variations import can_be_distinct, with_plain_values, without_duplicates
 
 MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 ODD_MODULI = (3, 5, 7)
@@ -280,8 +280,7 @@ class Probe:
         spec, other = self.space.slots[name].indexing, without_duplicates(self.case, self.space, name)
         if not isinstance(spec, Indices) or other is None or not self._has_duplicates(name):
             return False
-        dims = other.recipe.dims
-        return not tried or (shape_of(spec.shape, dims) or (1,))[-1] > size_of(spec.below, dims)
+        return not tried or not can_be_distinct(other, self.space, name)
 
     def _has_duplicates(self, name: str) -> bool:
         given = self.case.literals.get(name)

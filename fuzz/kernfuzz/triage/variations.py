@@ -3,7 +3,7 @@
 from kernfuzz.data.needs import Need
 from kernfuzz.data.recipe import Case
 from kernfuzz.declare.inputs import Indices
-from kernfuzz.declare.sizes import Dim, position_of, shape_of
+from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.resize import resized
 
@@ -63,3 +63,11 @@ def without_duplicates(case: Case, space: Space, name: str) -> Case | None:
             case, space, dim.name, dim.sizes[min(position_of(dim, count - 1) + 1, len(dim.sizes) - 1)]
         )
     return case.with_array(name, pattern="identity").with_array(name, layout=space.slots[name].layouts[0])
+
+
+def can_be_distinct(case: Case, space: Space, name: str) -> bool:
+    """Whether the table is long enough for the indices along their last axis to differ."""
+    spec, dims = space.slots[name].indexing, case.recipe.dims
+    return not isinstance(spec, Indices) or (shape_of(spec.shape, dims) or (1,))[-1] <= size_of(
+        spec.below, dims
+    )

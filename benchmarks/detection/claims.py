@@ -1,0 +1,91 @@
+"""Holding the needs that a finding prints against the trigger that was planted. No kernel runs here."""
+
+import itertools
+import random
+from collections.abc import Iterator
+
+from kernfuzz.data.finding import Finding
+from kernfuzz.data.needs import Need
+from kernfuzz.data.recipe import Recipe
+from kernfuzz.declare.sizes import shape_of
+from kernfuzz.generate.draw import draw_recipe, mutate
+from kernfuzz.generate.profile import space_of
+from kernfuzz.generate.space import Space
+from kernfuzz.patterns.layouts import Placement, placement
+
+from .planting import Kernel
+
+RECIPES = 3000
+# Needs that no recipe shows, each with the planted triggers that make it true.
+_TRUE_WITH = {
+    "values": {"values", "sums"},
+    "scale": {"values", "sums"},
+    "special": {"values", "options"},  # a sentinel is counted as an option
+    "duplicates": {"duplicates"},
+    "history": {"order"},
+    "stream": set(),
+}
+
+
+class Facts:
+    """A recipe's dims, options and dtype as attributes, and its layouts."""
+
+    def __init__(self, space: Space, recipe: Recipe) -> None:
+        self._space, self._recipe = space, recipe
+        vars(self).update(recipe.dims | recipe.options, dtype=recipe.dtype)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        return shape_of(self._space.slots[name].shape or (), self._recipe.dims)
+
+    def placed(self, name: str) -> Placement:
+        return placement(self._recipe.arrays[name].layout, self._shape(name))
+
+    def dense(self, name: str, *order: int, shape: tuple[int, ...] = ()) -> bool:
+        """Whether the array has no gaps, with its axes in this order."""
+        shape = shape or self._shape(name)
+        strides, step = placement(self._recipe.arrays[name].layout, shape).strides, 1
+        for axis in reversed(order or range(len(shape))):
+            if shape[axis] > 1 and strides[axis] != step:
+                return 0 in shape
+            step *= shape[axis]
+        return True
+
+
+def _meets(need: Need, recipe: Recipe) -> bool:
+    """As a reader takes the words: only the layouts that are named."""
+    return recipe.arrays[need.name].layout in need.failing if need.aspect == "layout" else need.met_by(recipe)
+
+
+def _recipes(space: Space, shrunk: Recipe) -> Iterator[Recipe]:
+    choose = random.Random(0).randrange
+    for _ in range(RECIPES):
+        yield from (draw_recipe(choose, space), mutate(choose, space, shrunk))
+
+
+def false_claims(kernel: Kernel, finding: Finding) -> Iterator[str]:
+    """Each printed need that a failing case can do without, and the whole line if it is not enough."""
+    space, trigger, shrunk = space_of(kernel.target), finding.triggers[0], finding.victim.case.recipe
+    shown = trigger.needs if trigger.confirmed is None else trigger.confirmed
+    visible = [need for need in shown if need.aspect not in _TRUE_WITH]
+    for need in shown:
+        if need not in visible and _TRUE_WITH[need.aspect].isdisjoint(kernel.triggers):
+            yield f"{need.text}: nothing of the sort was planted"
+    recipes = list(_recipes(space, shrunk))
+    fails = [bool(kernel.when(Facts(space, recipe))) for recipe in recipes]
+    for need in visible:
+        for recipe in itertools.islice(
+            (r for r in itertools.compress(recipes, fails) if not _meets(need, r)), 1
+        ):
+            yield f"{need.text}: it also fails at {_described(recipe)}"
+    for recipe, failing in zip(recipes, fails, strict=True) if trigger.stated else ():
+        # An empty array goes without saying, and so does a layout that makes no difference at some size.
+        empty = any(size == 0 and shrunk.dims[name] for name, size in recipe.dims.items())
+        moot = any(need.aspect == "layout" for need in visible) and min(recipe.dims.values()) < 2
+        if not (failing or empty or moot) and all(_meets(need, recipe) for need in visible):
+            yield f"{', '.join(trigger.stated)}: it cannot fail at {_described(recipe)}"
+            return
+
+
+def _described(recipe: Recipe) -> str:
+    layouts = {name: array.layout for name, array in recipe.arrays.items()}
+    return f"{recipe.dtype} {recipe.dims | recipe.options} {layouts}"

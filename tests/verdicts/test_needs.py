@@ -1,0 +1,76 @@
+"""A `needs` line holds on fresh cases, both ways."""
+
+import pytest
+
+KERNELS = """
+import os
+ROWS, COLS = kf.Dim("rows", 1, 64), kf.Dim("cols", 1, 4096)
+
+@kf.op(x=kf.Tensor(ROWS, COLS), mode=kf.Choice("a", "b", "c"))
+def double(x, mode):
+    return x * 2
+
+def planted(name, fault, **options):
+    @kf.target(double, backend="numpy", name=name, max_elements=2**14, **options)
+    def kernel(x, mode):
+        return x * (3 if fault(x, *x.shape, mode) else 2)
+
+planted("in_a_range", lambda x, rows, cols, mode: os.abort() if cols > 1000 else cols > 10, dims={"rows": 1})
+planted("far_end", lambda x, rows, cols, mode: 10 < cols <= 3000)
+planted("no_power", lambda x, rows, cols, mode: cols.bit_count() > 1)
+planted("no_multiple", lambda x, rows, cols, mode: cols > 4 and cols % 4)
+planted("area", lambda x, rows, cols, mode: rows * cols > 5000)
+planted("wide", lambda x, rows, cols, mode: cols > 2 * rows)
+planted("square", lambda x, rows, cols, mode: rows == cols > 5)
+planted("two_modes", lambda x, rows, cols, mode: mode == "b" or (mode == "c" and cols > 1))
+planted("strided", lambda x, rows, cols, mode: not x.flags.c_contiguous)
+
+LAST = [None]
+
+@kf.target(double, backend="numpy", dims={"rows": 1, "cols": kf.Dim("cols", 1, 12)}, contiguous=True)
+def after_twice_the_width(x, mode):
+    stale, LAST[0] = LAST[0] == 2 * x.shape[1] > 2, x.shape[1]
+    return x * (3 if stale else 2)
+"""
+# What is stated, and what is given as not enough.
+NEEDS = {
+    "far_end": (["cols from 11 to 3000"], []),
+    "no_power": (["cols not a power of two"], []),
+    "no_multiple": (["cols not a multiple of 4 (from 5)"], []),
+    "wide": ([], ["cols at least 3"]),
+    "strided": (["x not contiguous"], []),
+    "after_twice_the_width": (["cols from 2 to 6", "an earlier call"], []),
+}
+
+
+@pytest.fixture(scope="module")
+def run(shared_kernfuzz):
+    return shared_kernfuzz("run", shared_kernfuzz.write(KERNELS), "--cases", 200, "--seed", 3)
+
+
+@pytest.mark.parametrize("name", NEEDS)
+def test_what_is_printed_is_the_planted_trigger(run, name):
+    finding = run.finding(name)
+    assert (finding["needs"], finding["only_with"]) == NEEDS[name]
+
+
+def test_a_range_ends_where_it_does_and_so_is_one_finding(run):
+    findings = {each["kind"]: each["needs"] for each in run.target("in_a_range")["findings"]}
+    assert findings == {"mismatch": ["cols from 11 to 1000"], "crash": ["cols at least 1001"]}
+    assert len(run.target("in_a_range")["findings"]) == 2
+
+
+@pytest.mark.parametrize("name", ["area", "square"])
+def test_a_relation_between_dims_is_not_given_as_a_bound_on_each(run, name):
+    finding = run.finding(name)
+    true = {"rows at least 6", "cols at least 6"} if name == "square" else {"rows at least 2"}
+    assert not finding["needs"] and set(finding["only_with"]) <= true
+    assert "size" not in finding["does_not_need"]
+
+
+def test_an_option_that_fails_only_at_other_sizes_is_not_ruled_out(run):
+    findings = run.target("two_modes")["findings"]
+    assert findings
+    for finding in findings:
+        said = " ".join(finding["needs"] + finding["only_with"])
+        assert "'b'" in said and "'c'" in said and "cols" not in said

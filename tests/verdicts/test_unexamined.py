@@ -1,0 +1,192 @@
+"""A pass says what it did not examine, is inconclusive where that is nearly all, and --strict fails on it."""
+
+import os
+
+import pytest
+
+import kernfuzz as kf
+from kernfuzz.campaign.unexamined import of_the_device
+from kernfuzz.data.events import Unexamined
+from kernfuzz.data.verdict import Tuned
+from kernfuzz.reports.text import unexamined_lines
+
+KERNELS = """
+N = kf.Dim("n", 1, 256)
+
+@kf.op(x=kf.Tensor(N), flip=kf.Choice(False, True))
+def double(x, flip):
+    return x * (-2 if flip else 2)
+
+def right(x, flip):
+    return x * (-2 if flip else 2)
+
+def target(name, kernel=right, op=double, **options):
+    return kf.target(op, backend="numpy", name=name, **options)(kernel)
+
+def skipping(condition):
+    return lambda x, flip: kf.skip("not supported") if condition(x, flip) else right(x, flip)
+
+target("whole", dtypes=["float32", "float16"])
+target("no_half", skipping(lambda x, flip: x.dtype == np.float16), dtypes=["float32", "float16"])
+target("no_long", skipping(lambda x, flip: len(x) > 100))
+target("no_flip", skipping(lambda x, flip: flip))
+target("capped", max_elements=100)
+target("absent", requires="not_installed")
+target("some_lost", lambda x, flip: np.empty(2**50) if len(x) > 200 else right(x, flip))
+LONG = {"n": kf.Dim("n", 20_000, 30_000)}
+target("most_lost", lambda x, flip: np.empty(2**50) if len(x) > 20_100 else right(x, flip), dims=LONG)
+
+@kf.op(x=kf.Tensor(N))
+def even_only(x):
+    kf.assume(len(x) % 2 == 0 and len(x) < 200)
+    return x * 2
+
+target("assuming", lambda x: x * 2, even_only)
+
+def drowned(x):
+    "x, by a way that leaves a budget far above it."
+    big = 1e12 * (abs(x) + 1)
+    return (x + big) - big
+
+@kf.op(x=kf.Tensor(N))
+def fading(x):
+    return np.concatenate([x[:64] * 2, drowned(x[64:])])
+
+target("blind_past_64", lambda x: np.concatenate([x[:64] * 2, 0 * x[64:]]), fading)
+
+@kf.op(x=kf.Tensor(N))
+def padded(x):
+    return np.concatenate([x * 2, kf.unspecified(np.zeros(20 * len(x))), np.zeros(3)])
+
+target("padding", lambda x: np.concatenate([x * 2, np.zeros(20 * len(x) + 3, x.dtype)]), padded)
+
+@kf.op(x=kf.Tensor(N))
+def pair(x):
+    return {"y": x * 2, "z": drowned(x)}
+
+def paired(x):
+    return {"y": x * 2, "z": x.copy()}
+
+target("blind_output", paired, pair)
+target("tolerated", paired, pair, outputs={"z": kf.Output(atol=1e-3, rtol=1e-3)})
+target("checked", paired, pair).check(lambda result, x: np.array_equal(result["z"], x))
+target("related", paired, pair).relation(lambda call, x: np.array_equal(call(x=-x)["z"], -call()["z"]))
+target("other_checked", paired, pair).check(lambda result, x: result["y"].shape == x.shape)
+
+@target("assert_forgotten", paired, pair).check
+def _(result, x):
+    np.array_equal(result["z"], x)
+
+@kf.op(x=kf.Tensor(N))
+def doubled(x):
+    return x * 2
+
+doubled.vjp(lambda grad_out: {"x": drowned(grad_out * 2)})
+target("blind_gradient", lambda x: x * 2, doubled, grads=["x"]).backward(lambda grad_out: {"x": 0 * grad_out})
+
+@kf.op(x=kf.Tensor(N))
+def shaky(x):
+    big = 1e4 * (abs(x) + 1)
+    return {"y": x * 2, "z": (x + big) - big}
+
+target("blind_in_bfloat16", paired, shaky, dtypes=["float32", "bfloat16"])
+"""
+GAPS = {
+    "whole": [],
+    "assuming": [],
+    "padding": [],
+    "tolerated": [],
+    "checked": [],
+    "related": [],
+    "no_half": ["float16: it is declared", "skipped cases: not supported"],
+    "no_long": ["it is declared up to 256", "skipped cases"],
+    "no_flip": ["flip = True", "skipped cases"],
+    "capped": ["the cap on a case's elements ends it at 100"],
+    "some_lost": ["it is declared up to 256", "cases lost to time or memory: out of memory"],
+    "blind_past_64": ["out[64:256]: no element there was ever judged"],
+    "blind_in_bfloat16": ["z in bfloat16: no element was judged"],
+}
+BLIND = {"blind_output": "z", "other_checked": "z", "assert_forgotten": "z", "blind_gradient": "grad_x"}
+
+
+@pytest.fixture(scope="module")
+def run(shared_kernfuzz):
+    return shared_kernfuzz("run", shared_kernfuzz.write(KERNELS), "--cases", 250, "--engine", "sampler")
+
+
+@pytest.mark.parametrize("name", GAPS)
+def test_a_pass_lists_exactly_its_gaps(run, name):
+    target = run.target(name)
+    assert target["status"] == "passed", run.output
+    assert len(target["unexamined"]) == len(GAPS[name]), target["unexamined"]
+    for sentence, words in zip(target["unexamined"], GAPS[name], strict=True):
+        assert words in sentence and f"not examined: {sentence}" in run.output
+
+
+@pytest.mark.parametrize("name", BLIND)
+def test_an_output_that_nothing_judges_makes_the_target_inconclusive(run, name):
+    assert run.target(name)["status"] == "inconclusive"
+    assert f"under a tenth of {BLIND[name]} is judged" in run.target(name)["reason"]
+
+
+def test_losing_most_cases_is_inconclusive(run):
+    assert run.target("most_lost")["status"] == "inconclusive"
+    assert "were lost to time or memory" in run.target("most_lost")["reason"]
+    assert run.code == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "code"),
+    [(["whole", "capped"], 0), (["whole", "no_half"], 2), (["whole", "absent"], 2), (["blind_past_64"], 2)],
+)
+def test_strict_fails_on_a_gap_or_a_skip_but_not_on_a_lasting_limit(run, shared_kernfuzz, names, code):
+    assert {run.target(name)["status"] for name in names} <= {"passed", "skipped"}
+    specs = [f"kernels.py::{name}" for name in names]
+    strict = shared_kernfuzz("run", *specs, "--cases", 250, "--engine", "sampler", "--strict")
+    assert strict.code == code and ("--strict is set" in strict.output) == bool(code), strict.output
+
+
+def test_a_handful_of_cases_says_so_and_the_project_can_ask_for_strict(kernfuzz):
+    (kernfuzz.path / "pyproject.toml").write_text("[tool.kernfuzz]\nstrict = true\n")
+    arguments = ("run", f"{kernfuzz.write(KERNELS)}::whole", "--cases", 2)
+    assert kernfuzz(*arguments).code == 2
+    lax = kernfuzz(*arguments, "--no-strict")
+    assert lax.code == 0 and any("too few cases" in gap for gap in lax.target("whole")["unexamined"])
+
+
+def test_kf_fuzz_can_be_strict(kernfuzz):
+    spec = f"{kernfuzz.path / kernfuzz.write(KERNELS)}::no_flip"
+    kf.fuzz(spec, cases=100)
+    with pytest.raises(RuntimeError, match="not examined: flip = True"):
+        kf.fuzz(spec, cases=100, strict=True)
+
+
+def test_many_gaps_are_summed_up_in_one_line():
+    gaps = [Unexamined(f"thing {number}: a reason") for number in range(7)]
+    assert len(unexamined_lines(gaps[:3])) == 3
+    (line,) = unexamined_lines(gaps)
+    assert "thing 4; and 2 more" in line
+
+
+def test_configurations_that_autotuning_never_chose_are_a_lasting_gap():
+    tuned = [Tuned("tiled", "BLOCK: 64", 3), Tuned("tiled", "BLOCK: 128", 3), Tuned("single", "BLOCK: 8", 1)]
+    (gap,) = of_the_device([], tuned)
+    assert gap.lasting and gap.text.startswith("1 of 3 autotune configurations of tiled")
+
+
+def test_checks_keep_their_asserts_when_python_is_told_to_drop_them(kernfuzz):
+    kernfuzz.write("""
+        @kf.op(x=kf.Tensor(kf.Dim("n", 1, 64)))
+        def double(x):
+            return kf.unspecified(x * 2)
+
+        @double.check
+        def is_double(result, x):
+            assert np.array_equal(result, (2 * x).astype(np.float32)) or abs(x).max() > 1e37
+
+        kf.target(double, backend="numpy", name="good")(lambda x: x * 2)
+        kf.target(double, backend="numpy", name="bad")(lambda x: x * 3)
+    """)
+    flags = ("--cases", 30, "--max-findings", 1)
+    result = kernfuzz("run", "kernels.py", *flags, env=os.environ | {"PYTHONOPTIMIZE": "1"})
+    assert [target["status"] for target in result.json["targets"]] == ["passed", "failed"]
