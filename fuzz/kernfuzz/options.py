@@ -46,7 +46,6 @@ class Options:
             sharers = len(range(index % count, self.workers, count))
             environment = {
                 "OMP_NUM_THREADS": str(max(cores // self.workers, 1)),
-                "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{0.9 / sharers:.3f}",
                 SHARERS_VARIABLE: str(sharers),
             }
         return WorkerSettings(

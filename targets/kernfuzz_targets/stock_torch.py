@@ -46,13 +46,21 @@ def in_float32(op: Any, *grads: str) -> Callable[[Kernel], Kernel]:
     return declare
 
 
-def _product(a: Any, b: Any) -> Any:
-    import torch
+def _in_full_precision(kernel: Kernel, *tensors: Any) -> Any:
+    if not tensors[0].is_cuda:
+        return kernel(*tensors)
+    from kernfuzz_targets.kernels.stock_cuda import FullPrecision
 
-    # On CUDA, 16-bit products may by default be summed in 16 bits. The backward pass reads these too.
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    return a @ b
+    return FullPrecision.apply(kernel, *tensors)
+
+
+def _wide_on_cuda(x: Any) -> Any:
+    """For operators whose CUDA kernels alone keep a running sum in 16 bits."""
+    return x.float() if x.is_cuda else x
+
+
+def _product(a: Any, b: Any) -> Any:
+    return _in_full_precision(lambda a, b: a @ b, a, b)
 
 
 stock(ops.matmul, "a", "b", name="torch_matmul")(_product)
@@ -61,7 +69,7 @@ stock(ops.batched_matmul, "a", "b", name="torch_batched_matmul")(_product)
 
 @stock(ops.cumsum, "x")
 def torch_cumsum(x: Any) -> Any:
-    return x.cumsum(-1)
+    return _wide_on_cuda(x).cumsum(-1).to(x.dtype)
 
 
 @stock(ops.softmax, "x", nonfinite=True)
@@ -120,16 +128,24 @@ def torch_geglu(gate: Any, up: Any) -> Any:
     return functional().gelu(gate, approximate="tanh") * up
 
 
+def _attend(q: Any, k: Any, v: Any, **options: Any) -> Any:
+    if not q.is_cuda:
+        return functional().scaled_dot_product_attention(q, k, v, enable_gqa=True, **options)
+    from kernfuzz_targets.kernels.stock_cuda import attention
+
+    return attention(q, k, v, enable_gqa=True, **options)
+
+
 @stock(ops.attention, "q", "k", "v")
 def torch_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
-    return functional().scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+    return _attend(q, k, v, is_causal=causal)
 
 
 @stock(ops.cross_attention, "q", "k", "v")
 def torch_cross_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
     queries, keys = q.shape[-2], k.shape[-2]
     visible = q.new_ones(queries, keys).tril(keys - queries).bool() if causal else None
-    return functional().scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
+    return _attend(q, k, v, attn_mask=visible)
 
 
 @stock(ops.varlen_attention, "q", "k", "v")
@@ -174,7 +190,7 @@ def embedding_bag(weight: Any, ids: Any, offsets: Any, mode: str, scale_grad_by_
 
 @stock(ops.gather, "x")
 def torch_gather(x: Any, index: Any) -> Any:
-    return x.gather(-1, index)
+    return _wide_on_cuda(x).gather(-1, index).to(x.dtype)  # the sum is its gradient's
 
 
 @in_float32(ops.scatter_add, "table", "updates")
@@ -219,8 +235,7 @@ def avg_pool2d(x: Any, window: int, stride: int, padding: int) -> Any:
 @in_float32(ops.conv2d, "x", "weight", "bias")
 @in_float32(ops.conv1d, "x", "weight", "bias")
 def convolution(x: Any, weight: Any, bias: Any, stride: int, padding: int, dilation: int, groups: int) -> Any:
-    import torch
-
-    torch.backends.cudnn.allow_tf32 = False
     convolve = functional().conv1d if x.ndim == 3 else functional().conv2d
-    return convolve(x, weight, bias, stride, padding, dilation, groups)
+    return _in_full_precision(
+        lambda *tensors: convolve(*tensors, stride, padding, dilation, groups), x, weight, bias
+    )

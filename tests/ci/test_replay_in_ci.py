@@ -116,7 +116,8 @@ def junit(project, *arguments):
 def test_replay_writes_junit_xml_in_which_a_kernels_text_stays_text(project):
     code, root, results = junit(project)
     assert code == 1
-    assert [root.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["5", "1", "0", "2"]
+    assert [root.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["5", "1", "0", None]
+    assert sum(int(suite.get("skipped")) for suite in root) == 2
     assert r"]]></failure> \x1b[2J \x00 \ufffe & <b>" in results["broken"].text
     assert results["accepted"].get("message") == "known: waits for José"
     assert "needs a cuda device" in results["on_a_gpu"].get("message")

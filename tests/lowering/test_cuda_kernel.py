@@ -58,6 +58,25 @@ def test_a_gpu_that_nvrtc_does_not_know_is_a_skip_and_no_finding():
         compile_source(SOURCE, "mixed<float>", "sm_20")
 
 
+def test_an_instruction_of_one_architecture_compiles_for_that_one_alone():
+    source = '__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;"); }'
+    assert compile_source(source, "fence", "sm_90").cubin.startswith(b"\x7fELF")
+    with pytest.raises(CudaCompileError, match="wgmma"):
+        compile_source(source, "fence", "sm_80")
+
+
+def test_tensor_core_fragments_compile():
+    source = """
+    #include <mma.h>
+    __global__ void clear(float* out) {
+        nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> sum;
+        nvcuda::wmma::fill_fragment(sum, 0.0f);
+        nvcuda::wmma::store_matrix_sync(out, sum, 16, nvcuda::wmma::mem_row_major);
+    }
+    """
+    assert compile_source(source, "clear", "sm_90").cubin.startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("grid", [(), (1, 1, 1, 1), -1])
 def test_a_bad_grid_is_refused(grid):
     with pytest.raises(ValueError, match="grid must be"):
@@ -96,12 +115,14 @@ torch.cuda.get_device_capability.return_value = (9, 0)
 torch.cuda.current_stream().cuda_stream = 77
 properties = torch.cuda.get_device_properties()
 properties.shared_memory_per_block_optin, properties.multi_processor_count = 232448, 132
-from kernfuzz.backends.cuda.shared_memory import dirty_shared_memory
+from kernfuzz.backends.cuda.shared_memory import FILL, dirty_shared_memory
 for byte in (0x7B, 0x00, 0xFF):
-    dirty_shared_memory(byte)
+    assert dirty_shared_memory(byte)
+for shared in (40_000, 0):  # static memory may take the first past 48 KiB
+    FILL.launch(1, 1, 0, 0, shared=shared)
 torch.cuda.current_device.return_value = 1
 torch.cuda.get_device_capability.return_value = (2, 0)  # too old for NVRTC, so it is left alone
-dirty_shared_memory(0xFF)
+assert not dirty_shared_memory(0xFF)
 """
 
 
@@ -123,4 +144,7 @@ def test_shared_memory_is_dirtied_on_the_current_stream_except_by_zero(tmp_path)
         "launch 528 1 1, 256 1 1, 232448, 77, 7b7b7b7b 58112",
         "allow 8 232448",
         "launch 528 1 1, 256 1 1, 232448, 77, ffffffff 58112",
+        "allow 8 40000",
+        "launch 1 1 1, 1 1 1, 40000, 77, 0 0",
+        "launch 1 1 1, 1 1 1, 0, 77, 0 0",
     ], done.stderr

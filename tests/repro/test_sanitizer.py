@@ -7,7 +7,7 @@ import pytest
 
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
-from kernfuzz.repro.sanitizer import sanitize
+from kernfuzz.repro.sanitizer import _report, sanitize
 from kernfuzz.workers.settings import WorkerSettings
 
 KERNELS = """
@@ -16,6 +16,7 @@ import os
 @kf.target(kf.op(x=kf.Tensor(3))(lambda x: 2 * x), backend="numpy")
 def kernel(x):
     if tool := os.environ.get("MOCK_TOOL"):
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == "7"
         print("watched", tool, x.shape, os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"], file=open("calls", "a"))
         assert tool != "synccheck", "the kernel gave up"
     return 3 * x
@@ -26,6 +27,10 @@ import os, subprocess, sys
 tool = sys.argv[sys.argv.index("--tool") + 1]
 print("========= COMPUTE-SANITIZER", flush=True)
 code = subprocess.call(sys.argv[-2:], env=os.environ | {"MOCK_TOOL": tool})
+if "--report-api-errors no" not in " ".join(sys.argv):
+    print("========= Program hit CUDA_ERROR_INVALID_VALUE on CUDA API call to cuGetProcAddress_v2.")
+    print("========= ERROR SUMMARY: 34 errors")
+    sys.exit(code)
 if tool == "memcheck":
     print("========= Invalid __global__ read of size 4 bytes\\n=========     at scale+0x70 in scale.cu:9")
 if tool == "racecheck":
@@ -48,9 +53,13 @@ def test_each_tool_runs_the_case_and_only_a_finished_run_is_clean(finding, share
     mock.parent.mkdir(parents=True)
     mock.write_text(f"#!{sys.executable}\n{MOCK}")
     mock.chmod(0o755)
-    environment = os.environ | {"PATH": "/nonexistent", "CUDA_HOME": str(mock.parents[1])}
+    environment = os.environ | {
+        "PATH": "/nonexistent",
+        "CUDA_HOME": str(mock.parents[1]),
+        "CUDA_VISIBLE_DEVICES": "3,7",
+    }
     result = shared_kernfuzz(
-        "triage", finding.id, "kernels.py", "--sanitizer", "--device", "cuda", env=environment
+        "triage", finding.id, "kernels.py", "--sanitizer", "--device", "cuda:1", env=environment
     )
     assert result.code == 1
     assert "memcheck: 1 error\n  | Invalid __global__ read of size 4 bytes\n" in result.output
@@ -58,6 +67,13 @@ def test_each_tool_runs_the_case_and_only_a_finished_run_is_clean(finding, share
     assert "synccheck: no verdict" in result.output and "the kernel gave up" in result.output
     assert (shared_kernfuzz.path / "calls").read_text().splitlines() == [
         f"watched {tool} (3,) 1" for tool in ("memcheck", "initcheck", "racecheck", "synccheck")
+    ]
+
+
+def test_a_tool_that_refuses_the_device_blames_no_kernel():
+    output = "========= Error: Device not supported. See the manual\n========= ERROR SUMMARY: 1 error\n"
+    assert _report("memcheck", 1, output) == [
+        "compute-sanitizer memcheck: no verdict, as it says: Device not supported"
     ]
 
 

@@ -65,6 +65,9 @@ class Backend:
         """Whether, in a case of this dtype, 64-bit integers become 32-bit ones."""
         return False
 
+    def switch_to(self, target: str) -> None:
+        """Before a target's setup or kernel: the framework's global flags become as it left them."""
+
     def running(self, dtype: str, stress: bool) -> contextlib.AbstractContextManager[None]:
         """Surrounds the placing of a case's arrays and its calls."""
         return contextlib.nullcontext()
@@ -77,7 +80,7 @@ class Backend:
         return False
 
     def wait(self) -> None:
-        """Until the device is idle. Raises if its context is spoiled."""
+        """Until the device is idle. Raises if its context is spoiled, or once if it refused a launch."""
 
     def forget_shapes(self) -> None:
         """Drop what was compiled for earlier shapes."""

@@ -1,14 +1,17 @@
 """Kernels that take jax arrays, which are immutable and have no strides."""
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from kernfuzz.backends import sharing
 from kernfuzz.backends.interface import Arrays, Backend, Buffer, Forward, Pullback
 from kernfuzz.declare.options import skip
+from kernfuzz.errors import HarnessError
 from kernfuzz_oracles import is_float, numpy_dtype
 
 
@@ -38,10 +41,11 @@ class JaxBuffer:
 class JaxBackend(Backend):
     writable = False
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, index: str = "") -> None:
+        """`index` is the user's for the device, which has another number where it alone is visible."""
         self._device = device
         kind = {"gpu": "cuda"}.get(device.platform, device.platform)
-        self.device = kind if kind == "cpu" else f"{kind}:{device.id}"
+        self.device = kind if kind == "cpu" else f"{kind}:{index or device.id}"
 
     def place(self, values: np.ndarray, layout: str, guard: int) -> Buffer:
         if values.dtype == np.float64 and not jax.config.jax_enable_x64:
@@ -106,9 +110,23 @@ class JaxBackend(Backend):
         return "" if self.device == "cpu" else str(self._device.device_kind)
 
 
+@functools.cache
+def _start_up_error() -> str | None:
+    """jax raises it only once. Asked again, it offers whatever had started by then, such as the CPU."""
+    try:
+        jax.devices()
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
 def open_device(device: str | None) -> Backend:
+    if error := _start_up_error():
+        raise HarnessError(f"jax cannot start: {error}")
     kind, _, index = (device or "").partition(":")
     try:
-        return JaxBackend(jax.devices(kind or None)[int(index or 0)])
-    except (RuntimeError, IndexError):
+        return JaxBackend(jax.devices(kind or None)[sharing.local_index(device or "")], index)
+    except RuntimeError as error:  # the platform is unknown, or is one that jax lets fail quietly
+        skip(f"jax finds no {device} device: {error}")
+    except IndexError:
         skip(f"jax finds no {device} device")

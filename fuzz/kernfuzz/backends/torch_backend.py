@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import importlib
-import os
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import torch
 
-from kernfuzz.backends import SHARERS_VARIABLE
+from kernfuzz.backends import sharing, torch_flags
 from kernfuzz.backends.guarded import GuardedBytes
 from kernfuzz.backends.interface import Arrays, Backend, Buffer, Forward, Pullback
+from kernfuzz.backends.launch_errors import Runtime
+from kernfuzz.backends.watching import note_limits
 from kernfuzz.declare.options import skip
 from kernfuzz_oracles import numpy_dtype
 
@@ -22,6 +23,7 @@ _CARRIERS = {torch.bfloat16: torch.int16, torch.float8_e4m3fn: torch.uint8, torc
 _POOL_BLOCKS = (2**20, 2**20, 20 * 2**20)
 _LOAD_SIZE, _LOAD_LAUNCHES = 2048, 4
 _HOST = torch.device("cpu")
+CLEAN_SHARED_MEMORY = "reads of stale shared memory: filling it needs an NVRTC that suits this GPU and driver"
 
 
 @functools.cache
@@ -56,11 +58,23 @@ class TorchBuffer(GuardedBytes):
         return self.memory if self._remote is None else self._remote.cpu().numpy()
 
 
+def _cuda_runtime() -> Runtime | None:
+    """The one that torch shares with its extensions; None where it is linked in statically."""
+    with contextlib.suppress(AttributeError):
+        return Runtime(torch._C.__file__, "hip" if torch.version.hip else "cuda")
+    return None
+
+
 class TorchBackend(Backend):
-    def __init__(self, device: torch.device) -> None:
-        self._device, self.device = device, str(device)
+    def __init__(self, device: torch.device, name: str | None = None) -> None:
+        """`name` is the user's for the device, which has another number where it alone is visible."""
+        self._device, self.device = device, name or str(device)
         self._module = None if device.type == "cpu" else torch.get_device_module(device)
+        self._runtime = _cuda_runtime() if device.type == "cuda" else None
         self._streams: list[Any] = []
+        self._target: str | None = None
+        self._first_flags = torch_flags.current()  # as the user's imports left them
+        self._flags: dict[str, torch_flags.Flags] = {}
 
     def place(self, values: np.ndarray, layout: str, guard: int) -> Buffer:
         if self.device.startswith("mps") and values.dtype.name.startswith(("float64", "float8")):
@@ -75,6 +89,15 @@ class TorchBackend(Backend):
             carried = tensor.detach().resolve_neg().cpu().view(carrier).numpy().copy()
             return carried.view(numpy_dtype(str(tensor.dtype).removeprefix("torch.")))
         return tensor.numpy(force=True).copy()
+
+    def reread(self, value: Any) -> np.ndarray | None:
+        try:
+            return self.to_numpy(value)
+        except RuntimeError as error:
+            # torch.compile's CUDA graphs reuse their outputs' memory, and make the old tensors say so.
+            if "CUDAGraph" in str(error) and "overwritten" in str(error):
+                return None
+            raise
 
     def differentiate(
         self, forward: Forward, arguments: Arrays, wrt: Collection[str], mutated: Collection[str]
@@ -94,17 +117,37 @@ class TorchBackend(Backend):
             linked = [name for name in grad_out if getattr(outputs[name], "requires_grad", False)]
             if not linked:
                 return dict.fromkeys(leaves)
-            gradients = torch.autograd.grad(
-                [outputs[name] for name in linked],
-                list(leaves.values()),
-                [grad_out[name] for name in linked],
-                allow_unused=True,
-            )
+            # On a device's own thread, a build would not stop the kernel's clock, and the runtime would
+            # keep a launch's error where `wait` cannot read it.
+            with torch.autograd.set_multithreading_enabled(False):
+                gradients = torch.autograd.grad(
+                    [outputs[name] for name in linked],
+                    list(leaves.values()),
+                    [grad_out[name] for name in linked],
+                    allow_unused=True,
+                )
             return dict(zip(leaves, gradients, strict=True))
 
         return outputs, pullback
 
+    def switch_to(self, target: str) -> None:
+        """Each target keeps its flags, and is not reset after a call: it may set them only in its first."""
+        if target == self._target:
+            return
+        if self._target is not None:
+            self._flags[self._target] = torch_flags.current()
+            torch_flags.restore(self._first_flags)
+            if target in self._flags:
+                torch_flags.restore(self._flags[target])
+        self._target = target
+
+    def _forget_launch_error(self) -> None:
+        """One that an import, a setup or a skipped call left would be raised by our own next launch."""
+        if self._runtime is not None:
+            self._runtime.forget()
+
     def running(self, dtype: str, stress: bool) -> contextlib.AbstractContextManager[None]:
+        self._forget_launch_error()
         if not stress or self._module is None or not hasattr(self._module, "Stream"):
             return super().running(dtype, stress)
         self._streams = self._streams or [self._module.Stream(), self._module.Stream()]
@@ -118,6 +161,7 @@ class TorchBackend(Backend):
     def dirty(self, byte: int, sizes: Collection[int]) -> None:
         if self._module is None:
             return
+        self._forget_launch_error()
         blocks = [
             torch.full((size,), byte, dtype=torch.uint8, device=self._device)
             for size in (*sizes, *_POOL_BLOCKS)
@@ -126,7 +170,8 @@ class TorchBackend(Backend):
         if self._device.type == "cuda":
             from kernfuzz.backends.cuda.shared_memory import dirty_shared_memory
 
-            dirty_shared_memory(byte)
+            if not dirty_shared_memory(byte):
+                note_limits(CLEAN_SHARED_MEMORY)
 
     def is_busy(self, outputs: Arrays) -> bool:
         stream = getattr(self._module, "current_stream", None)
@@ -135,6 +180,8 @@ class TorchBackend(Backend):
     def wait(self) -> None:
         if self._module is not None:
             self._module.synchronize()
+        if self._runtime is not None:
+            self._runtime.check()
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
@@ -164,11 +211,12 @@ def open_device(device: str | None) -> Backend:
         with contextlib.suppress(ImportError):
             importlib.import_module("torch_npu")
     module: Any = getattr(torch, kind, None)
-    if module is None or not module.is_available() or int(index or 0) >= module.device_count():
+    number = sharing.local_index(device)
+    if module is None or not module.is_available() or number >= module.device_count():
         skip(f"torch finds no {device} device")
     if index and hasattr(module, "set_device"):
-        module.set_device(int(index))
-    sharers = int(os.environ.get(SHARERS_VARIABLE, "1"))
+        module.set_device(number)
+    sharers = sharing.sharers()
     if sharers > 1 and hasattr(module, "set_per_process_memory_fraction"):
         module.set_per_process_memory_fraction(1 / sharers)
-    return TorchBackend(torch.device(device))
+    return TorchBackend(torch.device(f"{kind}:{number}" if index else kind), device)

@@ -48,6 +48,7 @@ def junit_xml(summary: Summary) -> str:
             _add(test, "system-out", text.replayed_line(case))
     for group in (root, *suites.values()):
         group.attrib |= {name: str(len(group.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
+    del root.attrib["skipped"]  # JUnit's schema allows it on a suite only
     for suite in suites.values():
         suite.set("time", f"{sum(float(test.attrib['time']) for test in suite):.3f}")
     ElementTree.indent(root)

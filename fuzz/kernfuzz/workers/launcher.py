@@ -19,7 +19,7 @@ from multiprocessing.reduction import recv_handle
 import numpy as np
 import threadpoolctl
 
-from kernfuzz.backends import interpreters
+from kernfuzz.backends import interpreters, sharing
 from kernfuzz.phase import PhaseClock
 from kernfuzz.workers.discover import entry_modules
 from kernfuzz.workers.serve import serve
@@ -82,6 +82,7 @@ def main() -> None:
     try:
         settings: WorkerSettings = connection.recv()
         interpreters.prepare(settings.device)
+        sharing.share_jax_memory()
         while True:
             modules, environment = connection.recv()
             descriptor = recv_handle(connection)

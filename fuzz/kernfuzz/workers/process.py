@@ -14,6 +14,7 @@ from typing import IO
 import psutil
 
 from kernfuzz.backends.poison import WORKER_ENVIRONMENT
+from kernfuzz.backends.sharing import showing_only
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import SIZE, Phase, PhaseClock
 from kernfuzz.workers.settings import WorkerSettings
@@ -53,6 +54,7 @@ class WorkerProcess:
         }
         if settings.device == "cpu":
             environment["JAX_PLATFORMS"] = "cpu"
+        environment |= dict(os.environ) | settings.environment
         with theirs:
             self._launcher = subprocess.Popen(
                 [
@@ -63,7 +65,7 @@ class WorkerProcess:
                     str(theirs.fileno()),
                     str(shared.fileno()),
                 ],
-                env=environment | dict(os.environ) | settings.environment,
+                env=environment | showing_only(settings.device, environment),
                 cwd=settings.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,

@@ -1,6 +1,7 @@
 """From CUDA C++ to a cubin through NVRTC, which needs no GPU."""
 
 import functools
+import os
 import re
 from typing import Any
 
@@ -9,6 +10,10 @@ import attrs
 from kernfuzz.declare.options import skip
 
 _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)\s[^,\[]*(?:\[(\d+)\])?")
+
+# From here on, instructions such as wgmma need the architecture's own variant, such as sm_90a. Its cubin
+# runs on that architecture alone, which is the one that it is compiled for.
+FIRST_WITH_VARIANT = 90
 
 
 class CudaCompileError(Exception):
@@ -54,7 +59,15 @@ def _include_options() -> list[str]:
     except ImportError:
         return []
     folders = [find_nvidia_header_directory(library) for library in ("cudart", "cccl")]
-    return [f"--include-path={folder}" for folder in folders if folder]
+    # Last, a toolkit: the wheels that torch brings have mma.h, but not the crt/mma.h that it includes.
+    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    folders.append(os.path.join(toolkit, "include"))
+    return [f"--include-path={folder}" for folder in folders if folder and os.path.isdir(folder)]
+
+
+def _variant(architecture: str) -> str:
+    number = architecture.removeprefix("sm_")
+    return f"{architecture}a" if number.isdecimal() and int(number) >= FIRST_WITH_VARIANT else architecture
 
 
 def _fetch(program: Any, size_of: Any, read: Any) -> bytes:
@@ -81,7 +94,7 @@ def compile_source(source: str, name: str, architecture: str) -> Compiled:
         skip("NVRTC is not installed: pip install 'kernfuzz[cuda]'")
     from cuda.bindings import nvrtc
 
-    options = [f"--gpu-architecture={architecture}", "--std=c++17", *_include_options()]
+    options = [f"--gpu-architecture={_variant(architecture)}", "--std=c++17", *_include_options()]
     program = unwrap(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         unwrap(nvrtc.nvrtcAddNameExpression(program, name.encode()))

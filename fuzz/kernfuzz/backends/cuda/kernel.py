@@ -14,8 +14,6 @@ from kernfuzz.declare.options import skip
 from kernfuzz_oracles import DeclarationError
 
 Extent = tuple[int, int, int]
-# A launch that wants more dynamic shared memory than this must ask the driver first.
-DEFAULT_SHARED_LIMIT = 48 * 2**10
 UNREADABLE_CUBIN = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_NO_BINARY_FOR_GPU")
 
 
@@ -89,7 +87,8 @@ def dispatch(kernel: CudaKernel, grid: Extent, block: Extent, arguments: Sequenc
             return
         from cuda.bindings import driver
 
-        if shared > DEFAULT_SHARED_LIMIT:
+        # Past 48 KiB a launch must ask first, and the kernel's static shared memory counts towards that.
+        if shared:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             unwrap(driver.cuFuncSetAttribute(function, limit, shared))
         addresses = np.array([value.ctypes.data for value in values], np.uint64)

@@ -5,7 +5,9 @@ from typing import Self
 
 import attrs
 
+from kernfuzz.backends import builds
 from kernfuzz.backends.cuda.compiler import CudaCompileError
+from kernfuzz.backends.watching import watches
 from kernfuzz.data.verdict import Tuned
 
 # Each has `prepare(device)`, `begin(watch)`, `end(watch)` and `kind_of(error)`.
@@ -30,17 +32,23 @@ class Watch:
     tuned: set[Tuned] = attrs.field(factory=set)
 
     def __enter__(self) -> Self:
+        builds.install()
+        watches.append(self)
         for interpreter in _INTERPRETERS:
             interpreter.begin(self)
         return self
 
     def __exit__(self, *details: object) -> None:
-        for interpreter in _INTERPRETERS:
-            interpreter.end(self)
+        try:
+            for interpreter in _INTERPRETERS:
+                interpreter.end(self)
+        finally:
+            watches.pop()
 
 
 def prepare(device: str | None) -> None:
     """Set the environment of a new worker, before the user's code or any framework is imported."""
+    builds.install()
     for interpreter in _INTERPRETERS:
         interpreter.prepare(device)
 

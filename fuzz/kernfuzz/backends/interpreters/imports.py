@@ -1,5 +1,6 @@
 """Acting when a library is imported, so that a target which never imports it pays nothing."""
 
+import functools
 import importlib.abc
 import importlib.machinery
 import importlib.util
@@ -45,5 +46,6 @@ def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Send calls of `owner.name` to `wrapper(original, ...)`, if this version of the library has it."""
     original = getattr(owner, name, None)
-    if original is not None:
-        setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+    if original is not None:  # other libraries read the signatures of some of these
+        sending = functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+        setattr(owner, name, sending)

@@ -1,4 +1,4 @@
-"""Adapting jax's interpreters, at the first Pallas kernel that is traced for the host.
+"""Adapting jax's interpreters, at the first Pallas kernel that is traced for one of them.
 
 jax has no public way to learn of a race or of a launch, so this module rests on its private names.
 """
@@ -18,12 +18,14 @@ from jax._src.pallas.mosaic.interpret import interpret_pallas_call, race_detecti
 from jax.experimental.pallas import tpu as pltpu
 
 from kernfuzz.backends.interpreters.imports import wrap
-from kernfuzz.backends.interpreters.pallas_interpreter import watches
 from kernfuzz.backends.interpreters.pallas_kernels import Parameters, equations
+from kernfuzz.backends.watching import note_limits, watches
 from kernfuzz.declare.options import skip
 from kernfuzz.errors import short_path
 
 TPU_NAME, GENERIC_NAME = "Pallas TPU interpreter", "Pallas generic interpreter"
+COMPILED = "the kernel as compiled for a device: a Pallas interpreter ran it"
+RACES_AND_BOUNDS = "races, and accesses out of bounds: the generic Pallas interpreter sees neither"
 # Each DMA takes an entry of the vector clock, and a race between two that share one is missed. By default
 # they all share one. Here they take turns, so that happens only to DMAs about this many apart.
 CLOCK_ENTRIES = 1024
@@ -75,6 +77,22 @@ def _suits_generic(parameters: Parameters, steps: list[Any]) -> bool:
 def _note_generic_launch() -> None:
     for watch in watches:
         watch.interpreter = watch.interpreter or GENERIC_NAME
+    note_limits(COMPILED, RACES_AND_BOUNDS)
+
+
+def _generic(parameters: Parameters) -> Parameters:
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:  # JAX_PLATFORMS leaves out the host, which callbacks need
+        _note_generic_launch()
+    else:
+        jax.debug.callback(_note_generic_launch)  # a jitted kernel is traced once, and launched often
+    return parameters | {"interpret": GENERIC_NAME}  # any true value selects it
+
+
+def as_asked(parameters: Parameters) -> Parameters:
+    """The parameters of a kernel that names an interpreter, such that its launches are noticed."""
+    return _generic(parameters) if parameters["interpret"] is True else interpreted(parameters)
 
 
 def interpreted(parameters: Parameters) -> Parameters:
@@ -93,8 +111,7 @@ def interpreted(parameters: Parameters) -> Parameters:
     if chosen not in (None, False, True):
         return parameters
     if _suits_generic(parameters, steps):
-        jax.debug.callback(_note_generic_launch)
-        return parameters | {"interpret": GENERIC_NAME}  # any true value selects it
+        return _generic(parameters)
     return parameters | {"interpret": DETECTING}
 
 
@@ -111,6 +128,7 @@ def _begin_launch(initialize: Callable[..., Any], *args: Any, interpret_params: 
     """The order of DMAs is chosen here, at run time, so that both orders share one compilation."""
     for watch in watches[-1:]:
         watch.interpreter = TPU_NAME
+        note_limits(COMPILED)
         order = "eager" if watch.stress else "on_wait"
         interpret_params = dataclasses.replace(interpret_params, dma_execution_mode=order)
     return initialize(*args, interpret_params=interpret_params)

@@ -1,4 +1,4 @@
-"""Pallas kernels on the host. Nothing happens until something imports Pallas."""
+"""Pallas kernels in an interpreter. Nothing happens until something imports Pallas."""
 
 import functools
 import re
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 _LOWERING_FILES = ("/jax/_src/pallas/mosaic/lowering.py", "/pallas_call_registration.py")
 _COMPILER_MESSAGES = ("Mosaic failed to compile", "Ran out of memory in memory space")
-# Of the case in flight, while its device is the host. The interpreter's callbacks read it from jax's threads.
-watches: list["Watch"] = []
 
 
 @functools.cache
@@ -33,21 +31,26 @@ def _on_host(parameters: pallas_kernels.Parameters) -> pallas_kernels.Parameters
     return interpreted(parameters)
 
 
+def _on_device(parameters: pallas_kernels.Parameters) -> pallas_kernels.Parameters:
+    """jax interprets a kernel that asks for it on any device, and its pass is then not the device's."""
+    if not parameters.get("interpret"):
+        return parameters
+    from kernfuzz.backends.interpreters.pallas_host import as_asked
+
+    return as_asked(parameters)
+
+
 def begin(watch: "Watch") -> None:
-    if watch.device == "cpu":
-        _install()
-        watches.append(watch)
-        pallas_kernels.rewrites.append(_on_host)
+    _install()
+    pallas_kernels.rewrites.append(_on_host if watch.device == "cpu" else _on_device)
 
 
 def end(watch: "Watch") -> None:
-    if watch.device == "cpu":
-        try:
-            if host := sys.modules.get("kernfuzz.backends.interpreters.pallas_host"):
-                host.settle()
-        finally:
-            pallas_kernels.rewrites.pop()
-            watches.pop()
+    try:
+        if host := sys.modules.get("kernfuzz.backends.interpreters.pallas_host"):
+            host.settle()
+    finally:
+        pallas_kernels.rewrites.pop()
 
 
 def kind_of(error: BaseException) -> str | None:
