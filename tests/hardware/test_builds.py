@@ -99,11 +99,12 @@ class Probe:
     def __getattr__(self, name):
         raise Ended(phase(), clock.read()[1] < 1e6)
 
-for method, arguments in {"precompile": (), "bench": (None,), "run": ()}.items():
+launch = {"grid": None, "stream": 0}
+for method, options in {"precompile": {}, "bench": launch | {"launcher": None}, "run": launch}.items():
     with kernel_call("cuda") as watch:
         clock.set(Phase.KERNEL, elapsed=1e6)
         try:
-            getattr(CachingAutotuner, method)(Probe(), *arguments, **{"stream": 0} if method == "run" else {})
+            getattr(CachingAutotuner, method)(Probe(), **options)
         except Ended as ended:
             seen[method] = [*ended.args, len(watch.limits)]
 """

@@ -98,6 +98,7 @@ int launch(void* function, int gx, int gy, int gz, int bx, int by, int bz, int s
 }
 int cuGetProcAddress_v2(const char* name, void** address, int version, long flags, int* status) {
     *address = 0;
+    if (!strcmp(name, "cuGetProcAddress")) *address = cuGetProcAddress_v2;
     if (!strcmp(name, "cuModuleLoadData")) *address = load;
     if (!strcmp(name, "cuModuleGetFunction")) *address = find;
     if (!strcmp(name, "cuFuncSetAttribute")) *address = allow;
