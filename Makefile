@@ -24,3 +24,9 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable '.[dev]'
 	touch $@
+
+.PHONY: test-gpu
+
+# With the Python at hand, since a machine with a GPU may have no network to install from.
+test-gpu:
+	$(PYTHON) -B tests/gpu $(ARGS)

@@ -1,0 +1,33 @@
+"""torch.compile, past its limit of recompilations and with CUDA graphs."""
+
+import torch
+from doubling import DENSE, double
+
+import kernfuzz as kf
+
+SIZES = range(2, 14)
+
+
+@torch.compile(dynamic=False)
+def right_only_if_compiled(x):
+    return x * (2 if torch.compiler.is_compiling() else 3)
+
+
+@torch.compile(dynamic=False, mode="reduce-overhead")
+def in_a_graph(x):
+    return x + x
+
+
+@kf.target(
+    double,
+    dims={"size": kf.Dim.of("size", *SIZES)},
+    examples=[kf.Example(dims={"size": size}) for size in SIZES],
+    **DENSE,
+)
+def many_shapes(x):
+    return right_only_if_compiled(x)
+
+
+@kf.target(double, dims={"size": kf.Dim.of("size", 64, 1000)}, **DENSE)
+def graphed(x):
+    return in_a_graph(x)

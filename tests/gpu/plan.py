@@ -1,0 +1,142 @@
+"""The checks. A target whose name begins with `faulty_` must give a finding, and any other must pass."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Sequel:
+    """A command on the first finding of a check's run, whose id replaces "ID"."""
+
+    arguments: tuple[str, ...]
+    code: int
+    prints: tuple[str, ...] = ()  # regular expressions
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    targets: tuple[str, ...]  # a path starts at the folder that holds kernels/ and examples/
+    flags: tuple[str, ...] = ()
+    command: str = "run"
+    cases: int = 200
+    seconds: int = 45  # for drawing cases; shrinking a failure comes on top
+    fewest: int = 1  # the cases that each correct target must get through in that time
+    device: str = "cuda"
+    kinds: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by faulty target; otherwise any
+    needs: Mapping[str, str] = field(default_factory=dict)  # by faulty target: words among its needs
+    where: str = "cuda"  # how the place of every case must begin
+    whole: bool = False  # no case of a correct target may be left out
+    leaves: Mapping[str, int] = field(default_factory=dict)  # at least so many files of each pattern
+    sequels: tuple[Sequel, ...] = ()
+    program: str | None = None  # it is skipped without this
+    torch: str | None = None  # it is skipped on any other release, where the fault may be mended
+
+
+OUT_OF_REACH = [
+    "Pallas on a TPU, and the Ascend adapter: they need those devices",
+    "a GPU other than the first, as the suite uses one",
+    "a kernel that never ends, which could leave the GPU unusable",
+    "torch's layer_norm past 2**32 elements, which is beyond the truth's memory",
+]
+# Shorter than a build, so a build that counted as the kernel's time would show.
+IMPATIENT = ("--timeout", "5s")
+REDUCED = ("--seeds", "2", "--grid", "batch=1,2", "--timeout", "2m")
+OVERRUN = "kernels/cuda_kernels.py::faulty_overrun"
+
+
+def _named(file: str, *names: str) -> tuple[str, ...]:
+    return tuple(f"kernels/{file}.py::{name}" for name in names)
+
+
+# The longest come first.
+CHECKS = (
+    Check(
+        "sanitizer",
+        (OVERRUN,),
+        program="compute-sanitizer",
+        sequels=(
+            Sequel(
+                ("triage", "ID", OVERRUN, "--sanitizer", "--time", "5s"),
+                code=1,
+                prints=(r"memcheck: [1-9]", r"Invalid __global__ write", r"racecheck: 0 ", r"synccheck: 0 "),
+            ),
+        ),
+    ),
+    Check(
+        "torch-compile",
+        _named("compiled", "many_shapes"),
+        IMPATIENT,
+        cases=40,
+        seconds=180,
+        fewest=40,
+        whole=True,
+    ),
+    Check(
+        "cuda-graphs", _named("compiled", "graphed"), IMPATIENT, cases=40, seconds=180, fewest=40, whole=True
+    ),
+    Check("sweep-cuda", ("ttt_fused_cuda",), REDUCED, command="sweep"),
+    Check("sweep-triton", ("ttt_fused_triton",), REDUCED, command="sweep"),
+    Check(
+        "launch-errors",
+        _named("extension", "on_the_current_stream", "faulty_block_size"),
+        IMPATIENT,
+        seconds=120,
+        kinds={"faulty_block_size": ("exception",)},
+        whole=True,
+        leaves={"saw-a-side-stream": 1},
+    ),
+    Check(
+        "side-streams",
+        (*_named("extension", "faulty_default_stream"), "kernels/default_stream.py"),
+        seconds=120,
+        needs={"faulty_default_stream": "side stream"},
+    ),
+    Check(
+        "spoiled-context", _named("cuda_kernels", "faulty_trap", "doubled"), kinds={"faulty_trap": ("crash",)}
+    ),
+    Check(
+        "replay-and-repro",
+        (OVERRUN,),
+        kinds={"faulty_overrun": ("out-of-bounds",)},
+        sequels=(Sequel(("replay", OVERRUN), code=1), Sequel(("repro", "ID", OVERRUN), code=0)),
+    ),
+    Check("field-attention", _named("field_faults", "faulty_cudnn_attention"), cases=20, torch="2.11"),
+    Check("field-alignment", _named("field_faults", "faulty_unaligned_attention"), cases=20, torch="2.11"),
+    Check("field-pooling", _named("field_faults", "faulty_channels_last_pool"), torch="2.11"),
+    Check("field-sums", _named("field_faults", "faulty_cumsum", "faulty_gather"), torch="2.11"),
+    Check("autotuning", _named("autotuned", "tuned*"), (*IMPATIENT, "--workers", "2"), whole=True),
+    Check("autotuning-trials", _named("autotuned", "faulty_accumulating")),
+    Check("stock-torch-a-f", ("torch_[a-f]*",), cases=100),
+    Check("stock-torch-g-m", ("torch_[g-m]*",), cases=100),
+    Check("stock-torch-n-z", ("torch_[n-z]*",), cases=100),
+    Check("stock-jax", ("jax_*", "bev_pool*_jax"), cases=30),
+    Check("fast-weight", ("ttt_*",)),
+    Check("bev-pooling", ("bev_pool*_torch", "bev_pool*_triton")),
+    Check("matmul", ("matmul_*_cuda",)),
+    Check("scatter-and-bits", ("row_scatter*_triton", "random_bits_philox_triton")),
+    Check("faulty-matmul", ("faulty_matmul_reused_cuda",)),
+    Check("faulty-scatter", ("faulty_row_scatter_triton",)),
+    Check("faulty-bev-pooling", ("faulty_bev_pool_triton",)),
+    Check("faulty-fast-weight", ("faulty_ttt_step_triton",)),
+    Check("examples", ("examples/fp8_matmul.py", "examples/module.py", "examples/out_buffer.py")),
+    Check(
+        "shared-memory",
+        _named("cuda_kernels", "*_shared_memory", "tensor_cores"),
+        kinds={"faulty_stale_shared_memory": ("uninitialized", "stale-state")},
+    ),
+    Check("pallas", _named("pallas_kernels", "pallas_compiled"), cases=30),
+    Check(
+        "pallas-interpreted", _named("pallas_kernels", "pallas_interpreted"), cases=30, where="Pallas generic"
+    ),
+    Check(
+        "two-workers",
+        _named("workers", "*_shares_the_gpu"),
+        ("--workers", "2"),
+        cases=2000,
+        device="cuda:0",
+        leaves={"worker-*": 2},
+    ),
+    Check("lookahead", _named("workers", "keeps_the_gpu_busy"), leaves={"truth-while-busy": 1}),
+    Check("precision-flags", _named("workers", "*_tf32")),
+)
