@@ -1,6 +1,5 @@
 """A worker's part of the machine's accelerators: which GPU it sees, and how much of its memory jax takes."""
 
-import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -46,8 +45,9 @@ def _with_share(options_of: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     return share | options_of()
 
 
-@functools.cache
-def share_jax_memory() -> None:
+def prepare(device: str | None) -> None:
+    """In a new worker, before the user's code or any framework is imported."""
+    os.environ.update(showing_only(device, os.environ))
     when_imported(
         "jaxlib.xla_client", lambda client: wrap(client, "generate_pjrt_gpu_plugin_options", _with_share)
     )

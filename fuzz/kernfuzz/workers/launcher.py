@@ -82,7 +82,7 @@ def main() -> None:
     try:
         settings: WorkerSettings = connection.recv()
         interpreters.prepare(settings.device)
-        sharing.share_jax_memory()
+        sharing.prepare(settings.device)
         while True:
             modules, environment = connection.recv()
             descriptor = recv_handle(connection)

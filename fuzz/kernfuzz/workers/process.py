@@ -14,7 +14,6 @@ from typing import IO
 import psutil
 
 from kernfuzz.backends.poison import WORKER_ENVIRONMENT
-from kernfuzz.backends.sharing import showing_only
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import SIZE, Phase, PhaseClock
 from kernfuzz.workers.settings import WorkerSettings
@@ -54,7 +53,6 @@ class WorkerProcess:
         }
         if settings.device == "cpu":
             environment["JAX_PLATFORMS"] = "cpu"
-        environment |= dict(os.environ) | settings.environment
         with theirs:
             self._launcher = subprocess.Popen(
                 [
@@ -65,7 +63,7 @@ class WorkerProcess:
                     str(theirs.fileno()),
                     str(shared.fileno()),
                 ],
-                env=environment | showing_only(settings.device, environment),
+                env=environment | dict(os.environ) | settings.environment,
                 cwd=settings.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
