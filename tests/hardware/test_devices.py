@@ -19,19 +19,26 @@ with open("at_import", "a") as file:
 kf.target(kf.op(x=kf.Tensor(3))(lambda x: x), backend="numpy", name="same")(lambda x: x)
 """
 STARTING = """
+import jax, jax.extend
 from jax._src import xla_bridge
-from kernfuzz.backends import open_backend
+from kernfuzz.backends import jax_backend, open_backend
 from kernfuzz.errors import HarnessError
 
 def busy():
     raise RuntimeError("The device is already in use by process 7")
 
-xla_bridge.register_backend_factory("mock", busy, priority=-1, fail_quietly=False)
-for index, device in enumerate(DEVICES):
+def opened(device):
     try:
-        seen[index] = open_backend("jax", device).device
+        return open_backend("jax", device).device
     except (Skip, HarnessError) as error:
-        seen[index] = f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {error}"
+
+seen["healthy"] = [opened(device) for device in (None, "cuda", "cpu:5")]
+jax.extend.backend.clear_backends()
+jax_backend._start_up_error.cache_clear()
+xla_bridge.register_backend_factory("mock", busy, priority=-1, fail_quietly=False)
+jax.config.update("jax_platforms", "cpu,mock")
+seen["busy"] = [opened(None), opened(None)]
 """
 
 
@@ -84,16 +91,19 @@ def test_a_worker_has_its_gpu_and_its_share_before_the_users_import(
     assert (kernfuzz.path / "at_import").read_text() == f"1 {share}\n"
 
 
-def test_a_jax_that_cannot_start_says_why_every_time(observe):
+@pytest.fixture(scope="module")
+def starting(observe):
     pytest.importorskip("jax")
-    seen = observe(STARTING.replace("DEVICES", "[None, None]"), JAX_PLATFORMS="cpu,mock")
-    assert seen["0"] == seen["1"]
-    assert seen["0"].startswith("HarnessError: jax cannot start") and "in use by process 7" in seen["0"]
+    return observe(STARTING)
 
 
-def test_a_device_that_jax_lacks_is_a_skip(observe):
-    pytest.importorskip("jax")
-    seen = observe(STARTING.replace("DEVICES", "[None, 'cuda', 'cpu:5']"))
-    assert seen["0"] == "cpu"
-    assert seen["1"].startswith("Skip: jax finds no cuda device")
-    assert seen["2"] == "Skip: jax finds no cpu:5 device"
+def test_a_jax_that_cannot_start_says_why_every_time(starting):
+    first, second = starting["busy"]
+    assert first == second
+    assert first.startswith("HarnessError: jax cannot start") and "in use by process 7" in first
+
+
+def test_a_device_that_jax_lacks_is_a_skip(starting):
+    default, platform, number = starting["healthy"]
+    assert (default, number) == ("cpu", "Skip: jax finds no cpu:5 device")
+    assert platform.startswith("Skip: jax finds no cuda device")
