@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.needs import Need
-from kernfuzz.data.recipe import Recipe
+from kernfuzz.data.recipe import DENSE, Recipe
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.generate.draw import draw_recipe, mutate
 from kernfuzz.generate.profile import space_of
@@ -51,9 +51,19 @@ class Facts:
         return True
 
 
-def _meets(need: Need, recipe: Recipe) -> bool:
-    """As a reader takes the words: only the layouts that are named."""
-    return recipe.arrays[need.name].layout in need.failing if need.aspect == "layout" else need.met_by(recipe)
+def _meets(need: Need, recipe: Recipe, space: Space) -> bool:
+    """As a reader takes the words: only the layouts that are named, or the same strides by another name."""
+    if need.aspect != "layout":
+        return need.met_by(recipe)
+    shape, own = shape_of(space.slots[need.name].shape or (), recipe.dims), recipe.arrays[need.name].layout
+
+    def steps(layout: str) -> list[int]:
+        placed = placement(layout, shape)
+        return [placed.offset, *(step for size, step in zip(shape, placed.strides, strict=True) if size > 1)]
+
+    return own in need.failing or (
+        bool(shape) and steps(own) != steps(DENSE) and steps(own) in map(steps, need.failing)
+    )
 
 
 def _recipes(space: Space, shrunk: Recipe) -> Iterator[Recipe]:
@@ -74,14 +84,14 @@ def false_claims(kernel: Kernel, finding: Finding) -> Iterator[str]:
     fails = [bool(kernel.when(Facts(space, recipe))) for recipe in recipes]
     for need in visible:
         for recipe in itertools.islice(
-            (r for r in itertools.compress(recipes, fails) if not _meets(need, r)), 1
+            (r for r in itertools.compress(recipes, fails) if not _meets(need, r, space)), 1
         ):
             yield f"{need.text}: it also fails at {_described(recipe)}"
     for recipe, failing in zip(recipes, fails, strict=True) if trigger.stated else ():
         # An empty array goes without saying, and so does a layout that makes no difference at some size.
         empty = any(size == 0 and shrunk.dims[name] for name, size in recipe.dims.items())
         moot = any(need.aspect == "layout" for need in visible) and min(recipe.dims.values()) < 2
-        if not (failing or empty or moot) and all(_meets(need, recipe) for need in visible):
+        if not (failing or empty or moot) and all(_meets(need, recipe, space) for need in visible):
             yield f"{', '.join(trigger.stated)}: it cannot fail at {_described(recipe)}"
             return
 

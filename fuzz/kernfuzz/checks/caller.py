@@ -89,6 +89,7 @@ class Caller:
     def placed(self, expectation: Expectation, case: Case, earlier: KernelCall | None = None) -> KernelCall:
         target = expectation.target
         backend = self.backend_of(target)
+        backend.switch_to(target.name)
         state = None
         if target.setup:
             self.clock.set(Phase.IMPORT)

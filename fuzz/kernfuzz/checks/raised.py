@@ -1,11 +1,13 @@
 """What it means that a kernel raised: a finding, a refused layout, a lack of memory, or its contract."""
 
+import contextlib
 import re
 from collections.abc import Callable
 
 import attrs
 
 from kernfuzz.backends import interpreters
+from kernfuzz.backends.launch_errors import LaunchError
 from kernfuzz.checks.call import KernelRaised, Malformed
 from kernfuzz.checks.caller import Caller
 from kernfuzz.data.recipe import DENSE, Case
@@ -38,7 +40,7 @@ def _verdict_on(error: BaseException, caller: Caller, target: Target, case: Case
     if isinstance(error, ImportError):
         raise HarnessError(f"the kernel could not import what it needs: {describe(error)}")
     try:
-        with caller.clock.during(Phase.KERNEL, then=Phase.CHECKING):
+        with caller.clock.during(Phase.KERNEL, then=Phase.CHECKING), contextlib.suppress(LaunchError):
             backend.wait()
     except Exception:
         message = f"the device's context is spoiled after {describe(error)}"

@@ -185,7 +185,7 @@ def _imports_for(code: str) -> dict[str, str]:
 
 def _header(order: Order, backend: str) -> str:
     finding = order.finding
-    needs = ", ".join(need.text for trigger in finding.triggers[:1] for need in trigger.needs)
+    needs = ", ".join(need for trigger in finding.triggers[:1] for need in trigger.stated)
     # The worker that found it may have had other targets' frameworks loaded.
     unused = (
         "device",
@@ -198,7 +198,7 @@ def _header(order: Order, backend: str) -> str:
         text.inputs_line(finding),
         order.failure.message.partition("; if that is intended")[0],
         *finding.explanation.lines,
-        *[f"needs: {needs}"] * bool(needs),
+        *([f"needs: {needs}"] if needs else []),
         "",
         *[_LEGEND] * (order.failure.symptom in (VALUES, GRADIENTS)),
         f"Exits with 0 once the fault is fixed. Found by kernfuzz as {finding.id}, with:",
@@ -216,7 +216,7 @@ def _import_order(line: str) -> tuple[int, bool, str]:
 
 def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *, careful: bool) -> Draft:
     kind, whole = order.finding.kind, isinstance(source, Embedding)
-    guards, dirty = careful or kind == "out-of-bounds", careful or kind == "uninitialized"
+    guards, dirty = careful or kind is Kind.OUT_OF_BOUNDS, careful or kind is Kind.UNINITIALIZED
     lines, assertion = _main(
         order, [CallWriter(each, source, guards, dirty) for each in observed], careful=careful
     )
@@ -231,6 +231,10 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
     if isinstance(source, Slice):
         preamble += source.environment
         imports = source.imports_beside(ours := "\n".join([*preamble, main]), _imports_for(ours))
+    device, backend = observed[-1].device, observed[-1].expectation.target.backend
+    if backend == "torch" and device.partition(":")[0] == "cuda" and device not in ("cuda", "cuda:0"):
+        # The script sees every GPU, and "cuda" in the user's imports must mean the case's own.
+        preamble += ["import torch", f"torch.cuda.set_device({device!r})"]
     imports.sort(key=_import_order)
     standard = "\n".join(line for line in imports if _import_order(line)[0] < 2)
     libraries = "\n".join(line for line in imports if _import_order(line)[0] >= 2)
@@ -239,7 +243,7 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
         filter(
             None,
             [
-                _header(order, observed[-1].expectation.target.backend),
+                _header(order, backend),
                 standard,
                 "\n".join(preamble),
                 libraries * (not whole),

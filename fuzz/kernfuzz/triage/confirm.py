@@ -28,12 +28,24 @@ from kernfuzz.triage.variations import can_be_distinct, without_need
 SHAPES, COSTLY_SHAPES = 12, 4
 # Where the values matter, a shape passes only if this many hostile draws of them do.
 HOSTILE_DRAWS = 4
+HARSHER = (1, 3)  # powers of two by which scales are moved away from 1
 FRESH_WEIGHT = 2**15
 # Sizes drawn for a dim, among which one that suits is sought.
 SIZE_DRAWS = 16
 IN_STEP = ((2, 0), (3, 0), (1, 1), (1, 2))  # a factor, and a shift
 # Needs of values come first: once one is dropped, the others must hold with any values.
-_ORDER = (*BY_VALUE, "special", "layout", "stream", "dtype", "option", "size", "history")
+_ORDER = (
+    "values",
+    "scale",
+    "special",
+    "layout",
+    "duplicates",
+    "stream",
+    "dtype",
+    "option",
+    "size",
+    "history",
+)
 
 
 @attrs.define
@@ -114,8 +126,11 @@ class _FreshCases:
         if broken is None or broken.aspect in ("size", "dtype", "option", "layout", "history"):
             return case
         other = without_need(broken, case, space)
-        forced = other and broken.aspect == "duplicates" and not can_be_distinct(other, space, broken.name)
-        return None if forced else other
+        if other is None or broken.aspect != "duplicates":
+            return other
+        # Stride 0 makes duplicates too, so a pass without both would not say which one mattered.
+        kept = other.recipe.arrays[broken.name].layout == case.recipe.arrays[broken.name].layout
+        return other if kept and can_be_distinct(other, space, broken.name) else None
 
     def in_step(self, broken: Need) -> Iterator[Case]:
         """The dims with a need, all multiplied or all moved alike: chance seldom keeps such a relation."""
@@ -145,12 +160,24 @@ class _FreshCases:
                 plain = plain.with_array(name, pattern=slot.plain_pattern, scale=0, seed=self._seed())
         yield plain
         yield reseeded(case, space, self._seed())
-        for _ in range(HOSTILE_DRAWS if self.noisy and broken else 0):
+        if not (self.noisy and broken):
+            return
+        for step in HARSHER if broken.aspect in ("size", "dtype", "option") else ():
+            yield self._harsher(case, step)
+        for _ in range(HOSTILE_DRAWS):
             layouts = {name: array.layout for name, array in case.recipe.arrays.items()}
             arrays = draw_arrays(self.generator.randrange, space, case.recipe.dtype, layouts)
-            if broken and broken.name in bound and broken.aspect != "size":
+            if broken.name in bound and broken.aspect != "size":
                 arrays[broken.name] = attrs.evolve(case.recipe.arrays[broken.name], seed=self._seed())
             yield attrs.evolve(case.with_recipe(arrays=arrays), literals={})
+
+    def _harsher(self, case: Case, step: int) -> Case:
+        """Shrinking left the scales where the failure barely shows, so the least change of size hides it."""
+        case = reseeded(case, self.probe.space, self._seed())
+        for name, array in case.recipe.arrays.items():
+            if array.scale:
+                case = case.with_array(name, scale=array.scale + (step if array.scale > 0 else -step))
+        return case
 
     def _seed(self) -> int:
         return self.generator.getrandbits(20)
@@ -236,11 +263,22 @@ def _suffice(fresh: _FreshCases) -> bool:
     return failures > 0
 
 
+def _is_relative(need: Need, calls: Sequence[Call]) -> bool:
+    """Where an earlier call has another dtype or option, what matters may be any of many pairs."""
+    recipes = [call.case.recipe for call in calls]
+    if need.aspect == "dtype":
+        return len({recipe.dtype for recipe in recipes}) > 1
+    values = {json_text(recipe.options[need.name]) for recipe in recipes if need.name in recipe.options}
+    return need.aspect == "option" and len(values) > 1
+
+
 def confirmed(trigger: Trigger, probe: Probe) -> Trigger:
     if probe.reproducer.fails_alone or probe.case.raises:  # its attempts ask how it fails, and not whether
         return attrs.evolve(trigger, confirmed=[])
     noisy = probe.marginal or probe.by_chance or bool(trigger.of("values", "scale"))
     needs = sorted(trigger.needs, key=lambda need: _ORDER.index(need.aspect))
+    needs = [need for need in needs if not _is_relative(need, probe.reproducer.calls)]
+    whole = len(needs) == len(trigger.needs)
     fresh, held = _FreshCases(probe, needs, noisy, random.Random(0)), 0
     while held < len(needs):
         need = needs[held]
@@ -250,4 +288,4 @@ def confirmed(trigger: Trigger, probe: Probe) -> Trigger:
             needs[held : held + 1] = [] if tested is None else [tested]
     order = [(need.aspect, need.name) for need in trigger.needs]
     shown = sorted(needs, key=lambda need: order.index((need.aspect, need.name)))
-    return attrs.evolve(trigger, confirmed=shown, sufficient=not needs or _suffice(fresh))
+    return attrs.evolve(trigger, confirmed=shown, sufficient=not needs or (whole and _suffice(fresh)))

@@ -43,6 +43,13 @@ _FOLLOWS: list[Follow] = [
 ]
 
 
+def _kept_relation(own: Any, was: Any, now: Any) -> Any:
+    """An earlier call's dtype or option: the same as the victim's if it was, and another if it was not."""
+    if json_text(own) == json_text(was):
+        return now
+    return was if json_text(own) == json_text(now) else own
+
+
 def _rules(size: int, seen: Mapping[int, bool], noisy: bool) -> Iterator[SizeRule]:
     """From the simplest. Where the values matter, other sizes fail by chance, and only a tile is believed."""
     yield SizeRule(size)
@@ -162,7 +169,14 @@ class Probe:
         for name in own.dims.keys() & old.dims.keys():
             size, was, now = own.dims[name], old.dims[name], new.dims[name]
             dims[name] = now if size == was else follow(size, was, now)
-        changed = call.case.with_recipe(dims=dims, dtype=new.dtype if own.dtype == old.dtype else own.dtype)
+        options = {
+            name: _kept_relation(value, old.options[name], new.options[name])
+            if name in old.options
+            else value
+            for name, value in own.options.items()
+        }
+        dtype = _kept_relation(own.dtype, old.dtype, new.dtype)
+        changed = call.case.with_recipe(dims=dims, options=options, dtype=dtype)
         return call if self.spaces[call.target].objection(changed.recipe) else Call(call.target, changed)
 
     def _histories(self, case: Case) -> list[list[Call]]:

@@ -5,6 +5,7 @@ from kernfuzz.data.recipe import Case
 from kernfuzz.declare.inputs import Indices
 from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
 from kernfuzz.generate.space import Space
+from kernfuzz.patterns.layouts import STRIDE_ZERO
 from kernfuzz.shrink.resize import resized
 
 # A passing size is looked for this far below a failing one, before the dim's lower bound is taken.
@@ -62,7 +63,10 @@ def without_duplicates(case: Case, space: Space, name: str) -> Case | None:
         case = resized(
             case, space, dim.name, dim.sizes[min(position_of(dim, count - 1) + 1, len(dim.sizes) - 1)]
         )
-    return case.with_array(name, pattern="identity").with_array(name, layout=space.slots[name].layouts[0])
+    layout = case.recipe.arrays[name].layout
+    return case.with_array(
+        name, pattern="identity", layout=space.slots[name].layouts[0] if layout in STRIDE_ZERO else layout
+    )
 
 
 def can_be_distinct(case: Case, space: Space, name: str) -> bool:
