@@ -5,10 +5,19 @@ INSTALLED := .venv/installed
 # Modules are compiled on first use, not on install, so the result must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: fuzz test lint
+# Git ignores it. The project's own corpus would call the two bugs known.
+DEMO := .kernfuzz/demo
+FUZZ := $(BIN)/kernfuzz run --seed 1 --workers 2 --corpus $(DEMO)/corpus --state $(DEMO)
+
+.PHONY: fuzz test lint test-gpu
 
 fuzz: $(INSTALLED)
-	$(BIN)/kernfuzz run --time 1m --workers 2
+	@rm -rf $(DEMO)
+	@echo "== Correct kernels, on hostile shapes, values and layouts, forward and backward"
+	$(FUZZ) --cases 1000 torch_softmax torch_layer_norm torch_scatter_add row_scatter_triton
+	@echo
+	@echo "== Two bugs in released libraries (docs/upstream-faults.md). Exit code 1 means that they were found"
+	$(FUZZ) --max-findings 1 faulty_torch_circular_pad faulty_liger_cross_entropy; test $$? = 1
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -24,8 +33,6 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable '.[dev]'
 	touch $@
-
-.PHONY: test-gpu
 
 # With the Python at hand, since a machine with a GPU may have no network to install from.
 test-gpu:
