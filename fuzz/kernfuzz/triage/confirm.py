@@ -23,11 +23,12 @@ from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
 from kernfuzz.triage.probe import MODULI, Probe
 from kernfuzz.triage.variations import can_be_distinct, without_need
+from kernfuzz_oracles import format_of
 
 # Fresh shapes for each need, and for all of them together; fewer where an attempt is a process or a series.
 SHAPES, COSTLY_SHAPES = 12, 4
 # Where the values matter, a shape passes only if this many hostile draws of them do.
-HOSTILE_DRAWS = 4
+HOSTILE_DRAWS, LUCK_DRAWS = 4, 8
 HARSHER = (1, 3)  # powers of two by which scales are moved away from 1
 FRESH_WEIGHT = 2**15
 # Sizes drawn for a dim, among which one that suits is sought.
@@ -227,11 +228,25 @@ def _widened(need: Need, failing: Case, fresh: _FreshCases) -> Need | None:
     return None
 
 
+def _is_luck(need: Need, fresh: _FreshCases) -> bool:
+    """Whether passes would say little, in a failure that takes particular values."""
+    probe = fresh.probe
+    if need.aspect == "dtype":  # the others have wider budgets, which hide it until the values are just right
+        return max(probe.space.dtypes, key=lambda dtype: format_of(dtype).mantissa_bits) in need.failing
+    if need.sizes is None or not probe.cheap:
+        return False
+    # If other draws seldom fail at this size, they would seldom fail below it either, bound or no bound.
+    redrawn = (reseeded(probe.case, probe.space, draw) for draw in range(LUCK_DRAWS))
+    return 2 * sum(bool(probe.fails(case)) for case in redrawn) < LUCK_DRAWS
+
+
 def _tested(need: Need, fresh: _FreshCases) -> Need | None:
     """The need itself if it holds; otherwise a weaker one, which is still to be tested, or none."""
     probe, experiments, passes = fresh.probe, fresh.probe.experiments, 0
     if need.aspect == "history" and need.name == FIRST_CALL:  # every attempt so far has shown that
         return need
+    if fresh.noisy and _is_luck(need, fresh):
+        return None
     draws = (fresh.draw(need, number) for number in range(fresh.count))
     for drawn in filter(None, itertools.chain(fresh.in_step(need), draws)):
         for case in fresh.values(drawn, need):
@@ -275,7 +290,7 @@ def _is_relative(need: Need, calls: Sequence[Call]) -> bool:
 def confirmed(trigger: Trigger, probe: Probe) -> Trigger:
     if probe.reproducer.fails_alone or probe.case.raises:  # its attempts ask how it fails, and not whether
         return attrs.evolve(trigger, confirmed=[])
-    noisy = probe.marginal or probe.by_chance or bool(trigger.of("values", "scale"))
+    noisy = probe.marginal or probe.by_chance or bool(trigger.of("values", "scale", "special"))
     needs = sorted(trigger.needs, key=lambda need: _ORDER.index(need.aspect))
     needs = [need for need in needs if not _is_relative(need, probe.reproducer.calls)]
     whole = len(needs) == len(trigger.needs)
