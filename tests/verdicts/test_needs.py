@@ -25,6 +25,16 @@ planted("square", lambda x, rows, cols, mode: rows == cols > 5)
 planted("two_modes", lambda x, rows, cols, mode: mode == "b" or (mode == "c" and cols > 1))
 planted("strided", lambda x, rows, cols, mode: not x.flags.c_contiguous)
 
+planted("unless_whole_tiles", lambda x, rows, cols, mode: rows * cols % 4096)
+
+@kf.op(x=kf.Tensor(kf.Dim("n", 1, 32)), before=kf.Choice(*range(4)), after=kf.Choice(*range(4)))
+def padded(x, before, after):
+    return x * 2
+
+@kf.target(padded, backend="numpy")
+def pads_fill_it(x, before, after):
+    return x * (3 if len(x) == before + after + 4 and after > 1 else 2)
+
 LAST = [None]
 
 @kf.target(double, backend="numpy", dims={"rows": 1, "cols": kf.Dim("cols", 1, 12)}, contiguous=True)
@@ -74,3 +84,12 @@ def test_an_option_that_fails_only_at_other_sizes_is_not_ruled_out(run):
     for finding in findings:
         said = " ".join(finding["needs"] + finding["only_with"])
         assert "'b'" in said and "'c'" in said and "cols" not in said
+
+
+def test_sizes_and_options_in_a_relation_are_not_given_one_by_one(run):
+    for finding in run.target("pads_fill_it")["findings"] or pytest.fail(run.output):
+        assert not finding["needs"] and set(finding["only_with"]) <= {"n at least 6", "after = 2 or 3"}
+
+
+def test_needs_that_whole_tiles_escape_are_not_called_enough(run):
+    assert not run.finding("unless_whole_tiles")["needs"]

@@ -58,6 +58,11 @@ class Need:
     text: str
     sizes: SizeRule | None = None
     failing: list[Any] = attrs.field(factory=list)  # the dtypes, option values, layouts or scale that fail
+    untested: list[Any] = attrs.field(factory=list)  # those that could not be tried, and are not ruled out
+
+    @property
+    def admitted(self) -> list[Any]:
+        return [*self.failing, *self.untested]
 
     @property
     def visible_in_recipe(self) -> bool:
@@ -68,9 +73,9 @@ class Need:
         if self.sizes is not None:
             return recipe.dims.get(self.name, 0) in self.sizes
         if self.aspect == "dtype":
-            return recipe.dtype in self.failing
+            return recipe.dtype in self.admitted
         if self.aspect == "option":
-            return json_text(recipe.options.get(self.name)) in map(json_text, self.failing)
+            return json_text(recipe.options.get(self.name)) in map(json_text, self.admitted)
         if self.aspect == "layout":
             return self.name in recipe.arrays and recipe.arrays[self.name].layout != DENSE
         if self.aspect == "special":
@@ -135,7 +140,7 @@ class Trigger:
 
 
 def one_of_values(aspect: str, name: str, values: list[Any], untested: Sequence[Any] = ()) -> Need:
-    """The need for a dtype, a value of an option, or a layout. The `untested` ones are not ruled out."""
+    """The need for a dtype, a value of an option, or a layout."""
     shown = " or ".join(map(repr if aspect == "option" else str, values))
     text = {"option": f"{name} = {shown}", "layout": f"{name} {shown}"}.get(aspect, shown)
-    return Need(aspect, name, text, failing=[*values, *untested])
+    return Need(aspect, name, text, failing=values, untested=list(untested))

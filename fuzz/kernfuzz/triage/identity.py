@@ -49,7 +49,7 @@ def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
     relational = len(exact) + len(first.of("option")) > 1
     for need in first.of("option"):
         twins = [other for other in second.of("option") if other.name == need.name]
-        if not twins or not (relational or any(value in twins[0].failing for value in need.failing)):
+        if not twins or not (relational or any(value in twins[0].admitted for value in need.admitted)):
             return True
     periodic = [
         need for need in first.of("size") if need.sizes and (need.sizes.modulus > 1 or need.sizes.but_powers)

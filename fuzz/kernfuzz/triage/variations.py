@@ -30,7 +30,7 @@ def without_need(need: Need, case: Case, space: Space) -> Case | None:
         size = next((dim.sizes[p] for p in positions if dim.sizes[p] not in need.sizes), None)
         return None if size is None else resized(case, space, need.name, size)
     if need.aspect == "dtype":
-        return next((case.with_recipe(dtype=d) for d in space.dtypes if d not in need.failing), None)
+        return next((case.with_recipe(dtype=d) for d in space.dtypes if d not in need.admitted), None)
     if need.aspect == "option":
         options = (recipe.options | {need.name: value} for value in space.choices.get(need.name, ()))
         cases = (case.with_recipe(options=changed) for changed in options)
