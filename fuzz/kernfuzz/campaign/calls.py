@@ -16,7 +16,7 @@ from kernfuzz.data.recipe import Call
 from kernfuzz.data.verdict import HANG, Kind, Outcome, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.sampler import Role, Step
-from kernfuzz.triage.culprits import DamagedBy
+from kernfuzz.triage.culprits import DamagedBy, rule_out_damage
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.hangs import OnlySlow, SlowOnce, patient_timeout
 from kernfuzz.triage.scatter import describe_variation
@@ -142,7 +142,7 @@ class TargetCalls:
         sighting = None
         for step, verdict in own:
             if verdict.outcome is Outcome.BROKEN:
-                self._broken(worker, step.call, verdict)
+                self._broken(worker, step.call, verdict, turn)
             elif verdict.failure:
                 sighting = self._failed(worker, worker.log[:-1], step, verdict, turn)
             else:
@@ -154,13 +154,15 @@ class TargetCalls:
         self.findings.emit(Progress(self.profile.name, self.tally.cases, len(self.findings.new)))
         return sighting
 
-    def _broken(self, worker: Worker, call: Call, verdict: Verdict) -> None:
+    def _broken(self, worker: Worker, call: Call, verdict: Verdict, turn: Turn) -> None:
         # A kernel that damages the heap can bring the process down in anyone's code, a few calls later.
-        if verdict.spoiled and worker.run([call])[0].outcome is not Outcome.BROKEN:
+        log = worker.log[:-1]
+        if not verdict.spoiled or worker.run([call])[0].outcome is Outcome.BROKEN:
+            raise HarnessError(f"{verdict.reason}\n  in the case: {self._described(call)}")
+        with self._handing_over(worker, turn):
+            rule_out_damage(worker, log, self._roster.keys() - {self.profile.name})
             what = verdict.reason.splitlines()[0]
             self.warnings.append(f"once, and not in a fresh worker, {what}: a kernel may be damaging memory")
-            return
-        raise HarnessError(f"{verdict.reason}\n  in the case: {self._described(call)}")
 
     def _terms(self, turn: Turn) -> Terms:
         return Terms(turn.shrinking, self.tally.slowest[1], self.pace.timeout, list(self._roster))

@@ -13,7 +13,7 @@ import attrs
 
 from kernfuzz.data.needs import FIRST_CALL, Need, SizeRule, Trigger, one_of_values
 from kernfuzz.data.recipe import Call, Case, json_text
-from kernfuzz.data.verdict import HANG, Outcome
+from kernfuzz.data.verdict import CRASH, HANG, Outcome
 from kernfuzz.patterns.layouts import CONTIGUOUS
 from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.triage.fresh_cases import COSTLY_SHAPES, FreshCases
@@ -125,6 +125,8 @@ def _is_relative(need: Need, calls: Sequence[Call]) -> bool:
 def confirmed(trigger: Trigger, probe: Probe) -> Trigger:
     if probe.reproducer.fails_alone or probe.case.raises:  # its attempts ask how it fails, and not whether
         return attrs.evolve(trigger, confirmed=[])
+    if probe.experiments.symptom == CRASH and probe.reproducer.rate is not None:
+        return attrs.evolve(trigger, confirmed=[])  # a damaged heap gives way at the sizes that it pleases
     noisy = probe.marginal or probe.by_chance or bool(trigger.of("values", "scale", "special"))
     needs = sorted(trigger.needs, key=lambda need: _ORDER.index(need.aspect))
     needs = [

@@ -17,7 +17,7 @@ from kernfuzz.shrink.resize import resized
 from kernfuzz.triage.probe import Probe
 from kernfuzz.triage.variations import can_be_distinct, without_need
 
-# Fresh shapes for each need, and for all of them together; fewer where an attempt is a process or a series.
+# Fresh shapes for each need, and for all of them together; fewer where an attempt takes a new process.
 SHAPES, COSTLY_SHAPES = 12, 4
 # Where the values matter, a shape passes only if this many hostile draws of them do.
 HOSTILE_DRAWS = 4
@@ -41,8 +41,7 @@ class FreshCases:
 
     @property
     def count(self) -> int:
-        reproducer = self.probe.reproducer
-        return COSTLY_SHAPES if reproducer.fresh or reproducer.rate is not None else SHAPES
+        return COSTLY_SHAPES if self.probe.reproducer.fresh else SHAPES
 
     def _need(self, aspect: str, name: str) -> Need | None:
         return next((need for need in self.needs if (need.aspect, need.name) == (aspect, name)), None)

@@ -202,6 +202,8 @@ class Worker:
             return self._finish(self._receive(connection, self.settings.timeout))
         except _Lost as lost:
             verdict = lost.verdict
+            if verdict.signal and self.log:  # an earlier kernel may have damaged the heap
+                return self._ask(request)
             raise HarnessError(
                 verdict.failure.message if verdict.failure else verdict.reason or verdict.outcome
             ) from None
