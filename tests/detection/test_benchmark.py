@@ -65,3 +65,35 @@ def test_a_second_run_repeats_no_trial_and_prints_the_figures_of_all(trials, res
     printed, again = benchmark(results, *KERNELS)
     assert len(again) == len(trials)
     assert "| faults found by the trial's end | 100.0% (2/2) |" in printed
+
+
+def test_the_printed_needs_are_held_against_the_planted_trigger(trials):
+    trial = trials["kernfuzz, going on", "row_sum_two_stage.halving_drops_odd_partial"]
+    assert (trial["needs"], trial["false_needs"]) == (1, [])
+
+
+CLAIMS = """
+import json, types
+from benchmarks.detection.claims import false_claims
+from benchmarks.detection.planting import all_kernels
+from kernfuzz.data.needs import Need, SizeRule, Trigger
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import space_of
+
+kernel = all_kernels()["row_sum_two_stage.halving_drops_odd_partial"]
+victim = Call("", Case(plain_recipe(space_of(kernel.target), "float32", {"rows": 1, "cols": 2049})))
+sizes = [Need("size", "cols", "cols", SizeRule(2049, most)) for most in (3072, 2500, None)]
+for needs in [[need] for need in sizes] + [[sizes[0], Need("values", "x", "values")]]:
+    finding = types.SimpleNamespace(victim=victim, triggers=[Trigger(needs, [], [], confirmed=needs)])
+    print(json.dumps([claim.split(" at ")[0] for claim in false_claims(kernel, finding)]))
+"""
+
+
+def test_a_need_that_is_too_narrow_too_wide_or_invented_is_called_false():
+    assert list(map(json.loads, python("-c", CLAIMS).splitlines())) == [
+        [],
+        ["cols: it also fails"],
+        ["cols: it cannot fail"],
+        ["values: nothing of the sort was planted"],
+    ]

@@ -73,11 +73,10 @@ class Reach:
                 self._add_positions(name, output)
 
     def _add_positions(self, name: str, output: Judged) -> None:
-        for number, length in enumerate(output.shape):
-            axis = self._axes[name, len(output.shape), number]
-            if output.positions is None:
-                axis.whole = max(axis.whole, length)
-            else:
+        for number, length in enumerate(output.whole):
+            axis = self._axes[name, len(output.whole), number]
+            axis.whole = max(axis.whole, length)
+            if output.positions:
                 axis.seen |= output.positions[number][0]
                 axis.unseen |= output.positions[number][1]
 

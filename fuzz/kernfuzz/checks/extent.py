@@ -11,18 +11,29 @@ def _positions(mask: np.ndarray, axis: int) -> int:
     return int.from_bytes(np.packbits(along, bitorder="little").tobytes(), "little")
 
 
-def extent_of(comparison: Comparison, expected: Expected, *, plain: bool) -> Judged:
-    """An exact zero vouches for its position only on `plain` inputs: inputs of zero make any output zero."""
-    judged, elements, value = comparison.judged, comparison.elements, comparison.value
-    unspecified = expected.unspecified
-    specified = elements if unspecified is None else elements - int(np.count_nonzero(unspecified))
-    if not elements or not value.ndim or (judged == elements and (plain or value.all())):
-        return Judged(judged, elements, specified, value.shape)
-    size = abs(value.astype(np.float64, copy=False))
-    telling = size > comparison.allowed
-    exact = ~(size > 0) & (comparison.allowed < np.inf)
-    seen, unseen = telling | exact if plain else telling, ~(telling | exact)
-    if unspecified is not None:
-        unseen &= ~unspecified
-    positions = tuple((_positions(seen, axis), _positions(unseen, axis)) for axis in range(value.ndim))
-    return Judged(judged, elements, specified, value.shape, positions)
+class Extent:
+    """Of one output of one target, over the calls of a process."""
+
+    def __init__(self) -> None:
+        # By rank: the greatest length of each axis in a call whose every element was judged.
+        self._whole: dict[int, tuple[int, ...]] = {}
+
+    def measure(self, comparison: Comparison, expected: Expected, *, plain: bool) -> Judged:
+        """An exact zero vouches for its position only on `plain` inputs: zeros make any output zero."""
+        judged, elements, value = comparison.judged, comparison.elements, comparison.value
+        unspecified, whole = expected.unspecified, self._whole.get(value.ndim, (0,) * value.ndim)
+        specified = elements if unspecified is None else elements - int(np.count_nonzero(unspecified))
+        longest = tuple(map(max, whole, value.shape))
+        if not elements or longest == whole:  # no news, and the masks would add a tenth to a small case
+            return Judged(judged, elements, specified, whole)
+        if judged == elements and (plain or value.all()):
+            self._whole[value.ndim] = longest
+            return Judged(judged, elements, specified, longest)
+        size = abs(value.astype(np.float64, copy=False))
+        telling = size > comparison.allowed
+        exact = ~(size > 0) & (comparison.allowed < np.inf)
+        seen, unseen = telling | exact if plain else telling, ~(telling | exact)
+        if unspecified is not None:
+            unseen &= ~unspecified
+        positions = tuple((_positions(seen, axis), _positions(unseen, axis)) for axis in range(value.ndim))
+        return Judged(judged, elements, specified, whole, positions)

@@ -8,7 +8,7 @@ from kernfuzz.checks.call import KernelCall, Work
 from kernfuzz.checks.caller import Caller
 from kernfuzz.checks.checklist import CHECKS
 from kernfuzz.checks.expectations import require_one_answer
-from kernfuzz.checks.extent import extent_of
+from kernfuzz.checks.extent import Extent
 from kernfuzz.checks.trial import Trial
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.checks.values import damage_of, digest_of
@@ -27,6 +27,7 @@ class Judge:
         self._passed: tuple[KernelCall, Verdict] | None = None
         self._compared: collections.Counter[Target] = collections.Counter()
         self._covered: dict[Target, set[str]] = collections.defaultdict(set)
+        self._extents: dict[tuple[Target, str], Extent] = collections.defaultdict(Extent)
 
     def forget(self) -> None:
         self.latest = self._passed = None
@@ -94,14 +95,18 @@ class Judge:
 
     def _measured(self, trial: Trial, failure: Failure | None, detail: bool) -> Verdict:
         call, comparisons, plain = trial.call, trial.comparisons, is_plain(trial.case)
-        self._compared[call.expectation.target] += 1
-        count, expected = self._compared[call.expectation.target], call.expectation.everything
+        target = call.expectation.target
+        self._compared[target] += 1
+        count, expected = self._compared[target], call.expectation.everything
         sampled = comparisons.values() if count <= SAMPLED_CASES or count % SAMPLE_STRIDE == 0 else ()
         slacks = [comparison.slack for comparison in sampled if comparison.slack is not None]
         return Verdict(
             Outcome.FAILED if failure else Outcome.PASSED,
             failure=failure,
-            judged={name: extent_of(each, expected[name], plain=plain) for name, each in comparisons.items()},
+            judged={
+                name: self._extents[target, name].measure(each, expected[name], plain=plain)
+                for name, each in comparisons.items()
+            },
             undecided_at=call.expectation.undecided_at,
             asserted=trial.asserted,
             covered=tuple(trial.covered),

@@ -83,10 +83,10 @@ class Judged(NamedTuple):
     judged: int
     elements: int
     specified: int  # the elements that are not `kf.unspecified`
-    shape: tuple[int, ...]
-    # For each axis, two masks with a bit for each position: some element there was judged; some was not.
-    # None where all were.
-    positions: tuple[tuple[int, int], ...] | None = None
+    whole: tuple[int, ...]  # for each axis, a length up to which every position has had a judged element
+    # Where the output goes beyond that, two masks for each axis, with a bit for each position: some element
+    # there was judged; some was not.
+    positions: tuple[tuple[int, int], ...] = ()
 
 
 @attrs.define(slots=False)
