@@ -55,6 +55,12 @@ def fading(x):
 target("blind_past_64", lambda x: np.concatenate([x[:64] * 2, 0 * x[64:]]), fading)
 
 @kf.op(x=kf.Tensor(N))
+def first_drowned(x):
+    return np.concatenate([drowned(x[:1]), x[1:] * 2])
+
+target("blind_at_0", lambda x: np.concatenate([0 * x[:1], x[1:] * 2]), first_drowned)
+
+@kf.op(x=kf.Tensor(N))
 def padded(x):
     return np.concatenate([x * 2, kf.unspecified(np.zeros(20 * len(x))), np.zeros(3)])
 
@@ -104,6 +110,7 @@ GAPS = {
     "capped": ["the cap on a case's elements ends it at 100"],
     "some_lost": ["it is declared up to 256", "cases lost to time or memory: out of memory"],
     "blind_past_64": ["out[64:256]: no element there was ever judged"],
+    "blind_at_0": ["out[0:1]: no element there was ever judged"],
     "blind_in_bfloat16": ["z in bfloat16: no element was judged"],
 }
 BLIND = {"blind_output": "z", "other_checked": "z", "assert_forgotten": "z", "blind_gradient": "grad_x"}

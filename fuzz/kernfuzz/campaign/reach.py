@@ -12,6 +12,9 @@ from kernfuzz.generate.space import Space
 
 # With less of it judged than this, on ordinary inputs, a pass says next to nothing about an output.
 LEAST_JUDGED = 0.1
+# A few positions that only one case reached may go unjudged by chance. A stretch counts if it is this share
+# of its axis, or went unjudged in this many cases.
+LONG_STRETCH, STEADY_CASES = 1 / 16, 5
 
 
 @attrs.define
@@ -23,18 +26,31 @@ class _Mean:
         self.total, self.count = self.total + value, self.count + 1
 
 
+def _longest_run(mask: int) -> range:
+    runs = re.finditer("1+", f"{mask:b}"[::-1])
+    return max((range(*run.span()) for run in runs), key=len, default=range(0))
+
+
 @attrs.define
 class _Axis:
     """Masks with a bit for each position."""
 
     seen: int = 0  # some element there was judged
-    unseen: int = 0  # some element there was not
-    whole: int = 0  # the greatest length at which every element was judged
+    # Some element there was not: in one case or more, in two or more, and so on.
+    unseen: list[int] = attrs.field(factory=lambda: [0] * STEADY_CASES)
+    whole: int = 0  # every position below this has been seen
+
+    def add(self, seen: int, unseen: int) -> None:
+        self.seen |= seen
+        for count, earlier in enumerate(self.unseen):
+            self.unseen[count], unseen = earlier | unseen, earlier & unseen
 
     def blind_stretch(self) -> range:
-        blind = (self.unseen & ~self.seen) >> self.whole << self.whole
-        runs = re.finditer("1+", f"{blind:b}"[::-1])
-        return max((range(*run.span()) for run in runs), key=len, default=range(0))
+        blind = (self.unseen[0] & ~self.seen) >> self.whole << self.whole
+        longest = _longest_run(blind)
+        if len(longest) >= LONG_STRETCH * (self.seen | blind).bit_length():
+            return longest
+        return _longest_run(blind & self.unseen[-1])
 
 
 class Reach:
@@ -77,8 +93,7 @@ class Reach:
             axis = self._axes[name, len(output.whole), number]
             axis.whole = max(axis.whole, length)
             if output.positions:
-                axis.seen |= output.positions[number][0]
-                axis.unseen |= output.positions[number][1]
+                axis.add(*output.positions[number])
 
     def shares(self) -> dict[str, dict[str, float]]:
         """By output that no check covers, and dtype: the mean share judged, on plain inputs if any ran."""

@@ -40,7 +40,8 @@ def _sizes(tally: Tally) -> Iterator[Unexamined]:
         elif most < dim.hi and top < dim.hi:
             yield Unexamined(f"{name} above {most}: the cap on a case's elements ends it at {top}", True)
         if least > space.smallest[name] and name not in later_axes:
-            yield Unexamined(f"{name} below {least}: it is declared from {dim.lo}, but no such case ran")
+            what = f"{name} = {dim.lo}" if position_of(dim, least) == 1 else f"{name} below {least}"
+            yield Unexamined(f"{what}: it is declared from {dim.lo}, but no such case ran")
 
 
 def _outputs(tally: Tally) -> Iterator[Unexamined]:
