@@ -2,6 +2,10 @@
 
 import pytest
 
+from kernfuzz import config
+from kernfuzz.campaign.fuzz import fuzz
+from kernfuzz.triage.experiments import Experiments, OutOfTime
+
 OP = """
 import os, pathlib, time
 from kernfuzz import phase
@@ -155,6 +159,46 @@ def test_a_truth_with_two_answers_is_at_fault_and_nothing_is_saved(kernfuzz):
         assert "gives two answers" in target["error"] and not target["findings"], result.output
     assert result.finding("drawn_on_import")["dims"] == {"n": 8}
     assert [case.parent.name for case in kernfuzz.path.glob("corpus/*/*")] == ["drawn_on_import"]
+
+
+def test_the_truth_is_ruled_out_even_with_no_time_to_reproduce_a_failure(kernfuzz, monkeypatch):
+    def no_time(experiments):
+        raise OutOfTime
+
+    monkeypatch.chdir(kernfuzz.path)
+    monkeypatch.setattr(Experiments, "_time_left", no_time)
+    options = config.resolve(targets=f"{kernfuzz.write(OP + TRUTHS)}::remembering", seed=1, time="20s")
+    (target,) = fuzz(options, lambda event: None).targets
+    assert "gives two answers" in target.error and not kernfuzz.files("corpus")
+
+
+LATE_DAMAGE = """
+DAMAGED = []
+
+@target(max_elements=64)
+def culprit(x):
+    "As with a heap, the damage shows only when memory of some other size is next needed."
+    if DAMAGED and len(x) == 16 and SHOWS_ALONE:
+        os.abort()
+    DAMAGED.extend([True] * (len(x) == 77))
+    return x * 2
+
+@target(examples=[kf.Example(dims={"n": 77}, after=culprit)])
+def victim(x):
+    if DAMAGED and not os.path.exists("crashed"):
+        pathlib.Path("crashed").touch()
+        os.abort()
+    return x * 2
+"""
+
+
+@pytest.mark.parametrize("shows_alone", [False, True])
+def test_a_crash_that_a_shared_process_had_once_is_never_the_victims(kernfuzz, shows_alone):
+    kernfuzz.write(OP + LATE_DAMAGE.replace("SHOWS_ALONE", str(shows_alone)))
+    result = kernfuzz("run", "kernels.py::victim", "kernels.py::culprit", "--cases", 2)
+    assert result.target("victim")["status"] == "passed" and not kernfuzz.files("corpus/victim")
+    assert result.target("culprit")["status"] == ("failed" if shows_alone else "passed")
+    assert bool(result.target("victim")["warnings"]) != shows_alone
 
 
 NEIGHBOURS = """

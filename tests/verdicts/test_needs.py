@@ -19,6 +19,10 @@ planted("in_a_range", lambda x, rows, cols, mode: os.abort() if cols > 1000 else
 planted("far_end", lambda x, rows, cols, mode: 10 < cols <= 3000)
 planted("no_power", lambda x, rows, cols, mode: cols.bit_count() > 1)
 planted("no_multiple", lambda x, rows, cols, mode: cols > 4 and cols % 4)
+planted("half_tail", lambda x, rows, cols, mode: cols % 128 > 64)
+planted("small_tail", lambda x, rows, cols, mode: cols > 256 and 0 < cols % 256 <= 8)
+planted("powers", lambda x, rows, cols, mode: cols >= 64 and cols.bit_count() == 1)
+planted("two_ranges", lambda x, rows, cols, mode: 10 <= cols <= 20 or 600 <= cols <= 660)
 planted("area", lambda x, rows, cols, mode: rows * cols > 5000)
 planted("wide", lambda x, rows, cols, mode: cols > 2 * rows)
 planted("square", lambda x, rows, cols, mode: rows == cols > 5)
@@ -47,6 +51,9 @@ NEEDS = {
     "far_end": (["cols from 11 to 3000"], []),
     "no_power": (["cols not a power of two"], []),
     "no_multiple": (["cols not a multiple of 4 (from 5)"], []),
+    "half_tail": (["cols 65 to 127 past a multiple of 128"], []),
+    "small_tail": (["cols 1 to 8 past a multiple of 256 (from 257)"], []),
+    "powers": (["cols a power of two (from 64)"], []),
     "wide": ([], ["cols at least 3"]),
     "strided": (["x not contiguous"], []),
     "after_twice_the_width": (["cols from 2 to 6", "an earlier call"], []),
@@ -93,3 +100,8 @@ def test_sizes_and_options_in_a_relation_are_not_given_one_by_one(run):
 
 def test_needs_that_whole_tiles_escape_are_not_called_enough(run):
     assert not run.finding("unless_whole_tiles")["needs"]
+
+
+def test_a_range_is_not_stated_where_another_fails_too(run):
+    assert run.target("two_ranges")["findings"]
+    assert not any(finding["needs"] for finding in run.target("two_ranges")["findings"])

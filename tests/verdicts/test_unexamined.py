@@ -60,6 +60,12 @@ def first_drowned(x):
 
 target("blind_at_0", lambda x: np.concatenate([0 * x[:1], x[1:] * 2]), first_drowned)
 
+@kf.op(x=kf.Tensor(N), flip=kf.Choice(False, True))
+def total(x, flip):
+    return (drowned(x) if flip or len(x) > 100 else x).sum()
+
+target("blind_sums", lambda x, flip: (0 * x if flip or len(x) > 100 else x).sum(), total)
+
 @kf.op(x=kf.Tensor(N))
 def padded(x):
     return np.concatenate([x * 2, kf.unspecified(np.zeros(20 * len(x))), np.zeros(3)])
@@ -77,6 +83,7 @@ target("blind_output", paired, pair)
 target("tolerated", paired, pair, outputs={"z": kf.Output(atol=1e-3, rtol=1e-3)})
 target("checked", paired, pair).check(lambda result, x: np.array_equal(result["z"], x))
 target("related", paired, pair).relation(lambda call, x: np.array_equal(call(x=-x)["z"], -call()["z"]))
+target("self_compared", paired, pair).relation(lambda call: np.array_equal(call()["z"], call()["z"]))
 target("other_checked", paired, pair).check(lambda result, x: result["y"].shape == x.shape)
 
 @target("assert_forgotten", paired, pair).check
@@ -110,10 +117,17 @@ GAPS = {
     "capped": ["the cap on a case's elements ends it at 100"],
     "some_lost": ["it is declared up to 256", "cases lost to time or memory: out of memory"],
     "blind_past_64": ["out[64:256]: no element there was ever judged"],
-    "blind_at_0": ["out[0:1]: no element there was ever judged"],
+    "blind_at_0": ["n = 1", "out[0:1]: no element there was ever judged"],
+    "blind_sums": ["flip = True", "it is declared up to 256, but no such case was judged"],
     "blind_in_bfloat16": ["z in bfloat16: no element was judged"],
 }
-BLIND = {"blind_output": "z", "other_checked": "z", "assert_forgotten": "z", "blind_gradient": "grad_x"}
+BLIND = {
+    "blind_output": "z",
+    "other_checked": "z",
+    "self_compared": "z",
+    "assert_forgotten": "z",
+    "blind_gradient": "grad_x",
+}
 
 
 @pytest.fixture(scope="module")

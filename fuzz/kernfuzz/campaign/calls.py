@@ -16,7 +16,8 @@ from kernfuzz.data.recipe import Call
 from kernfuzz.data.verdict import HANG, Kind, Outcome, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.sampler import Role, Step
-from kernfuzz.triage.culprits import DamagedBy, rule_out_damage
+from kernfuzz.generate.space import Space
+from kernfuzz.triage.culprits import DamagedBy, Unclaimed, rule_out_damage
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.hangs import OnlySlow, SlowOnce, patient_timeout
 from kernfuzz.triage.scatter import describe_variation
@@ -38,6 +39,7 @@ class TargetCalls:
         self.retries = Retries(self.notes, self.warnings)
         self.stopped_inside = ""  # the call that the end of the run cut off
         self.unsettled: dict[Call, str] = {}  # calls that may have failed, and why that is not known
+        self.suspected = False  # of damage to memory that another target met
         self.lock = threading.RLock()  # for the tally
         self._max_findings, self._roster = max_findings, roster
         self._described_variation = False
@@ -46,6 +48,11 @@ class TargetCalls:
     @property
     def has_enough_findings(self) -> bool:
         return len(self.findings.new) >= self._max_findings
+
+    @property
+    def damages_memory(self) -> bool:
+        """Then no other target may share its process."""
+        return self.suspected or self.findings.damages_memory
 
     def _weight(self, step: Step) -> int:
         return 0 if step.role is Role.BYSTANDER else self.profile.space.weight(step.call.case.recipe.dims)
@@ -59,7 +66,7 @@ class TargetCalls:
         """A case that is not is counted as left out."""
         if step.role is Role.BYSTANDER:
             other = self._roster.get(step.call.target)
-            return other is None or not other.findings.damages_memory
+            return other is None or not other.damages_memory
         case, counted = step.call.case, step.role is Role.CASE
         if kind := self.findings.avoids(case.recipe):
             if counted:
@@ -160,12 +167,16 @@ class TargetCalls:
         if not verdict.spoiled or worker.run([call])[0].outcome is Outcome.BROKEN:
             raise HarnessError(f"{verdict.reason}\n  in the case: {self._described(call)}")
         with self._handing_over(worker, turn):
-            rule_out_damage(worker, log, self._roster.keys() - {self.profile.name})
+            rule_out_damage(worker, log, self._suspects)
             what = verdict.reason.splitlines()[0]
             self.warnings.append(f"once, and not in a fresh worker, {what}: a kernel may be damaging memory")
 
+    @property
+    def _suspects(self) -> dict[str, Space]:
+        return {name: other.profile.space for name, other in self._roster.items() if other is not self}
+
     def _terms(self, turn: Turn) -> Terms:
-        return Terms(turn.shrinking, self.tally.slowest[1], self.pace.timeout, list(self._roster))
+        return Terms(turn.shrinking, self.tally.slowest[1], self.pace.timeout, self._suspects)
 
     @contextlib.contextmanager
     def _handing_over(self, worker: Worker, turn: Turn) -> Iterator[None]:
@@ -175,8 +186,14 @@ class TargetCalls:
         except DamagedBy as damage:
             culprit = self._roster[damage.call.target]
             self.notes.append(f"a failure here was the doing of {culprit.profile.name}, which damages memory")
-            culprit._failed(worker, damage.log, Step(damage.call, Role.REPEAT), damage.verdict, turn)
+            culprit.suspected = True
+            if damage.verdict is None:
+                culprit.warnings.append("the process died while it ran alone: it may be damaging memory")
+            elif not culprit.findings.damages_memory:
+                culprit._failed(worker, damage.log, Step(damage.call, Role.REPEAT), damage.verdict, turn)
             worker.restart()
+        except Unclaimed:
+            self.warnings.append("the process died once, after other targets' calls, and never again")
 
     def _failed(
         self, worker: Worker, log: Sequence[Call], step: Step, verdict: Verdict, turn: Turn

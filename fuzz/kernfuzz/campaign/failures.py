@@ -1,13 +1,13 @@
 """From a failing call to a finding in the corpus, in bouts that a timed run can spare.
 
-A failure is on disk before any experiment that could take long, and a better case replaces it only once that
-is on disk too. So a kill at any moment loses no failure.
+A failure is on disk before it is announced or shrunk, and a better case replaces it only once that is on disk
+too. So a kill at any moment loses nothing that was announced.
 """
 
 import math
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -16,13 +16,13 @@ from kernfuzz.data.events import Examining, Found, Sighting
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
 from kernfuzz.data.verdict import Failure, Verdict
-from kernfuzz.errors import HarnessError, TruthAtFault
+from kernfuzz.errors import HarnessError
+from kernfuzz.generate.space import Space
 from kernfuzz.triage.attribute import attribute
 from kernfuzz.triage.capture import capture
 from kernfuzz.triage.culprits import DamagedBy
 from kernfuzz.triage.experiments import Experiments
-from kernfuzz.triage.hangs import OnlySlow, SlowOnce
-from kernfuzz.triage.investigate import Investigation
+from kernfuzz.triage.investigate import ACQUITTALS, Investigation
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.worker import Interrupted, Worker
 
@@ -39,7 +39,7 @@ class Terms:
     seconds: float = math.inf  # of this bout
     slowest: float = 0.0
     timeout: float | None = None
-    suspects: Collection[str] = ()
+    suspects: Mapping[str, Space] = attrs.field(factory=dict)
 
 
 @attrs.define(eq=False)
@@ -104,7 +104,7 @@ class Failures:
     def record(
         self, worker: Worker, log: Sequence[Call], call: Call, verdict: Verdict, number: int, terms: Terms
     ) -> Sighting | None:
-        """Account for a failing call. Raises OnlySlow, SlowOnce or DamagedBy if the kernel is innocent."""
+        """Account for a failing call. Raises one of ACQUITTALS if the kernel is innocent."""
         assert verdict.failure is not None
         findings, deadline = self._findings, time.monotonic() + terms.seconds
         # An open failure has no needs yet to match this one with, and the target has failed either way.
@@ -112,8 +112,7 @@ class Failures:
             return None
         if isinstance(case := self._unexplained(worker, log, call, verdict.failure, terms), Finding):
             return findings.sight(case, number)
-        if case.may_be_innocent:
-            case.establish(worker)
+        case.screen(worker)
         history = [earlier for earlier in case.log[-UNSHRUNK_HISTORY:] if earlier.target == call.target]
         unshrunk = capture(worker, findings.profile, [*history, case.victim], case.failure, verdict.where)
         folder = self._corpus.folder_of(unshrunk)
@@ -161,9 +160,9 @@ class Failures:
                 return entry.sighting
             worker.restart()
             sighting = findings.keep(worker, finding, entry.number, investigation.victim.case.recipe)
-        except (SlowOnce, OnlySlow, DamagedBy, TruthAtFault):
+        except ACQUITTALS as acquittal:
             self._open.remove(entry)
-            entry.owned &= not entry.inherited
+            entry.owned &= not entry.inherited or isinstance(acquittal, DamagedBy)
             self._withdraw(entry)
             raise
         except (Interrupted, HarnessError):  # if only this worker is gone, another takes the failure up

@@ -141,8 +141,8 @@ def _serve(
 def _report(run: TargetRun, session: Session, reported: dict[TargetRun, int]) -> None:
     """Once, and again if it has since turned out to be the cause of another target's failure."""
     run.calls.failures.close()
-    if reported.get(run) != len(run.calls.findings.sightings):
-        reported[run] = len(run.calls.findings.sightings)
+    if reported.get(run) != (news := len(run.calls.findings.sightings) + len(run.calls.warnings)):
+        reported[run] = news
         session(run.result())
 
 
@@ -175,7 +175,8 @@ def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) 
                 report(run)
         unfinished = any(each.finding.unfinished for run in runs for each in run.calls.findings.new)
         if checkpoint.kept and (stopping.is_set() or unfinished):
-            why = "stopped" if stopping.is_set() else "shrinking was cut short"
-            session(Notice(f"{why}: --resume goes on with campaign {checkpoint.earlier.id}"))
+            going_on = f"--resume goes on with campaign {checkpoint.earlier.id}"
+            finishing = f"shrinking was cut short: {going_on}, and without --time finishes it"
+            session(Notice(f"stopped: {going_on}" if stopping.is_set() else finishing))
     session.require_a_verdict("stopped before any target ran" if stopping.is_set() else "no target ran")
     return session.finish(names, seed=options.seed)

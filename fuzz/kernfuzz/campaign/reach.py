@@ -68,16 +68,21 @@ class Reach:
 
     def add(self, case: Case, verdict: Verdict) -> None:
         recipe = case.recipe
-        # What kf.assume rejects is no part of the op, and so leaves nothing to examine.
-        settled = verdict.outcome in (Outcome.PASSED, Outcome.FAILED, Outcome.DISCARDED)
+        outputs = verdict.judged.values()
+        judged = bool(verdict.failure or verdict.asserted or any(output.telling for output in outputs))
+        empty = verdict.outcome is Outcome.PASSED and (
+            0 in recipe.dims.values() or not any(output.elements for output in outputs)
+        )
+        # What kf.assume rejects is no part of the op, and an empty case has nothing more to examine.
+        settled = judged or verdict.outcome is Outcome.DISCARDED or empty
         for name, size in self.space.active(recipe.dims).items():
             self.drawn[name] = max(self.drawn.get(name, 0), size)
             if settled:
                 least, most = self.sizes.get(name, (size, size))
                 self.sizes[name] = (min(least, size), max(most, size))
-        if settled:
+        if judged or verdict.outcome is Outcome.DISCARDED:
             self.options.update((name, repr(recipe.options[name])) for name in self.space.choices)
-        if verdict.failure or verdict.checked_something:
+        if judged:
             self.dtypes.add(recipe.dtype)
         self.limits |= verdict.limits
         self.tuned |= verdict.tuned

@@ -121,7 +121,7 @@ class TargetRun:
                     self._fuzz(worker, attrs.evolve(turn, seconds=start + turn.seconds - time.monotonic()))
                 if time.monotonic() > start + turn.seconds:
                     break
-            if self.calls.findings.damages_memory:  # the next target must not inherit the damage
+            if self.calls.damages_memory:  # the next target must not inherit the damage
                 worker.restart()
         except HarnessError as error:
             self._error = self._error or f"{short_path(self.profile.file)}: {error}".removeprefix(": ")

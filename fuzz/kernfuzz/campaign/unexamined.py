@@ -15,8 +15,8 @@ from kernfuzz.wording import counted
 LOSSES = (Outcome.OUT_OF_MEMORY, Outcome.TOO_SLOW, Outcome.NOT_RUN)
 
 
-def _dtypes(tally: Tally) -> Iterator[Unexamined]:
-    for dtype in tally.reach.space.dtypes:
+def of_dtypes(tally: Tally, dtypes: Iterable[str]) -> Iterator[Unexamined]:
+    for dtype in dtypes:
         if dtype not in tally.reach.dtypes:
             yield Unexamined(f"{dtype}: it is declared, but no case of it was judged")
 
@@ -24,7 +24,7 @@ def _dtypes(tally: Tally) -> Iterator[Unexamined]:
 def _options(tally: Tally) -> Iterator[Unexamined]:
     for name, values in tally.reach.space.choices.items():
         if missed := [repr(value) for value in values if (name, repr(value)) not in tally.reach.options]:
-            yield Unexamined(f"{name} = {' or '.join(missed)}: no case ran with it")
+            yield Unexamined(f"{name} = {' or '.join(missed)}: no case with it was judged")
 
 
 def _sizes(tally: Tally) -> Iterator[Unexamined]:
@@ -36,12 +36,14 @@ def _sizes(tally: Tally) -> Iterator[Unexamined]:
         goal = dim.hi if top == dim.hi else dim.sizes[position_of(dim, 2 ** max(top.bit_length() - 1, 0))]
         sure = name not in later_axes and space.possible(space.smallest | {name: goal})
         if most < max(goal if sure else 0, min(reach.drawn[name], dim.hi)):
-            yield Unexamined(f"{name} above {most}: it is declared up to {dim.hi}, but no such case ran")
+            yield Unexamined(
+                f"{name} above {most}: it is declared up to {dim.hi}, but no such case was judged"
+            )
         elif most < dim.hi and top < dim.hi:
             yield Unexamined(f"{name} above {most}: the cap on a case's elements ends it at {top}", True)
         if least > space.smallest[name] and name not in later_axes:
             what = f"{name} = {dim.lo}" if position_of(dim, least) == 1 else f"{name} below {least}"
-            yield Unexamined(f"{what}: it is declared from {dim.lo}, but no such case ran")
+            yield Unexamined(f"{what}: it is declared from {dim.lo}, but no such case was judged")
 
 
 def _outputs(tally: Tally) -> Iterator[Unexamined]:
@@ -86,7 +88,7 @@ def of_the_calls(tally: Tally) -> list[Unexamined]:
 
 def of_the_space(tally: Tally, coverage: Coverage) -> list[Unexamined]:
     """The gaps of a run, which is meant to reach all that the target declares."""
-    gaps = [*_dtypes(tally), *_options(tally), *_sizes(tally)]
+    gaps = [*of_dtypes(tally, tally.reach.space.dtypes), *_options(tally), *_sizes(tally)]
     if (missed := len(coverage.missed())) > len(coverage.met):
         what = f"{missed} of {missed + len(coverage.met)} classes of size, value and layout"
         gaps.append(Unexamined(f"{what}: too few cases ran to meet them"))

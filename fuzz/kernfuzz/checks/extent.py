@@ -23,17 +23,19 @@ class Extent:
         judged, elements, value = comparison.judged, comparison.elements, comparison.value
         unspecified, whole = expected.unspecified, self._whole.get(value.ndim, (0,) * value.ndim)
         specified = elements if unspecified is None else elements - int(np.count_nonzero(unspecified))
+        telling = judged > (0 if plain else elements - np.count_nonzero(value))
+        counts = (judged, elements, specified, bool(telling))
         longest = tuple(map(max, whole, value.shape))
         if not elements or longest == whole:  # no news, and the masks would add a tenth to a small case
-            return Judged(judged, elements, specified, whole)
+            return Judged(*counts, whole)
         if judged == elements and (plain or value.all()):
             self._whole[value.ndim] = longest
-            return Judged(judged, elements, specified, longest)
+            return Judged(*counts, longest)
         size = abs(value.astype(np.float64, copy=False))
-        telling = size > comparison.allowed
+        nonzero = size > comparison.allowed
         exact = ~(size > 0) & (comparison.allowed < np.inf)
-        seen, unseen = telling | exact if plain else telling, ~(telling | exact)
+        seen, unseen = nonzero | exact if plain else nonzero, ~(nonzero | exact)
         if unspecified is not None:
             unseen &= ~unspecified
         positions = tuple((_positions(seen, axis), _positions(unseen, axis)) for axis in range(value.ndim))
-        return Judged(judged, elements, specified, whole, positions)
+        return Judged(*counts, whole, positions)

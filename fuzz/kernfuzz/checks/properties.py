@@ -34,11 +34,11 @@ def _result(call: KernelCall, replaced: dict[str, np.ndarray] | None = None) -> 
 
 
 def _with_noise_in(name: str) -> Reading:
-    generator = np.random.default_rng(0)
+    """The same noise in every call: a relation that any constant meets says nothing of the values."""
 
     def read(call: KernelCall) -> Any:
         got = widened(call.outputs[name])
-        noise = np.asarray(generator.uniform(-NOISE, NOISE, got.shape))
+        noise = np.asarray(np.random.default_rng(0).uniform(-NOISE, NOISE, got.shape))
         return _result(call, {name: noise > 0 if got.dtype.kind == "b" else noise.astype(got.dtype)})
 
     return read

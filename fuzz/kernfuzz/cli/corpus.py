@@ -108,6 +108,8 @@ def rename(
         saved = dict.fromkeys(map(store.target_of, store.folders()))
         raise HarnessError(f"{short_path(store.root)} has no case of the {unknown('target', old, saved)}")
     say(f"renamed {old} to {name} in {counted(count, 'saved case')}")
+    if source and name.encode() not in Path(source).read_bytes():
+        say(f"warning: {source} does not mention {name}; if that is a slip, rename it again", "yellow")
 
 
 @app.command()

@@ -21,18 +21,21 @@ class SizeRule:
     most: int | None = None
     modulus: int = 1
     remainder: int | None = 0  # None: any but zero
-    but_powers: bool = False  # a power of two passes
+    width: int = 1  # how many remainders fail, from that one on
+    powers: bool | None = None  # True: only powers of two fail; False: none does
 
     def __contains__(self, size: int) -> bool:
         left = size % self.modulus
         in_range = self.least <= size <= (size if self.most is None else self.most)
-        if self.but_powers and size.bit_count() == 1:
+        if self.powers not in (None, size.bit_count() == 1):
             return False
-        return in_range and (left != 0 if self.remainder is None else left == self.remainder)
+        return in_range and (
+            left != 0 if self.remainder is None else (left - self.remainder) % self.modulus < self.width
+        )
 
     @property
     def is_threshold(self) -> bool:
-        return self.most is None and self.modulus == 1 and not self.but_powers
+        return self.most is None and self.modulus == 1 and self.powers is None
 
     def describe(self, name: str) -> str:
         if self.most is not None:
@@ -41,13 +44,18 @@ class SizeRule:
                 if self.most == self.least
                 else f"{name} from {self.least} to {self.most}"
             )
-        if self.but_powers:
+        if self.powers:
+            return f"{name} a power of two (from {self.least})"
+        if self.powers is False:
             return f"{name} not a power of two" + (f" (from {self.least})" if self.least > 3 else "")
         if self.modulus == 1:
             return f"{name} at least {self.least}"
         relation = {None: "not ", 0: "", 1: "just past "}.get(self.remainder, f"{self.remainder} past ")
+        if self.width > 1 and self.remainder is not None:
+            relation = f"{self.remainder} to {self.remainder + self.width - 1} past "
         first = 0 if self.remainder is None else self.remainder or 1  # the first that goes without saying
-        start = f" (from {self.least})" if self.least > self.modulus + first else ""
+        unsaid = first if self.width > 1 else self.modulus + first
+        start = f" (from {self.least})" if self.least > unsaid else ""
         return f"{name} {relation}a multiple of {self.modulus}{start}"
 
 

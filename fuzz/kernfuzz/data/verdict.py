@@ -83,6 +83,7 @@ class Judged(NamedTuple):
     judged: int
     elements: int
     specified: int  # the elements that are not `kf.unspecified`
+    telling: bool  # something was judged that inputs of zero do not explain
     whole: tuple[int, ...]  # for each axis, a length up to which every position has had a judged element
     # Where the output goes beyond that, two masks for each axis, with a bit for each position: some element
     # there was judged; some was not.

@@ -110,7 +110,7 @@ def finding_body(finding: Finding, flags: str = "") -> list[str]:
 
 def result_line(result: TargetResult) -> str:
     """What follows the name and the status."""
-    if result.status == SKIPPED or not result.cases:
+    if result.status == SKIPPED or not (result.cases or result.findings):
         return result.reason
     place = f" on {' and '.join(result.where)}" if result.where else ""
     parts = [f"{counted(result.cases, 'case')}{place} in {duration(result.seconds)}"]

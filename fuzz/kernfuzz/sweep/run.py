@@ -7,11 +7,12 @@ import attrs
 from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.campaign.pace import UNHURRIED
 from kernfuzz.campaign.result import result_of
+from kernfuzz.campaign.unexamined import of_dtypes
 from kernfuzz.checks.paths import breach
 from kernfuzz.data.events import INCONCLUSIVE, PASSED, Sighting, TargetResult, Unexamined
 from kernfuzz.data.recipe import Call
 from kernfuzz.data.verdict import CRASH, HANG, Failure, Outcome, Verdict
-from kernfuzz.declare.criteria import KERNEL
+from kernfuzz.declare.criteria import KERNEL, Finite
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.sampler import Role, Step
 from kernfuzz.sweep.measures import Measures, Reading, Standing
@@ -155,6 +156,19 @@ class SweepRun:
         gaps += [
             Unexamined(f"{counted(count, 'run')} {label}") for label, count in measures.absent_paths.items()
         ]
+        gaps += of_dtypes(self._calls.tally, plan.criteria)
+        for dtype in self._calls.profile.space.dtypes:
+            required = [
+                each.criterion for each in measures.standings if each.dtype == dtype and each.required
+            ]
+            if not required:
+                gaps.append(
+                    Unexamined(f"{dtype}: the target declares it, and this sweep leaves it out", True)
+                )
+            elif all(isinstance(criterion, Finite) for criterion in required):
+                gaps.append(
+                    Unexamined(f"the values in {dtype}: the sweep asks only that they are finite", True)
+                )
         if plan.reduced and (fewer := plan.declared - len(plan.configurations)) > 0:
             gaps.append(
                 Unexamined(f"{fewer:,} of {plan.declared:,} configurations: a CPU runs them only with --full")

@@ -43,7 +43,7 @@ def _widened(need: Need, failing: Case, fresh: FreshCases) -> Need | None:
     if (rule := need.sizes) is not None:
         size = recipe.dims[need.name]
         tiles = [SizeRule(rule.least, None, m, None) for m in MODULI if m > rule.modulus and m <= rule.least]
-        weaker = [*tiles, SizeRule(rule.least, but_powers=True)] if rule.remainder is None else []
+        weaker = [*tiles, SizeRule(rule.least, powers=False)] if rule.remainder is None else []
         # A bound below which a case has failed was set by another dim, or by the values. It has no heir.
         wider = next((r for r in (*weaker, SizeRule(rule.least)) if size in r and rule.least in r), None)
         if wider is None or (wider.is_threshold and wider.least <= max(space.smallest[need.name], 1)):
@@ -94,7 +94,10 @@ def _tested(need: Need, fresh: FreshCases) -> Need | None:
             if fails:
                 return _widened(need, case, fresh)
             passes += experiments.last.outcome in (Outcome.PASSED, Outcome.FAILED)
-    return need if passes else None
+    for case in fresh.along(need):
+        if probe.fails(case):
+            return _widened(need, case, fresh)
+    return need if passes and time.monotonic() < probe.deadline else None
 
 
 def _suffice(fresh: FreshCases) -> bool:

@@ -6,7 +6,7 @@ import attrs
 
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
-from kernfuzz.errors import HarnessError
+from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.workers.discover import Catalog
 
@@ -27,7 +27,8 @@ def fitted(finding: Finding, catalog: Catalog) -> Finding:
         if call.target not in catalog.profiles:
             role = "its target" if call is finding.victim else "the target of an earlier call,"
             gone = f"{role} {call.target} is gone, or is not among the TARGETS"
-            named = finding.source and call is finding.victim
+            loaded = {short_path(profile.file) for profile in catalog.profiles.values()}
+            named = finding.source and call is finding.victim and finding.source not in loaded
             was = f"; if it has not moved, name {shlex.quote(finding.source)} among them" if named else ""
             raise HarnessError(
                 catalog.broken.get(call.target) or f"{gone}{was}; {how_to_rename(call.target)}"

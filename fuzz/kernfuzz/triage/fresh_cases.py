@@ -28,6 +28,7 @@ TILE = 128  # the widest that is common
 SIZE_DRAWS = 16
 # A relation is sought this far from the shrunk sizes, in this many cases.
 NEARBY, NEARBY_CASES = 3, 100
+SCANNED_SIZES = 200
 IN_STEP = ((2, 0), (3, 0), (1, 1), (1, 2))  # a factor, and a shift
 
 
@@ -154,6 +155,16 @@ class FreshCases:
                     case = case.with_recipe(options=case.recipe.options | {name: value})
             if not broken.met_by(case.recipe):
                 yield case
+
+    def along(self, broken: Need) -> Iterator[Case]:
+        """Sizes all along one dim, for a need that is no threshold: a second range may be narrow."""
+        if broken.sizes is None or broken.sizes.is_threshold or not self.probe.cheap:
+            return
+        own, sizes = self.probe.case, self.probe.space.dims[broken.name].sizes
+        for place in range(0, len(sizes), stride := -(-len(sizes) // SCANNED_SIZES)):
+            size = sizes[min(place + self.generator.randrange(stride), len(sizes) - 1)]
+            if size not in broken.sizes and self.probe.affordable(own.recipe.dims | {broken.name: size}):
+                yield resized(own, self.probe.space, broken.name, size)
 
     def values(self, case: Case, broken: Need | None) -> Iterator[Case]:
         """The case with one set of values after another. Inputs with a need of their own keep to it."""

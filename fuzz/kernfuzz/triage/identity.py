@@ -25,7 +25,7 @@ def _follows_a_call(trigger: Trigger) -> bool:
 def _tails(trigger: Trigger) -> set[str]:
     """The dims that must not be a whole tile. A tile of the next power of two differs from size to size."""
     rules = ((need.name, need.sizes) for need in trigger.of("size") if need.sizes)
-    return {name for name, rule in rules if rule.remainder is None or rule.but_powers}
+    return {name for name, rule in rules if rule.remainder is None or rule.powers is False}
 
 
 def _thresholds(trigger: Trigger) -> set[tuple[str, int]]:
@@ -52,7 +52,9 @@ def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
         if not twins or not (relational or any(value in twins[0].admitted for value in need.admitted)):
             return True
     periodic = [
-        need for need in first.of("size") if need.sizes and (need.sizes.modulus > 1 or need.sizes.but_powers)
+        need
+        for need in first.of("size")
+        if need.sizes and (need.sizes.modulus > 1 or need.sizes.powers is not None)
     ]
     periodic = [need for need in periodic if need.name not in _tails(first) & _tails(second)]
     # Beside a threshold that both have, another dim's range is more likely a period too long to be probed.

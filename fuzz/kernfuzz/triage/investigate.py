@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -13,7 +13,7 @@ from kernfuzz.data.needs import Trigger
 from kernfuzz.data.rates import interval, runs_to_see
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind, Outcome, Verdict
-from kernfuzz.errors import HarnessError
+from kernfuzz.errors import HarnessError, TruthAtFault
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.space import Space
@@ -22,16 +22,17 @@ from kernfuzz.shrink.search import Calls, Search
 from kernfuzz.triage.capture import capture, freeze
 from kernfuzz.triage.classify import explained, kind_of, swayed_by
 from kernfuzz.triage.confirm import confirmed
-from kernfuzz.triage.culprits import rule_out_damage, rule_out_the_truth
+from kernfuzz.triage.culprits import DamagedBy, Unclaimed, rule_out_damage, rule_out_the_truth
 from kernfuzz.triage.experiments import Experiments, OutOfTime
 from kernfuzz.triage.explain import traces_to_history
-from kernfuzz.triage.hangs import SlowOnce, rule_out_slowness, short_timeout
+from kernfuzz.triage.hangs import OnlySlow, SlowOnce, rule_out_slowness, short_timeout
 from kernfuzz.triage.probe import Probe, find_trigger
 from kernfuzz.triage.reproduce import SHORT_SECONDS, SHORT_SERIES, Reproducer, measure_rate, reproduce
 from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
 from kernfuzz.triage.variations import with_plain_values
 from kernfuzz.workers.worker import Worker
 
+ACQUITTALS = (OnlySlow, SlowOnce, DamagedBy, Unclaimed, TruthAtFault)
 FRESH_RUNS = 5
 # The shares of an investigation's time after which shrinking, and then probing and confirming, stop.
 SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
@@ -58,8 +59,9 @@ class Investigation:
     slowest: float = 0.0  # the target's slowest call that returned
     timeout: float | None = None  # in place of the worker's
     others: Sequence[Trigger] = ()  # of findings that the case must not slip into while it shrinks
-    suspects: Collection[str] = ()  # other targets that a failure can be handed to
+    suspects: Mapping[str, Space] = attrs.field(factory=dict)  # other targets that it can be handed to
     _experiments: Experiments = attrs.field(init=False)
+    _screened: bool = attrs.field(init=False, default=False)
     _reproduced: bool = attrs.field(init=False, default=False)
     _original: Reproducer | None = attrs.field(init=False, default=None)
     _reproducing: Experiments = attrs.field(init=False)  # those that it took to reproduce it
@@ -67,21 +69,36 @@ class Investigation:
     _search: Search | None = attrs.field(init=False, default=None)
     _shrunk: bool = attrs.field(init=False, default=False)
 
-    def __attrs_post_init__(self) -> None:
-        self.suspects = set(self.suspects) - {self.victim.target}
-
     @property
     def spaces(self) -> dict[str, Space]:
         return {name: profile.space for name, profile in self.profiles.items()}
 
     @property
-    def may_be_innocent(self) -> bool:
-        """Whether the failure must be reproduced before the kernel can be blamed for it at all."""
-        shared = any(call.target in self.suspects for call in self.log)
-        return self.failure.symptom == HANG or (self.failure.symptom == CRASH and shared)
+    def _shared(self) -> bool:
+        return any(call.target in self.suspects for call in self.log)
+
+    def _fails_alone(self, worker: Worker) -> bool:
+        worker.restart()
+        return worker.run([self.victim], detail=True, timeout=self.timeout)[0].shows(self.failure.symptom)
+
+    def screen(self, worker: Worker) -> None:
+        """What comes before a failure is even saved, however long it takes. Raises as `establish` does."""
+        if self.failure.symptom == HANG:
+            self.establish(worker)
+        elif self.failure.symptom == CRASH and self._shared and not self._fails_alone(worker):
+            rule_out_damage(worker, self.log, self.suspects)
+            self.establish(worker)
+
+    def _screen_in_haste(self, worker: Worker) -> None:
+        """With no time to reproduce it, the other causes are still ruled out."""
+        if not self._screened and not self._fails_alone(worker):
+            rule_out_damage(worker, self.log, self.suspects)
+            if self.failure.symptom in (VALUES, GRADIENTS):
+                rule_out_the_truth(worker, [*self.log, self.victim], self.profiles[self.victim.target].op)
+        self._screened = True
 
     def establish(self, worker: Worker, deadline: float = math.inf) -> None:
-        """Find out how the failure comes back. Raises OnlySlow, SlowOnce, DamagedBy or TruthAtFault."""
+        """Find out how the failure comes back. Raises one of ACQUITTALS if it is not the kernel's fault."""
         experiments = self._experiments = Experiments(worker, self.failure.symptom)
         experiments.deadline, space, patient = deadline, self.spaces[self.victim.target], None
         experiments.timeout = self.timeout
@@ -95,9 +112,9 @@ class Investigation:
         original = reproduce(experiments, self.log, self.victim, space, patience)
         self._reproducing = copy.copy(experiments)
         if original is None or original.culprits:
-            # Damage to the heap shows when it pleases, and the fewest calls may not show it alone.
-            history = self.log if original is None or experiments.symptom == CRASH else original.calls
-            rule_out_damage(worker, history, self.suspects)
+            rule_out_damage(worker, self.log if original is None else original.calls, self.suspects)
+        if original is None and experiments.symptom == CRASH and self._shared:
+            raise Unclaimed
         if original is None and patient is not None:  # a busy machine, or a compilation that is now cached
             raise SlowOnce(patient, warmed=False)
         steady = original is not None and not original.fresh and original.rate is None
@@ -115,6 +132,8 @@ class Investigation:
                 if any(map(self._experiments.shows, runs := self._measure(reproducer))):
                     return self._finding(reproducer, runs)
             return self._seen_once()
+        if not self._reproduced:
+            self._screen_in_haste(worker)
         return None
 
     def so_far(self, worker: Worker) -> Finding | None:

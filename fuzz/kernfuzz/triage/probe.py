@@ -59,7 +59,9 @@ def _rules(size: int, seen: Mapping[int, bool], noisy: bool) -> Iterator[SizeRul
         if seen.get(size + modulus):
             yield SizeRule(size, None, modulus, size % modulus)
         yield SizeRule(size, None, modulus, None)
-    yield SizeRule(size, but_powers=True)
+    yield SizeRule(size, powers=False)
+    if not noisy and seen.get(2 * size):
+        yield SizeRule(size, powers=True)
     if not noisy:
         yield SizeRule(size, max(itertools.takewhile(seen.__getitem__, sorted(seen))))
 
@@ -195,6 +197,17 @@ class Probe:
             low, high = (middle, high) if fails else (low, middle)
         return max(dim.sizes[low], failing)
 
+    def _band(self, name: str, least: int, most: int) -> SizeRule:
+        """A range that comes again one tile later is a range of remainders."""
+        sizes, width = self.space.dims[name].sizes, most - least + 1
+        for modulus in (modulus for modulus in MODULI if modulus > width > 1):
+            edges = {least: True, most: True, least - 1: False, most + 1: False}
+            shifted = {size + modulus: fails for size, fails in edges.items() if size + modulus in sizes}
+            cases = ((resized(self.case, self.space, name, size), fails) for size, fails in shifted.items())
+            if least + modulus in shifted and all(self.can_fail(case) is fails for case, fails in cases):
+                return SizeRule(least, None, modulus, least % modulus, width)
+        return SizeRule(least, most)
+
     def _outcomes(self, name: str, size: int) -> dict[int, bool]:
         """Which larger sizes fail. If the neighbours do, and two whole tiles and the top, the rest will."""
         probes, seen = _size_probes(self.space.dims[name], size), {size: True}
@@ -228,7 +241,11 @@ class Probe:
             if rule.most is not None:
                 passing = min(n for n in seen if not seen[n])
                 relative = self._is_relative(name, passing)
-                rule = SizeRule(size, None if relative else self._last_failing(name, rule.most, passing))
+                rule = (
+                    SizeRule(size)
+                    if relative
+                    else self._band(name, size, self._last_failing(name, rule.most, passing))
+                )
             if not rule.is_threshold or size > max(self.space.smallest[name], 1):
                 yield Need("size", name, rule.describe(name), sizes=rule)
 

@@ -19,11 +19,12 @@ def without_need(need: Need, case: Case, space: Space) -> Case | None:
         dim = space.dims[need.name]
         here, edge = position_of(dim, recipe.dims[need.name]), position_of(dim, need.sizes.least - 1)
         own = recipe.dims[need.name]
-        tile = 2 ** max(own.bit_length() - 1, 0) if need.sizes.but_powers else need.sizes.modulus
+        tile = 2 ** max(own.bit_length() - 1, 0) if need.sizes.powers is False else need.sizes.modulus
         whole = position_of(dim, own // tile * tile)
         positions = [
             *range(here - 1, max(here - NEARBY, -1), -1),
             whole,
+            position_of(dim, own - (own - need.sizes.least) % need.sizes.modulus - 1),  # just below its band
             edge,
             min(here + 1, len(dim.sizes) - 1),
         ]
