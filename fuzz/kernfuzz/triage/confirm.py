@@ -128,8 +128,9 @@ def _is_relative(need: Need, calls: Sequence[Call]) -> bool:
 def confirmed(trigger: Trigger, probe: Probe) -> Trigger:
     if probe.reproducer.fails_alone or probe.case.raises:  # its attempts ask how it fails, and not whether
         return attrs.evolve(trigger, confirmed=[])
-    if probe.experiments.symptom == CRASH and probe.reproducer.rate is not None:
-        return attrs.evolve(trigger, confirmed=[])  # a damaged heap gives way at the sizes that it pleases
+    erratic = probe.reproducer.rate is not None or len(probe.reproducer.calls) > 2
+    if probe.experiments.symptom == CRASH and erratic:  # a damaged heap gives way where it pleases
+        return attrs.evolve(trigger, confirmed=[])
     noisy = probe.marginal or probe.by_chance or bool(trigger.of("values", "scale", "special"))
     needs = sorted(trigger.needs, key=lambda need: _ORDER.index(need.aspect))
     needs = [
