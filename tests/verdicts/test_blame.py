@@ -125,6 +125,7 @@ def fills_the_memory(x):
         assert finding["dims"] == {"n": 2} and "out of memory on a tiny case" in finding["message"]
     replayed = kernfuzz("replay", "kernels.py", "--memory-limit", "700M")
     assert [case["status"] for case in replayed.json["cases"]] == ["failed"] * 2
+    assert kernfuzz("repro", result.finding("asks_for_petabytes")["id"], "kernels.py").code == 0
 
 
 TRUTHS = """

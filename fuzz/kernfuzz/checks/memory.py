@@ -11,9 +11,9 @@ def check_buffers(trial: Trial) -> Failure | None:
             if overrun := buffer.overrun():
                 return Failure(Kind.OUT_OF_BOUNDS, "overrun", f"{name}: {overrun}", (name,))
             if slot_of(name) not in trial.call.writable:
-                advice = f'if that is intended, add mutates=["{slot_of(name)}"]'
-                message = f"{name}: {buffer.changed()}; {advice}"
-                return Failure(Kind.INPUT_MUTATED, "mutation", message, (name,))
+                advice = f'; if that is intended, add mutates=["{slot_of(name)}"]'
+                message = f"{name}: {buffer.changed()}{advice}"
+                return Failure(Kind.INPUT_MUTATED, "mutation", message, (name,), advice=advice)
     return None
 
 

@@ -32,10 +32,10 @@ def check_form(trial: Trial) -> Failure | None:
                 got.dtype.name,
             )
         if narrow:
-            advice = f'if that is intended, add outputs={{"{name}": kf.Output(dtype="{got.dtype.name}")}}'
+            advice = f'; if that is intended, add outputs={{"{name}": kf.Output(dtype="{got.dtype.name}")}}'
             relation = "narrower than" if is_float(declared) else "not"
-            message = f"{name} is {got.dtype.name}, {relation} the declared {declared}; {advice}"
-            return Failure(kind, "dtype", message, (name,))
+            message = f"{name} is {got.dtype.name}, {relation} the declared {declared}{advice}"
+            return Failure(kind, "dtype", message, (name,), advice=advice)
     return None
 
 

@@ -49,6 +49,7 @@ class Failure:
     message: str
     outputs: tuple[str, ...] = ()
     log: str = ""  # the end of what the worker printed, or the traceback
+    advice: str = ""  # the end of the message, if that is about the declaration and not the kernel
 
     @property
     def may_damage_memory(self) -> bool:

@@ -85,7 +85,7 @@ def headline(finding: Finding) -> str:
     return f"{finding.target}  {finding.kind}  {finding.id}   {finding.where}, {dtype}, {rate(finding)}"
 
 
-def finding_body(finding: Finding, flags: str = "") -> list[str]:
+def finding_body(finding: Finding, flags: str = "", *, replayable: bool = True) -> list[str]:
     """What follows the headline. `flags` are those that the replay command needs."""
     explanation = finding.explanation
     lines = [inputs_line(finding), values_line(finding), *finding.message.splitlines()]
@@ -105,7 +105,9 @@ def finding_body(finding: Finding, flags: str = "") -> list[str]:
     lines += [f"| {line}" for line in finding.log.splitlines()]
     if finding.known is not None:
         lines.append(f"known: {finding.known}")
-    return [line for line in lines if line] + [f"replay: {replay_command(finding, flags)}"]
+    if replayable:
+        lines.append(f"replay: {replay_command(finding, flags)}")
+    return [line for line in lines if line]
 
 
 def result_line(result: TargetResult) -> str:

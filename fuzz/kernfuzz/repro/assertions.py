@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from kernfuzz.checks.baseline import BASELINE_FACTOR, ORDER_FLOOR
-from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure
+from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.errors import HarnessError
@@ -24,7 +24,7 @@ MAX_TRUTH_CHARACTERS, SAMPLED_ELEMENTS = 1500, 8
 @attrs.frozen
 class Assertion:
     lines: list[str]  # after the victim's call
-    sign: str  # what a script that fails in the same way prints
+    sign: str  # what a script that fails in the same way prints; empty where it only raises or dies
     exact_sign: str = ""  # what it prints if it gets the very numbers that the worker got
     before: list[str] = attrs.field(factory=list)  # between making the inputs and the call
 
@@ -214,8 +214,6 @@ def assertion_of(writer: CallWriter, failure: Failure, *, steady: bool) -> Asser
         return _property(writer, symptom)
     if symptom == "no exception":
         return _failed(symptom)
-    if symptom in ("crash", "hang"):  # the script's fate says so, not its output
-        return Assertion([], symptom)
-    if failure.kind in ("exception", "lowering", "out-of-bounds"):
-        return Assertion([], symptom)
+    if symptom in (CRASH, HANG) or failure.kind in (Kind.EXCEPTION, Kind.LOWERING, Kind.OUT_OF_BOUNDS):
+        return Assertion([], "")
     raise HarnessError(f"a script has no test for the symptom {symptom!r}")

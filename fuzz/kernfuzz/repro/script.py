@@ -13,7 +13,7 @@ from types import ModuleType
 import attrs
 import numpy as np
 
-from kernfuzz.backends.interpreters import triton_libdevice
+from kernfuzz.backends.interpreters import pallas_interpreter, triton_interpreter, triton_libdevice
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
@@ -116,7 +116,7 @@ def _history(writers: list[CallWriter], states: dict[str, str], *, tolerant: boo
         count = len(list(same))
         repeated = [f"for _ in range({count}):", *indented(block)] if count > 1 else block
         lines += ["# An earlier call.", *repeated, ""]
-    return lines + ["# The call that fails."] * bool(lines)
+    return [*lines, "# The call that fails."] if lines else []
 
 
 def _surroundings(order: Order, writers: list[CallWriter]) -> list[str]:
@@ -126,11 +126,11 @@ def _surroundings(order: Order, writers: list[CallWriter]) -> list[str]:
         if observed.case.recipe.dtype == "float64" or sys.modules["jax"].config.jax_enable_x64:
             lines.append("jax.config.update('jax_enable_x64', True)")
         lines.append(f"jax.config.update('jax_default_device', {jax_device(observed.device)})")
-    if order.where.startswith("Pallas TPU"):
+    if order.where == pallas_interpreter.TPU_NAME:
         lines.append(f"interpret_for_tpu({'eager' if last.case.recipe.stress else 'on_wait'!r})")
-    elif order.where.startswith("Pallas"):
+    elif order.where == pallas_interpreter.GENERIC_NAME:
         lines.append("interpret_generically()")
-    return lines + ["faulthandler.enable()"] * (order.failure.symptom == CRASH)
+    return [*lines, "faulthandler.enable()"] if order.failure.symptom == CRASH else lines
 
 
 def _main(order: Order, writers: list[CallWriter], *, careful: bool) -> tuple[list[str], Assertion]:
@@ -149,7 +149,9 @@ def _main(order: Order, writers: list[CallWriter], *, careful: bool) -> tuple[li
     state, setup = _state(victim, states)
     attempt = [*victim.inputs(state, *writers[-2:-1]), *assertion.before, *run, *assertion.lines]
     repeats = max(finding.repeats, 1 + (failure.symptom == VARIES))
-    start = _surroundings(order, writers) + ["first = {}"] * (failure.symptom == VARIES)
+    start = _surroundings(order, writers)
+    if failure.symptom == VARIES:
+        start.append("first = {}")
     if finding.fresh and finding.repeats > 1:
         start.insert(0, f"in_fresh_processes({repeats})")
     elif repeats > 1:
@@ -196,11 +198,11 @@ def _header(order: Order, backend: str) -> str:
         f"{finding.target}: {finding.kind}, on {order.where}, in {finding.victim.case.recipe.dtype}.",
         "",
         text.inputs_line(finding),
-        order.failure.message.partition("; if that is intended")[0],
+        order.failure.message.removesuffix(order.failure.advice),
         *finding.explanation.lines,
         *([f"needs: {needs}"] if needs else []),
         "",
-        *[_LEGEND] * (order.failure.symptom in (VALUES, GRADIENTS)),
+        *([_LEGEND] if order.failure.symptom in (VALUES, GRADIENTS) else []),
         f"Exits with 0 once the fault is fixed. Found by kernfuzz as {finding.id}, with:",
         *(", ".join(facts[part]) for part in (slice(3), slice(3, None))),
     ]
@@ -222,11 +224,14 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
     )
     main = "\n".join(line.rstrip() for line in ["def reproduce():", *indented([*lines, "print('passed')"])])
     main, kernel = _with_parts(with_data_last(main), *["install"] * whole), source.text()
-    preamble = ["os.environ.setdefault('TRITON_INTERPRET', '1')"] * order.where.startswith("Triton")
+    preamble = (
+        ["os.environ.setdefault('TRITON_INTERPRET', '1')"] if order.where == triton_interpreter.NAME else []
+    )
     if preamble and (order.seen.libdevice if order.seen else careful):
         preamble += ["\n", _parts(triton_libdevice)["compute_libdevice"], "\n", _LIBDEVICE]
     preamble += [f"sys.path.append({str(folder)!r})" for folder in sorted(source.folders - {order.folder})]
-    preamble += [_WITHOUT_MALLOC_CACHE] * ("dirty_heap(" in main)
+    if "dirty_heap(" in main:
+        preamble.append(_WITHOUT_MALLOC_CACHE)
     imports = list(_imports_for("\n".join([*preamble, main, kernel * whole])).values())
     if isinstance(source, Slice):
         preamble += source.environment

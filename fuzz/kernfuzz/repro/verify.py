@@ -18,7 +18,7 @@ import attrs
 
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.rates import CONFIDENCE
-from kernfuzz.data.verdict import Outcome
+from kernfuzz.data.verdict import CRASH, EXHAUSTS_MEMORY, HANG, Outcome
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro.modules import PACKAGES
 from kernfuzz.repro.script import Draft, Order, draft, observed_outputs
@@ -72,22 +72,24 @@ def _run_alone(candidate: Draft, order: Order, stopping: threading.Event) -> tup
         return run_to_end(command, {"PYTHONPATH": path}, order.timeout + SPARE_SECONDS, stopping)
 
 
-def _fails_alike(candidate: Draft, code: int | None, output: str) -> bool:
+def _fails_alike(candidate: Draft, symptom: str, code: int | None, output: str) -> bool:
     if not code:
         return False
-    if candidate.sign == "hang":
+    if symptom == HANG:
         return "Timeout (" in output
-    if candidate.sign == "crash":  # by a signal, by a call of exit, or by spoiling the device's context
+    if symptom == CRASH:  # by a signal, by a call of exit, or by spoiling the device's context
         return "FAILED (" not in output and (
             "Traceback (" not in output or code < 0 or "CUDA error" in output
         )
-    if candidate.sign.startswith("FAILED"):
+    if candidate.sign:
         # A slice may lack something that the kernel needs, and then be wrong for that reason.
         return (
             candidate.sign if candidate.whole_modules else candidate.exact_sign or candidate.sign
         ) in output
     words = " ".join(re.findall(r"\b[A-Za-z_]\w*\b", output.rpartition("Traceback (")[2]))
-    return re.search(r"\b.*?\b".join(candidate.sign.split()), words) is not None
+    if symptom == EXHAUSTS_MEMORY:  # each framework has words of its own for that
+        return "memory" in words.lower()
+    return re.search(r"\b.*?\b".join(symptom.split()), words) is not None
 
 
 def _repeats(finding: Finding) -> int:
@@ -121,7 +123,7 @@ def failing_script(worker: Worker, finding: Finding, folder: Path, stopping: thr
         worker.restart()  # the script needs the device's memory
         if candidate is not None:
             ends.append(_run_alone(candidate, order, stopping))
-            if _fails_alike(candidate, *ends[-1]):
+            if _fails_alike(candidate, finding.symptom, *ends[-1]):
                 return candidate
     if any(code == 0 for code, _ in ends):
         raise HarnessError(

@@ -100,8 +100,9 @@ def _account(summary: Summary, folder: Path, *, replayable: bool) -> list[str]:
         lines += [f"{result.name} {result.status}: {text.result_line(result)}", result.error]
         lines += [f"  {line}" for line in text.remarks(result)]
         for sighting in result.findings:
-            body = text.finding_body(sighting.finding, f" --corpus {shlex.quote(str(folder))}")
-            body = [line for line in body if replayable or not line.startswith("replay: ")]
+            body = text.finding_body(
+                sighting.finding, f" --corpus {shlex.quote(str(folder))}", replayable=replayable
+            )
             body.append(f"found at case {sighting.found_at:,} of seed {summary.seed}, in {sighting.folder}")
             lines += [text.headline(sighting.finding), *(f"  {line}" for line in body)]
     return list(filter(None, lines))

@@ -140,9 +140,9 @@ class Investigation:
         """The smallest calls that have failed, unexplained. None if it has not come back yet."""
         if self._original is None:
             return None
-        calls, verdict = (
-            (self._search.calls, self._search.verdict) if self._search else (self._original.calls, None)
-        )
+        # A hang is shrunk under a short timeout, which a smaller case may pass only by being slow.
+        search = None if self.failure.symptom == HANG else self._search
+        calls, verdict = (search.calls, search.verdict) if search else (self._original.calls, None)
         failure, where = (verdict.failure, verdict.where) if verdict else (None, "")
         found = capture(worker, self.profiles[self.victim.target], calls, failure or self.failure, where)
         kind = Kind.STALE_STATE if self._original.culprits else found.kind

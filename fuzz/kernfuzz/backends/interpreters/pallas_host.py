@@ -18,12 +18,12 @@ from jax._src.pallas.mosaic.interpret import interpret_pallas_call, race_detecti
 from jax.experimental.pallas import tpu as pltpu
 
 from kernfuzz.backends.interpreters.imports import wrap
+from kernfuzz.backends.interpreters.pallas_interpreter import GENERIC_NAME, TPU_NAME
 from kernfuzz.backends.interpreters.pallas_kernels import Parameters, equations
 from kernfuzz.backends.watching import note_limits, watches
 from kernfuzz.declare.options import skip
 from kernfuzz.errors import short_path
 
-TPU_NAME, GENERIC_NAME = "Pallas TPU interpreter", "Pallas generic interpreter"
 COMPILED = "the kernel as compiled for a device: a Pallas interpreter ran it"
 RACES_AND_BOUNDS = "races, and accesses out of bounds: the generic Pallas interpreter sees neither"
 # Each DMA takes an entry of the vector clock, and a race between two that share one is missed. By default

@@ -12,6 +12,7 @@ from kernfuzz.backends.interpreters.imports import when_imported
 if TYPE_CHECKING:
     from kernfuzz.backends.interpreters import Watch
 
+TPU_NAME, GENERIC_NAME = "Pallas TPU interpreter", "Pallas generic interpreter"
 _LOWERING_FILES = ("/jax/_src/pallas/mosaic/lowering.py", "/pallas_call_registration.py")
 _COMPILER_MESSAGES = ("Mosaic failed to compile", "Ran out of memory in memory space")
 
