@@ -9,7 +9,7 @@ pytest.importorskip("torch")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # By file: the correct target, the faulty one, its kind of finding, and words of what it needs or says.
 EXPECTED = {
-    "attention": ("flash_attention", "faulty_flash_attention", "mismatch", "tokens at least"),
+    "attention": ("flash_attention", "faulty_flash_attention", "mismatch", "tokens at least 33"),
     "cross_entropy": ("fused_cross_entropy", "faulty_cross_entropy", "mismatch", "sentinels in labels"),
     "paged_cache": ("paged_append", "faulty_paged_append", "mismatch", "sentinels in slots"),
     "top_k": ("top_k_router", "faulty_top_k_router", "mismatch", "one expert twice"),
@@ -37,7 +37,7 @@ def test_the_planted_fault_is_found(run, example):
     _, name, kind, words = EXPECTED[example]
     finding = run.finding(name)
     assert run.code == 1 and finding["kind"] == kind, run.output
-    assert words in " ".join([finding["message"], *finding["needs"]]), run.output
+    assert words in " ".join([finding["message"], *finding["needs"], *finding["only_with"]]), run.output
 
 
 def test_what_a_kernel_does_not_support_is_shown_as_skipped(run):

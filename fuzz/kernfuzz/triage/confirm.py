@@ -22,6 +22,7 @@ from kernfuzz_oracles import format_of
 
 # Other draws of the values that a bound is tried with.
 LUCK_DRAWS = 8
+LEAST_TILE = 16
 # Needs of values come first: once one is dropped, the others must hold with any values.
 _ORDER = (
     "values",
@@ -70,6 +71,8 @@ def _is_luck(need: Need, fresh: FreshCases) -> bool:
         return max(probe.space.dtypes, key=lambda dtype: format_of(dtype).mantissa_bits) in need.failing
     if need.sizes is None or not probe.cheap:
         return False
+    if (tile := need.sizes.least - 1) >= LEAST_TILE and tile.bit_count() == 1:
+        return False  # luck puts a bound anywhere, and so seldom at the very start of a second tile
     # If other draws seldom fail at this size, they would seldom fail below it either, bound or no bound.
     redrawn = (reseeded(probe.case, probe.space, draw) for draw in range(LUCK_DRAWS))
     return 2 * sum(bool(probe.fails(case)) for case in redrawn) < LUCK_DRAWS
