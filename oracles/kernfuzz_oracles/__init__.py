@@ -2,7 +2,8 @@
 
 from .comparison import Comparison, compare
 from .errors import DeclarationError, Discard, Unfollowable
-from .evaluation import Evaluation, Expected, evaluate
+from .evaluation import Evaluation, evaluate
+from .expected import Expected
 from .formats import FLOAT_DTYPES, Format, format_of, is_float, numpy_dtype, round_to
 from .precision import Precision
 from .vocabulary import assume, cast, erf, opaque, unspecified

@@ -8,11 +8,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .budget.ball import Ball, peak
-from .budget.ordering import Ties
-from .budget.rules import REACH, flushes
-from .evaluation import Expected
+from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
+from .expected import Expected, ask, budget_of
 from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
+from .graph.ball import Ball, peak
+from .graph.rules import REACH, flushes
+from .primitives.ordering import Ties
 from .winners import MIXED, Contest
 
 # Enough elements for a median that is good to a few percent.
@@ -41,6 +42,12 @@ class Comparison:
     # For any_winner, by contested row: the update that won, −1 for a mixture, −2 for none of them.
     winners: dict[int, int] | None = None
     mixed: bool = False
+    # The names of the allowances without which more elements would be wrong.
+    allowances: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    # It failed, though no element is beyond the forward bound: the failure rests on the reruns' estimate.
+    estimated: bool = attrs.field(default=False, kw_only=True)
+    # It failed only because the gradients of tied maxima do not add up to the whole.
+    unshared: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def failed(self) -> bool:
@@ -150,34 +157,111 @@ def _judge_extremes(
     ratios[legal] = 0
 
 
+def is_close(got: np.ndarray, expected: Expected) -> bool:
+    """Whether an output passes under any budget that it could have, which is far cheaper to tell."""
+    budget, value = budget_of(expected), expected.value
+    if budget is None or expected.alternatives is not None or not (got.ndim and is_float(got.dtype)):
+        return False
+    stored = format_of(got.dtype)
+    with np.errstate(all="ignore"):
+        error = got.astype(np.float64)
+        error -= value
+        np.abs(error, out=error)
+        if value.dtype.kind == "f" and (share := budget.sure_share):
+            allowed = abs(value)
+            # What underflows may be lost, but an exact zero has no error at all.
+            lost = np.minimum(allowed, stored.smallest_normal if flushes(stored) else stored.smallest / 2)
+            allowed *= REACH * share + stored.unit_roundoff
+            allowed += lost
+            if (error <= allowed).all() and peak(allowed) < np.inf:
+                return True
+        return peak(error) == 0 or not _compare(got, expected, budget.least, None).failed
+
+
 def compare(
     got: np.ndarray, expected: Expected, *, rtol: float | None = None, atol: float | None = None
 ) -> Comparison:
     """Judge an output, in the dtype that the kernel gave it, by the budget or else by a plain tolerance."""
-    got = np.asarray(got)
+    got, budget = np.asarray(got), budget_of(expected)
     if got.shape != expected.value.shape:
         raise ValueError(f"the output has shape {got.shape}, and its truth {expected.value.shape}")
     tolerance = None if rtol is None and atol is None else _Tolerance(rtol or 0.0, atol or 0.0)
     with np.errstate(all="ignore"):
-        radius = expected.radius
         if tolerance is not None and expected.value.dtype.kind == "f":
             radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
-        comparison = _compare(got, expected, radius, tolerance)
-        # The further allowances cost a run of the truth each, so they wait for a failure.
-        if comparison.failed and tolerance is None and expected.regrouped is not None:
-            wider = expected.regrouped()
-            if wider is not None and wider.shape == got.shape:
-                radius = wider if radius is None else np.maximum(radius, wider)
-                comparison = _compare(got, expected, radius, tolerance)
-        if comparison.failed and tolerance is not None and expected.leeway is not None:
-            radius = expected.leeway()
+            return _with_allowances(got, expected, radius, tolerance)
+        if budget is None:
+            return _with_allowances(got, expected, expected.radius, tolerance)
+        # The reruns wait until the bound is passed, and most of them until the first few are failed.
+        comparison = _with_allowances(got, expected, budget.bound, tolerance)
+        if not comparison.failed and budget.screened is not budget.bound:
+            comparison = _compare(got, expected, budget.screened, tolerance)
+            if comparison.failed:
+                comparison = _with_allowances(got, expected, budget.confirmed, tolerance)
+                comparison = attrs.evolve(comparison, estimated=comparison.failed)
+        return comparison if comparison.failed else _with_whole_shares(got, expected, comparison)
+
+
+def widest(got: np.ndarray, expected: Expected, *, rtol: float | None, atol: float | None) -> np.ndarray:
+    """The error allowed at each element with every rerun and allowance, of a result like this one."""
+    tolerance = None if rtol is None and atol is None else _Tolerance(rtol or 0.0, atol or 0.0)
+    budget, far = (
+        budget_of(expected),
+        np.where(got == 0, 0, np.where(expected.value > 0, -1, 99)).astype(got.dtype),
+    )
+    with np.errstate(all="ignore"):
+        radius = budget.confirmed if budget else expected.radius
+        if tolerance is not None and expected.value.dtype.kind == "f":
+            radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
+        return _with_allowances(far, expected, radius, tolerance).allowed
+
+
+def _with_allowances(
+    got: np.ndarray, expected: Expected, radius: Any, tolerance: _Tolerance | None
+) -> Comparison:
+    comparison, used = _compare(got, expected, radius, tolerance), []
+    for allowance in ALLOWANCES:
+        if not comparison.failed:
+            break
+        if not (allowance.with_budget if tolerance is None else allowance.with_tolerance):
+            continue
+        so_far = np.zeros(got.shape) if radius is None else radius
+        if (wider := allowance.radius(expected, got, so_far)) is not None:
+            radius, before = np.asarray(np.maximum(so_far, wider)), np.count_nonzero(comparison.wrong)
             comparison = _compare(got, expected, radius, tolerance)
-        if comparison.nonfinite and expected.may_overflow is not None:
-            excused = expected.may_overflow() & ~np.isfinite(got)
-            comparison = _compare(
-                got, expected, np.where(excused, np.inf, 0.0 if radius is None else radius), tolerance
-            )
+            if np.count_nonzero(comparison.wrong) < before:
+                used.append(allowance.name)
+    return attrs.evolve(comparison, allowances=(*comparison.allowances, *used)) if used else comparison
+
+
+def shared_error(
+    expected: Expected, dtype: np.dtype[Any]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The positions of a gradient that belong to tied maxima, their groups, and each group's allowed error."""
+    if (tied := ask(expected, "tied")) is None or not is_float(dtype):
+        return None
+    value = expected.value.reshape(-1)[tied.members]
+    radius = np.zeros(value.shape) if tied.radius is None else tied.radius.reshape(-1)[tied.members]
+    # Shares are rounded, and one element may hold what the truth spreads over all.
+    stored = format_of(dtype)
+    each = REACH * radius + 4 * stored.unit_roundoff * abs(value) + stored.smallest_normal
+    return tied.members, tied.groups, np.bincount(tied.groups, each)
+
+
+def _with_whole_shares(got: np.ndarray, expected: Expected, comparison: Comparison) -> Comparison:
+    if comparison.allowances or (shared := shared_error(expected, got.dtype)) is None:
         return comparison
+    (members, groups, allowed), flat = shared, got.reshape(-1).astype(np.float64)
+    # The shares of windows that overlap may cancel, so their own sizes count too.
+    allowed = allowed + np.bincount(groups, abs(flat[members])) * format_of(got.dtype).unit_roundoff
+    errors = abs(np.bincount(groups, flat[members] - expected.value.reshape(-1)[members]))
+    over = np.where(np.isfinite(errors + allowed), errors / allowed, 0.0)[groups]
+    if not (over > 1).any():
+        return comparison
+    ratios = np.array(comparison.ratios)
+    ratios.reshape(-1)[members] = np.where(over > 1, over, ratios.reshape(-1)[members])
+    worst = tuple(map(int, np.unravel_index(ratios.argmax(), got.shape)))
+    return attrs.evolve(comparison, ratios=ratios, ratio=float(ratios.max()), worst=worst, unshared=True)
 
 
 def _compare(got: np.ndarray, expected: Expected, radius: Any, tolerance: _Tolerance | None) -> Comparison:
@@ -188,6 +272,8 @@ def _compare(got: np.ndarray, expected: Expected, radius: Any, tolerance: _Toler
         mixed = not alternatives.elementwise and MIXED in winners.values()
     elif isinstance(alternatives, Ties):
         ball = Ball(np.where(alternatives.accepts(got), got, expected.value))
+    other = alternatives is not None and not np.array_equal(ball.value, expected.value, equal_nan=True)
+    used = ((TIED_INDEX if isinstance(alternatives, Ties) else ANY_WINNER),) if other else ()
     if not shape:
         got, ball = got[None], Ball(ball.value[None], None if ball.radius is None else ball.radius[None])
     ratios, allowed, size = _measure(got, ball, tolerance)
@@ -203,4 +289,6 @@ def _compare(got: np.ndarray, expected: Expected, radius: Any, tolerance: _Toler
     if not shape:
         ratios, allowed, value = (array.reshape(shape) for array in (ratios, allowed, value))
     index = tuple(map(int, np.unravel_index(worst, shape)))
-    return Comparison(ratios, allowed, ratio, index, not finite, int(judged), value, winners, mixed)
+    return Comparison(
+        ratios, allowed, ratio, index, not finite, int(judged), value, winners, mixed, allowances=used
+    )

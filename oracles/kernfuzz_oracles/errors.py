@@ -11,3 +11,7 @@ class Discard(Exception):
 
 class Unfollowable(Exception):
     """The truth took a step that the error budget cannot follow."""
+
+
+class GraphTooLarge(MemoryError):
+    """The steps of a truth, which are all kept until its case is judged, do not fit in memory."""

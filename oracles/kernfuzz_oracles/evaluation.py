@@ -4,80 +4,59 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 import attrs
 import numpy as np
 
-from .budget import tape
-from .budget.ball import Ball, Node, constant_error, finite_peak, from_input, is_exact, radius_of
-from .budget.regrouping import is_ordinary
-from .budget.rules import CURRENT, Rules, Run, rules_for
+from .budget import Budget, Results
 from .errors import DeclarationError, Unfollowable
-from .following.operands import lift
+from .excuses import Excuses
+from .expected import Expected
+from .following.complex_array import Complex
+from .following.operands import cells_in, lift
 from .following.redirect import call_redirected
 from .following.refusal import refused_by_library
 from .following.tracked import Tracked
-from .formats import is_float
+from .formats import FLOAT32, format_of, is_float
+from .graph.node import Graph, Node, current, recording
+from .graph.rules import rules_for
 from .precision import Precision
-
-Result = TypeVar("Result")
-
-
-@attrs.frozen(eq=False)
-class Expected:
-    """What one output, or one gradient, should be."""
-
-    # float64, or the integers or booleans that the truth returned.
-    value: np.ndarray
-    # None when exact, and infinite where an element is not judged.
-    radius: np.ndarray | None = None
-    unspecified: np.ndarray | None = None
-    # Other right answers: tied indices, or the updates that may win a row.
-    alternatives: Any = None
-    # The part of the radius that is choice and not rounding, which a plain tolerance must still allow.
-    leeway: Callable[[], np.ndarray | None] | None = None
-    # Where NaN and infinity are legal too, though a finite result must still be right.
-    may_overflow: Callable[[], np.ndarray] | None = None
-    # The radius if products are regrouped, or None where that cannot matter.
-    regrouped: Callable[[], np.ndarray | None] | None = None
+from .primitives import leaves
+from .readings.bound import varied
+from .readings.gradients import gradients
+from .tied import tied_in
 
 
 @attrs.frozen(eq=False)
-class _Call:
-    truth: Callable[..., Any]
-    inputs: Mapping[str, Any]
-    dtype: str
-    precision: Precision | None
-    wrt: tuple[str, ...]
-    _regrouped: dict[str, Ball] = attrs.Factory(dict)
+class Setting:
+    """What the engine knows of a case besides its inputs."""
 
-    def rules(self, *, regrouped: bool = False) -> Rules:
-        return rules_for(self.dtype, self.precision, regrouped)
-
-    def outputs(self, run: Run) -> tuple[str, dict[str, Ball]]:
-        def forward() -> tuple[str, dict[str, Ball]]:
-            given = {name: _given(thing, run) for name, thing in self.inputs.items()}
-            return _named(self.truth(**given) if run.plain else call_redirected(self.truth, given), run)
-
-        return _within(run, forward)
-
-    def regrouped_radius(self, name: str) -> np.ndarray | None:
-        if not self._regrouped and not is_ordinary(self.inputs.values()):
-            self._regrouped.update(self.outputs(Run(self.rules(regrouped=True)))[1])
-        ball = self._regrouped.get(name)
-        return None if ball is None or is_exact(ball) else ball.radius
+    # The names of the inputs whose values the fuzzer drew.
+    drawn: Collection[str] = ()
+    # The dtype that an output is stored in, by its name.
+    dtype_of: Callable[[str], str] | None = None
+    most_bytes: float = math.inf
 
 
 @attrs.frozen(eq=False)
 class _Recording:
-    """A call of the truth with a tape."""
+    graph: Graph
+    outputs: dict[str, Node]
+    # The float arrays among the inputs, those that the fuzzer drew, and those whose gradients are wanted.
+    inputs: dict[str, Node]
+    drawn: list[Node]
+    wrt: tuple[str, ...]
+    setting: Setting
 
-    run: Run
-    steps: list[Node]
-    outputs: dict[str, Ball]
-    leaves: list[Node]
+    def excuses(self, results: Results) -> Excuses:
+        dtypes = {name: self.setting.dtype_of(name) for name in self.outputs} if self.setting.dtype_of else {}
+        formats = {name: format_of(dtype) for name, dtype in dtypes.items() if is_float(dtype)}
+        short = {name: each for name, each in formats.items() if each.exponent_bits < FLOAT32.exponent_bits}
+        return Excuses(
+            results, self.drawn, {name: (self.outputs[name], each) for name, each in short.items()}
+        )
 
 
 @attrs.frozen(eq=False)
@@ -86,8 +65,7 @@ class Evaluation:
 
     form: str
     outputs: dict[str, Expected]
-    _call: _Call
-    _recordings: dict[Rules, _Recording] = attrs.Factory(dict)
+    _call: Callable[[], _Recording]
     # Where the truth acted on a value within its radius of a threshold, which leaves nothing judged.
     doubt: str = attrs.field(default="", kw_only=True)
 
@@ -99,68 +77,112 @@ class Evaluation:
                 raise ValueError(
                     f"grad_out[{name!r}] has shape {np.shape(grad)}, but the outputs are {shapes}"
                 )
-        rules, exactly = self._call.rules(), rules_for("float64", None)
-        # In float64 next to nothing is rounding, so what radius is left belongs to kinks and ties.
-        kinks = functools.cache(lambda: self._pull_back(grad_out, exactly, exactly.limit))
-        # Autograd keeps every gradient on the way in the case's dtype, and float16's range is short.
-        narrow = functools.cache(lambda: self._pull_back(grad_out, rules, rules.saved_largest))
-
-        regrouped = functools.cache(
-            lambda: self._pull_back(grad_out, self._call.rules(regrouped=True), rules.limit)
-        )
-        given = [*self._call.inputs.values(), *grad_out.values()]
-
-        def expected(name: str, ball: Ball) -> Expected:
-            return Expected(
-                ball.value,
-                ball.radius,
-                leeway=lambda: kinks()[name].radius,
-                may_overflow=lambda: np.isinf(radius_of(narrow()[name])) | self._is_extreme(grad_out),
-                regrouped=lambda: None if is_ordinary(given) else regrouped()[name].radius,
-            )
-
-        return {
-            name: expected(name, ball) for name, ball in self._pull_back(grad_out, rules, rules.limit).items()
-        }
-
-    def _is_extreme(self, grad_out: Mapping[str, np.ndarray]) -> bool:
-        """A fused backward pass may sum products of the gradient and the raw inputs before it normalises.
-
-        It may also multiply before it divides, as in grad · eˣ / (eˣ + 1), and gets half the range for that.
-        """
-        rules = self._call.rules()
-        arrays = [
-            array
-            for array in (*self._call.inputs.values(), *grad_out.values())
-            if isinstance(array, np.ndarray) and is_float(array.dtype)
-        ]
-        product = math.prod(max(float(finite_peak(array.astype(np.float64))), 1.0) for array in arrays)
-        longest = max(max(array.shape, default=1) for array in arrays)
-        upstream = max((finite_peak(np.asarray(grad, np.float64)) for grad in grad_out.values()), default=0.0)
-        beyond = product * longest > rules.limit or upstream > math.sqrt(rules.limit)
-        return self._recordings[rules].run.reads_output and beyond
-
-    def _pull_back(self, grad_out: Mapping[str, np.ndarray], rules: Rules, limit: float) -> dict[str, Ball]:
-        if rules not in self._recordings:
-            self._recordings[rules] = _record(self._call, rules)
-        recording = self._recordings[rules]
-        recording.run.gradient_limit = limit
-
-        def backward() -> dict[str, Ball]:
-            given = [(recording.outputs[name], np.asarray(grad)) for name, grad in grad_out.items()]
-            balls = tape.gradients(recording.steps, given, recording.leaves)
-            return {
-                name: _settled(ball, recording.run) for name, ball in zip(self._call.wrt, balls, strict=True)
-            }
-
-        return _within(recording.run, backward)
+        call = self._call()
+        # A graph of its own counts the bytes anew for each upstream gradient.
+        graph = attrs.evolve(call.graph, known=None)
+        with recording(graph):
+            given = [(call.outputs[name], np.asarray(grad)) for name, grad in grad_out.items()]
+            nodes = gradients(given, [call.inputs[name] for name in call.wrt])
+        results = Results(dict(zip(call.wrt, nodes, strict=True)), varied(graph.rules, kinks=True))
+        if graph.doubt or graph.gradient_doubt:
+            return {name: _unjudged(node) for name, node in results.targets.items()}
+        excuses = call.excuses(results)
+        return {name: _expected(excuses, name, source=call.inputs[name]) for name in call.wrt}
 
 
-def _within(run: Run, action: Callable[[], Result]) -> Result:
-    outer, CURRENT.run = CURRENT.run, run
-    try:
+def _unjudged(node: Node) -> Expected:
+    radius = np.full(node.value.shape, np.inf)
+    return Expected(np.asarray(node.value), radius, leeway=lambda: radius)
+
+
+def _expected(excuses: Excuses, name: str, free: Any = None, source: Node | None = None) -> Expected:
+    """`source` is the input, if this is its gradient."""
+    results, questions = excuses.results, excuses.questions(name)
+    node = results.targets[name]
+    budget = Budget(results, node)
+    if source is not None:
+        questions["tied"] = functools.cache(lambda: tied_in(results, source, node))
+
+    def may_overflow() -> np.ndarray:
+        # A result with no radius is only moved, or exact, so nothing on its way can overflow.
         with np.errstate(all="ignore"):
-            return action()
+            narrow = questions["narrow operand"]() | questions["narrow gradient"]()
+            legal = budget.bound is not None and (narrow | questions["extreme"]())
+            return np.broadcast_to(legal, node.value.shape)
+
+    leeway = None if source is None else questions["kinks"]
+    regrouped = questions["regrouped"]
+    value = np.asarray(node.value)
+    return Expected(
+        value, budget, free, node.alternatives, leeway, may_overflow, regrouped, questions=questions
+    )
+
+
+def _given(thing: Any, graph: Graph) -> Any:
+    """An input as the truth sees it: its own copy."""
+    if isinstance(thing, np.ndarray):
+        if not is_float(thing.dtype):
+            return thing.copy()
+        return thing.astype(np.float64) if graph.plain else Tracked(leaves.from_input(thing))
+    if isinstance(thing, dict):
+        return {key: _given(value, graph) for key, value in thing.items()}
+    if type(thing) in (tuple, list):
+        return type(thing)(_given(item, graph) for item in thing)
+    return thing
+
+
+def _flat(thing: Any) -> Any:
+    return [*thing.values()] if isinstance(thing, dict) else thing
+
+
+def _named(returned: Any) -> tuple[str, dict[str, Node]]:
+    if isinstance(returned, dict):
+        form, named = "dict", returned
+    elif isinstance(returned, tuple | list):
+        form, named = "tuple", {f"out{index}": item for index, item in enumerate(returned)}
+    else:
+        form, named = "array", {"out": returned}
+    nodes = {name: _output(name, item) for name, item in named.items() if item is not None}
+    if not nodes:
+        raise DeclarationError(f"the truth returned {returned!r}; it must return at least one array")
+    return form, nodes
+
+
+def _output(name: Any, item: Any) -> Node:
+    if not isinstance(name, str):
+        raise DeclarationError(f"the truth returned a dict with the key {name!r}; its keys must be strings")
+    node = item.read() if isinstance(item, Tracked) else None
+    if isinstance(item, np.ndarray | np.generic | int | float):
+        array = np.asarray(item)
+        if is_float(array.dtype) and current().plain:
+            return leaves.fixed(array.astype(np.float64), None)
+        objects = array.dtype.kind == "O" and array.size and isinstance(array.flat[0], float | Tracked)
+        node = lift(array) if is_float(array.dtype) or array.dtype.kind in "biu" or objects else None
+    if node is None:
+        arrays = np.ndarray | Complex
+        what = f"an array of {item.dtype}" if isinstance(item, arrays) else f"a {type(item).__name__}"
+        raise DeclarationError(
+            f"the truth returned {what} for {name!r}; it must return a real array or number, "
+            "or a flat tuple or dict of them"
+        )
+    if node.constant and node.value.dtype.kind == "f" and not current().plain:
+        # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.
+        error = leaves.constant_error(node.value, current().rules) * (abs(node.value) != 1)
+        return leaves.fixed(node.value, np.asarray(error + current().spilled))
+    return node
+
+
+def _record(
+    truth: Callable[..., Any], inputs: Mapping[str, Any], graph: Graph, wrt: tuple[str, ...], setting: Setting
+) -> tuple[str, _Recording]:
+    try:
+        with recording(graph):
+            given = {name: _given(thing, graph) for name, thing in inputs.items()}
+            nodes = {name: thing.read() for name, thing in given.items() if isinstance(thing, Tracked)}
+            drawn = [cell.read() for name in setting.drawn for cell in cells_in(_flat(given.get(name)))]
+            for name in nodes.keys() & wrt:
+                nodes[name].active = True
+            form, outputs = _named(truth(**given) if graph.plain else call_redirected(truth, given))
     except ValueError as error:
         # numpy hides what stopped it from storing an element.
         if isinstance(error.__cause__, Unfollowable):
@@ -170,82 +192,47 @@ def _within(run: Run, action: Callable[[], Result]) -> Result:
         if Tracked.__name__ not in str(error):
             raise
         raise refused_by_library(error) from error
-    finally:
-        CURRENT.run = outer
+    # What only the recording needed would keep every dead end of the truth alive.
+    graph.known, graph.balls, graph.caches = None, ({}, {}), {}
+    return form, _Recording(graph, outputs, nodes, drawn, wrt, setting)
 
 
-def _given(thing: Any, run: Run) -> Any:
-    """An input as the truth sees it: its own copy."""
-    if isinstance(thing, np.ndarray):
-        if not is_float(thing.dtype):
-            return thing.copy()
-        return thing.astype(np.float64) if run.plain else Tracked(from_input(thing, run.rules))
-    if isinstance(thing, dict):
-        return {key: _given(value, run) for key, value in thing.items()}
-    if type(thing) in (tuple, list):
-        return type(thing)(_given(item, run) for item in thing)
-    return thing
+def evaluate_in(
+    setting: Setting,
+    truth: Callable[..., Any],
+    inputs: Mapping[str, Any],
+    *,
+    dtype: str,
+    precision: Precision | None = None,
+    wrt: Iterable[str] = (),
+    plain: bool = False,
+) -> Evaluation:
+    wrt, rules = tuple(wrt), rules_for(dtype, precision)
+    for name in wrt:
+        if not isinstance(inputs.get(name), np.ndarray) or not is_float(inputs[name].dtype):
+            raise DeclarationError(
+                f"there is no gradient for {name!r}, which is not a float array among the inputs"
+            )
+    graph = Graph(rules_for("float64", None) if plain else rules, plain, setting.most_bytes)
+    form, call = _record(truth, inputs, graph, wrt, setting)
+    results = Results(call.outputs, graph.rules)
+    excuses, outputs = call.excuses(results), {}
+    for name, node in call.outputs.items():
+        free = _unspecified(results, node) if graph.has_unspecified else None
+        outputs[name] = (
+            attrs.evolve(_unjudged(node), unspecified=free) if graph.doubt else _expected(excuses, name, free)
+        )
+
+    def followed() -> _Recording:
+        """Plain arrays leave no graph, so their gradients take another run."""
+        return _record(truth, inputs, Graph(rules), wrt, setting)[1] if plain else call
+
+    return Evaluation(form, outputs, followed, doubt=graph.doubt)
 
 
-def _named(returned: Any, run: Run) -> tuple[str, dict[str, Ball]]:
-    if isinstance(returned, dict):
-        form, named = "dict", returned
-    elif isinstance(returned, tuple | list):
-        form, named = "tuple", {f"out{index}": item for index, item in enumerate(returned)}
-    else:
-        form, named = "array", {"out": returned}
-    balls = {name: _output(name, item, run) for name, item in named.items() if item is not None}
-    if not balls:
-        raise DeclarationError(f"the truth returned {returned!r}; it must return at least one array")
-    return form, balls
-
-
-def _output(name: Any, item: Any, run: Run) -> Ball:
-    if not isinstance(name, str):
-        raise DeclarationError(f"the truth returned a dict with the key {name!r}; its keys must be strings")
-    if isinstance(item, Tracked):
-        return item.read()
-    if isinstance(item, np.ndarray | np.generic | int | float):
-        array = np.asarray(item)
-        if is_float(array.dtype):
-            return Ball(array.astype(np.float64), constant=not run.plain)
-        if array.dtype.kind in "biu":
-            return Ball(array)
-        if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], float | Tracked):
-            return lift(array)
-    what = f"an array of {item.dtype}" if isinstance(item, np.ndarray) else f"a {type(item).__name__}"
-    raise DeclarationError(
-        f"the truth returned {what} for {name!r}; it must return a real array or number, "
-        "or a flat tuple or dict of them"
-    )
-
-
-def _settled(ball: Ball, run: Run) -> Ball:
-    """An output's value and radius as arrays, with nothing that was only for later steps."""
-    value = np.asarray(ball.value)
-    if run.doubt:
-        return Ball(value, np.full(value.shape, np.inf))
-    if ball.constant and value.dtype.kind == "f" and not run.plain:
-        # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.
-        return Ball(value, np.asarray(constant_error(value, run.rules) * (abs(value) != 1) + run.spilled))
-    return Ball(value, None if is_exact(ball) else np.asarray(ball.radius), alternatives=ball.alternatives)
-
-
-def _record(call: _Call, rules: Rules) -> _Recording:
-    """The truth is run again for its gradients, because on a tape a comparison on its boundary is a kink."""
-    steps: list[Node] = []
-    run = Run(rules, tape=steps)
-
-    def forward() -> _Recording:
-        inputs = _given(dict(call.inputs), run)
-        leaves = [Node(inputs[name].shape, []) for name in call.wrt]
-        for name, leaf in zip(call.wrt, leaves, strict=True):
-            inputs[name].read().node = leaf
-        _, outputs = _named(call_redirected(call.truth, inputs), run)
-        run.tape = None
-        return _Recording(run, steps, outputs, leaves)
-
-    return _within(run, forward)
+def _unspecified(results: Results, node: Node) -> np.ndarray | None:
+    radius = Budget(results, node).screened
+    return None if radius is None else np.isinf(radius)
 
 
 def evaluate(
@@ -261,18 +248,4 @@ def evaluate(
 
     With `plain` the truth gets ordinary arrays, and its outputs have no radii.
     """
-    call = _Call(truth, inputs, dtype, precision, tuple(wrt))
-    for name in call.wrt:
-        if not isinstance(inputs.get(name), np.ndarray) or not is_float(inputs[name].dtype):
-            raise DeclarationError(
-                f"there is no gradient for {name!r}, which is not a float array among the inputs"
-            )
-    run = Run(rules_for("float64", None) if plain else call.rules(), plain=plain)
-    form, balls = call.outputs(run)
-    outputs = {}
-    for name, ball in balls.items():
-        free = np.isinf(ball.radius) if run.has_unspecified and ball.radius is not None else None
-        ball = _settled(ball, run)
-        regrouped = None if plain else functools.partial(call.regrouped_radius, name)
-        outputs[name] = Expected(ball.value, ball.radius, free, ball.alternatives, regrouped=regrouped)
-    return Evaluation(form, outputs, call, doubt=run.doubt)
+    return evaluate_in(Setting(), truth, inputs, dtype=dtype, precision=precision, wrt=wrt, plain=plain)

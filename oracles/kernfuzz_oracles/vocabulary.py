@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from .budget import branches, error_function
-from .budget.ball import Ball, distance, peak, radius_of, record, unjudge
-from .budget.rules import CURRENT, REACH, current
-from .errors import DeclarationError, Discard, Unfollowable
+from .errors import DeclarationError, Discard
 from .following import elementwise
-from .following.operands import has_cell, lift, lift_float, nominal
+from .following.operands import has_cell, lift, lift_float, nominal, unsure
 from .following.refusal import unfollowable
-from .following.tracked import Tracked, track
+from .following.tracked import Tracked
 from .formats import format_of, is_float
+from .graph.ball import Ball, distance, peak, radius_of
+from .graph.node import CURRENT, Node, current, recording
+from .graph.rules import REACH, Rules
+from .primitives import branches, error_function
+from .primitives.leaves import adjust, fixed, unjudged
+from .readings.bound import ball_of
 
 # How often an opaque function is called again with its inputs moved to the ends of their reach: all one way,
 # all the other, and at random. A linear function of n inputs may move up to √n times further than a random
@@ -33,16 +36,18 @@ def assume(condition: Any) -> None:
 
 def unspecified(value: Any, where: Any = True) -> Any:
     """The value, with the elements under `where` left to the kernel: they are neither judged nor failed."""
-    run = CURRENT.run
-    if run is None:
+    if CURRENT.graph is None:
         return value
-    run.has_unspecified = True
-    ball, flags = lift(track(value)), branches.truthiness(lift(where))
-    free = np.broadcast_to(flags.value | (radius_of(flags) > 0), ball.value.shape)
+    CURRENT.graph.has_unspecified = True
+    node, flags = lift(value), branches.truthiness(lift(where))
+    free = np.broadcast_to(flags.value | unsure(flags), node.value.shape)
     if not free.any():
         return value
-    result = Ball(ball.value, np.where(free, np.inf, 0.0 if ball.exact else radius_of(ball)))
-    return Tracked(record(result, (ball, lambda grad: unjudge(grad, free & (grad.value != 0)))))
+
+    def bound(rules: Rules, ball: Ball) -> Ball:
+        return Ball(ball.value, np.where(free, np.inf, 0.0 if ball.exact else radius_of(ball)))
+
+    return Tracked(adjust(node, bound, pull=lambda grad: unjudged(grad, free & (grad.value != 0))))
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -54,7 +59,7 @@ def cast(x: Any, dtype: Any) -> Any:
     if has_cell(x):
         return Tracked(branches.cast(lift_float(x), target))
     with np.errstate(all="ignore"):
-        return branches.cast_values(np.asarray(x, np.float64), target)
+        return branches.cast_values(target, np.asarray(x, np.float64))
 
 
 def erf(x: Any) -> Any:
@@ -81,7 +86,7 @@ def opaque(fn: Callable[..., Any], *, rtol: float, atol: float = 0.0) -> Callabl
 
     @functools.wraps(fn, updated=())
     def declared(*arguments: Any, **options: Any) -> Any:
-        if CURRENT.run is None or not has_cell([arguments, [*options.values()]]):
+        if CURRENT.graph is None or not has_cell([arguments, [*options.values()]]):
             return fn(*arguments, **options)
         return _call_opaque(fn, arguments, options, rtol, atol)
 
@@ -91,29 +96,25 @@ def opaque(fn: Callable[..., Any], *, rtol: float, atol: float = 0.0) -> Callabl
 def _call_opaque(
     fn: Callable[..., Any], arguments: Any, options: dict[str, Any], rtol: float, atol: float
 ) -> Any:
-    run = current()
-    balls: list[Ball] = []
+    nodes: list[Node] = []
 
     def call(direction: Callable[[Ball], Any]) -> Any:
         def plain(thing: Any) -> Any:
             if not isinstance(thing, Tracked):
                 return type(thing)(map(plain, thing)) if has_cell(thing) else thing
-            ball = thing.read()
-            balls.append(ball)
+            nodes.append(thing.read())
+            ball = ball_of(nodes[-1])
             if ball.radius is None or ball.value.dtype.kind != "f":
                 return np.array(ball.value)
             reach = REACH * np.where(np.isinf(ball.radius), 0.0, ball.radius)
             return np.asarray(np.maximum(ball.value + direction(ball) * reach, ball.least))
 
         given, named = [plain(thing) for thing in arguments], {key: plain(options[key]) for key in options}
-        CURRENT.run = None
-        try:
+        with recording(None):
             return fn(*given, **named)
-        finally:
-            CURRENT.run = run
 
     returned = call(lambda ball: 0.0)
-    operands, several = list(balls), isinstance(returned, tuple | list)
+    operands, several = list(nodes), isinstance(returned, tuple | list)
     values = [np.asarray(value) for value in (returned if several else [returned])]
     for value in values:
         if not is_float(value.dtype) and value.dtype.kind not in "biu":
@@ -121,7 +122,7 @@ def _call_opaque(
                 f"an opaque function that returns {value.dtype}", "Return real arrays from it."
             )
     spreads = [np.zeros(value.shape) for value in values]
-    inexact = [ball for ball in operands if ball.radius is not None]
+    inexact = [ball for ball in map(ball_of, operands) if ball.radius is not None]
     if inexact:
         generator = np.random.default_rng(0)
         probes: list[tuple[float, Callable[[Ball], Any]]] = [
@@ -136,15 +137,12 @@ def _call_opaque(
     refusal = unfollowable(
         f"the gradient of the opaque function {getattr(fn, '__name__', fn)}", "Declare the op's vjp."
     )
-    results = [
-        _declared(value, spread + (np.inf if lost else 0), rtol, atol)
+    tracked = [
+        Tracked(
+            fixed(*_declared(value, spread + (np.inf if lost else 0), rtol, atol), *operands, refusal=refusal)
+        )
         for value, spread in zip(values, spreads, strict=True)
     ]
-
-    def refuse(grad: Ball) -> Ball:
-        raise Unfollowable(*refusal.args)
-
-    tracked = [Tracked(record(ball, *((operand, refuse) for operand in operands))) for ball in results]
     return tuple(tracked) if several else tracked[0]
 
 
@@ -163,10 +161,10 @@ def _probed(
         return [spread + np.inf for spread in spreads]
 
 
-def _declared(value: np.ndarray, spread: Any, rtol: float, atol: float) -> Ball:
+def _declared(value: np.ndarray, spread: Any, rtol: float, atol: float) -> tuple[np.ndarray, np.ndarray]:
     if not is_float(value.dtype):
-        return Ball(value, np.where(spread > 0, np.inf, 0.0))
+        return value.copy(), np.where(spread > 0, np.inf, 0.0)
     rules, value = current().rules, value.astype(np.float64)
     size = np.where(np.isfinite(value), abs(value), 0.0)
     radius = spread + (atol + rtol * size) / REACH + size * rules.unit + rules.tiny
-    return Ball(value, np.where(size > rules.limit, np.inf, radius))
+    return value, np.where(size > rules.limit, np.inf, radius)

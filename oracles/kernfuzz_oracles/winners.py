@@ -9,10 +9,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .budget.ball import Ball, distance, radius_of, widen
-from .budget.rules import CURRENT, JUMP
 from .following.operands import lift, settle
 from .following.tracked import Tracked, track
+from .graph.ball import Ball, distance, radius_of
+from .graph.node import CURRENT, Node
+from .graph.rules import JUMP
+from .primitives.leaves import adjust, widened
+from .readings.bound import ball_of
 
 MIXED = -1
 NONE_OF_THEM = -2
@@ -59,7 +62,7 @@ def any_winner(table: Any, rows: Any, updates: Any, *, elementwise: bool = False
 
     A row must equal one of its updates whole, or with `elementwise`, each element may come from any of them.
     """
-    if CURRENT.run is None:
+    if CURRENT.graph is None:
         plain = np.array(table)
         plain[rows] = updates
         return plain
@@ -74,14 +77,16 @@ def any_winner(table: Any, rows: Any, updates: Any, *, elementwise: bool = False
     rows = rows.reshape(-1) % max(len(result), 1)
     (contested,) = np.nonzero(np.bincount(rows)[rows] > 1)
 
-    def flat(ball: Ball) -> Ball:
+    def flat(node: Node) -> Ball:
+        ball = ball_of(node)
         layout = (len(ball.value), math.prod(shape[1:]))
         radius = None if ball.radius is None or ball.exact else ball.radius.reshape(layout)
         return Ball(ball.value.reshape(layout), radius)
 
     settled = result.read()
     last, candidates = flat(settled), flat(lift(aimed[contested].astype(result.dtype)))
-    ball = attrs.evolve(settled)
+    # A step of its own, as the alternatives belong to this result alone.
+    node = adjust(settled, lambda rules, ball: ball)
     if contested.size:
         # Any further step sees a radius that covers every winner.
         gap = distance(candidates.value.astype(np.float64), last.value[rows[contested]].astype(np.float64))
@@ -89,6 +94,6 @@ def any_winner(table: Any, rows: Any, updates: Any, *, elementwise: bool = False
         differs = candidates.value != last.value[rows[contested]]
         floor = differs * float(result.dtype.kind != "f")
         np.maximum.at(extra, rows[contested], JUMP * np.maximum(gap, floor) + radius_of(candidates))
-        ball = widen(settled, extra.reshape(result.shape))
-    ball.alternatives = Contest(last, contested, rows[contested], candidates, elementwise)
-    return Tracked(ball)
+        node = widened(settled, extra.reshape(result.shape))
+    node.alternatives = Contest(last, contested, rows[contested], candidates, elementwise)
+    return Tracked(node)

@@ -90,7 +90,8 @@ class Reach:
         plain = is_plain(case)
         for name, output in verdict.judged.items():
             if output.elements:
-                self._shares[name, recipe.dtype, plain].add(output.judged / max(output.specified, 1))
+                if verdict.sampled:
+                    self._shares[name, recipe.dtype, plain].add(output.judged / max(output.specified, 1))
                 self._add_positions(name, output)
 
     def _add_positions(self, name: str, output: Judged) -> None:

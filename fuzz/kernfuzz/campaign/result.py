@@ -51,6 +51,8 @@ def result_of(
         seconds=seconds,
         where=dict(tally.where.most_common()),
         judged_share=tally.judged_share,
+        sampled=tally.cases - tally.unsampled,
+        allowances=dict(tally.allowances.most_common()),
         slack=tally.median_slack(),
         left_out=dict(tally.left_out.most_common()),
         refused=dict(tally.refused.most_common()),

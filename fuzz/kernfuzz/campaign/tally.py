@@ -34,12 +34,14 @@ class Tally:
     avoided: int = 0  # sure to repeat a crash or a hang
     share_sum: float = 0.0
     with_elements: int = 0
+    unsampled: int = 0
     # The two slowest calls, the slower last. One alone may have been a first call, or a busy moment.
     slowest: tuple[float, float] = (0.0, 0.0)
     where: collections.Counter[str] = attrs.field(factory=collections.Counter)
     left_out: collections.Counter[LeftOut] = attrs.field(factory=collections.Counter)
     refused: collections.Counter[str] = attrs.field(factory=collections.Counter)
     undecided: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    allowances: collections.Counter[str] = attrs.field(factory=collections.Counter)
     ratios: collections.Counter[int] = attrs.field(factory=collections.Counter)
     slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
     biases: dict[str, list[float]] = attrs.field(factory=dict)
@@ -84,6 +86,10 @@ class Tally:
             self.where[verdict.where] += 1
         if verdict.refused:  # with several strided inputs, any one may be the cause
             self.refused[verdict.refused[0] if len(verdict.refused) == 1 else "several at once"] += 1
+        self.allowances.update(() if verdict.failure else verdict.allowances)
+        if not verdict.sampled:
+            self.unsampled += 1
+            return
         if elements := sum(output.elements for output in verdict.judged.values()):
             self.with_elements += 1
             self.share_sum += sum(output.judged for output in verdict.judged.values()) / elements

@@ -194,7 +194,8 @@ class TargetRun:
                 if not step.call.case.pinned:
                     self._coverage.add(step.call.case.recipe)
                     if not verdict.failure:
-                        self._sampler.learn(step.call.case.recipe, verdict.ratio)
+                        # Which close cases have a ratio depends on the worker, and must not steer.
+                        self._sampler.learn(step.call.case.recipe, 0.0 if verdict.close else verdict.ratio)
 
     def _require_kept_cases(self) -> None:
         tally = self.calls.tally

@@ -11,6 +11,12 @@ def _positions(mask: np.ndarray, axis: int) -> int:
     return int.from_bytes(np.packbits(along, bitorder="little").tobytes(), "little")
 
 
+def matched(expected: Expected, *, plain: bool) -> Judged:
+    """Of an output that is within a few roundings of its truth, and whose budget was not worked out."""
+    value = expected.value
+    return Judged(value.size, value.size, value.size, bool(value.size and (plain or value.any())), ())
+
+
 class Extent:
     """Of one output of one target, over the calls of a process."""
 

@@ -8,7 +8,7 @@ from kernfuzz.checks.call import KernelCall, Work
 from kernfuzz.checks.caller import Caller
 from kernfuzz.checks.checklist import CHECKS
 from kernfuzz.checks.expectations import require_one_answer
-from kernfuzz.checks.extent import Extent
+from kernfuzz.checks.extent import Extent, matched
 from kernfuzz.checks.trial import Trial
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.checks.values import damage_of, digest_of
@@ -16,8 +16,9 @@ from kernfuzz.data.recipe import Case
 from kernfuzz.data.verdict import GRADIENTS, VALUES, Failure, Kind, Outcome, Verdict, failed
 from kernfuzz.declare.target import Target
 
-# Slack and bias are reported as averages: after this many of a target's cases, one in so many is enough.
-SAMPLED_CASES, SAMPLE_STRIDE = 500, 8
+# What a pass is worth is reported as averages, and takes a budget that most results do not need. After this
+# many of a target's cases in one process, one in so many is measured.
+SAMPLED_CASES, SAMPLE_STRIDE = 200, 16
 
 
 class Judge:
@@ -94,12 +95,23 @@ class Judge:
         return verdict
 
     def _measured(self, trial: Trial, failure: Failure | None, detail: bool) -> Verdict:
-        call, comparisons, plain = trial.call, trial.comparisons, is_plain(trial.case)
-        target = call.expectation.target
+        call, plain = trial.call, is_plain(trial.case)
+        target, expected = call.expectation.target, call.expectation.everything
         self._compared[target] += 1
-        count, expected = self._compared[target], call.expectation.everything
-        sampled = comparisons.values() if count <= SAMPLED_CASES or count % SAMPLE_STRIDE == 0 else ()
-        slacks = [comparison.slack for comparison in sampled if comparison.slack is not None]
+        count = self._compared[target]
+        sampled = detail or trial.case.pinned or count <= SAMPLED_CASES or count % SAMPLE_STRIDE == 0
+        if trial.is_close and not (sampled or failure):
+            return Verdict(
+                Outcome.PASSED,
+                judged={name: matched(out, plain=plain) for name, out in expected.items()},
+                asserted=trial.asserted,
+                covered=tuple(trial.covered),
+                close=True,
+                sampled=False,
+                varied=trial.varied,
+            )
+        comparisons = trial.comparisons
+        slacks = [each.slack for each in comparisons.values() if sampled and each.slack is not None]
         return Verdict(
             Outcome.FAILED if failure else Outcome.PASSED,
             failure=failure,
@@ -111,6 +123,9 @@ class Judge:
             asserted=trial.asserted,
             covered=tuple(trial.covered),
             ratio=max(comparison.ratio for comparison in comparisons.values()),
+            close=trial.is_close,
+            sampled=sampled,
+            allowances=frozenset(name for each in comparisons.values() for name in each.allowances),
             slack=max(slacks, default=None),
             bias=bias_of(call) if sampled and plain and not failure else None,
             varied=trial.varied,

@@ -20,6 +20,7 @@ from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, user_line
 from kernfuzz.phase import Phase, PhaseClock
 from kernfuzz_oracles import Discard
+from kernfuzz_oracles.errors import GraphTooLarge
 
 # jax keeps about 2 MB for every shape that it has compiled.
 SHAPES_BEFORE_FORGETTING = 50
@@ -58,7 +59,7 @@ class Runner(Caller):
             if isinstance(error, MemoryError) or (backend and backend.is_out_of_memory(error)):
                 self._judge.forget()
                 self._expectations.forget()
-                return Verdict(Outcome.OUT_OF_MEMORY)
+                return Verdict(Outcome.OUT_OF_MEMORY, str(error) if isinstance(error, GraphTooLarge) else "")
             text = "".join(traceback.format_exception(error, limit=-TRACEBACK_FRAMES))
             return Verdict(Outcome.BROKEN, f"kernfuzz itself failed, not the kernel:\n{text}", spoiled=True)
         finally:

@@ -31,9 +31,14 @@ class Trial:
         """Each output against its budget. Their shapes must have been checked."""
         return {name: self.call.expectation.compare(name, got) for name, got in self.call.outputs.items()}
 
+    @functools.cached_property
+    def is_close(self) -> bool:
+        """Whether every output passes under any budget, so that none needs working out."""
+        return all(self.call.expectation.is_close(name, got) for name, got in self.call.outputs.items())
+
     @property
     def is_compared(self) -> bool:
-        return "comparisons" in vars(self)
+        return "is_close" in vars(self)
 
     @functools.cached_property
     def is_repeat(self) -> bool:

@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
 
-from kernfuzz.checks import overflow
 from kernfuzz.data.recipe import Case
 from kernfuzz.declare.arguments import Function, one_of
 from kernfuzz.declare.inputs import Tensor
@@ -25,11 +25,23 @@ from kernfuzz_oracles import (
     Precision,
     Unfollowable,
     compare,
-    evaluate,
     is_float,
 )
+from kernfuzz_oracles.comparison import is_close
+from kernfuzz_oracles.evaluation import Setting, evaluate_in
+from kernfuzz_oracles.expected import also_answering, ask
 
 _DEFAULT_RULE = Output()
+
+# A truth's graph may take this share of a worker's memory. The rest is for reading it, and for the kernel.
+GRAPH_SHARE = 0.5
+_most_bytes = math.inf
+
+
+def limit_memory(limit: int) -> None:
+    """For every truth that this process runs."""
+    global _most_bytes
+    _most_bytes = GRAPH_SHARE * limit
 
 
 def gradient_name(input_name: str) -> str:
@@ -59,6 +71,8 @@ class Expectation:
     grad_out: dict[str, np.ndarray] = attrs.field(factory=dict)
     gradients: dict[str, Expected] = attrs.field(factory=dict)  # by gradient_name
     undecided_at: str = ""  # the place in the truth where rounding could take either branch
+    # If it was read from the cache, which has the radii but not what excuses a failure: the whole of it.
+    afresh: Callable[[], "Expectation"] | None = None
 
     @property
     def everything(self) -> dict[str, Expected]:
@@ -76,7 +90,12 @@ class Expectation:
 
     def compare(self, output: str, got: np.ndarray) -> Comparison:
         rule = rule_for(self.target, output)
-        return compare(got, self.everything[output], rtol=rule.rtol, atol=rule.atol)
+        comparison = compare(got, self.everything[output], rtol=rule.rtol, atol=rule.atol)
+        return self.afresh().compare(output, got) if comparison.failed and self.afresh else comparison
+
+    def is_close(self, output: str, got: np.ndarray) -> bool:
+        rule = rule_for(self.target, output)
+        return rule.rtol is None and rule.atol is None and is_close(got, self.everything[output])
 
 
 def values_key(target: Target, case: Case) -> tuple[Any, ...]:
@@ -99,12 +118,12 @@ def _evaluate(
 ) -> Evaluation:
     """With the budget; or without, where it cannot follow the truth and every output has a tolerance."""
     try:
-        return evaluate(function.function, inputs, **options)
+        return evaluate_in(truth=function.function, inputs=inputs, **options)
     except Unfollowable:
         tolerant = {n for n, rule in target.output_rules.items() if (rule.rtol, rule.atol) != (None, None)}
         if not tolerant or options.get("wrt"):
             raise
-        plain = evaluate(function.function, inputs, plain=True, **options)
+        plain = evaluate_in(truth=function.function, inputs=inputs, plain=True, **options)
         if any(
             is_float(out.value.dtype) and rename(name) not in tolerant for name, out in plain.outputs.items()
         ):
@@ -115,29 +134,11 @@ def _evaluate(
 def expect(
     target: Target, case: Case, inputs: dict[str, Any], precision: Precision | None = None
 ) -> Expectation:
-    bare = _by_the_budget(target, case, inputs, precision)
-    outputs, gradients = bare.outputs, bare.gradients
-    if len(outputs) > 1:
-        # A kernel may compute one output from another as it is stored, as a norm from its residual sum.
-        narrow = [name for name in outputs if bare.declared_dtype(name) == "float16"]
-        if lost := {name for name in narrow if overflow.beyond_float16(outputs[name])}:
-            outputs = {
-                name: overflow.unjudged(out) if lost - {name} else out for name, out in outputs.items()
-            }
-            gradients = {name: overflow.unjudged(gradient) for name, gradient in gradients.items()}
-    # The user's own values, such as a mask of the least float, excuse nothing.
-    if not case.pinned:
-        drawn = [inputs[name] for name, spec in target.inputs.items() if isinstance(spec, Tensor)]
-        outputs = overflow.at_the_range_end(outputs, drawn, bare.dtype)
-        gradients = overflow.at_the_range_end(gradients, [*drawn, *bare.grad_out.values()], bare.dtype)
-    return attrs.evolve(bare, outputs=outputs, gradients=gradients)
-
-
-def _by_the_budget(
-    target: Target, case: Case, inputs: dict[str, Any], precision: Precision | None
-) -> Expectation:
     op, dtype = target.op, case.recipe.dtype
-    options: dict[str, Any] = {"dtype": dtype, "precision": precision or target.precision}
+    # The user's own values, such as a mask of the least float, excuse nothing.
+    drawn = [name for name, spec in target.inputs.items() if isinstance(spec, Tensor) and not case.pinned]
+    setting = Setting(drawn, Expectation(target, dtype, inputs, "", {}).declared_dtype, _most_bytes)
+    options: dict[str, Any] = {"setting": setting, "dtype": dtype, "precision": precision or target.precision}
     wrt = () if op.declared_vjp else target.grads
     for name in wrt:
         if not op.truth.takes(name):
@@ -168,7 +169,8 @@ def _by_the_budget(
     if op.declared_vjp:
         shaped = in_form(evaluation.form, list(evaluation.outputs), grad_out)
         arguments = op.declared_vjp.select(inputs, grad_out=shaped)
-        gradients = _evaluate(target, op.declared_vjp, arguments, options, gradient_name).outputs
+        apart = {"setting": Setting([*drawn, GRAD_OUT] if drawn else (), None, _most_bytes)}
+        gradients = _evaluate(target, op.declared_vjp, arguments, options | apart, gradient_name).outputs
     else:
         gradients = evaluation.gradients(grad_out)
     for name in target.grads:
@@ -176,9 +178,9 @@ def _by_the_budget(
             raise DeclarationError(
                 f"the vjp must return a dict with {name!r} of shape {np.shape(inputs[name])}"
             )
-        if op.declared_vjp and target.declared_backward is None:
-            excused = functools.partial(_autodiff_overflow, target, inputs, options, grad_out, name)
-            gradients[name] = attrs.evolve(gradients[name], may_overflow=excused)
+        if op.declared_vjp:
+            derived = functools.partial(_derived, target, inputs, options, grad_out, name)
+            gradients[name] = _excused_as(gradients[name], functools.cache(derived), target)
     named = {gradient_name(name): gradients[name] for name in target.grads}
     if clash := named.keys() & evaluation.outputs.keys():
         raise DeclarationError(
@@ -187,19 +189,28 @@ def _by_the_budget(
     return attrs.evolve(forward, grad_out=grad_out, gradients=named)
 
 
-def _autodiff_overflow(
+def _derived(
     target: Target, inputs: dict[str, Any], options: dict[str, Any], grad_out: dict[str, Any], name: str
-) -> np.ndarray:
-    """Autodiff walks back through the forward steps, and can overflow where a closed-form vjp does not."""
+) -> Expected | None:
+    """The gradient of the truth itself, where there is a declared vjp too."""
     truth = target.op.truth
     if truth.takes(name):
         with contextlib.suppress(Unfollowable, DeclarationError):
-            derived = evaluate(truth.function, truth.select(inputs), wrt=[name], **options).gradients(
-                grad_out
-            )
-            if (may_overflow := derived[name].may_overflow) is not None:
-                return may_overflow()
-    return np.zeros(np.shape(inputs[name]), bool)
+            evaluation = evaluate_in(truth=truth.function, inputs=truth.select(inputs), wrt=[name], **options)
+            return evaluation.gradients(grad_out)[name]
+    return None
+
+
+def _excused_as(declared: Expected, derived: Callable[[], Expected | None], target: Target) -> Expected:
+    """A closed-form vjp does not show where a kernel reads an output back, or where autodiff overflows."""
+
+    def may_overflow() -> np.ndarray:
+        sources = [declared, derived() if target.declared_backward is None else None]
+        masks = [each.may_overflow() for each in sources if each and each.may_overflow]
+        return functools.reduce(np.logical_or, masks, np.zeros(declared.value.shape, bool))
+
+    excused = also_answering(declared, "stored", lambda: (own := derived()) and ask(own, "stored"))
+    return attrs.evolve(excused, may_overflow=may_overflow)
 
 
 def _without(upstream: np.ndarray, unspecified: np.ndarray, layout: str) -> np.ndarray:

@@ -24,6 +24,7 @@ from kernfuzz.data.recipe import Case, slot_of
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.target import Target
 from kernfuzz_oracles import Expected, numpy_dtype
+from kernfuzz_oracles.expected import ask
 
 VARIABLE = "KERNFUZZ_CACHE"  # a folder, or "off"
 MAX_BYTES = 2**29
@@ -62,17 +63,15 @@ def _store(path: Path, expectation: Expectation, seconds: float) -> None:
     arrays: list[np.ndarray] = []
 
     def kept(thing: Any) -> Any:
-        """An array becomes its place in the file, and what is computed on demand, True."""
-        if thing is None or callable(thing):
-            return thing and True
-        if not isinstance(thing, np.ndarray):
-            raise Unhashable  # the other right answers of a tie or a scatter
+        """An array becomes its place in the file."""
+        if thing is None:
+            return None
         arrays.append(thing.view(f"u{thing.itemsize}"))
         return [len(arrays) - 1, thing.dtype.name]
 
     index: dict[str, Any] = {
         group: {
-            name: {field: kept(value) for field, value in attrs.asdict(expected, recurse=False).items()}
+            name: [kept(array) for array in (expected.value, expected.radius, expected.unspecified)]
             for name, expected in getattr(expectation, group).items()
         }
         for group in _GROUPS
@@ -100,14 +99,9 @@ def _load(path: Path, bare: Expectation, afresh: Callable[[], Expectation]) -> E
         def array(entry: list[Any]) -> np.ndarray:
             return stored[f"arr_{entry[0]}"].view(numpy_dtype(entry[1]))
 
-        def restored(name: str, field: str, entry: Any) -> Any:
-            if entry is True:  # these are asked for only after a failure
-                return lambda: getattr(afresh().everything[name], field)()
-            return entry and array(entry)
-
         groups: dict[str, Any] = {
             group: {
-                name: Expected(**{field: restored(name, field, entry) for field, entry in fields.items()})
+                name: Expected(*(entry and array(entry) for entry in fields))
                 for name, fields in index[group].items()
             }
             for group in _GROUPS
@@ -115,7 +109,7 @@ def _load(path: Path, bare: Expectation, afresh: Callable[[], Expectation]) -> E
         grad_out = {name: array(entry) for name, entry in index[GRAD_OUT].items()}
     with contextlib.suppress(OSError):
         os.utime(path)
-    return attrs.evolve(bare, form=index["form"], grad_out=grad_out, **groups)
+    return attrs.evolve(bare, form=index["form"], grad_out=grad_out, afresh=afresh, **groups)
 
 
 def expect_cached(target: Target, case: Case, inputs: dict[str, Any]) -> Expectation:
@@ -131,7 +125,12 @@ def expect_cached(target: Target, case: Case, inputs: dict[str, Any]) -> Expecta
         return _load(path, Expectation(target, case.recipe.dtype, inputs, "", {}), afresh)
     start = time.process_time()
     expectation = afresh()
-    if (seconds := time.process_time() - start) > LEAST_SECONDS:
-        with contextlib.suppress(OSError, Unhashable):
+    results = expectation.everything.values()
+    # Other right answers, and the groups of tied maxima, are not arrays.
+    plain = all(each.alternatives is None and ask(each, "tied") is None for each in results)
+    for each in results:
+        _ = each.radius  # working it out is part of the time that the cache saves
+    if plain and (seconds := time.process_time() - start) > LEAST_SECONDS:
+        with contextlib.suppress(OSError):
             _store(path, expectation, seconds)
     return expectation

@@ -10,6 +10,7 @@ from kernfuzz.checks.trial import Trial, specified
 from kernfuzz.checks.truth import rule_for
 from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure, Kind
 from kernfuzz_oracles import Comparison, is_float
+from kernfuzz_oracles.budget import CONFIRMING
 
 # Wrong values are compared to five bits: stale data changes more than that, and a reordered sum less.
 DAMAGE_LEVELS = 32
@@ -54,6 +55,8 @@ def _worst_element(name: str, got: np.ndarray, true: np.ndarray, comparison: Com
 
 
 def check_values(trial: Trial) -> Failure | None:
+    if trial.is_close:
+        return None
     call, comparisons, expectation = trial.call, trial.comparisons, trial.call.expectation
     wrong = [name for name, comparison in comparisons.items() if comparison.failed]
     wrong = [
@@ -63,6 +66,10 @@ def check_values(trial: Trial) -> Failure | None:
         return None
     name, comparison = wrong[0], comparisons[wrong[0]]
     message = _worst_element(name, call.outputs[name], expectation.everything[name].value, comparison)
+    if comparison.unshared:
+        message += "; the gradients of the elements that tie for this maximum do not add up to the whole"
+    elif comparison.estimated:
+        message += f"; the ± is an estimate, confirmed by {CONFIRMING} noisy reruns"
     if name in expectation.gradients:
         note = "; the backward pass gave no gradient for it" if name in call.unlinked else ""
         return Failure(Kind.GRADIENT, GRADIENTS, message + note, tuple(wrong))

@@ -67,6 +67,8 @@ class TargetResult:
     seconds: float = 0.0
     where: dict[str, int] = attrs.field(factory=dict)  # cases by device or interpreter
     judged_share: float | None = None  # the mean, over cases, of the share of elements that were judged
+    sampled: int = 0  # the cases that the judged share, the slack and the ratios were measured on
+    allowances: dict[str, int] = attrs.field(factory=dict)  # by name: the passing cases that needed it
     slack: dict[str, float] = attrs.field(factory=dict)  # by dtype: the median budget over the value
     left_out: dict[LeftOut, int] = attrs.field(factory=dict)
     refused: dict[str, int] = attrs.field(factory=dict)

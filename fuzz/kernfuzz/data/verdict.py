@@ -107,6 +107,9 @@ class Verdict:
     asserted: bool = False  # something other than the budget could have failed, and held
     covered: tuple[str, ...] = ()  # outputs that a check or a relation is known to look at
     ratio: float = 0.0  # the largest error over its budget
+    close: bool = False  # every output passes under any budget
+    sampled: bool = True  # `judged`, `ratio` and `slack` were measured, and count towards the averages
+    allowances: frozenset[str] = frozenset()  # by name, those that some element needed
     slack: float | None = None  # the typical budget over the value
     bias: float | None = None  # the common factor in the error, in roundoffs of the output
     refused: tuple[str, ...] = ()  # the layouts that the kernel raised on

@@ -121,7 +121,8 @@ def result_line(result: TargetResult) -> str:
     if result.known:
         parts.append(f"{len(result.known)} known")
     if result.judged_share is not None:
-        parts.append(f"{result.judged_share:.0%} of elements judged")
+        sample = f" in a sample of {result.sampled:,}" if 0 < result.sampled < result.cases else ""
+        parts.append(f"{result.judged_share:.0%} of elements judged{sample}")
     if result.unjudged:
         parts.append(f"{result.unjudged:,} cases unjudged" if result.unjudged > 1 else "1 case unjudged")
     return "; ".join([", ".join(parts), *filter(None, [result.reason])])
@@ -137,6 +138,9 @@ def result_details(result: TargetResult) -> list[str]:
             for dtype, slack in sorted(result.slack.items())
         )
         lines.append(f"a typical element could have been off, relatively, by {slacks}")
+    if result.allowances:
+        used = ", ".join(f"{name} ({counted(count, 'case')})" for name, count in result.allowances.items())
+        lines.append(f"allowances used: {used}")
     for why, count in result.left_out.items():
         label = f"discarded by kf.assume: {why.reason}" if why.outcome is Outcome.DISCARDED else why
         lines.append(f"{counted(count, 'case')} {label}")

@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 
 from kernfuzz.checks.baseline import BASELINE_FACTOR, ORDER_FLOOR
+from kernfuzz.checks.truth import rule_for
 from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import GRAD_OUT
@@ -12,8 +13,9 @@ from kernfuzz.generate.expand import widened
 from kernfuzz.repro import parts
 from kernfuzz.repro.calls import CallWriter, dictionary, indented
 from kernfuzz.repro.literals import allowance_source, array_source, value_source
-from kernfuzz_oracles import FLOAT_DTYPES, Comparison, format_of, is_float, numpy_dtype
-from kernfuzz_oracles.budget.ordering import Ties
+from kernfuzz_oracles import FLOAT_DTYPES, Expected, format_of, is_float, numpy_dtype
+from kernfuzz_oracles.comparison import shared_error, widest
+from kernfuzz_oracles.primitives.ordering import Ties
 from kernfuzz_oracles.winners import Contest
 
 # Where the truth and its budget would take more characters than this, a steady failure is checked at a few
@@ -33,16 +35,37 @@ def _failed(symptom: str, *lines: str, before: list[str] | None = None) -> Asser
     return Assertion(list(lines), f"FAILED ({symptom})", before=before or [])
 
 
-def _judged(writer: CallWriter, name: str) -> Comparison:
-    """The allowed error is worked out in full only for an output that fails, so judge one that does."""
-    expectation, dtype = writer.observed.expectation, writer.observed.dtype_of(name)
-    truth = expectation.everything[name].value
-    return expectation.compare(name, np.where(truth > 0, 0, 99).astype(dtype))
+def _expected(writer: CallWriter, name: str) -> Expected:
+    expectation = writer.observed.expectation
+    return (expectation.afresh() if expectation.afresh else expectation).everything[name]
+
+
+def _allowed(writer: CallWriter, name: str) -> np.ndarray:
+    observed, expected, rule = writer.observed, _expected(writer, name), rule_for(writer.target, name)
+    like = observed.outputs.get(name)
+    if like is None or like.shape != expected.value.shape:
+        like = np.ones(expected.value.shape, observed.dtype_of(name))
+    return np.array(np.broadcast_to(widest(like, expected, rtol=rule.rtol, atol=rule.atol), like.shape))
+
+
+def _shares(writer: CallWriter, name: str, got: str, symptom: str) -> Assertion | None:
+    """Where each element is right by itself, but those of a tied maximum do not add up."""
+    seen, expected = writer.observed.outputs.get(name), _expected(writer, name)
+    if seen is None or not writer.observed.expectation.compare(name, seen).unshared:
+        return None
+    members, groups, allowed = shared_error(expected, seen.dtype) or ()
+    return _failed(
+        symptom,
+        f"tied, maximum = {array_source(members)}, {array_source(groups)}",
+        f"sums = np.bincount(maximum, to_numpy({got}).ravel()[tied])",
+        f"truth = {array_source(np.bincount(groups, expected.value.ravel()[members]))}",
+        f"expect_close({symptom!r}, {f'{name} summed over ties'!r}, sums, truth, {allowance_source(allowed)})",
+    )
 
 
 def _legal_answers(writer: CallWriter, name: str, got: str, allowed: np.ndarray) -> list[str]:
     """Lines that move `truth` to the kernel's answer, where that is one of several right ones."""
-    expected, lines = writer.observed.expectation.everything[name], []
+    expected, lines = _expected(writer, name), []
     if isinstance(contest := expected.alternatives, Contest) and contest.rows.size:
         updates, stored = contest.candidates.value, writer.observed.dtype_of(name)
         slack = np.zeros(updates.shape)
@@ -75,7 +98,9 @@ def _values(writer: CallWriter, failure: Failure, sources: dict[str, str], stead
     name, symptom = failure.outputs[0], failure.symptom
     observed, got = writer.observed, sources[name]
     truth = np.asarray(observed.expectation.everything[name].value)
-    allowed = np.array(np.broadcast_to(_judged(writer, name).allowed, truth.shape))
+    if shares := _shares(writer, name, got, symptom):
+        return shares
+    allowed = _allowed(writer, name)
     seen = observed.outputs.get(name) if steady else None
     adjustments, sample = _legal_answers(writer, name, got, allowed), list[str]()
     if seen is not None and len(array_source(truth) + allowance_source(allowed)) > MAX_TRUTH_CHARACTERS:

@@ -18,6 +18,7 @@ import attrs
 import psutil
 
 from kernfuzz.checks.runner import Runner
+from kernfuzz.checks.truth import limit_memory
 from kernfuzz.data.recipe import Call
 from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError
@@ -92,6 +93,7 @@ def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -
     # A user's file may set variables before it imports a framework; preloading must see them too.
     changed = {name: value for name, value in os.environ.items() if environment.get(name) != value}
     connection.send(Done(changed, modules=(*loaded.fork_safe, *Done().modules)))
+    limit_memory(settings.memory_limit)
     runner = Runner(loaded.targets, settings.device, clock)
     while True:
         try:

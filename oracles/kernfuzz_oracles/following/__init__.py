@@ -1,6 +1,6 @@
-"""Following a truth's numpy calls, and turning each into steps of the budget."""
+"""Following a truth's numpy calls, and turning each into primitives of the graph."""
 
 # Importing these fills the table of followed functions.
-from . import dispatch, formulas, products, reductions, shapes
+from . import complex_array, dispatch, formulas, fourier, products, reductions, shapes, solving
 
-__all__ = ["dispatch", "formulas", "products", "reductions", "shapes"]
+__all__ = ["complex_array", "dispatch", "formulas", "fourier", "products", "reductions", "shapes", "solving"]

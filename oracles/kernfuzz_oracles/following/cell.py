@@ -1,7 +1,7 @@
 """The mutable side of a truth's arrays: views, and writes in place.
 
-A view is its root and the moves that lead to it, so it sees every later write. A root copies its ball's
-arrays before the first write, and gives them up again when it is read whole.
+The graph has neither. A view is its root and its positions there, so it sees every later write. A root that
+is written to remembers which node each of its elements comes from, and reading it puts those together.
 """
 
 from __future__ import annotations
@@ -12,146 +12,118 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..budget import moves
-from ..budget.arithmetic import chain_of
-from ..budget.ball import Ball, Kind, Node, is_exact, radius_of, spread_to, widen
-from ..budget.rules import JUMP, current
+from ..graph.node import Node
+from ..primitives import moves
 from .refusal import doubt
 
-Move = Callable[[Any], Any]
+# Elements read from more nodes than this are then taken from that read, or a loop that reads all the rows
+# written so far would record as many steps again for each.
+MANY_SOURCES = 16
 
 
-def _along(steps: tuple[Move, ...], array: Any) -> Any:
-    for step in steps:
-        array = step(array)
-    return array
+class _Patches:
+    def __init__(self, base: Node) -> None:
+        self.sources = [base]
+        # For each element: its source, and its row-major position in that.
+        self.owners, self.places = np.zeros(base.value.size, np.intp), np.arange(base.value.size)
+
+    def write(self, positions: np.ndarray, node: Node) -> None:
+        self.owners[positions], self.places[positions] = (
+            len(self.sources),
+            moves.positions_in(positions.shape),
+        )
+        self.sources.append(node)
+
+    def read(self, positions: np.ndarray) -> Node:
+        owners, places = np.ravel(self.owners[positions]), self.places[positions]
+        if not owners.size or (owners == owners[0]).all():
+            return moves.gather(self.sources[owners[0] if owners.size else 0], places)
+        order = np.argsort(owners, kind="stable")
+        back = np.empty_like(order)
+        back[order] = moves.positions_in(order.shape)
+        parts = [
+            moves.gather(self.sources[owners[part[0]]], places.reshape(-1)[part])
+            for part in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+        ]
+        back = back.reshape(positions.shape)
+        node = moves.assemble(parts, lambda arrays: np.concatenate(arrays)[back], moves.Places(back))
+        if len(parts) > MANY_SOURCES:
+            self.write(positions, node)
+        return node
 
 
 class Cell:
-    __slots__ = ("_ball", "_owned", "_root", "_steps", "_version", "dtype", "ragged", "shape")
+    __slots__ = ("_node", "_patches", "_positions", "_root", "_version", "dtype", "ragged", "shape")
 
-    def __init__(self, ball: Ball) -> None:
-        self._ball = ball
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._patches: _Patches | None = None
         self._root: Cell | None = None
-        self._steps: tuple[Move, ...] = ()
-        self._owned = False
+        self._positions: np.ndarray | None = None
         self._version = 0
-        self.shape: tuple[int, ...] = ball.value.shape
-        self.dtype: np.dtype[Any] = ball.value.dtype
+        self.shape: tuple[int, ...] = node.value.shape
+        self.dtype: np.dtype[Any] = node.value.dtype
         # Selected by an uncertain mask, so a kernel may have other elements here, and another number of them.
         self.ragged = False
 
-    def elements(self) -> Ball:
-        """The ball, for a step that treats each element by itself."""
+    def elements(self) -> Node:
+        """The node, for a step that treats each element by itself."""
         root = self._root
-        if root is None:
-            self._owned = False
-        elif self._version != root._version:
-            self._ball = moves.move(root._ball, lambda array: _along(self._steps, array), copy=root._owned)
-            self._version = root._version
-        return self._ball
+        if root is None and self._patches is not None:
+            self._node, self._patches = self._patches.read(self._places()), None
+        elif root is not None and self._version != root._version:
+            self._node, self._version = root._select(self._places()), root._version
+        return self._node
 
-    def read(self) -> Ball:
+    def read(self) -> Node:
         if self.ragged:
             doubt()
         return self.elements()
 
-    def derive(self, step: Move) -> Self:
+    def _places(self) -> np.ndarray:
+        return moves.positions_in(self.shape) if self._positions is None else self._positions
+
+    def _select(self, positions: np.ndarray) -> Node:
+        return moves.gather(self._node, positions) if self._patches is None else self._patches.read(positions)
+
+    def derive(self, step: Callable[[Any], Any]) -> Self:
         """The result of a move: a view exactly where numpy's would be one."""
         if self.ragged:
             doubt()
-        root = self if self._root is None else self._root
-        before = _along(self._steps, root._ball.value)
+        root, before = self if self._root is None else self._root, self._places()
         after = step(before)
-        steps = (*self._steps, step)
         if not isinstance(after, np.ndarray) or not np.may_share_memory(after, before):
-            ball = moves.move(root._ball, lambda array: _along(steps, array), copy=root._owned, value=after)
-            return type(self)(ball)
-        view = type(self)(Ball(after))
-        view._root, view._steps, view._version = root, steps, -1
+            return type(self)(root._select(np.asarray(after)))
+        view = type(self)(root._node)
+        view._root, view._positions, view._version, view.shape = root, after, -1, after.shape
         return view
-
-    def keep_alternatives(self, source: Cell) -> Self:
-        """For a result with the same elements in the same order."""
-        if source._root is None or source._version == source._root._version:
-            alternatives = source._ball.alternatives
-            if alternatives is not None:
-                self.elements().alternatives = alternatives
-        return self
 
     def is_view(self) -> bool:
         return self._root is not None
 
-    def replace(self, ball: Ball) -> None:
+    def replace(self, node: Node) -> None:
         """Write every element."""
-        if self._root is not None or ball.value.shape != self.shape:
-            self.write(Ellipsis, ball)
+        if self._root is not None:
+            self.write(Ellipsis, node)
         else:
-            self._ball, self._owned = ball, False
+            self._node, self._patches = _fitted(node, self.shape), None
             self._version += 1
 
-    def write(self, index: Any, ball: Ball) -> None:
-        root = self if self._root is None else self._root
-        run = current()
-        positions = np.asarray(_along(self._steps, run.positions(root.shape))[index])
-        ball = _fitted(ball, positions.shape)
-        target = root._writable()
-        if ball.radius is not None and target.radius is None:
-            target.radius, target.exact = np.zeros(root.shape), True
-        chain = chain_of(ball)
-        if chain is not None and target.chain is None:
-            target.chain = (np.zeros(root.shape), np.zeros(root.shape), np.zeros(root.shape))
-        target.value.reshape(-1)[positions] = ball.value
-        if target.radius is not None:
-            target.radius.reshape(-1)[positions] = 0.0 if ball.radius is None else ball.radius
-        if target.chain is not None:
-            for channel, new in zip(target.chain, chain or (0.0, 0.0, 0.0), strict=True):
-                channel.reshape(-1)[positions] = new
-        target.exact = is_exact(target) and is_exact(ball)
-        target.constant = target.constant and ball.constant
-        target.least = min(target.least, ball.least)
-        if run.tape is not None and (target.node is not None or ball.node is not None):
-            target.node = _write_node(target, positions, ball)
-            run.tape.append(target.node)
+    def write(self, index: Any, node: Node) -> None:
+        root, places = self if self._root is None else self._root, self._places()
+        positions = np.asarray(places[index])
+        node = _fitted(node, positions.shape)
+        if node.active and positions.size > 1 and not np.may_share_memory(positions, places):
+            node = moves.overwriting(node, positions)
+        root._patches = root._patches or _Patches(root._node)
+        root._patches.write(positions, node)
         root._version += 1
 
-    def _writable(self) -> Ball:
-        if not self._owned:
-            old = self._ball
 
-            def copied(array: Any) -> np.ndarray:
-                return np.array(array, order="C")
-
-            self._ball = Ball(copied(old.value), None, old.exact, old.least, old.constant, node=old.node)
-            if old.radius is not None:
-                self._ball.radius = copied(old.radius)
-            chain = chain_of(old)
-            if chain is not None:
-                self._ball.chain = (copied(chain[0]), copied(chain[1]), copied(chain[2]))
-            self._owned = True
-        return self._ball
-
-
-def _fitted(ball: Ball, shape: tuple[int, ...]) -> Ball:
-    """The ball broadcast as an assignment does it, which also drops leading axes of length 1."""
-    if ball.value.shape == shape:
-        return ball
-    extra = max(ball.value.ndim - len(shape), 0)
-    if math.prod(ball.value.shape[:extra]) != 1:
-        raise ValueError(f"could not broadcast input array from shape {ball.value.shape} into shape {shape}")
-    fitted = moves.move(ball, lambda array: spread_to(array.reshape(array.shape[extra:]), shape))
-    fitted.kind = Kind.OTHER
-    return fitted
-
-
-def _write_node(target: Ball, positions: np.ndarray, ball: Ball) -> Node:
-    def pull(grad: Ball) -> Ball:
-        _, inverse, counts = np.unique(positions, return_inverse=True, return_counts=True)
-        contested = counts[inverse].reshape(positions.shape) > 1
-        if not contested.any():
-            return grad
-        # Of several writes to one place, frameworks give the gradient to the winner or to all.
-        return widen(grad, np.where(contested, JUMP * abs(grad.value) + radius_of(grad), 0.0))
-
-    pulls = [] if ball.node is None else [(ball.node, pull)]
-    return Node(target.value.shape, list(pulls), overwrote=(target.node, positions))
+def _fitted(node: Node, shape: tuple[int, ...]) -> Node:
+    """The node broadcast as an assignment does it, which also drops leading axes of length 1."""
+    have = node.value.shape
+    extra = max(len(have) - len(shape), 0)
+    if math.prod(have[:extra]) != 1:
+        raise ValueError(f"could not broadcast input array from shape {have} into shape {shape}")
+    return moves.broadcast(moves.reshape(node, have[extra:]), shape)

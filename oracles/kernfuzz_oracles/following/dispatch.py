@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..budget import moves, sums
-from ..budget.arithmetic import negative
-from ..budget.ball import Ball, is_exact, widen
-from ..budget.rules import current
+from ..graph.ball import is_exact
+from ..graph.node import current
+from ..primitives import moves, sums
+from ..primitives.arithmetic import negative
+from ..primitives.leaves import fixed, widened
+from ..readings.bound import ball_of
 from . import indexing, reductions
-from .operands import cells_in, has_cell, lift_float, nominal, settle
-from .refusal import doubt, truth_frame, unfollowable
-from .tracked import FUNCTIONS, Tracked, call, follows, store, track
+from .operands import cells_in, has_cell, lift_float, nominal, settle, unsure
+from .refusal import truth_frame, unfollowable
+from .tracked import FUNCTIONS, Tracked, call, follows, is_complex, store, track
 
 _BINARY_OPERATOR = dis.opmap["BINARY_OP"]
 
@@ -30,7 +32,9 @@ def _call(ufunc: np.ufunc, *operands: Any, out: Any = None, where: Any = True, *
     dtype = options.pop("dtype", None)
     for ignored in ("casting", "order", "subok"):
         options.pop(ignored, None)
-    if ufunc in FUNCTIONS:
+    if is_complex(operands):
+        result = FUNCTIONS["complex"](ufunc, *operands)
+    elif ufunc in FUNCTIONS:
         result = FUNCTIONS[ufunc](*operands, **options)
     else:
         result = call(ufunc, *operands) if has_cell(operands) else ufunc(*operands)
@@ -85,21 +89,20 @@ def _at(ufunc: np.ufunc, array: Any, index: Any, *operands: Any) -> None:
             )
         ufunc.at(array, settle(index), *settle(operands))
         return
-    positions = np.asarray(current().positions(array.shape)[nominal(index)])
+    positions, strays = np.asarray(moves.positions_in(array.shape)[nominal(index)]), None
     if ufunc in (np.add, np.subtract) and array.dtype.kind == "f":
         updates = lift_float(operands[0])
         updates = updates if ufunc is np.add else negative(updates)
-        updates = moves.move(updates, lambda values: np.broadcast_to(values, positions.shape))
+        updates = moves.broadcast(updates, positions.shape)
         array.replace(sums.scatter_total(array.read(), positions, updates))
-        if (strays := indexing.strays(index, updates, array.shape)) is not None:
-            array.replace(widen(array.read(), strays))
-            return
+        strays = indexing.strays(index, updates, array.shape)
     else:
         _apply_in_rounds(ufunc, array, positions, operands)
-    if has_cell(index):
+    if strays is not None:
+        array.replace(widened(array.read(), strays))
+    elif any(unsure(cell).any() for cell in cells_in(index)):
         indexing.lose(array, np.True_)
-        if current().tape is not None:
-            doubt()
+    current().gradient_doubt |= has_cell(index)
 
 
 def _apply_in_rounds(
@@ -119,6 +122,8 @@ def _apply_in_rounds(
 @follows("function")
 def _function(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     handler = FUNCTIONS.get(function)
+    if is_complex(arguments):
+        return FUNCTIONS["complex function"](function, arguments, options)
     if handler is None:
         return _unknown(function, arguments, options)
     try:
@@ -141,15 +146,17 @@ _SELECTIONS = (np.unique, np.unique_counts, np.unique_inverse, np.unique_values)
 
 
 def _unknown(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    balls = [cell.read() for cell in cells_in([arguments, list(options.values())])]
-    computed = [ball for ball in balls if ball.value.dtype.kind == "f" and not ball.constant]
-    selects = function in _SELECTIONS and all(is_exact(ball) and ball.node is None for ball in computed)
+    nodes = [cell.read() for cell in cells_in([arguments, list(options.values())])]
+    computed = [node for node in nodes if node.value.dtype.kind == "f" and not node.constant]
+    selects = function in _SELECTIONS and all(
+        is_exact(ball_of(node)) and not node.active for node in computed
+    )
     if computed and not selects and function not in _INSPECTIONS:
         raise unfollowable(_name(function))
     result = function(*settle(arguments), **{name: settle(value) for name, value in options.items()})
     if not (computed and selects):
         return result
     if not isinstance(result, tuple):
-        return Tracked(Ball(result))
-    parts = (Tracked(Ball(result[0])), *result[1:])
+        return Tracked(fixed(result, None))
+    parts = (Tracked(fixed(result[0], None)), *result[1:])
     return parts if type(result) is tuple else type(result)(*parts)

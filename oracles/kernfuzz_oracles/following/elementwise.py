@@ -1,4 +1,4 @@
-"""Which step of the budget each ufunc is. Ufuncs are known by name, so scipy's need no import."""
+"""Which primitives each ufunc is made of. Ufuncs are known by name, so scipy's need no import."""
 
 from __future__ import annotations
 
@@ -7,39 +7,31 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import attrs
 import numpy as np
 
-from ..budget import branches, error_function, functions
-from ..budget.arithmetic import add, divide, multiply, negative, reciprocal, square, subtract
-from ..budget.ball import Ball, as_float, constant, number, radius_of, spread_to
-from ..budget.rules import current
+from ..graph.ball import distance, radius_of, spread_to, widen
+from ..graph.node import Node
+from ..primitives import branches, functions
+from ..primitives.arithmetic import add, divide, multiply, negative, reciprocal, square, subtract
+from ..primitives.functions import SMOOTH
+from ..primitives.leaves import as_float, constant, fixed, number
+from ..readings.bound import ball_of
 from .refusal import unfollowable
 
-Step = Callable[..., Ball]
+Step = Callable[..., Node]
 
-ROOT_PI = math.sqrt(math.pi)
+_log, _logaddexp = SMOOTH["log"], SMOOTH["logaddexp"]
 
 
 def _times(factor: float) -> Step:
     return lambda x: multiply(x, number(factor))
 
 
-def _erf(x: Ball) -> Ball:
-    return functions.sigmoidal(error_function.erf, lambda t: 2 / ROOT_PI * np.exp(-t * t), x)
+def _ndtr(x: Node) -> Node:
+    return multiply(add(number(1), SMOOTH["erf"](multiply(x, number(math.sqrt(0.5))))), number(0.5))
 
 
-def _erfc(x: Ball) -> Ball:
-    return functions.sigmoidal(
-        lambda t: 1 - error_function.erf(t), lambda t: -2 / ROOT_PI * np.exp(-t * t), x
-    )
-
-
-def _ndtr(x: Ball) -> Ball:
-    return multiply(add(number(1), _erf(multiply(x, number(math.sqrt(0.5))))), number(0.5))
-
-
-def _zero_or(x: Ball, other: Ball, result: Ball) -> Ball:
+def _zero_or(x: Node, other: Node, result: Node) -> Node:
     """xlogy's convention: 0 where x is 0, unless the other operand is NaN."""
     vanishes = branches.logical(
         np.logical_and,
@@ -49,39 +41,35 @@ def _zero_or(x: Ball, other: Ball, result: Ball) -> Ball:
     return branches.where(vanishes, number(0), result)
 
 
-def _heaviside(x: Ball, at_zero: Ball) -> Ball:
-    side = branches.staircase(lambda values: np.heaviside(values, 0.0), x)
-    return branches.where(branches.compare(np.equal, x, number(0)), at_zero, side)
+def _step_at_zero(values: Any) -> Any:
+    return np.heaviside(values, 0.0)
 
 
-def _floor_divide(x: Ball, y: Ball) -> Ball:
-    steps = branches.staircase(np.floor, divide(x, y))
-    value = x.value // y.value
-    return Ball(value, radius_of(steps) + branches.distance(value, steps.value))
+def _heaviside(x: Node, at_zero: Node) -> Node:
+    return branches.where(
+        branches.compare(np.equal, x, number(0)), at_zero, branches.staircase(_step_at_zero, x)
+    )
 
 
-def _one_minus_square(x: Ball) -> Ball:
-    return subtract(number(1), square(x))
-
-
-def _inverse(function: np.ufunc, divisor: Step) -> Step:
-    return partial(functions.inverse, function, divisor)
+def _floor_divide(x: Node, y: Node) -> Node:
+    steps, value = ball_of(branches.staircase(np.floor, divide(x, y))), x.value // y.value
+    return fixed(value, widen(steps, distance(value, steps.value)).radius)
 
 
 STEPS: dict[str, Step] = {
+    **SMOOTH,
     "add": add,
     "subtract": subtract,
     "multiply": multiply,
     "divide": divide,
     "negative": negative,
-    "positive": attrs.evolve,
-    "conjugate": attrs.evolve,
+    "positive": lambda x: x,
+    "conjugate": lambda x: x,
     "square": square,
     "reciprocal": reciprocal,
     "absolute": branches.absolute,
     "fabs": branches.absolute,
     "copysign": branches.copysign,
-    "signbit": branches.signbit,
     "heaviside": _heaviside,
     "floor_divide": _floor_divide,
     "fmod": partial(functions.modulo, np.fmod, np.trunc),
@@ -90,52 +78,25 @@ STEPS: dict[str, Step] = {
     "float_power": functions.power,
     "ldexp": lambda x, exponent: multiply(x, branches.staircase(np.exp2, exponent)),
     "sqrt": functions.sqrt,
-    "cbrt": _inverse(np.cbrt, lambda x: multiply(number(3), square(functions.monotonic(np.cbrt, x)))),
-    "hypot": functions.hypot,
     "exp": functions.exp,
-    "exp2": functions.exp2,
     "exp10": lambda x: functions.power(number(10), x),
-    "expm1": functions.expm1,
-    "log": functions.log,
-    "log2": partial(functions.logarithm, np.log2, 2),
-    "log10": partial(functions.logarithm, np.log10, 10),
-    "log1p": functions.log1p,
-    "logaddexp": functions.logaddexp,
-    "logaddexp2": lambda x, y: divide(
-        functions.logaddexp(*map(_times(math.log(2)), (x, y))), number(math.log(2))
-    ),
-    "sin": functions.sin,
-    "cos": functions.cos,
-    "tan": functions.tan,
-    "sinh": functions.sinh,
-    "cosh": functions.cosh,
-    "tanh": partial(functions.sigmoidal, np.tanh, lambda t: 1 / np.cosh(t) ** 2),
-    "arcsin": _inverse(np.arcsin, lambda x: functions.sqrt(_one_minus_square(x))),
-    "arccos": _inverse(np.arccos, lambda x: negative(functions.sqrt(_one_minus_square(x)))),
-    "arctan": _inverse(np.arctan, lambda x: add(number(1), square(x))),
-    "arcsinh": _inverse(np.arcsinh, lambda x: functions.sqrt(add(number(1), square(x)))),
-    "arccosh": _inverse(np.arccosh, lambda x: functions.sqrt(negative(_one_minus_square(x)))),
-    "arctanh": _inverse(np.arctanh, _one_minus_square),
-    "arctan2": functions.arctan2,
+    "logaddexp2": lambda x, y: divide(_logaddexp(*map(_times(math.log(2)), (x, y))), number(math.log(2))),
     "deg2rad": _times(math.pi / 180),
     "radians": _times(math.pi / 180),
     "rad2deg": _times(180 / math.pi),
     "degrees": _times(180 / math.pi),
-    "erf": _erf,
-    "erfc": _erfc,
     "ndtr": _ndtr,
-    "expit": functions.expit,
-    "logit": lambda x: functions.log(divide(x, subtract(number(1), x))),
-    "log_expit": lambda x: negative(functions.logaddexp(number(0), negative(x))),
-    "xlogy": lambda x, y: _zero_or(x, y, multiply(x, functions.log(y))),
-    "xlog1py": lambda x, y: _zero_or(x, y, multiply(x, functions.log1p(y))),
-    "rel_entr": lambda x, y: _zero_or(x, y, multiply(x, subtract(functions.log(x), functions.log(y)))),
+    "logit": lambda x: _log(divide(x, subtract(number(1), x))),
+    "log_expit": lambda x: negative(_logaddexp(number(0), negative(x))),
+    "xlogy": lambda x, y: _zero_or(x, y, multiply(x, _log(y))),
+    "xlog1py": lambda x, y: _zero_or(x, y, multiply(x, SMOOTH["log1p"](y))),
+    "rel_entr": lambda x, y: _zero_or(x, y, multiply(x, subtract(_log(x), _log(y)))),
 }
 for _step, _ufuncs in (
     (branches.extreme, (np.maximum, np.minimum, np.fmax, np.fmin)),
     (branches.staircase, (np.floor, np.ceil, np.trunc, np.rint, np.sign)),
     (branches.compare, (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)),
-    (branches.classify, (np.isnan, np.isinf, np.isfinite)),
+    (branches.classify, (np.isnan, np.isinf, np.isfinite, np.signbit)),
     (branches.logical, (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)),
 ):
     STEPS.update({ufunc.__name__: partial(_step, ufunc) for ufunc in _ufuncs})
@@ -147,14 +108,12 @@ OF_ANGLES = ("sin", "cos", "tan")
 _CONTRACTIONS = ("add", "subtract", "negative", "positive", "absolute", "maximum", "minimum")
 
 
-def apply(name: str, function: Callable[..., Any], operands: Sequence[Ball]) -> Ball:
+def apply(name: str, function: Callable[..., Any], operands: Sequence[Node]) -> Node:
     """One elementwise step with a float result or a float operand."""
-    if operands[0].constant and all(ball.constant for ball in operands) and name not in OF_ANGLES:
-        value = function(*(ball.value for ball in operands))
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "b":
-            return Ball(value)
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f":
-            return constant(value, current().rules)
+    if operands[0].constant and all(node.constant for node in operands) and name not in OF_ANGLES:
+        value = function(*(node.value for node in operands))
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "bf":
+            return constant(value, as_float=value.dtype.kind == "f")
     # np.frompyfunc(math.erf, 1, 1) is a ufunc named "erf (vectorized)".
     step = STEPS.get(name) or STEPS.get(name.removesuffix(" (vectorized)"))
     if step is None:
@@ -162,17 +121,18 @@ def apply(name: str, function: Callable[..., Any], operands: Sequence[Ball]) -> 
     return step(*map(as_float, operands))
 
 
-def apply_discrete(function: np.ufunc, value: Any, operands: Sequence[Ball]) -> Ball:
+def apply_discrete(function: np.ufunc, value: Any, operands: Sequence[Node]) -> Node:
     """A step from integers or booleans, some of them uncertain, to `value`, which is of their kind too."""
-    if all(ball.value.dtype.kind == "b" for ball in operands):
+    if all(node.value.dtype.kind == "b" for node in operands):
         if value.dtype.kind == "b":
             return branches.logical(function, *operands)
     elif value.dtype.kind == "b" and function.__name__ in STEPS:
         return STEPS[function.__name__](*map(as_float, operands))
-    radius = spread_to(sum(map(radius_of, operands), np.float64(0)), value.shape)
+    balls = [ball_of(node) for node in operands]
+    radius = spread_to(sum(map(radius_of, balls), np.float64(0)), value.shape)
     if function is np.multiply:
-        x, y = (abs(ball.value.astype(np.float64)) + 2 * radius_of(ball) for ball in operands)
-        radius = np.nan_to_num(x * radius_of(operands[1]) + y * radius_of(operands[0]), nan=0, posinf=np.inf)
+        x, y = (abs(ball.value.astype(np.float64)) + 2 * radius_of(ball) for ball in balls)
+        radius = np.nan_to_num(x * radius_of(balls[1]) + y * radius_of(balls[0]), nan=0, posinf=np.inf)
     elif function.__name__ not in _CONTRACTIONS:
         radius = np.where(radius > 0, np.inf, 0.0)
-    return Ball(value, radius)
+    return fixed(value, radius)

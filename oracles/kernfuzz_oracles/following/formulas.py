@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..budget import branches
-from ..budget.ball import Ball, radius_of
-from ..budget.rules import JUMP, REACH, current
-from .operands import lift, lift_float, nominal, promoted, settle
+from ..graph.ball import radius_of
+from ..graph.node import current
+from ..graph.rules import JUMP, REACH
+from ..primitives import branches
+from ..primitives.leaves import fixed
+from ..readings.bound import ball_of
+from .operands import converted, lift, lift_float, nominal, promoted, settle
 from .tracked import FUNCTIONS, follows, store, track, wrap
 
 
@@ -18,12 +21,9 @@ from .tracked import FUNCTIONS, follows, store, track, wrap
 def where(condition: Any, *branches_given: Any) -> Any:
     if not branches_given:
         return np.nonzero(condition)
-    flags = branches.truthiness(lift(track(condition)))
-    x, y = promoted(branches_given)
-    result = branches.where(flags, x, y)
+    result = branches.where(lift(wrap(branches.truthiness(lift(condition)))), *promoted(branches_given))
     if result.value.dtype.kind != "f":
-        result.value = result.value.astype(np.result_type(*map(nominal, branches_given)))
-    result.constant = x.constant and y.constant and flags.radius is None
+        result = converted(result, np.result_type(*map(nominal, branches_given)))
     return wrap(result)
 
 
@@ -112,7 +112,7 @@ def _cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: int | None = 
 
 @follows(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
-    bounds, needles = lift_float(a), lift_float(v)
+    bounds, needles = ball_of(lift_float(a)), ball_of(lift_float(v))
     first, last = (
         np.searchsorted(
             np.sort(bounds.value - reach * radius_of(bounds)),
@@ -122,7 +122,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
         for reach in (-REACH, REACH)
     )
     found = np.searchsorted(bounds.value, needles.value, side)
-    return wrap(Ball(found, JUMP * np.maximum(abs(found - first), abs(last - found))))
+    return wrap(fixed(found, JUMP * np.maximum(abs(found - first), abs(last - found))))
 
 
 @follows(np.digitize)

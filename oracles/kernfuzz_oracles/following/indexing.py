@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import attrs
 import numpy as np
 
-from ..budget import branches, moves
-from ..budget.ball import Ball, radius_of, record, unjudge
-from ..budget.rules import JUMP, REACH, current
+from ..graph.ball import radius_of, widen
+from ..graph.node import Node
+from ..graph.rules import JUMP, REACH
+from ..primitives import branches, moves
+from ..primitives.leaves import adjust, fixed, unjudged, with_lost_gradient
+from ..readings.bound import ball_of
 from .cell import Cell
-from .operands import cells_in, nominal, settle
+from .operands import cells_in, nominal, settle, unsure
 
 # An index that may be off by more rows than this is taken to be anywhere.
 MAX_STRAY = 16
@@ -19,6 +21,11 @@ MAX_STRAY = 16
 
 def is_mask(index: Any) -> bool:
     return any(cell.dtype.kind == "b" for cell in cells_in(index))
+
+
+def is_ragged(index: Any) -> bool:
+    """Whether a kernel may select another number of elements."""
+    return any(cell.dtype.kind == "b" and unsure(cell).any() for cell in cells_in(index))
 
 
 def _parts(index: Any) -> tuple[Any, ...]:
@@ -36,57 +43,51 @@ def _with(index: Any, part: Cell, replacement: Any) -> tuple[Any, ...]:
 
 def _unsure_results(shape: tuple[int, ...], index: Any) -> np.ndarray:
     """Which elements of array[index] come through an uncertain integer: those that move when it does."""
-    positions = current().positions(shape)
-    unsure = np.zeros(np.shape(positions[nominal(index)]), bool)
+    positions = moves.positions_in(shape)
+    moved = np.zeros(np.shape(positions[nominal(index)]), bool)
     for part in _parts(index):
         if isinstance(part, Cell):
-            ball = part.read()
-            other = np.where(radius_of(ball) > 0, np.where(ball.value == 0, -1, 0), ball.value)
-            unsure |= positions[_with(index, part, other)] != positions[nominal(index)]
+            other = np.where(unsure(part), np.where(nominal(part) == 0, -1, 0), nominal(part))
+            moved |= positions[_with(index, part, other)] != positions[nominal(index)]
         else:
             settle(part)
-    return unsure
+    return moved
 
 
-def gathered(source: Ball, result: Ball, unsure: Any) -> Ball:
-    """The result of a gather, given which of its elements a kernel may have taken from elsewhere."""
-    if not np.any(unsure):
-        return result
-    anywhere = Ball(np.zeros(source.value.shape), np.full(source.value.shape, np.inf))
-    result = unjudge(result, unsure)
-    if source.node is None:
-        return result
-    return record(Ball(result.value, result.radius), (source, lambda grad: anywhere))
-
-
-def read_through(array: Cell, index: Any) -> Ball:
-    source, plain = array.read(), nominal(index)
-    result = moves.move(source, lambda values: values[plain])
-    if not is_mask(index):
-        return gathered(source, result, _unsure_results(array.shape, index))
-    if source.node is None:
-        return result
-    unsure = np.zeros(array.shape)
+def _under_unsure_mask(shape: tuple[int, ...], index: Any, *, kinks: bool) -> np.ndarray:
+    under = np.zeros(shape, bool)
     for part in cells_in(index):
-        unsure[_with(index, part, radius_of(part.read()) > 0) if _only_mask(index) else ...] = np.inf
-    lost = Ball(np.zeros(array.shape), unsure)
-    return record(attrs.evolve(result, node=None), (result, lambda grad: grad), (source, lambda grad: lost))
+        if (flags := unsure(part, kinks=kinks)).any():
+            under[_with(index, part, flags) if _only_mask(index) else ...] = True
+    return under
 
 
-def strays(index: Any, updates: Ball, shape: tuple[int, ...]) -> np.ndarray | None:
+def gathered(source: Node, step: Any, elsewhere: Any) -> Node:
+    """A gather, given which of its elements a kernel may have taken from elsewhere."""
+    return unjudged(moves.move(with_lost_gradient(source, np.any(elsewhere)), step), elsewhere)
+
+
+def read_through(array: Cell, index: Any) -> Node:
+    source, plain = array.read(), nominal(index)
+    if not is_mask(index):
+        return gathered(source, lambda values: values[plain], _unsure_results(array.shape, index))
+    source = with_lost_gradient(source, _under_unsure_mask(array.shape, index, kinks=True))
+    return moves.move(source, lambda values: values[plain])
+
+
+def strays(index: Any, updates: Node, shape: tuple[int, ...]) -> np.ndarray | None:
     """The radius that a scattered sum gains from rows that may be a few off, as at the edge of a bin.
 
     None if the index is certain, or uncertain in any other way.
     """
-    if not isinstance(index, Cell) or index.dtype.kind not in "iu" or current().tape is not None:
+    if not isinstance(index, Cell) or index.dtype.kind not in "iu":
         return None
-    ball = index.read()
-    rows, reach = np.asarray(ball.value, np.int64), np.floor(REACH * radius_of(ball))
+    rows, reach = np.asarray(nominal(index), np.int64), np.floor(REACH * radius_of(ball_of(index.read())))
     if (rows < 0).any() or (reach > MAX_STRAY).any() or shape[0] == 0:
         return None
-    unsure, radius = (reach > 0) & (shape[0] > 1), np.zeros(shape)
-    sizes = (JUMP * abs(updates.value) + radius_of(updates))[unsure]
-    rows, reach = rows[unsure], reach[unsure]
+    straying, radius = (reach > 0) & (shape[0] > 1), np.zeros(shape)
+    sizes = (JUMP * abs(updates.value) + radius_of(ball_of(updates)))[straying]
+    rows, reach = rows[straying], reach[straying]
     furthest = int(reach.max(initial=0))
     for shift in range(-furthest, furthest + 1):
         near = rows + shift
@@ -97,32 +98,28 @@ def strays(index: Any, updates: Ball, shape: tuple[int, ...]) -> np.ndarray | No
 
 def lose(array: Cell, where: Any) -> None:
     """Stop judging some elements, and whatever gradient passes through them."""
-    ball = unjudge(array.read(), where)
-    lost = Ball(ball.value, ball.radius)
-    array.replace(record(lost, (ball, lambda grad: unjudge(grad, where))))
+    array.replace(with_lost_gradient(unjudged(array.read(), where), where))
 
 
-def write_through(array: Cell, index: Any, ball: Ball, *, ragged: bool) -> None:
+def write_through(array: Cell, index: Any, node: Node, *, ragged: bool) -> None:
     """`ragged` when the values were themselves selected by an uncertain mask, and so keep their places."""
-    if not _only_mask(index) or (ball.value.ndim and not ragged):
-        array.write(nominal(index), with_lost_gradient(ball, np.True_))
-        lose(array, np.True_)
-        return
+    if _only_mask(index) and not node.value.ndim:
+        array.replace(branches.where(_laid_out(index, array.shape), node, array.read()))
+    elif _only_mask(index) and (ragged or not is_ragged(index)):
+        array.write(nominal(index), node)
+        written = unjudged(array.read(), _under_unsure_mask(array.shape, index, kinks=False))
+        array.replace(with_lost_gradient(written, _under_unsure_mask(array.shape, index, kinks=True)))
+    else:
+        array.write(nominal(index), node)
+        lose(array, any(unsure(cell).any() for cell in cells_in(index)))
+
+
+def _laid_out(index: Any, shape: tuple[int, ...]) -> Node:
+    """For each element of the array, whether the index selects it, as certain as the mask in it is."""
     (mask,) = cells_in(index)
-    flags = mask.read()
-    chosen, unsure = np.zeros(array.shape, bool), np.zeros(array.shape, bool)
+    if mask is index and mask.shape == shape:
+        return mask.read()
+    chosen = np.zeros(shape, bool)
     chosen[nominal(index)] = True
-    unsure[_with(index, mask, radius_of(flags) > 0)] = True
-    if ball.value.ndim == 0:
-        array.replace(branches.where(branches.decision(chosen, unsure), ball, array.read()))
-        return
-    array.write(nominal(index), ball)
-    lose(array, unsure)
-
-
-def with_lost_gradient(ball: Ball, where: Any) -> Ball:
-    """For values that a kernel may write elsewhere."""
-    if ball.node is None or not np.any(where):
-        return ball
-    lost = where if ball.value.ndim and np.shape(where)[:-1] == ball.value.shape[:-1] else np.True_
-    return record(Ball(ball.value, ball.radius), (ball, lambda grad: unjudge(grad, lost)))
+    either = [_under_unsure_mask(shape, index, kinks=kinks) for kinks in (False, True)]
+    return adjust(fixed(chosen, None), lambda rules, flags: widen(flags, JUMP * either[rules.kinks]))

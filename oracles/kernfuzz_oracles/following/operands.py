@@ -1,4 +1,4 @@
-"""Between what a truth handles (tracked arrays, plain arrays, numbers, lists) and balls."""
+"""Between what a truth handles (tracked arrays, plain arrays, numbers, lists) and nodes."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..budget import branches, moves
-from ..budget.ball import Ball, Kind, as_float, constant, is_exact, radius_of
-from ..budget.rules import JUMP, REACH, current
 from ..formats import format_of, is_float
+from ..graph import patterns
+from ..graph.ball import is_exact, radius_of
+from ..graph.node import Node, current
+from ..graph.rules import JUMP, REACH
+from ..primitives import branches, moves
+from ..primitives.leaves import as_float, constant, fixed, number
+from ..readings.bound import ball_of
 from .cell import Cell
 from .refusal import doubt, unfollowable
 
@@ -27,37 +31,36 @@ def has_cell(thing: Any) -> bool:
     return isinstance(thing, Cell) or (isinstance(thing, list | tuple) and any(map(has_cell, thing)))
 
 
-def lift(thing: Any) -> Ball:
-    """The ball of anything that numpy takes for an array. Integers and booleans keep their dtype."""
+def lift(thing: Any, *, floats: bool = False) -> Node:
+    """The node of anything that numpy takes for an array. Without `floats`, integers and booleans stay so."""
     if isinstance(thing, Cell):
-        return thing.read()
-    if isinstance(thing, float):
-        return constant(thing, current().rules)
+        return as_float(thing.read()) if floats else thing.read()
+    if isinstance(thing, float) or (floats and type(thing) is int):
+        return number(thing)
     if isinstance(thing, list | tuple) and has_cell(thing):
-        return moves.combine(promoted(thing), np.stack)
+        node = moves.assemble(promoted(thing), np.stack)
+        return as_float(node) if floats else node
     array = np.asarray(thing)
-    if array.dtype.kind in "biu":
-        return Ball(array, constant=True)
     if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], int | float | Cell):
-        return lift(float(thing) if isinstance(thing, int) else array.tolist())
-    if not is_float(array.dtype):
-        raise unfollowable(f"arithmetic on {array.dtype} values")
-    return constant(array, current().rules)
+        return lift(float(thing) if isinstance(thing, int) else array.tolist(), floats=floats)
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
+        raise unfollowable(f"this step on {array.dtype} values")
+    return constant(array, as_float=floats or array.dtype.kind not in "biu")
 
 
-def lift_float(thing: Any) -> Ball:
-    if type(thing) is int:
-        return constant(thing, current().rules)
-    return as_float(lift(thing))
+def lift_float(thing: Any) -> Node:
+    return lift(thing, floats=True)
 
 
-def promoted(things: Any) -> list[Ball]:
-    """Balls for the sources of one array: all float if any is."""
-    balls = [lift(thing) for thing in things]
-    if any(ball.value.dtype.kind == "f" for ball in balls):
-        return [as_float(ball) for ball in balls]
-    # The truth may write to its integer arrays later, and a ball must not change.
-    return [Ball(ball.value.copy(), constant=True) if ball.constant else ball for ball in balls]
+def promoted(things: Any) -> list[Node]:
+    """Nodes for the sources of one array: all float if any is."""
+    nodes = [lift(thing) for thing in things]
+    return [*map(as_float, nodes)] if any(node.value.dtype.kind == "f" for node in nodes) else nodes
+
+
+def unsure(thing: Any, *, kinks: bool = False) -> np.ndarray:
+    """Which integers or booleans a kernel may see otherwise. With `kinks`, its backward pass too."""
+    return radius_of(ball_of(thing if isinstance(thing, Node) else lift(thing), kinks=kinks)) > 0
 
 
 def nominal(thing: Any) -> Any:
@@ -74,31 +77,38 @@ def nominal(thing: Any) -> Any:
 def settle(thing: Any) -> Any:
     """The values, for a use that no radius survives. If they are uncertain, the case is not judged."""
     for cell in cells_in(thing):
-        ball = cell.read()
-        if not is_exact(ball) and not ball.constant and ball.radius.any():
+        if (node := cell.read()).constant:
+            continue
+        if not is_exact(ball_of(node)) and unsure(node).any():
             doubt()
+        elif not is_exact(ball_of(node, kinks=True)) and unsure(node, kinks=True).any():
+            current().gradient_doubt = True
     return nominal(thing)
 
 
-def converted(ball: Ball, dtype: Any) -> Ball:
+def converted(node: Node, dtype: Any) -> Node:
     """astype. A float type never lowers the truth's own precision, but a kernel may round to it."""
     dtype = np.dtype(dtype)
     if is_float(dtype):
-        ball, rules = as_float(ball), current().rules
-        if dtype.itemsize >= 8 or format_of(dtype).mantissa_bits >= rules.compute.mantissa_bits:
-            return ball
-        return ball if ball.constant and dtype.itemsize == 4 else branches.may_round(ball, format_of(dtype))
+        node = as_float(node)
+        if dtype.itemsize >= 8 or format_of(dtype).mantissa_bits >= current().rules.compute.mantissa_bits:
+            return node
+        return (
+            node if node.constant and dtype.itemsize == 4 else branches.maybe_rounded(node, format_of(dtype))
+        )
     if dtype.kind not in "biu":
         raise unfollowable(f"a conversion to {dtype}")
-    if ball.constant:
-        return Ball(ball.value.astype(dtype), constant=True)
+    if node.constant:
+        return constant(node.value.astype(dtype), as_float=False)
     if dtype.kind == "b":
-        return branches.truthiness(ball)
-    if ball.value.dtype.kind == "f":
-        ball = ball if ball.kind is Kind.ROUNDED else branches.staircase(np.trunc, ball)
+        return branches.truthiness(node)
+    if node.value.dtype.kind == "f":
+        ball = ball_of(node if patterns.is_rounded(node) else branches.staircase(np.trunc, node))
         # What a float beyond the integer type becomes is up to the hardware.
         limits, reach = np.iinfo(dtype), np.floor(REACH * radius_of(ball))
         beyond = ~((ball.value >= limits.min) & (ball.value < limits.max + 1.0) & (reach < np.inf))
         radius = np.where(beyond, np.inf, np.where(reach > 0, np.maximum(radius_of(ball), JUMP), 0.0))
-        return Ball(ball.value.astype(dtype), radius)
-    return Ball(ball.value.astype(dtype), ball.radius, alternatives=ball.alternatives)
+        return fixed(ball.value.astype(dtype), radius)
+    result = fixed(node.value.astype(dtype), ball_of(node).radius)
+    result.alternatives = node.alternatives
+    return result

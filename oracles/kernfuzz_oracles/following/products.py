@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..budget import moves, sums
-from ..budget.ball import Ball, widen
+from ..graph.node import Node, current
+from ..primitives import moves, sums
+from ..primitives.leaves import constant, fixed, widened
 from . import indexing
 from .operands import lift_float, nominal, settle
 from .tracked import FUNCTIONS, Tracked, follows, store, track, wrap
@@ -32,7 +33,7 @@ def matmul(first: Any, second: Any) -> Tracked:
     return Tracked(sums.matmul(x, y))
 
 
-def _arranged(x: Ball, labels: Labels, groups: Sequence[Labels], sizes: dict[Any, int]) -> Ball:
+def _arranged(x: Node, labels: Labels, groups: Sequence[Labels], sizes: dict[Any, int]) -> Node:
     """One axis for each group of labels, broadcast along those that the operand lacks."""
     wanted = [label for group in groups for label in group]
     order = [labels.index(label) for label in wanted if label in labels]
@@ -195,14 +196,15 @@ def _cross(a: Any, b: Any, *, axis: int = -1) -> Any:
 @follows(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     counts = np.bincount(nominal(x), minlength=minlength)
-    updates = Ball(np.ones(np.shape(nominal(x)))) if weights is None else lift_float(weights)
+    updates = constant(np.ones(np.shape(nominal(x)), bool)) if weights is None else lift_float(weights)
     # Without `minlength`, the result's length is as uncertain as the last slot.
     strays = indexing.strays(x, updates, counts.shape) if counts.size == minlength else None
     slots = np.array(settle(x) if strays is None else nominal(x))
     if weights is None:
-        return wrap(Ball(counts, strays))
-    total = sums.scatter_total(Ball(np.zeros(counts.size), least=0.0), slots, updates)
-    return Tracked(total if strays is None else widen(total, strays))
+        return wrap(fixed(counts, strays))
+    total = sums.scatter_total(constant(np.zeros(counts.size)), slots, updates)
+    current().gradient_doubt |= strays is not None
+    return Tracked(total if strays is None else widened(total, strays))
 
 
 @follows(np.linalg.multi_dot)

@@ -14,7 +14,7 @@ from typing import Any
 
 import attrs
 
-from ..budget.rules import CURRENT
+from ..graph.node import CURRENT
 from .refusal import is_library
 from .stand_ins import BUILTINS, MODULES, stand_in_for
 
@@ -135,7 +135,7 @@ def _importer(original: Callable[..., Any], spaces: set[int]) -> Callable[..., A
 
     def redirected(name: str, globals: Any = None, *arguments: Any, **options: Any) -> Any:
         module = original(name, globals, *arguments, **options)
-        return (id(globals) in spaces and CURRENT.run is not None and stand_in_for(module)) or module
+        return (id(globals) in spaces and CURRENT.graph is not None and stand_in_for(module)) or module
 
     return redirected
 

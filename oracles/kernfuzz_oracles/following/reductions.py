@@ -7,13 +7,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import attrs
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..budget import branches, functions, ordering, regrouping, sums
-from ..budget.ball import Ball, is_exact, radius_of, widen
-from ..budget.rules import current
+from ..graph.ball import Ball, radius_of, widen
+from ..graph.rules import Rules
+from ..primitives import branches, functions, ordering, sums
+from ..primitives.leaves import adjust, fixed
+from ..readings import regrouping
+from ..readings.bound import ball_of
 from .operands import lift, lift_float, nominal, settle
 from .refusal import unfollowable
 from .tracked import FUNCTIONS, Tracked, follows, store, track, wrap
@@ -67,13 +69,8 @@ def reduce(
         shape = np.sum(np.zeros(array.shape), axes, keepdims=keepdims).shape
         return store(np.broadcast_to(track(initial), shape).astype(array.dtype), out)
     if ufunc in (np.logical_and, np.logical_or) or (array.dtype.kind == "b" and ufunc in _EXTREMES):
-        flags = branches.truthiness(array.read())
-        unsure = radius_of(flags) > 0
-        low, value, high = (
-            (end.any if ufunc in (np.logical_or, np.maximum, np.fmax) else end.all)(axes, keepdims=keepdims)
-            for end in (flags.value & ~unsure, flags.value, flags.value | unsure)
-        )
-        result = wrap(branches.decision(value, low != high))
+        either = np.any if ufunc in (np.logical_or, np.maximum, np.fmax) else np.all
+        result = wrap(branches.logical(partial(either, axis=axes, keepdims=keepdims), array.read()))
     elif array.dtype.kind != "f":
         result = _of_integers(ufunc, array, partial(ufunc.reduce, axis=axes, keepdims=keepdims), dtype)
     elif ufunc is np.add:
@@ -92,13 +89,13 @@ def reduce(
 
 
 def _of_integers(ufunc: np.ufunc, array: Tracked, reduction: Callable[..., Any], dtype: Any = None) -> Any:
-    ball = array.read()
+    ball = ball_of(array.read())
     # The same reduction, as a sum, says how many uncertain elements each result has.
     adding = getattr(np.add, reduction.func.__name__)  # type: ignore[attr-defined]
     radius = adding(radius_of(ball), **reduction.keywords)  # type: ignore[attr-defined]
     if ufunc is not np.add and ufunc not in _EXTREMES:
         radius = np.where(radius > 0, np.inf, 0.0)
-    result = wrap(Ball(reduction(ball.value), radius))
+    result = wrap(fixed(reduction(ball.value), radius))
     return result if dtype is None else result.astype(dtype)
 
 
@@ -117,12 +114,12 @@ def _tree(ufunc: np.ufunc, array: Any) -> Any:
 
 
 def _in_any_order(product: Tracked, factors: Tracked, multiply: Callable[[Any], Any]) -> Tracked:
-    ball, extremes = product.read(), regrouping.extremes_of(abs(factors.read().value))
-    highest, lowest = map(multiply, extremes)
-    radius = regrouping.in_any_order(ball, highest, lowest, current().rules)
-    return Tracked(
-        attrs.evolve(ball, radius=radius, exact=is_exact(ball) and (radius == radius_of(ball)).all())
-    )
+    terms = factors.read().value
+
+    def bound(rules: Rules, ball: Ball) -> Ball:
+        return regrouping.in_any_order(rules, ball, *map(multiply, regrouping.extremes_of(abs(terms))))
+
+    return Tracked(adjust(product.read(), bound))
 
 
 def accumulate(ufunc: np.ufunc, a: Any, axis: int | None) -> Any:
@@ -178,8 +175,8 @@ def _only_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _mean(array: Any, axis: Any, keepdims: bool, where: Any, fewer: float = 0) -> Any:
     if where is True:
-        ball = lift_float(array)
-        return Tracked(sums.mean(ball, _axes(axis, ball.value.ndim), keepdims, fewer=fewer))
+        node = lift_float(array)
+        return Tracked(sums.mean(node, _axes(axis, node.value.ndim), keepdims, fewer=fewer))
     count = np.sum(np.broadcast_to(where, np.shape(array)), axis, keepdims=keepdims)
     return reduce(np.add, array, axis, keepdims=keepdims, where=where) / np.maximum(count - fewer, 0)
 
@@ -279,7 +276,9 @@ def _extreme_index(
     ufunc: np.ufunc, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Any:
     flat = a if axis is not None else a.reshape(-1)
-    result = wrap(ordering.extreme_index(ufunc, lift_float(flat), normalize_axis_index(axis or 0, flat.ndim)))
+    result = wrap(
+        ordering.extreme_index(ufunc, ball_of(lift_float(flat)), normalize_axis_index(axis or 0, flat.ndim))
+    )
     return store(_kept(result, a.shape, _axes(axis, a.ndim), keepdims), out)
 
 
@@ -290,7 +289,7 @@ def _sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: boo
 
 @follows(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
-    ball = lift_float(a if axis is not None else a.reshape(-1))
+    ball = ball_of(lift_float(a if axis is not None else a.reshape(-1)))
     stable = bool(stable or kind in ("stable", "mergesort"))
     return wrap(ordering.sort_order(ball, -1 if axis is None else axis, stable=stable))
 
@@ -309,7 +308,7 @@ def _quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepd
     if share and q != 0.5:
         # A kernel finds the share in its registers, from a rank as large as the count.
         gap = abs(nominal(above) - nominal(ranked)[..., math.floor(rank)])
-        result = Tracked(widen(result.read(), gap * (rank * 2 * current().rules.fine)))
+        result = Tracked(adjust(result.read(), lambda rules, x: widen(x, gap * (rank * 2 * rules.fine))))
     return _kept(np.where(np.isnan(ranked[..., -1]), np.nan, result), a.shape, axes, keepdims)
 
 

@@ -7,8 +7,8 @@ import sys
 import traceback
 from types import FrameType
 
-from ..budget.rules import current
 from ..errors import Unfollowable
+from ..graph.node import current
 
 # Their code is never a truth's: it is not redirected, and not blamed.
 LIBRARIES = frozenset({"numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "attr", "attrs"})
@@ -35,10 +35,10 @@ def truth_frame() -> FrameType | None:
 
 def doubt() -> None:
     """The truth acts on something that a kernel may see otherwise."""
-    run = current()
-    if not run.doubt:
+    graph = current()
+    if not graph.doubt:
         frame = truth_frame()
-        run.doubt = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "its end"
+        graph.doubt = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "its end"
 
 
 def _refusal(step: str, advice: str, frame: FrameType | None, line: int | None) -> Unfollowable:

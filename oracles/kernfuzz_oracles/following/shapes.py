@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
+import pickle
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,18 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..budget import moves
-from ..budget.ball import radius_of
+from ..primitives import moves
+from ..primitives.leaves import with_lost_gradient
 from . import indexing
-from .operands import has_cell, lift, nominal, promoted, settle
+from .operands import has_cell, lift, nominal, promoted, settle, unsure
 from .refusal import unfollowable
 from .tracked import FUNCTIONS, Tracked, follows, store, track, wrap
 
 Handler = Callable[..., Any]
 
-# The first argument's elements, in row-major order; any others rearranged; and split into several arrays.
-_RESHAPES = (np.squeeze, np.expand_dims)
+# The first argument's elements rearranged; and split into several arrays.
 _REARRANGEMENTS = (
+    *(np.squeeze, np.expand_dims),
     *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.linalg.matrix_transpose),
     *(np.flip, np.fliplr, np.flipud, np.rot90, np.roll, np.tile, np.repeat, np.resize, np.delete),
     *(
@@ -45,6 +48,9 @@ _WITH_ZEROS = (np.tril, np.triu, np.diag, np.diagflat)
 _JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
 
 
+MOVES = (*_REARRANGEMENTS, *_SPLITS, *_WITH_ZEROS, *_JOINS)
+
+
 def _bound(function: Handler, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[[Any], Any]:
     arguments, options = settle(arguments), {name: settle(value) for name, value in options.items()}
     return lambda array: function(array, *arguments, **options)
@@ -52,10 +58,14 @@ def _bound(function: Handler, arguments: tuple[Any, ...], options: dict[str, Any
 
 def _rearrange(function: Handler, array: Any, *arguments: Any, **options: Any) -> Any:
     step = _bound(function, arguments, options)
-    if not isinstance(array, Tracked):
-        return step(array)
-    result = array.derive(step)
-    return result.keep_alternatives(array) if function in _RESHAPES else result
+    return array.derive(step) if isinstance(array, Tracked) else step(array)
+
+
+def _assembled(function: Handler, sources: Any, *arguments: Any, **options: Any) -> Any:
+    """`function` takes the list of sources first. It is called again later, so the rest is copied."""
+    arguments, options = copy.deepcopy((settle(arguments), {name: settle(options[name]) for name in options}))
+    key = (function, pickle.dumps((arguments, options)))
+    return wrap(moves.assemble(promoted(sources), lambda parts: function(parts, *arguments, **options), key))
 
 
 def _split(function: Handler, array: Any, *arguments: Any, **options: Any) -> Any:
@@ -67,19 +77,22 @@ def _split(function: Handler, array: Any, *arguments: Any, **options: Any) -> An
 
 
 def _with_zeros(function: Handler, array: Any, *arguments: Any, **options: Any) -> Any:
-    step = _bound(function, arguments, options)
-    return wrap(moves.combine([lift(array)], lambda arrays: step(arrays[0])))
+    return _assembled(_of_first, [array], function, *arguments, **options)
+
+
+def _of_first(parts: list[Any], function: Handler, *arguments: Any, **options: Any) -> Any:
+    return function(parts[0], *arguments, **options)
 
 
 def _join(
     function: Handler, arrays: Any, *arguments: Any, out: Any = None, dtype: Any = None, **options: Any
 ) -> Any:
-    result = wrap(moves.combine(promoted(arrays), _bound(function, arguments, options)))
+    result = _assembled(function, arrays, *arguments, **options)
     return store(result if dtype is None else result.astype(dtype), out)
 
 
 for _handler, _functions in (
-    (_rearrange, _RESHAPES + _REARRANGEMENTS),
+    (_rearrange, _REARRANGEMENTS),
     (_split, _SPLITS),
     (_with_zeros, _WITH_ZEROS),
     (_join, _JOINS),
@@ -92,10 +105,15 @@ def _block(arrays: Any) -> Any:
     def leaves(nested: Any) -> list[Any]:
         return [leaf for item in nested for leaf in leaves(item)] if isinstance(nested, list) else [nested]
 
-    def rebuilt(nested: Any, supply: Any) -> Any:
-        return [rebuilt(item, supply) for item in nested] if isinstance(nested, list) else next(supply)
+    return _assembled(_blocked, leaves(arrays), _nested(arrays, itertools.repeat(None)))
 
-    return wrap(moves.combine(promoted(leaves(arrays)), lambda parts: np.block(rebuilt(arrays, iter(parts)))))
+
+def _nested(like: Any, supply: Any) -> Any:
+    return [_nested(item, supply) for item in like] if isinstance(like, list) else next(supply)
+
+
+def _blocked(parts: list[Any], like: Any) -> Any:
+    return np.block(_nested(like, iter(parts)))
 
 
 @follows(np.pad)
@@ -104,12 +122,12 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
         return _rearrange(np.pad, array, pad_width, mode, **options)
     if mode not in ("constant", "empty"):
         raise unfollowable(f"np.pad in mode {mode!r}")
-    inside, filling = lift(array), lift(track(options.get("constant_values", 0)).astype(array.dtype))
+    filling = track(options.get("constant_values", 0)).astype(array.dtype)
+    return _assembled(_padded, [array, filling], pad_width)
 
-    def padded(parts: list[Any]) -> np.ndarray:
-        return np.pad(parts[0], settle(pad_width), constant_values=parts[1])
 
-    return wrap(moves.combine([inside, filling], padded))
+def _padded(parts: list[Any], widths: Any) -> Any:
+    return np.pad(parts[0], widths, constant_values=parts[1])
 
 
 def _gather(array: Any, indices: Any, select: Callable[[Any, Any], Any], spread: Callable[[Any], Any]) -> Any:
@@ -117,21 +135,21 @@ def _gather(array: Any, indices: Any, select: Callable[[Any, Any], Any], spread:
     chosen = nominal(indices)
     if not has_cell(indices):
         return array.derive(lambda values: select(values, chosen))
-    source = lift(track(array))
-    result = moves.move(source, lambda values: select(values, chosen))
-    return wrap(indexing.gathered(source, result, spread(radius_of(lift(indices)) > 0)))
+    return wrap(
+        indexing.gathered(lift(array), lambda values: select(values, chosen), spread(unsure(indices)))
+    )
 
 
 @follows(np.take)
 def _take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: Any = "raise") -> Any:
     after = 0 if axis is None else np.ndim(a) - 1 - axis % np.ndim(a)
     select = partial(np.take, axis=axis, mode=mode)
-    return store(_gather(a, indices, select, lambda unsure: unsure[(...,) + (None,) * after]), out)
+    return store(_gather(a, indices, select, lambda flags: flags[(...,) + (None,) * after]), out)
 
 
 @follows(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    return _gather(arr, indices, partial(np.take_along_axis, axis=axis), lambda unsure: unsure)
+    return _gather(arr, indices, partial(np.take_along_axis, axis=axis), lambda flags: flags)
 
 
 def _writable(array: Any, values: Any, step: str) -> bool:
@@ -149,10 +167,11 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> No
     else:
         index = list(np.indices(arr.shape, sparse=True))
         index[axis] = nominal(indices)
-        unsure = (radius_of(lift(indices)) > 0).any(axis, keepdims=True)
-        arr[tuple(index)] = Tracked(indexing.with_lost_gradient(lift(values), unsure))
-        if unsure.any():
-            indexing.lose(arr, unsure)
+        rows, node = unsure(indices).any(axis, keepdims=True), lift(values)
+        fits = node.value.ndim and rows.shape[:-1] == node.value.shape[:-1]
+        arr[tuple(index)] = Tracked(with_lost_gradient(node, rows if fits else rows.any()))
+        if rows.any():
+            indexing.lose(arr, rows)
 
 
 @follows(np.put)
@@ -178,9 +197,11 @@ def _putmask(a: Any, mask: Any, values: Any) -> None:
 
 @follows(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    return wrap(
-        moves.combine(promoted([arr, values]), lambda parts: np.insert(parts[0], obj, parts[1], axis))
-    )
+    return _assembled(_inserted, [arr, values], obj, axis)
+
+
+def _inserted(parts: list[Any], obj: Any, axis: int | None) -> Any:
+    return np.insert(parts[0], obj, parts[1], axis)
 
 
 @follows(np.append)
@@ -247,6 +268,7 @@ FUNCTIONS.update(
         np.ravel: lambda a, order="C": a.reshape(-1, order="F" if order == "F" else "C"),
         np.copy: lambda a, order="K", subok=False: a.copy(),
         np.real: lambda val: val,
+        np.imag: lambda val: val.imag,
         np.astype: lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy),
         np.compress: lambda condition, a, axis=None: np.take(a, np.flatnonzero(condition), axis),
         np.extract: lambda condition, arr: np.ravel(arr)[np.ravel(condition) != 0],

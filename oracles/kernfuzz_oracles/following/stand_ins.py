@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..budget.ball import Ball, constant
-from ..budget.rules import CURRENT, current
 from ..formats import is_float
-from . import elementwise, reductions, shapes
+from ..graph.node import CURRENT, current
+from ..primitives.leaves import constant
+from . import elementwise, reductions, shapes, solving
 from .operands import has_cell, lift, lift_float
 from .refusal import is_library
-from .tracked import Tracked, call, track, wrap
+from .tracked import Tracked, call, is_complex, track, wrap
 
 Function = Callable[..., Any]
 
@@ -30,8 +30,8 @@ Function = Callable[..., Any]
 def _instead(original: Function, replacement: Function) -> Function:
     @functools.wraps(original, updated=())
     def stand_in(*arguments: Any, **options: Any) -> Any:
-        run = CURRENT.run
-        return (original if run is None or run.plain else replacement)(*arguments, **options)
+        graph = CURRENT.graph
+        return (original if graph is None or graph.plain else replacement)(*arguments, **options)
 
     return stand_in
 
@@ -47,11 +47,9 @@ def _if_tracked(original: Function, replacement: Function) -> Function:
 
 def _writable(result: Any) -> Any:
     """A float array that the truth made can be written to, so must be able to hold radii."""
-    if type(result) is not np.ndarray or not is_float(result.dtype):
+    if type(result) is not np.ndarray or not (is_float(result.dtype) or result.dtype.kind == "c"):
         return result
-    if not result.any():
-        return Tracked(Ball(np.zeros(result.shape), least=0.0, constant=True))
-    return Tracked(constant(result, current().rules))
+    return track(result) if result.dtype.kind == "c" else Tracked(constant(result))
 
 
 def _constructor(original: Function) -> Function:
@@ -71,6 +69,8 @@ def _widened(dtype: Any) -> Any:
 
 def _array(original: Function, *, copies: bool) -> Function:
     def make(source: Any, dtype: Any = None, *arguments: Any, **options: Any) -> Any:
+        if is_complex(source) and not isinstance(source, np.ndarray | complex):
+            return track(source).copy() if copies else track(source)
         if not has_cell(source):
             plain = original(source, dtype, *arguments, **options)
             # A number, or an array that is only passed through, keeps its bits for the truth to look at.
@@ -93,16 +93,9 @@ def _of_angles(ufunc: np.ufunc) -> Function:
     )
 
 
-def _of_coordinates(floor: Function) -> Function:
-    def noting(x: Any, *rest: Any, **options: Any) -> Any:
-        result = floor(x, *rest, **options)
-        if not has_cell(x) or lift(x).constant:
-            values = np.asarray(x, np.float64)
-            fractional = np.where(np.floor(values) < values, abs(values), 0.0)
-            current().coordinate = max(current().coordinate, float(fractional.max(initial=0.0)))
-        return result
-
-    return noting
+def _exp(x: Any, *rest: Any, **options: Any) -> Any:
+    """exp(1j · angles) is a table of sines, even where the angles are plain."""
+    return np.exp(track(x) if type(x) is not Tracked and is_complex(x) else x, *rest, **options)
 
 
 def _as_strided(x: Tracked, shape: Any = None, strides: Any = None, **options: Any) -> Tracked:
@@ -263,7 +256,7 @@ _STAND_INS: dict[Any, Any] = {
         np.fromiter, lambda items, dtype, count=-1: _array(np.array, copies=True)([*items], dtype)
     ),
     **{ufunc: _instead(ufunc, _of_angles(ufunc)) for ufunc in (np.sin, np.cos, np.tan)},
-    **{floor: _instead(floor, _of_coordinates(floor)) for floor in (np.floor, math.floor)},
+    np.exp: _instead(np.exp, _exp),
     as_strided: _if_tracked(as_strided, _as_strided),
     np.vectorize: _instead(np.vectorize, lambda *rest, **options: _vectorize(np.vectorize(*rest, **options))),
     np.frompyfunc: _instead(np.frompyfunc, _frompyfunc),
@@ -275,10 +268,15 @@ _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.item
 
 BUILTINS = {name: _STAND_INS[getattr(builtins, name)] for name in ("float", "max", "min")}
 
-MODULES = frozenset({"numpy", "numpy.lib", "numpy.lib.stride_tricks", "math", "scipy", "scipy.special"})
+MODULES = frozenset(
+    {"numpy", "numpy.lib", "numpy.lib.stride_tricks", "math", "scipy", "scipy.special", "scipy.linalg"}
+)
 _SCIPY_FUNCTIONS = {
     function.__name__: function
-    for function in (reductions.softmax, reductions.log_softmax, reductions.logsumexp)
+    for function in (
+        *(reductions.softmax, reductions.log_softmax, reductions.logsumexp),
+        *(solving.solve_triangular, solving.solve, solving.inv),
+    )
 }
 
 
@@ -322,7 +320,7 @@ def stand_in_for(thing: Any) -> Any:
         return _cached_for_one_call(thing)
     if type(thing) is np.vectorize:
         return _vectorize(thing)
-    if type(thing) is type(_instead) and thing.__module__.startswith("scipy.special"):
+    if type(thing) is type(_instead) and thing.__module__.startswith(("scipy.special", "scipy.linalg")):
         followed = _SCIPY_FUNCTIONS.get(thing.__name__)
         return followed and _if_tracked(thing, followed)
     return None

@@ -13,12 +13,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ..budget import branches
-from ..budget.ball import Ball, Kind, peak, radius_of
-from ..budget.rules import CURRENT, current
+from ..graph import patterns
+from ..graph.ball import peak, radius_of
+from ..graph.node import CURRENT, Node, current
+from ..primitives import branches, moves
+from ..readings.bound import ball_of
 from . import elementwise, indexing
 from .cell import Cell
-from .operands import converted, has_cell, lift, lift_float, nominal, settle
+from .operands import converted, has_cell, lift, nominal, settle, unsure
 from .refusal import doubt, unfollowable
 
 # Filled by the modules that follow numpy's functions, and the methods of its ufuncs.
@@ -33,18 +35,23 @@ def follows(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
     return register
 
 
-def wrap(ball: Ball) -> Any:
-    """What the truth gets for a ball. Integers and booleans that are certain are plain numpy."""
-    if ball.value.dtype.kind != "f" and (ball.radius is None or not ball.radius.any()):
-        return ball.value.copy() if ball.value.ndim else ball.value[()]
-    return Tracked(ball)
+def wrap(node: Node) -> Any:
+    """What the truth gets for a node. Integers and booleans that are certain are plain numpy."""
+    if node.value.dtype.kind != "f" and (node.constant or not unsure(node, kinks=True).any()):
+        return node.value.copy() if node.value.ndim else node.value[()]
+    return Tracked(node)
 
 
 def track(thing: Any) -> Any:
     if isinstance(thing, Tracked):
         return thing
-    # The truth may write to its own array later, and a ball must not change.
-    return Tracked(attrs.evolve(lift(thing.copy() if isinstance(thing, np.ndarray) else thing)))
+    return FUNCTIONS[complex](thing) if is_complex(thing) else Tracked(lift(thing))
+
+
+def is_complex(thing: Any) -> bool:
+    if isinstance(thing, list | tuple):
+        return any(map(is_complex, thing))
+    return isinstance(thing, complex) or getattr(getattr(thing, "dtype", None), "kind", "") == "c"
 
 
 def store(result: Any, out: Any, where: Any = True) -> Any:
@@ -68,23 +75,25 @@ def call(function: Any, *operands: Any) -> Any:
         if isinstance(operand, Tracked):
             ragged = ragged or operand.ragged
             floats = floats or operand.dtype.kind == "f"
-    balls = [
-        operand.elements() if isinstance(operand, Tracked) else (lift_float if floats else lift)(operand)
+        elif type(operand) is not float and is_complex(operand):
+            return FUNCTIONS["complex"](function, *operands)
+    nodes = [
+        operand.elements() if isinstance(operand, Tracked) else lift(operand, floats=floats)
         for operand in operands
     ]
     value = None
-    if not floats and all(ball.value.dtype.kind != "f" for ball in balls):
+    if not floats and all(node.value.dtype.kind != "f" for node in nodes):
         value = np.asarray(function(*map(nominal, operands)))
     if value is not None and value.dtype.kind in "biu":
-        ball = elementwise.apply_discrete(function, value, balls)
+        node = elementwise.apply_discrete(function, value, nodes)
     else:
-        ball = elementwise.apply(function.__name__, function, balls)
+        node = elementwise.apply(function.__name__, function, nodes)
     if not ragged:
-        return wrap(ball)
+        return wrap(node)
     # What is broadcast over the selection gets a gradient from each element of it.
-    if any(each.node is not None and not other.ragged for other, each in zip(operands, balls, strict=True)):
-        doubt()
-    result = Tracked(ball)
+    if any(each.active and not other.ragged for other, each in zip(operands, nodes, strict=True)):
+        current().gradient_doubt = True
+    result = Tracked(node)
     result.ragged = True
     return result
 
@@ -138,7 +147,7 @@ class Tracked(Cell):
     __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _binary(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _binary(np.right_shift)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(lambda x, y: FUNCTIONS[np.matmul](x, y))
+    __matmul__, __rmatmul__, __imatmul__ = _operators(lambda x, y: FUNCTIONS["__call__"](np.matmul, x, y))
     __lt__, __le__, __eq__ = (_binary(ufunc)[0] for ufunc in (np.less, np.less_equal, np.equal))
     __gt__, __ge__, __ne__ = (_binary(ufunc)[0] for ufunc in (np.greater, np.greater_equal, np.not_equal))
     __neg__, __pos__, __abs__, __invert__ = map(_unary, (np.negative, np.positive, np.absolute, np.invert))
@@ -171,20 +180,20 @@ class Tracked(Cell):
         if not has_cell(index):
             return self.derive(lambda array: array[index])
         result = Tracked(indexing.read_through(self, index))
-        result.ragged = indexing.is_mask(index)
+        result.ragged = indexing.is_ragged(index)
         return result
 
     def __setitem__(self, index: Any, value: Any) -> None:
         uncertain = has_cell(index)
-        ball = value.elements() if uncertain and isinstance(value, Tracked) else lift(value)
-        if ball.value.dtype != self.dtype:
-            ball = converted(ball, self.dtype)
+        node = value.elements() if uncertain and isinstance(value, Tracked) else lift(value)
+        if node.value.dtype != self.dtype:
+            node = converted(node, self.dtype)
         if uncertain:
-            indexing.write_through(self, index, ball, ragged=isinstance(value, Tracked) and value.ragged)
+            indexing.write_through(self, index, node, ragged=isinstance(value, Tracked) and value.ragged)
         elif index is Ellipsis or (self.shape and isinstance(index, slice) and index == slice(None)):
-            self.replace(ball)
+            self.replace(node)
         else:
-            self.write(index, ball)
+            self.write(index, node)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -201,12 +210,13 @@ class Tracked(Cell):
 
     def _plain(self, step: str) -> Any:
         """The values, for code that cannot carry radii. Only those that depend on no input may go there."""
-        ball = self.elements()
-        if CURRENT.run is None or ball.constant:
-            return ball.value
-        if ball.kind is Kind.WAVE:
-            CURRENT.run.spilled = max(CURRENT.run.spilled, peak(radius_of(ball)))
-            return ball.value
+        if CURRENT.graph is None:
+            return self._node.value
+        node = self.elements()
+        if patterns.is_wave(node):
+            CURRENT.graph.spilled = max(CURRENT.graph.spilled, peak(radius_of(ball_of(node))))
+        if node.constant or patterns.is_wave(node):
+            return node.value
         if self.dtype.kind == "f":
             raise unfollowable(
                 f"a conversion to {step} (a library call, or a write into a plain array)",
@@ -280,12 +290,15 @@ class Tracked(Cell):
         return self
 
     @property
+    def imag(self) -> Any:
+        return np.zeros_like(self)
+
+    @property
     def flat(self) -> _Flat:
         return _Flat(self)
 
     def reshape(self, *shape: Any, order: Any = "C", copy: bool | None = None) -> Tracked:
         result = self.derive(lambda array: array.reshape(*shape, order=order))
-        result = result.keep_alternatives(self) if order == "C" else result
         return result.copy() if copy else result
 
     def transpose(self, *axes: Any) -> Tracked:
@@ -306,10 +319,14 @@ class Tracked(Cell):
         return self.copy()
 
     def astype(self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Any:
-        ball = converted(self.read(), dtype)
-        return self if not copy and ball is self.read() else wrap(ball)
+        if np.dtype(dtype).kind == "c":
+            return FUNCTIONS[complex](self.copy())
+        node = converted(self.read(), dtype)
+        return self if not copy and node is self.read() else wrap(node)
 
-    def view(self, dtype: Any = None) -> Tracked:
+    def view(self, dtype: Any = None) -> Any:
+        if dtype is not None and np.dtype(dtype).kind == "c":
+            return FUNCTIONS[complex](self[..., ::2], self[..., 1::2])
         if dtype is not None:
             raise unfollowable("a view of a float's bits", "To round to a narrower format, use kf.cast.")
         return self.derive(lambda array: array[...])
@@ -341,7 +358,7 @@ class _Flat:
         return self.array.reshape(-1)[index].copy()
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        positions = current().positions((self.array.size,))[settle(index)]
+        positions = moves.positions_in((self.array.size,))[settle(index)]
         self.array[np.unravel_index(positions, self.array.shape)] = value
 
     def __iter__(self) -> Iterator[Any]:

@@ -25,7 +25,7 @@ def finish(
     else:
         radius += rules.tiny
     if not peak(radius) <= rules.calm:
-        return Ball(value, _mend(value, radius, function, operands, rules), mended=True)
+        radius = _mend(value, radius, function, operands, rules)
     return Ball(value, radius)
 
 

@@ -1,21 +1,13 @@
-"""The figures of the budget for one precision, and the state of the truth that is running."""
+"""The figures of the budget for one precision."""
 
 from __future__ import annotations
 
 import functools
-import math
-import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 import attrs
-import numpy as np
 
 from ..formats import FLOAT32, FLOAT64, Format, format_of, is_float, numpy_dtype
 from ..precision import Precision
-
-if TYPE_CHECKING:
-    from .ball import Node
 
 # An element fails beyond this many radii. That distance is its reach, and every step keeps an honest kernel
 # within it: steep functions and comparisons are therefore evaluated a whole reach away.
@@ -26,8 +18,11 @@ REACH = 2.0
 JUMP = 0.6
 
 # Rearranged, a step may pass through numbers this much larger: a squared difference in Welford's update
-# is up to 4 times the squared deviation, and a backward pass scales late what the tape scales early.
+# is up to 4 times the squared deviation, and a backward pass scales late what the truth's gradient scales early.
 HEADROOM = 16.0
+
+# Five factors within this many powers of two of 1 stay inside float32's range in any order.
+ORDINARY_EXPONENT = 24
 
 
 def roundoff(target: Format) -> float:
@@ -75,12 +70,18 @@ class Rules:
     # A radius below this proves that its value is finite and far from the limit.
     calm: float
     whole: float
-    # Whether to allow for the regroupings that matter only near the ends of the range, which is slow.
-    regrouped: bool
+    # Beyond this, a gradient has overflowed on its way.
+    gradient_limit: float
+    # For gradients: a comparison exactly on its boundary is a kink, and may go either way.
+    kinks: bool = False
+    # For the check that tied maxima share one gradient: each share is taken to be the truth's.
+    even_shares: bool = False
+    # For the reruns: a long sum makes its typical error, and not its worst.
+    typical: bool = False
 
 
 @functools.lru_cache(maxsize=256)
-def rules_for(dtype: str, precision: Precision | None, regrouped: bool = False) -> Rules:
+def rules_for(dtype: str, precision: Precision | None) -> Rules:
     declared = precision or Precision()
     case_dtype = numpy_dtype(dtype)
     default = format_of(dtype) if is_float(case_dtype) and case_dtype.itemsize > 1 else FLOAT32
@@ -106,52 +107,5 @@ def rules_for(dtype: str, precision: Precision | None, regrouped: bool = False) 
         sum_limit=min(limit, accumulate.largest),
         calm=limit * min(roundoff(compute), roundoff(wide)) / 4,
         whole=whole_limit(compute),
-        regrouped=regrouped,
+        gradient_limit=limit,
     )
-
-
-@attrs.define(eq=False)
-class Run:
-    """One call of a truth."""
-
-    rules: Rules
-    plain: bool = False
-    # The steps so far, when gradients are wanted.
-    tape: list[Node] | None = None
-    # The truth acted on something that a kernel may see otherwise, so nothing after it can be judged.
-    # This is the file and line where it first did.
-    doubt: str = ""
-    has_unspecified: bool = False
-    # The largest constant with a fraction whose floor the truth has taken.
-    coordinate: float = 0.0
-    # The largest radius of a table of sines that went into a plain array. Later plain arrays all get it.
-    spilled: float = 0.0
-    # What the truth's cached helpers have returned, which must not outlive the call.
-    caches: dict[int, Callable[..., Any]] = attrs.Factory(dict)
-    # The tape has a step whose derivative is usually taken from its output, and one that is a log-sum-exp.
-    reads_output: bool = False
-    reads_log: bool = False
-    # Where a gradient overflows, during a backward pass.
-    gradient_limit: float = math.inf
-    _counting: np.ndarray | None = None
-
-    def positions(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Each element's place in row-major order. Shared, so that a loop over rows stays linear."""
-        size = math.prod(shape)
-        if self._counting is None or self._counting.size < size:
-            self._counting = np.arange(size)
-        return self._counting[:size].reshape(shape)
-
-
-class _Current(threading.local):
-    run: Run | None = None
-
-
-CURRENT = _Current()
-
-
-def current() -> Run:
-    run = CURRENT.run
-    if run is None:
-        raise RuntimeError("an array of a truth was used after the truth returned")
-    return run

@@ -1,0 +1,83 @@
+"""The table of allowances: every reason for which a result outside its budget still passes.
+
+They are tried in order, and only after a failure. docs/judging.md has an example of each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from .expected import Expected, ask
+from .graph.ball import distance
+from .graph.rules import JUMP
+
+
+@attrs.frozen
+class Allowance:
+    name: str
+    # (expected, the kernel's result, the radius so far) → a radius that may be used instead, or None.
+    radius: Callable[[Expected, np.ndarray, Any], Any]
+    # Whether it applies to an output that is judged by the budget, and to one with a plain tolerance.
+    with_budget: bool = True
+    with_tolerance: bool = True
+
+
+def _anything(where: Any) -> Any:
+    return np.where(where, np.inf, 0.0) if where is not None and np.any(where) else None
+
+
+def _nonfinite(where: Callable[[Expected], Any]) -> Callable[[Expected, np.ndarray, Any], Any]:
+    """NaN and infinity are legal at these elements. A finite result must still be right."""
+
+    def radius(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+        odd = ~np.isfinite(got)
+        excused = where(expected) if odd.any() else None
+        return None if excused is None else _anything(excused & odd)
+
+    return radius
+
+
+def _vanished(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+    """The quotient itself is the truth or zero. What is made of several such lies anywhere between."""
+    radius = None
+    for value in ask(expected, "vanished") or ():
+        gap = np.where((value == 0) & (got != 0), 0.0, JUMP * distance(value, expected.value))
+        radius = gap if radius is None else np.maximum(radius, gap)
+    return None if radius is None else radius + so_far
+
+
+ALLOWANCES = (
+    # Near the ends of the range, x / s · w and x · (w / s) overflow and underflow in different places.
+    Allowance(
+        "regrouped product",
+        lambda expected, got, so_far: expected.regrouped and expected.regrouped(),
+        with_tolerance=False,
+    ),
+    # A kernel finds an interpolation weight from a coordinate in float32, whose error grows with the image.
+    Allowance(
+        "interpolation weight",
+        lambda expected, got, so_far: ask(expected, "interpolated"),
+        with_tolerance=False,
+    ),
+    # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
+    Allowance("kink", lambda expected, got, so_far: expected.leeway and expected.leeway(), with_budget=False),
+    # A divisor beyond the range of compute is infinite once it is rounded.
+    Allowance("vanished quotient", _vanished, with_tolerance=False),
+    # One output is infinite as it is stored, and a kernel may compute other results from what it stored.
+    Allowance("stored overflow", lambda expected, got, so_far: _anything(ask(expected, "stored"))),
+    # A computed operand of a matrix product is rounded to float16, and does not fit.
+    Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
+    # Autograd keeps each gradient on the way in float16, and one does not fit.
+    Allowance("float16 gradient", _nonfinite(lambda expected: ask(expected, "narrow gradient"))),
+    # The inputs that an element depends on are so large that each way to arrange it overflows somewhere.
+    Allowance(
+        "extreme inputs", _nonfinite(lambda expected: expected.may_overflow and expected.may_overflow())
+    ),
+)
+
+# These two choose among right answers, so the comparison applies them before it measures.
+TIED_INDEX, ANY_WINNER = "tied index", "any winner"

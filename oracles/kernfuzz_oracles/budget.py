@@ -1,0 +1,164 @@
+"""An element's budget: the lesser of the forward bound and an estimate from noisy reruns.
+
+Each is worked out when it is first needed, for all the outputs of a case, or all its gradients, at once.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import attrs
+import numpy as np
+
+from .graph import patterns
+from .graph.ball import finite_part, finite_peak, is_exact, peak
+from .graph.node import Node, ancestors
+from .graph.rules import ORDINARY_EXPONENT, REACH, Rules
+from .primitives.arithmetic import APPROXIMATE_ROUNDINGS
+from .primitives.functions import TRANSCENDENTAL_ROUNDINGS
+from .readings.bound import Extra, bounds
+from .readings.reruns import reruns, spread_of
+
+# A few reruns screen a result, and one that fails them is held to the wider of those and of many.
+SCREENING, CONFIRMING = 2, 16
+
+# The estimate is this many spreads. With the reruns' gain, that is 12 spreads of honest errors.
+SPREADS = 4.0
+
+# Another algorithm shifts error between the elements of a row, so no element is held to less than its row's
+# spread. Trailing axes make a row once they have this many elements.
+ROW_ELEMENTS = 8
+
+# No estimate is below this many roundings of its row's size: in the registers, and in compute.
+FLOOR_FINE, FLOOR_UNITS = 256, 2
+
+# How many of a result's last steps are looked at for the error that it surely has.
+LAST_STEPS = 4
+
+
+def _over_rows(squares: Any) -> Any:
+    axes, count = 0, 1
+    while axes < squares.ndim and count < ROW_ELEMENTS:
+        axes += 1
+        count *= squares.shape[-axes]
+    return squares.sum(tuple(range(-axes, 0)), keepdims=True) / max(count, 1)
+
+
+def _surely_off(node: Node, rules: Rules, depth: int = LAST_STEPS) -> float:
+    """A share of its value that every element's radius reaches. It costs nothing that grows with the array."""
+    value, op = node.value, node.op
+    if not (depth and node.args):
+        return 0.0
+
+    def of(*args: Node) -> list[float]:
+        return [_surely_off(arg, rules, depth - 1) for arg in args]
+
+    if op in ("move", "assemble", "negative", "absolute", "adjust", "shield"):
+        sources = node.args if op == "assemble" else node.args[:1]
+        return min(_surely_off(arg, rules, depth - (op == "assemble")) for arg in sources)
+    if op in ("where", "extreme", "multiply") and (source := patterns.passed_on(node)) is not None:
+        return of(source)[0]
+    if op in ("exp", "function"):
+        return rules.unit + TRANSCENDENTAL_ROUNDINGS * rules.fine
+    if op in ("divide", "logistic"):
+        return rules.unit + APPROXIMATE_ROUNDINGS * rules.fine + sum(of(*node.args[:2]))
+    if all(value.item(index).is_integer() for index in range(0, value.size, value.size // 7 + 1)):
+        return 0.0  # what follows is exact for integers
+    if op == "multiply":
+        return rules.unit + sum(of(*node.args))
+    if op in ("sum", "matmul") and (terms := patterns.terms_of(node)) > 1:
+        return rules.unit + terms * rules.sum_unit / 2
+    return rules.unit if op in ("add", "subtract", "sqrt") else 0.0
+
+
+@attrs.define(eq=False, slots=False)
+class Results:
+    """The outputs of a case, or its gradients, with the readings that they share."""
+
+    targets: dict[str, Node]
+    rules: Rules
+    extra: Extra | None = None
+    _reruns: dict[int, dict[Node, list[Any] | None]] = attrs.field(factory=dict, init=False)
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        return ancestors(self.targets.values())
+
+    @functools.cached_property
+    def kept(self) -> set[Node]:
+        return set(self.targets.values())
+
+    @functools.cached_property
+    def radii(self) -> dict[Node, Any]:
+        """By the forward bound. None where a result is exact."""
+        balls = bounds(self.nodes, self.kept, self.rules, self.extra)
+        return {node: None if is_exact(ball) else np.asarray(ball.radius) for node, ball in balls.items()}
+
+    @functools.cached_property
+    def is_ordinary(self) -> bool:
+        """Beyond this, where an algorithm overflows or underflows matters more than how it rounds."""
+        peaks = [finite_peak(node.value) for node in self.nodes if node.op == "input"]
+        return all(abs(np.frexp(largest)[1]) <= ORDINARY_EXPONENT for largest in peaks)
+
+    def rerun(self, count: int) -> dict[Node, list[Any] | None]:
+        if count not in self._reruns:
+            self._reruns[count] = reruns(self.nodes, self.kept, self.rules, count, self.extra)
+        return self._reruns[count]
+
+
+@attrs.define(eq=False, slots=False)
+class Budget:
+    """The radii of one result. Each is None where the result is exact, and none is above the one before."""
+
+    results: Results
+    node: Node
+
+    @property
+    def bound(self) -> Any:
+        return self.results.radii[self.node]
+
+    @functools.cached_property
+    def confirmed(self) -> Any:
+        return (
+            self.bound if self.screened is self.bound else np.maximum(self.screened, self._with(CONFIRMING))
+        )
+
+    @functools.cached_property
+    def screened(self) -> Any:
+        return self.bound if self.least is self.bound else self._with(SCREENING)
+
+    @functools.cached_property
+    def least(self) -> Any:
+        """What is left if the reruns agree with the truth. It is the bound itself where none is needed."""
+        if self.bound is None or self.node.value.dtype.kind != "f" or not self.results.is_ordinary:
+            return self.bound
+        floor = self._row_size * self._floor
+        return self.bound if (self.bound <= floor).all() else np.minimum(self.bound, floor)
+
+    @property
+    def sure_share(self) -> float:
+        """A share of the value that every radius above reaches, known without any of them."""
+        return min(_surely_off(self.node, self.results.rules), self._floor / 2)
+
+    @property
+    def _floor(self) -> float:
+        rules = self.results.rules
+        return (FLOOR_FINE * rules.fine + FLOOR_UNITS * rules.unit) / REACH
+
+    @functools.cached_property
+    def _row_size(self) -> Any:
+        """The root mean square of each element's row, or the element if that is larger."""
+        size = abs(finite_part(self.node.value))
+        unit = peak(size) or 1.0
+        return np.maximum(np.sqrt(_over_rows(np.square(size / unit))) * unit, size)
+
+    def _with(self, count: int) -> Any:
+        runs, value = self.results.rerun(count)[self.node], self.node.value
+        with np.errstate(all="ignore"):
+            squares = np.zeros(value.shape) if runs is None else spread_of(value, runs)
+            estimate = SPREADS * np.sqrt(np.maximum(squares, _over_rows(squares)))
+            # Errors as large as the results no longer add up linearly, so there the reruns say nothing.
+            linear = (estimate < self._row_size) & np.isfinite(value)
+            radius = np.maximum(estimate / REACH, self.least)
+            return np.asarray(np.where(linear, np.minimum(self.bound, radius), self.bound))

@@ -1,0 +1,213 @@
+"""What the allowances need to know of a graph: which elements each touches, and by how much."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import attrs
+import numpy as np
+
+from .budget import Budget, Results
+from .formats import Format
+from .graph import patterns
+from .graph.ball import Ball, finite_part, finite_peak, peak, widen
+from .graph.node import Node
+from .graph.rules import HEADROOM, ORDINARY_EXPONENT, Rules, rules_for
+from .readings.bound import Extra, ball_from, varied
+from .readings.gradients import reads_output
+from .readings.influence import reached, rewritten
+from .readings.regrouping import regrouping
+
+# A coordinate such as (i + 0.5) · scale − 0.5 is rounded this often, the scale included.
+COORDINATE_STEPS = 3
+
+# An interpolation in three dimensions is at most this many steps from the data that it reads.
+BLEND_DEPTH = 6
+
+# An input's elements are traced in this many bands of size, each this wide, down from the largest.
+BANDS, BAND = 4, 2.0**8
+
+
+def _sampled(node: Node, readers: collections.Counter[Node], depth: int = BLEND_DEPTH) -> Node | None:
+    """The array of which this is a blend of neighbours: one that is gathered from, or read more than once."""
+    if node.op == "move" and (readers[node.args[0]] > 1 or not node.params[0].strided):
+        return node.args[0]
+    if depth and node.op in ("move", "add", "subtract", "multiply", "where", "sum", "assemble"):
+        found = (_sampled(arg, readers, depth - 1) for arg in node.args[:3] if not arg.constant)
+        return next(filter(None, found), None)
+    return None
+
+
+def interpolating(nodes: list[Node]) -> Extra | None:
+    """An interpolation weight is a coordinate less its floor, so it has the error of the whole coordinate."""
+    readers = collections.Counter(node.args[0] for node in nodes if node.op == "move")
+    scattered = {patterns.unmoved(node.args[1]): node for node in nodes if node.op == "scatter"}
+    coordinates: dict[Node, int] = {}
+    for node in nodes:
+        for weight, data in (node.args, node.args[::-1]) if node.op in ("multiply", "matmul") else ():
+            if not weight.constant or patterns.is_mask(weight) or not peak(abs(weight.value)) <= 1:
+                continue
+            if node.op == "matmul":
+                blends = any(np.allclose(weight.value.sum(axis), 1) for axis in (-1, -2))
+                source = weight if blends else None
+            else:
+                source = _sampled(data, readers) or scattered.get(node)
+            if source is not None:
+                coordinates[patterns.unmoved(weight)] = max(source.value.shape, default=1)
+
+    def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+        for which, weight in enumerate(node.args if node.op in ("multiply", "matmul") else ()):
+            if coordinate := coordinates.get(patterns.unmoved(weight)):
+                # Beside a whole coordinate, the kernel gives that much weight to a neighbour that is not here.
+                neighbours = finite_peak(operands[1 - which].value) * (2 if node.op == "multiply" else 4)
+                ball = widen(ball, coordinate * COORDINATE_STEPS * rules.fine * neighbours / 2)
+        return ball
+
+    return extra if coordinates else None
+
+
+@attrs.define(eq=False, slots=False)
+class Excuses:
+    """For the outputs of a case, or its gradients. Each answer is worked out once, for all of them."""
+
+    results: Results
+    # The inputs whose values the fuzzer drew. The user's own, such as a mask of the least float, excuse nothing.
+    drawn: Collection[Node]
+    # The outputs that are stored in a format of short range, by name.
+    stored: dict[str, tuple[Node, Format]]
+
+    def questions(self, name: str) -> dict[str, Callable[[], Any]]:
+        node = self.results.targets[name]
+
+        def radius(results: Results | None) -> Any:
+            return results and Budget(results, node).confirmed
+
+        return {
+            "regrouped": lambda: radius(self._regrouped),
+            "interpolated": lambda: radius(self._interpolated),
+            "kinks": lambda: radius(self._exactly),
+            "extreme": lambda: self._extreme.get(node, np.False_),
+            "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
+            "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
+            "stored": functools.cache(lambda: self._from_stored(name)),
+            "vanished": lambda: [values[node] for values in self._vanished],
+        }
+
+    def _with(self, extra: Extra | None) -> Results | None:
+        return extra and Results(self.results.targets, self.results.rules, extra)
+
+    def _reached(self, tainted: dict[Node, Any], *, chunked: bool = False) -> dict[Node, Any]:
+        tainted = {node: mask for node, mask in tainted.items() if np.any(mask)}
+        return reached(self.results.nodes, self.results.kept, tainted, chunked=chunked) if tainted else {}
+
+    @functools.cached_property
+    def _inputs(self) -> list[Node]:
+        return [node for node in self.results.nodes if node.op == "input"]
+
+    @functools.cached_property
+    def _regrouped(self) -> Results | None:
+        if not any((abs(np.frexp(node.value)[1]) > ORDINARY_EXPONENT).any() for node in self._inputs):
+            return None
+        return self._with(regrouping(self.results.nodes, self.results.rules))
+
+    @functools.cached_property
+    def _interpolated(self) -> Results | None:
+        return self._with(interpolating(self.results.nodes))
+
+    @functools.cached_property
+    def _exactly(self) -> Results:
+        """In float64 next to nothing is rounding, so what radius is left belongs to kinks and ties."""
+        return Results(self.results.targets, varied(rules_for("float64", None), kinks=True))
+
+    @functools.cached_property
+    def _extreme(self) -> dict[Node, Any]:
+        """Where a sum of products, of one element from each input that matters there, could overflow."""
+        rules, upstream = self.results.rules, [node for node in self._inputs if node.is_gradient]
+        # A fused backward pass may sum products of the gradient and the raw inputs before it normalises.
+        fused = bool(upstream) and reads_output(self.results.nodes)
+        inputs = [
+            node for node in self._inputs if fused or node in self.drawn or (self.drawn and node.is_gradient)
+        ]
+        longest = max([HEADROOM, *(length for node in inputs for length in node.value.shape)])
+        room = math.log(rules.limit / longest)
+        # It may also multiply before it divides, as in grad · eˣ / (eˣ + 1), and gets half the range for that.
+        found = self._reached({node: abs(node.value) > math.sqrt(rules.limit) for node in upstream if fused})
+        if sum(math.log(max(finite_peak(node.value), 1.0)) for node in inputs) <= room:
+            return found
+        sizes = [self._largest_reaching(node) for node in inputs]
+        return {
+            target: (sum(np.log(size[target]) for size in sizes) > room) | found.get(target, False)
+            for target in self.results.kept
+        }
+
+    def _largest_reaching(self, source: Node) -> dict[Node, Any]:
+        """For each element of each result, a bound on the elements of this input that it depends on."""
+        sizes, bands = abs(finite_part(source.value)), []
+        while len(bands) < BANDS and (top := peak(sizes)) > BAND:
+            bands.append((top, self._reached({source: sizes > top / BAND}, chunked=True)))
+            sizes = np.where(sizes > top / BAND, 0.0, sizes)
+        rest = np.float64(max(peak(sizes), 1.0))
+        return {
+            target: functools.reduce(np.maximum, (top * spoilt[target] for top, spoilt in bands), rest)
+            for target in self.results.kept
+        }
+
+    @functools.cached_property
+    def _narrow_gradients(self) -> dict[Node, Any]:
+        """Autograd keeps every gradient on the way in the case's dtype, and float16's range is short."""
+        rules = self.results.rules
+        if not rules.kinks or rules.saved_largest >= rules.limit:
+            return {}
+        narrow = varied(rules, gradient_limit=rules.saved_largest)
+        radii = {
+            node: ball_from(narrow, None, node, *(Ball(arg.value) for arg in node.args)).radius
+            for node in self.results.nodes
+            if node.is_gradient or node.op == "adjust"
+        }
+        lost = {node: np.isinf(radius) for node, radius in radii.items() if radius is not None}
+        return self._reached(lost, chunked=True)
+
+    @functools.cached_property
+    def _narrow_operands(self) -> dict[Node, Any]:
+        """Matrix units take their operands in the case's dtype, so one that was computed must fit it."""
+        rules = self.results.rules
+        if rules.saved_largest >= rules.limit:
+            return {}
+        operands = [arg for node in self.results.nodes if node.op == "matmul" for arg in node.args]
+        largest = rules.saved_largest / HEADROOM
+        computed = [arg for arg in operands if patterns.core(arg).args]
+        return self._reached({arg: abs(arg.value) > largest for arg in computed}, chunked=True)
+
+    def _from_stored(self, name: str) -> Any:
+        """A kernel may compute one result from another as it is stored, as a norm from its residual sum."""
+        tainted: dict[Node, Any] = {}
+        for other, (node, stored) in self.stored.items():
+            beyond = abs(finite_part(node.value)) > stored.largest
+            if (other != name or self.results.rules.kinks) and beyond.any():
+                source = patterns.unmoved(node)
+                mask = tainted.setdefault(source, np.zeros(source.value.shape, bool))
+                mask.reshape(-1)[
+                    node.params[0].positions[beyond] if source is not node else beyond.ravel()
+                ] = True
+        return self._reached(tainted).get(self.results.targets[name], np.False_)
+
+    @functools.cached_property
+    def _vanished(self) -> list[dict[Node, Any]]:
+        """The results if each divisor beyond the range of compute is infinite: with the nearest, and without."""
+        rules = self.results.rules
+
+        def beyond(largest: float, node: Node, value: Any, arrays: list[Any]) -> Any:
+            if node.op in ("divide", "logistic") and finite_peak(arrays[1]) > largest:
+                return np.where(abs(arrays[1]) > largest, arrays[0] * 0.0, value)
+            return value
+
+        limits = [rules.compute.largest * (1 + side * HEADROOM * rules.unit) for side in (-1, 1)]
+        divisors = [node.args[1] for node in self.results.nodes if node.op in ("divide", "logistic")]
+        if rules.compute.largest >= rules.limit or all(finite_peak(y.value) <= limits[0] for y in divisors):
+            return []
+        nodes, kept = self.results.nodes, self.results.kept
+        return [rewritten(nodes, kept, functools.partial(beyond, limit)) for limit in limits]

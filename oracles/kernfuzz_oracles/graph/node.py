@@ -1,0 +1,164 @@
+"""The graph that is recorded while a truth runs. It knows nothing of numpy's API, or of any front end's."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from ..errors import GraphTooLarge
+from .ball import Ball
+from .rules import Rules
+
+Item = TypeVar("Item")
+
+# What a node costs besides its array: itself, its key, and a reading's entry for it.
+NODE_BYTES = 600
+
+
+@attrs.frozen
+class Primitive:
+    """A row of the table of rules."""
+
+    # (*params, *arrays) → the result. None where the value is given when the step is recorded.
+    value: Callable[..., Any] | None
+    # (rules, node, *balls) → the result's ball.
+    bound: Callable[..., Ball]
+    # (node, gradient, which argument) → that argument's gradient, as more nodes. None where there is none.
+    pull: Callable[..., Any] | None = None
+    # Each element of the result comes from the same element of each argument.
+    elementwise: bool = attrs.field(default=False, kw_only=True)
+    # The result is a step function of the arguments, so a rerun asks the bound whether it could have moved.
+    jumps: bool = attrs.field(default=False, kw_only=True)
+    # It adds many terms, in an order that may differ from one element to the next.
+    sums: bool = attrs.field(default=False, kw_only=True)
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+@attrs.define(eq=False, repr=False, weakref_slot=False)
+class Node:
+    """One step, with its value in float64 (or as integers or booleans). The value is never written to."""
+
+    op: str
+    args: tuple[Node, ...]
+    params: tuple[Any, ...]
+    value: Any
+    # Its place in the recording, which is after all of its arguments.
+    index: int
+    # It depends on an input whose gradient is wanted.
+    active: bool
+    # It depends on no float input.
+    constant: bool = False
+    is_gradient: bool = False
+    # The other right answers, when it is an output.
+    alternatives: Any = None
+
+
+@attrs.define(eq=False)
+class Graph:
+    """The recording of one call of a truth."""
+
+    rules: Rules
+    plain: bool = False
+    most_bytes: float = math.inf
+    size: int = 0
+    bytes: int = 0
+    # The steps so far by what they compute, so that a subexpression written twice is one node.
+    known: dict[Hashable, Node] | None = attrs.Factory(dict)
+    # The balls that the front end has asked for, without kinks and with them.
+    balls: tuple[dict[Node, Ball], dict[Node, Ball]] = attrs.Factory(lambda: ({}, {}))
+    # The file and line where the truth first acted on something that a kernel may see otherwise, after which
+    # nothing can be judged; and whether it did so in a way that matters only to gradients.
+    doubt: str = ""
+    gradient_doubt: bool = False
+    # A comparison was exactly on its boundary, and has a gradient.
+    has_kinks: bool = False
+    has_unspecified: bool = False
+    # The largest radius of a table of sines that went into a plain array. Later plain arrays all get it.
+    spilled: float = 0.0
+    # What the truth's cached helpers have returned, which must not outlive the call.
+    caches: dict[int, Callable[..., Any]] = attrs.Factory(dict)
+    # While a gradient is recorded: whether the truth has a log-sum-exp.
+    reads_log: bool = False
+
+
+class _Current(threading.local):
+    graph: Graph | None = None
+
+
+CURRENT = _Current()
+
+
+def current() -> Graph:
+    graph = CURRENT.graph
+    if graph is None:
+        raise RuntimeError("an array of a truth was used after the truth returned")
+    return graph
+
+
+@contextlib.contextmanager
+def recording(graph: Graph | None) -> Iterator[None]:
+    outer, CURRENT.graph = CURRENT.graph, graph
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        CURRENT.graph = outer
+
+
+def given(op: str, value: Any, args: tuple[Node, ...] = (), params: tuple[Any, ...] = ()) -> Node:
+    """Record a step whose value is at hand."""
+    graph, active = current(), False
+    for arg in args:
+        active = active or arg.active
+    graph.size += 1
+    graph.bytes += NODE_BYTES + (value.nbytes if value.base is None and op != "adjust" else 0)
+    if graph.bytes > graph.most_bytes:
+        raise GraphTooLarge(
+            f"the truth's steps, all kept for judging, take over {graph.most_bytes / 2**20:,.0f} MiB: "
+            "lower the largest sizes, or raise --memory-limit"
+        )
+    return Node(op, args, params, value, graph.size, active and value.dtype.kind == "f")
+
+
+def apply(op: str, *args: Node, params: tuple[Any, ...] = ()) -> Node:
+    """Record a step, unless the same one is there already. The params must be hashable."""
+    known, key = current().known, (op, args, params)
+    node = None if known is None else known.get(key)
+    if node is None:
+        node = given(op, PRIMITIVES[op].value(*params, *[arg.value for arg in args]), args, params)  # type: ignore[misc]
+        if known is not None:
+            known[key] = node
+    return node
+
+
+def ancestors(targets: Iterable[Node], short_of: Container[Node] = ()) -> list[Node]:
+    """The targets and all that they come from, in the order of the recording."""
+    seen = {node for node in targets if node not in short_of}
+    waiting = list(seen)
+    while waiting:
+        for arg in waiting.pop().args:
+            if arg not in seen and arg not in short_of:
+                seen.add(arg)
+                waiting.append(arg)
+    return sorted(seen, key=lambda node: node.index)
+
+
+def read(nodes: Sequence[Node], kept: Container[Node], step: Callable[..., Item]) -> dict[Node, Item]:
+    """`step(node, *results of its arguments)` for each node. A result is dropped after its last use."""
+    last_user = {arg: node for node in nodes for arg in node.args}
+    results: dict[Node, Item] = {}
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            results[node] = step(node, *[results[arg] for arg in node.args])
+            for arg in node.args:
+                if last_user[arg] is node and arg not in kept:
+                    results.pop(arg, None)
+    return results

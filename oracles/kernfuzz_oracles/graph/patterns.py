@@ -1,0 +1,106 @@
+"""Formulas that kernels are known to compute in another way, recognised by the shape of the graph."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .node import Node
+
+# A sum of exponentials is recognised through this many additions. A loop has one in its latest term.
+SUM_DEPTH = 4
+
+
+def unmoved(node: Node) -> Node:
+    """A move's source is never a move."""
+    return node.args[0] if node.op == "move" else node
+
+
+def is_mask(node: Node) -> bool:
+    """Zeros and ones, wherever it has no radius."""
+    node = unmoved(node)
+    if node.op == "constant":
+        return bool(node.params[0] == "b")
+    return node.op == "weight" or (node.op == "float" and node.args[0].value.dtype.kind == "b")
+
+
+def passed_on(node: Node) -> Node | None:
+    """The argument whose values a step only moves, masks or declares something of."""
+    if node.op in ("move", "adjust", "shield") or (node.op in ("assemble", "total") and len(node.args) == 1):
+        return node.args[0]
+    if node.op == "where" and (node.args[1].constant or node.args[2].constant):
+        return node.args[2 if node.args[1].constant else 1]
+    if node.op == "multiply" and (is_mask(node.args[0]) or is_mask(node.args[1])):
+        return node.args[1 if is_mask(node.args[0]) else 0]
+    return None
+
+
+def core(node: Node) -> Node:
+    """The step that made the values."""
+    while (source := passed_on(node)) is not None:
+        node = source
+    return node
+
+
+def is_exp(node: Node) -> bool:
+    node = core(node)
+    return node.op == "exp" or (node.op == "function" and node.params[0].function is np.exp2)
+
+
+def is_softmax(node: Node) -> bool:
+    """Weights of attention, normalised or not."""
+    node = core(node)
+    return is_exp(node.args[0] if node.op == "divide" else node)
+
+
+def is_sum_of_exp(node: Node, depth: int = SUM_DEPTH) -> bool:
+    node = core(node)
+    if depth and node.op in ("add", "subtract", "sum", "cumsum", "scatter"):
+        return any(is_exp(arg) or is_sum_of_exp(arg, depth - 1) for arg in node.args)
+    return False
+
+
+def is_log_sum_exp(node: Node) -> bool:
+    node = unmoved(node)
+    logs = node.op == "function" and node.params[0].function in (np.log, np.log2, np.log10)
+    return logs and is_sum_of_exp(node.args[0])
+
+
+def exp_beside_one(node: Node) -> Node | None:
+    """The exponential in 1 + exp(t)."""
+    if node.op == "add":
+        for one, other in (node.args, node.args[::-1]):
+            if other.op == "exp" and one.constant and one.value.ndim == 0 and one.value == 1:
+                return other
+    return None
+
+
+def is_mean_of(node: Node, x: Node) -> bool:
+    node = unmoved(node)
+    if node.op not in ("multiply", "divide"):
+        return False
+    return any(arg.op == "sum" and core(arg.args[0]) is core(x) for arg in map(unmoved, node.args))
+
+
+def terms_of(node: Node) -> int:
+    """How many terms each element has, for a sum or a matrix product that is at most scaled by a number."""
+    node = unmoved(node)
+    if node.op in ("multiply", "divide") and not (node.args[0].value.ndim and node.args[1].value.ndim):
+        node = unmoved(node.args[0 if node.args[0].value.ndim or node.op == "divide" else 1])
+    if node.op == "matmul":
+        return int(node.args[0].value.shape[-1])
+    return node.args[0].value.size // max(node.value.size, 1) if node.op == "sum" else 0
+
+
+def is_rounded(node: Node) -> bool:
+    """Integers in the kernel too, though perhaps not the same ones."""
+    node = unmoved(node)
+    if node.op == "extreme":
+        first, second = sorted(node.args, key=lambda arg: arg.constant)
+        return second.constant and bool((np.rint(second.value) == second.value).all()) and is_rounded(first)
+    return node.op == "staircase" and node.params[0] in (np.floor, np.ceil, np.rint, np.trunc)
+
+
+def is_wave(node: Node) -> bool:
+    """The sine or cosine of a constant."""
+    node = unmoved(node)
+    return node.op == "function" and node.params[0].function in (np.sin, np.cos) and node.args[0].constant

@@ -1,0 +1,105 @@
+"""The forward bound: each step's worst error, carried from the inputs to the results."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+
+import attrs
+import numpy as np
+
+from ..graph import patterns
+from ..graph.ball import Ball, finite_part, peak, unjudge, widen
+from ..graph.node import PRIMITIVES, Node, ancestors, current, read
+from ..graph.rules import HEADROOM, Rules
+from ..primitives.sums import term_rounding
+
+# What an allowance adds to a step: (rules, node, its ball, its arguments' balls) → a wider ball.
+Extra = Callable[..., Ball]
+
+
+@functools.lru_cache(maxsize=256)
+def varied(rules: Rules, **changes: float) -> Rules:
+    return attrs.evolve(rules, **changes)  # type: ignore[arg-type]
+
+
+def ball_from(rules: Rules, extra: Extra | None, node: Node, *operands: Ball) -> Ball:
+    ball = PRIMITIVES[node.op].bound(rules, node, *operands)
+    if node.is_gradient:
+        # A gradient near the end of the range may have overflowed on its way.
+        size, largest = abs(node.value), rules.gradient_limit / HEADROOM
+        ball = ball if peak(size) <= largest else unjudge(ball, size > largest)
+    return ball if extra is None else extra(rules, node, ball, *operands)
+
+
+def _reordered(nodes: Sequence[Node], rules: Rules) -> dict[Node, int]:
+    """The matrix products that are scaled or summed again, each with the length of that later sum.
+
+    (x @ w) · s is as often x @ (w · s), and (a @ b) @ c is a @ (b @ c). What such a kernel rounds has the
+    size of the product's terms, however far they cancel in the truth's order.
+    """
+    products: dict[Node, Node] = {}
+    lengths: dict[Node, int] = {}
+    for node in nodes:
+        origins = [products[arg] for arg in node.args if arg in products]
+        if node.op == "matmul":
+            products[node] = node
+        if not origins:
+            continue
+        if node.op in ("matmul", "sum") and (terms := patterns.terms_of(node)) > 1:
+            lengths |= {origin: max(terms, lengths.get(origin, 0)) for origin in origins}
+        if node.op == "multiply" or (node.op == "divide" and node.args[0] in products):
+            scale = node.args[1 if node.args[0] in products else 0]
+            if node.op == "divide" or len(origins) == 1:
+                products[node] = origins[0]
+                # In the registers' own format, the budget of the product's sum already has these roundings.
+                if rules.unit > rules.fine and _folds(scale):
+                    lengths.setdefault(origins[0], 0)
+        elif (source := patterns.passed_on(node)) in products or node.op in ("negative", "sum"):
+            products[node] = products.get(source or node.args[0], origins[0])
+    return lengths
+
+
+def _folds(scale: Node) -> bool:
+    """Whether a factor can go into an operand first, and round it: it is the same along rows or columns."""
+    value = scale.value
+    if not value.ndim:
+        return bool(abs(np.frexp(value)[0]) != 0.5)
+    return not patterns.is_mask(scale) and (value.ndim < 2 or 1 in value.shape[-2:])
+
+
+def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[..., Ball]:
+    reordered = _reordered(nodes, rules)
+
+    def step(node: Node, *operands: Ball) -> Ball:
+        ball = ball_from(rules, extra, node, *operands)
+        if node not in reordered:
+            return ball
+        x, y = operands
+        mass, length = abs(x.value) @ abs(y.value), reordered[node]
+        share = term_rounding(rules, x.value.shape[-1]) + length * rules.sum_unit / 4
+        wider = widen(ball, finite_part(mass) * share)
+        # Integers stay exact in any order while all their terms together fit.
+        wider.exact = wider.whole = ball.exact and bool(peak(mass) * max(length, 1) <= rules.whole)
+        return wider
+
+    return step
+
+
+def bounds(
+    nodes: Sequence[Node], targets: Collection[Node], rules: Rules, extra: Extra | None = None
+) -> dict[Node, Ball]:
+    return read(nodes, targets, _step(nodes, rules, extra))
+
+
+def ball_of(node: Node, *, kinks: bool = False) -> Ball:
+    """A node's ball while the truth is still running, for a front end that must know what is certain."""
+    graph = current()
+    kinks = kinks and graph.has_kinks
+    balls = graph.balls[kinks]
+    if node not in balls:
+        nodes = ancestors([node], short_of=balls)
+        step = _step(nodes, varied(graph.rules, kinks=True) if kinks else graph.rules, None)
+        for each in nodes:
+            balls[each] = step(each, *[balls[arg] for arg in each.args])
+    return balls[node]

@@ -1,0 +1,48 @@
+"""Which results a change to some values reaches: the graph's values again, with no error in any step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph.node import PRIMITIVES, Node, read
+
+
+def rewritten(
+    nodes: Sequence[Node], targets: Collection[Node], change: Callable[[Node, Any, list[Any]], Any]
+) -> dict[Node, Any]:
+    """`change(node, value, arguments)` gives each step's value. Integers and booleans stay as they are."""
+
+    def step(node: Node, *arrays: Any) -> Any:
+        value, compute = node.value, PRIMITIVES[node.op].value
+        if value.dtype.kind != "f":
+            return value
+        if any(array is not arg.value for array, arg in zip(arrays, node.args, strict=True)):
+            value = np.full(value.shape, np.nan) if compute is None else compute(*node.params, *arrays)
+        return change(node, value, [*arrays])
+
+    return read(nodes, targets, step)
+
+
+def reached(
+    nodes: Sequence[Node], targets: Collection[Node], tainted: Mapping[Node, Any], *, chunked: bool = False
+) -> dict[Node, Any]:
+    """For each target, the elements that a NaN at the tainted ones would spoil.
+
+    If a kernel is `chunked`, it takes several steps of a loop at once, with masked products between them.
+    A NaN in one step then spoils the same element of the others, earlier ones too.
+    """
+
+    def change(node: Node, value: Any, arrays: list[Any]) -> Any:
+        if chunked and node.op in ("assemble", "total") and value is not node.value:
+            spoilt: dict[tuple[int, ...], Any] = {}
+            for array in arrays:
+                spoilt[array.shape] = np.isnan(array) | spoilt.get(array.shape, False)
+            steps = [np.where(spoilt[array.shape], np.nan, array) for array in arrays]
+            value = PRIMITIVES[node.op].value(*node.params, *steps)  # type: ignore[misc]
+        return np.where(tainted[node], np.nan, value) if node in tainted else value
+
+    values = rewritten(nodes, targets, change)
+    return {node: np.isnan(values[node]) & ~np.isnan(node.value) for node in targets}

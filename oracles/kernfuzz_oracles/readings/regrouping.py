@@ -1,0 +1,98 @@
+"""Products in another order. x / s · w is as often x · (w / s), and w / s may leave the range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph import patterns
+from ..graph.ball import Ball, peak, radius_of, spread_to, unjudge
+from ..graph.node import PRIMITIVES, Node
+from ..graph.rules import Rules
+from .bound import Extra
+
+# For each element, how far its factors so far can raise a partial product, and how far lower it.
+Factors = tuple[Any, Any]
+
+
+def extremes_of(size: Any) -> Factors:
+    size = np.where(np.isfinite(size) & (size > 0), size, 1.0)
+    return np.maximum(size, 1.0), np.minimum(size, 1.0)
+
+
+def in_any_order(rules: Rules, product: Ball, highest: Any, lowest: Any) -> Ball:
+    """The product, if its large factors may meet first and overflow, or its small ones underflow."""
+    small = lowest < rules.compute.smallest_normal
+    # Integers cannot underflow, but the other factors of an exact zero may overflow.
+    if peak(highest) <= rules.limit and (product.exact or not np.any(small)):
+        return product
+    lost = np.where(np.isinf(product.value), np.inf, highest * rules.tiny)
+    radius = np.where(highest > rules.limit, np.inf, radius_of(product) + np.where(small, lost, 0.0))
+    return Ball(product.value, radius, least=product.least)
+
+
+def _own(node: Node) -> Factors:
+    """A kernel may multiply out (x − mean) · c, so the terms of a sum count, and not only what is left."""
+    size = abs(node.value)
+    terms = np.maximum(*(abs(arg.value) for arg in node.args)) if node.op in ("add", "subtract") else size
+    return extremes_of(np.maximum(size, terms))[0], extremes_of(size)[1]
+
+
+def _factors(node: Node, known: dict[Node, Factors]) -> Factors | None:
+    def of(arg: Node) -> Factors:
+        return known.get(arg) or _own(arg)
+
+    source = node.args[0] if node.op == "negative" else patterns.passed_on(node)
+    if source is not None:
+        if source not in known or node.op in ("negative", "adjust", "shield"):
+            return known.get(source)
+
+        def carried(array: Any) -> Any:
+            given = [array if arg is source else arg.value != 0 for arg in node.args]
+            moved = PRIMITIVES[node.op].value(*node.params, *given)  # type: ignore[misc]
+            return np.where(moved > 0, moved, 1.0)
+
+        return carried(known[source][0]), carried(known[source][1])
+    if node.op in ("multiply", "divide", "logistic"):
+        x, y = node.args[:2]
+        right = of(y) if node.op == "multiply" else extremes_of(1 / abs(y.value))
+        return of(x)[0] * right[0], of(x)[1] * right[1]
+    if node.op == "matmul":
+        (high_x, low_x), (high_y, low_y) = map(of, node.args)
+        least = low_x.min(-1, keepdims=True, initial=1.0) * low_y.min(-2, keepdims=True, initial=1.0)
+        return np.maximum(high_x @ high_y, 1.0), spread_to(least, node.value.shape)
+    if node.op == "sum" and node.args[0] in known:
+        (highest, lowest), axes = known[node.args[0]], node.params[0]
+        return np.maximum(highest.sum(axes, keepdims=True), 1.0), lowest.min(axes, keepdims=True, initial=1.0)
+    return None
+
+
+def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
+    """Lets each product be formed from all its factors so far, in any order. None if that changes nothing."""
+    known: dict[Node, Factors] = {}
+    risky: dict[Node, Factors] = {}
+    masks = set()
+    for node in nodes:
+        factors = _factors(node, known) if node.value.dtype.kind == "f" else None
+        if node.op == "where" and any(arg.constant and (arg.value == -np.inf).any() for arg in node.args[1:]):
+            masks.add(node)
+        if factors is None:
+            continue
+        known[node] = highest, lowest = factors
+        if node.op in ("multiply", "divide", "logistic", "matmul", "sum"):
+            # Two factors underflow alike in either order, and a sum is no further factor.
+            lowest = lowest if node.op != "sum" and any(arg in known for arg in node.args) else np.float64(1)
+            if peak(highest) > rules.limit or np.any(lowest < rules.compute.smallest_normal):
+                risky[node] = highest, lowest
+
+    def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+        if node in masks:
+            # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
+            score = patterns.passed_on(node)
+            if score in known:
+                return unjudge(ball, (known[score][0] > rules.limit) & (node.value == -np.inf))
+        return in_any_order(rules, ball, *risky[node]) if node in risky else ball
+
+    return extra if risky else None

@@ -1,0 +1,157 @@
+"""Noisy reruns: the graph's values again, with each step disturbed by an error that a kernel may make there.
+
+Unlike radii, these errors cancel where real ones do. The noise is a hash of the truth's own values, so the
+result is a function of the case alone.
+"""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..graph import patterns
+from ..graph.ball import Ball, distance, finite_part, peak
+from ..graph.node import PRIMITIVES, Node, read
+from ..graph.rules import HEADROOM, REACH, Rules
+from ..primitives.moves import positions_in
+from .bound import Extra, ball_from, varied
+
+# A step is disturbed by up to this many times its largest honest error, so that a rerun meets the branches
+# and curvature that a kernel could. Its root mean square is then about four times that of real rounding.
+GAIN = 3.0
+
+# A choice may go either way within this many spreads of its threshold.
+JUMP_SPREADS = 2.0
+
+# A kernel may take a softmax as exp(score − lse), or compute the scores twice. Neither error cancels in the
+# quotient. They come to this many register roundings of the largest score.
+RECOMPUTED_ROUNDINGS = 4
+
+_MIX, _STRIDE, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1342543DE82EF95), np.uint64(32)
+# Values that agree in float32 are equal to a kernel.
+_UNSEEN_BITS = np.uint64(29)
+
+
+class _Reruns(NamedTuple):
+    # The truth's value. Floats have no radius here, and integers and booleans that of their uncertainty.
+    ball: Ball
+    # The value in each rerun, or None where nothing has disturbed it.
+    runs: list[Any] | None
+    # For the result of additions, the sum of the sizes of all their terms.
+    mass: Any = None
+
+
+@functools.cache
+def _multipliers(step: str, count: int) -> list[np.uint64]:
+    numbers = np.random.PCG64(zlib.crc32(step.encode())).random_raw(count)
+    return list(numbers | np.uint64(1))
+
+
+def _mixed(bits: Any) -> Any:
+    bits = bits * _MIX
+    bits ^= bits >> _HALF
+    return bits
+
+
+def _draws(step: str, value: Any, count: int, *, by_position: bool = False) -> list[Any]:
+    """For each rerun and element, a number that is uniform over the int64.
+
+    Equal values get equal errors, as they do in a kernel. Where that need not hold, as for two equal sums
+    taken in different orders, every second rerun goes by the position too.
+    """
+    keys = [_mixed((np.asarray(value).view(np.uint64) >> _UNSEEN_BITS) + _STRIDE)]
+    if by_position:
+        keys.append(_mixed(keys[0] + positions_in(value.shape).astype(np.uint64) * _STRIDE))
+    multipliers = _multipliers(step, count)
+    return [(keys[index % len(keys)] * each).view(np.int64) for index, each in enumerate(multipliers)]
+
+
+def spread_of(value: Any, runs: Sequence[Any], unit: Any = 1.0) -> Any:
+    """The mean square of the reruns' distances from the truth, in the given unit."""
+    return sum(np.square(distance(run, value) / unit) for run in runs) / len(runs)
+
+
+def _as_operand(state: _Reruns, jumps: bool) -> Ball:
+    ball, runs, _ = state
+    if runs is None or not jumps:
+        return ball
+    radius = np.sqrt(spread_of(ball.value, runs)) * (JUMP_SPREADS / REACH)
+    return Ball(ball.value, radius, least=ball.least)
+
+
+def _recomputed_scores(node: Node, rules: Rules) -> Any:
+    weights = patterns.core(node.args[0])
+    if weights.op == "exp" and (shifted := patterns.core(weights.args[0])).op == "subtract":
+        largest = abs(finite_part(shifted.args[1].value))
+        if largest.ndim == node.value.ndim and weights.value.shape == node.value.shape:
+            return finite_part(abs(node.value)) * largest * (RECOMPUTED_ROUNDINGS * rules.fine)
+    return 0.0
+
+
+def _mass(node: Node, states: Sequence[_Reruns]) -> Any:
+    if node.op in ("add", "subtract"):
+        return sum(abs(state.ball.value) if state.mass is None else state.mass for state in states)
+    return node.params[0].pick(states[0].mass) if node.op == "move" and states[0].mass is not None else None
+
+
+def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) -> list[Any]:
+    row, value, lost = PRIMITIVES[node.op], node.value, None
+    if not peak(size) < np.inf:
+        # What overflows is infinite in a kernel, which a later step may undo, though not in a gradient.
+        # Anything else that is not judged could be anything.
+        overflows = (abs(value) > rules.limit / HEADROOM) & (not rules.kinks)
+        lost, size = (
+            np.where(np.isinf(size), np.where(overflows, value * np.inf, np.nan), 0),
+            finite_part(size),
+        )
+    draws = _draws(node.op, value, len(runs), by_position=row.sums or row.jumps)
+    if row.jumps:
+        noise = [np.where(draw > 0, size, -size) for draw in draws]
+    else:
+        size = size * (GAIN / 2.0**63)
+        noise = [draw * size for draw in draws]
+    if mass is not None or (node.op == "multiply" and rules.unit == rules.fine):
+        # A long loop over like values can round the same way at every step, and in another order, a sum's
+        # steps are as large as all its terms.
+        bias = finite_part(value * rules.fine if mass is None else mass * (rules.sum_unit / 2))
+        noise = [each + bias if index % 2 else each - bias for index, each in enumerate(noise)]
+    return [run + each if lost is None else run + each + lost for run, each in zip(runs, noise, strict=True)]
+
+
+def reruns(
+    nodes: Sequence[Node], targets: Collection[Node], rules: Rules, count: int, extra: Extra | None = None
+) -> dict[Node, list[Any] | None]:
+    rules = varied(rules, typical=True)
+
+    @functools.lru_cache(maxsize=8)
+    def as_factor(node: Node) -> list[Any]:
+        """A kernel may scale an operand of a matrix product first, and round it."""
+        size = finite_part(abs(node.value)) * (rules.unit * GAIN / 2.0**63)
+        return [node.value + draw * size for draw in _draws("factor", node.value, count)]
+
+    def step(node: Node, *states: _Reruns) -> _Reruns:
+        row = PRIMITIVES[node.op]
+        own = ball_from(rules, extra, node, *[_as_operand(state, row.jumps) for state in states])
+        if node.value.dtype.kind != "f":
+            return _Reruns(own, None)
+        columns = [
+            state.runs or (as_factor(arg) if node.op == "matmul" else None)
+            for arg, state in zip(node.args, states, strict=True)
+        ]
+        runs = None
+        if row.value is not None and not row.jumps and any(columns):
+            given = [column or [arg.value] * count for arg, column in zip(node.args, columns, strict=True)]
+            runs = [row.value(*node.params, *arrays) for arrays in zip(*given, strict=True)]
+        mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
+        if own.radius is not None:
+            size = own.radius + _recomputed_scores(node, rules) if node.op == "divide" else own.radius
+            runs = _disturbed(node, runs or [node.value] * count, size, mass, rules)
+            if own.least >= 0:
+                runs = [abs(run) for run in runs]
+        return _Reruns(Ball(node.value, least=own.least, whole=None if runs is None else False), runs, mass)
+
+    return {node: state.runs for node, state in read(nodes, targets, step).items()}
