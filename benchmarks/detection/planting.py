@@ -35,6 +35,11 @@ class Kernel:
     smallest: int = 0
     when: Callable[[Any], Any] | None = None
 
+    @property
+    def is_deep(self) -> bool:
+        """A recurrence or a stack of blocks. The usual tests have no fair tolerance for those, nor gradients."""
+        return self.target.name.startswith("deep_")
+
 
 _KERNELS: dict[str, Kernel] = {}
 # What kernels keep between calls. A usual test empties it first, as a new process would.

@@ -63,12 +63,10 @@ def _shortfall(trial: Trial, kernel: Kernel) -> str:
 def report(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: float) -> Iterator[str]:
     by_test = collections.defaultdict(list)
     for trial in trials:
-        by_test[trial.test].append(trial)
-    onward = by_test.pop(ONWARD, [])
-    columns = {
-        test: _column(own, onward if test == FIRST else own, kernels, seconds)
-        for test, own in by_test.items()
-    }
+        by_test[trial.test + ", deep" * kernels[trial.kernel].is_deep].append(trial)
+    sized = {FIRST + kind: by_test.pop(ONWARD + kind, []) for kind in ("", ", deep")}
+    onward = [trial for own in sized.values() for trial in own]
+    columns = {test: _column(own, sized.get(test, own), kernels, seconds) for test, own in by_test.items()}
     labels = next(iter(columns.values()), {})
     yield from _table(["", *columns], ([label, *(c[label] for c in columns.values())] for label in labels))
     if counts := [len(trial.sizes) for trial in onward if trial.sizes]:
@@ -77,7 +75,7 @@ def report(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: floa
         false = [f"- {t.kernel}, seed {t.seed}: {claim}" for t in onward for claim in t.false_needs]
         yield f"Needs: {stated} stated, {partial} given as not enough, {len(false)} false\n"
         yield from false
-    for trial in (*by_test.get(FIRST, ()), *onward):
+    for trial in (*(trial for test in sized for trial in by_test.get(test, ())), *onward):
         if shortfall := _shortfall(trial, kernels[trial.kernel]):
             yield f"- {trial.kernel}, seed {trial.seed}: {shortfall}"
             yield from (f"  - {note}" for note in trial.notes)

@@ -12,9 +12,9 @@ import attrs
 import numpy as np
 
 from .graph import patterns
-from .graph.ball import finite_part, finite_peak, is_exact, peak
+from .graph.ball import finite_part, is_exact, peak
 from .graph.node import Node, ancestors
-from .graph.rules import ORDINARY_EXPONENT, REACH, Rules
+from .graph.rules import REACH, Rules
 from .primitives.arithmetic import APPROXIMATE_ROUNDINGS
 from .primitives.functions import TRANSCENDENTAL_ROUNDINGS
 from .readings.bound import Extra, bounds
@@ -30,7 +30,10 @@ SPREADS = 4.0
 # spread. Trailing axes make a row once they have this many elements.
 ROW_ELEMENTS = 8
 
-# No estimate is below this many roundings of its row's size: in the registers, and in compute.
+# No estimate is below this share of the median of them all.
+ORDINARY_SHARE = 0.75
+
+# Nor is any below this many roundings of its row's size: in the registers, and in compute.
 FLOOR_FINE, FLOOR_UNITS = 256, 2
 
 # How many of a result's last steps are looked at for the error that it surely has.
@@ -95,12 +98,6 @@ class Results:
         balls = bounds(self.nodes, self.kept, self.rules, self.extra)
         return {node: None if is_exact(ball) else np.asarray(ball.radius) for node, ball in balls.items()}
 
-    @functools.cached_property
-    def is_ordinary(self) -> bool:
-        """Beyond this, where an algorithm overflows or underflows matters more than how it rounds."""
-        peaks = [finite_peak(node.value) for node in self.nodes if node.op == "input"]
-        return all(abs(np.frexp(largest)[1]) <= ORDINARY_EXPONENT for largest in peaks)
-
     def rerun(self, count: int) -> dict[Node, list[Any] | None]:
         if count not in self._reruns:
             self._reruns[count] = reruns(self.nodes, self.kept, self.rules, count, self.extra)
@@ -131,7 +128,7 @@ class Budget:
     @functools.cached_property
     def least(self) -> Any:
         """What is left if the reruns agree with the truth. It is the bound itself where none is needed."""
-        if self.bound is None or self.node.value.dtype.kind != "f" or not self.results.is_ordinary:
+        if self.bound is None or self.node.value.dtype.kind != "f":
             return self.bound
         floor = self._row_size * self._floor
         return self.bound if (self.bound <= floor).all() else np.minimum(self.bound, floor)
@@ -160,5 +157,8 @@ class Budget:
             estimate = SPREADS * np.sqrt(np.maximum(squares, _over_rows(squares)))
             # Errors as large as the results no longer add up linearly, so there the reruns say nothing.
             linear = (estimate < self._row_size) & np.isfinite(value)
-            radius = np.maximum(estimate / REACH, self.least)
+            # A parallel form adds up terms that a recurrence has forgotten, so a row that is small by chance
+            # has the error of an ordinary one.
+            ordinary = np.median(estimate[linear]) * ORDINARY_SHARE if linear.any() else 0.0
+            radius = np.maximum(np.maximum(estimate, ordinary) / REACH, self.least)
             return np.asarray(np.where(linear, np.minimum(self.bound, radius), self.bound))

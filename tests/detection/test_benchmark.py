@@ -13,8 +13,9 @@ KERNELS = ["row_sum_two_stage", "row_sum_two_stage.halving*", "pool_unfolded.*"]
 CENSUS = """
 import json
 from benchmarks.detection.planting import TRIGGERS, all_kernels
-kernels = [[k.language, k.triggers] for k in all_kernels().values()]
-print(json.dumps([TRIGGERS, kernels]))
+kernels = [[k.language, k.triggers] for k in all_kernels().values() if not k.is_deep]
+deep = [[k.target.dtypes, k.target.grads, bool(k.twin)] for k in all_kernels().values() if k.is_deep]
+print(json.dumps([TRIGGERS, kernels, deep]))
 """
 
 
@@ -41,11 +42,15 @@ def trials(results):
 
 
 def test_the_faults_cover_every_trigger_and_half_run_in_an_interpreter():
-    triggers, kernels = json.loads(python("-c", CENSUS))
+    triggers, kernels, deep = json.loads(python("-c", CENSUS))
     faulty = [(language, needs) for language, needs in kernels if needs]
     assert len(faulty) >= 60 and len(kernels) - len(faulty) >= 30
     assert sum(language in ("triton", "pallas") for language, _ in faulty) >= len(faulty) / 2
     assert {trigger for _, needs in faulty for trigger in needs} == set(triggers)
+    faults = [(dtypes, grads) for dtypes, grads, faulty in deep if faulty]
+    assert len(faults) >= 20 and len(deep) - len(faults) >= 12
+    assert sum("float32" not in dtypes for dtypes, _ in faults) >= len(faults) / 2
+    assert any(grads for _, grads in faults)
 
 
 def test_kernfuzz_finds_and_shrinks_the_faults_and_passes_the_twin(trials):

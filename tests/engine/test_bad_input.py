@@ -22,7 +22,7 @@ BROKEN = {
     "an unknown dtype": (GOOD.replace('"numpy"', '"numpy", dtypes=["float24"]'), "float24", "kernels.py:"),
     "a truth that raises": (GOOD.replace(TRUTH, "return x[100]"), "IndexError", "kernels.py:8"),
     "a truth that crashes": (GOOD.replace(TRUTH, "import os; os.abort()"), "in the truth", "kernels.py"),
-    "a dropped radius": (GOOD.replace(TRUTH, "return np.fft.fft(x / 3).real"), "fft", "kernels.py:8"),
+    "a dropped radius": (GOOD.replace(TRUTH, "return np.nextafter(x / 3, 0)"), "nextafter", "kernels.py:8"),
     "a strict assume": (
         GOOD.replace(TRUTH, "kf.assume(len(x) == 59); " + TRUTH),
         "kf.assume",

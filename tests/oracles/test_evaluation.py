@@ -57,10 +57,10 @@ def write_into_a_plain_array(x):
 @pytest.mark.parametrize(
     ("truth", "step", "line"),
     [
-        (lambda x: np.fft.fft(x), "np.fft.fft", 0),
-        (lambda x: np.linalg.solve(np.eye(3), x), "np.linalg.solve", 0),
+        (lambda x: np.linalg.eigvals(np.diag(x)), "np.linalg.eigvals", 0),
         (lambda x: np.nextafter(x, 0), "nextafter", 0),
-        (lambda x: x * 1j, "complex", 0),
+        (lambda x: np.tanh(x * 1j), "tanh of complex", 0),
+        (lambda x: np.sort(x * 1j), "sort of complex", 0),
         (lambda x: x.astype(np.float32).view(np.uint32), "bits", 0),
         (lambda x: x.tobytes(), "tobytes", 0),
         (write_into_a_plain_array, "write into a plain array", 2),

@@ -65,11 +65,46 @@ def test_softmax_on_a_tied_row_stays_judged():
     assert oracles.compare(right * np.float32(1.02), expected).failed
 
 
-def test_an_untaken_branch_may_give_zero_or_nan(passes):
-    expected = gradient(lambda x: np.where(x > 0, np.sqrt(x), 0), [-1, 0, 4], 1)
+@pytest.mark.parametrize(
+    "branch",
+    [np.sqrt, lambda x: np.sqrt(x) * np.sqrt(x * 1) ** 0 + 0, lambda x: np.where(x < 9, np.sqrt(x), 1)],
+)
+def test_an_untaken_branch_gives_zero_though_its_own_derivative_is_nan(passes, branch):
+    expected = gradient(lambda x: np.where(x > 0.01, branch(x), 0), [-1, 0, 4], 1)
     assert passes([0, 0, 0.25], expected)
-    assert passes([np.nan, np.nan, 0.25], expected)
-    assert not passes([0, 0, np.nan], expected)
+    assert not any(passes(got, expected) for got in ([np.nan, 0, 0.25], [0, np.nan, 0.25], [0, 0, np.nan]))
+
+
+def test_a_branch_that_a_kernel_may_take_may_give_nan(passes):
+    assert passes([np.nan, 0.25], gradient(lambda x: np.where(x > 0, np.sqrt(x), 0), [0, 4], 1))
+
+
+@pytest.mark.parametrize(
+    "truth", [np.max, lambda x: -x.reshape(1, 3).min(1) * -1, lambda x: x[::-1].max() * 1]
+)
+def test_the_gradients_of_tied_maxima_add_up_to_the_whole(passes, truth):
+    expected = gradient(truth, [7, 7, 7], 3)
+    assert all(passes(got, expected) for got in ([3, 0, 0], [1, 1, 1], [0, 1.5, 1.5]))
+    assert not any(passes(got, expected) for got in ([3, 3, 3], [0, 0, 0], [3, 0, 1]))
+    assert oracles.compare(np.float32([3, 3, 3]), expected).unshared
+
+
+def test_pooling_windows_that_overlap_share_their_ties(passes):
+    def pool(x):
+        return np.lib.stride_tricks.sliding_window_view(x, 2).max(-1)
+
+    expected = gradient(pool, [5, 5, 5, 0, 4, 4], [1, 2, 4, 8, 16])
+    assert all(
+        passes(got, expected) for got in ([1, 2, 4, 0, 24, 0], [0, 1, 6, 0, 8, 16], [0, 3, 4, 0, 16, 8])
+    )
+    assert not passes([1, 3, 6, 0, 24, 0], expected)
+    assert not passes([1, 2, 4, 0, 24, 16], expected)
+
+
+def test_a_gradient_does_not_run_the_truth_again():
+    calls = []
+    gradient(lambda x: calls.append(1) or np.where(x > 0, np.exp(x), x), [0, 1], 1).radius  # noqa: B018
+    assert calls == [1]
 
 
 def test_the_gradient_of_a_gather_is_a_sum_with_a_float32_accumulator(passes):

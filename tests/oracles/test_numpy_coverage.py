@@ -5,6 +5,7 @@ from math import exp as imported_exp
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special  # noqa: F401 (named in FORMULAS)
 from numpy import zeros
 from numpy.lib.stride_tricks import sliding_window_view  # noqa: F401 (named in FORMULAS)
@@ -22,6 +23,15 @@ def scatter_loop(x, y):
     for row, update in zip(ROWS, x.T, strict=True):
         out[row] += update * y[0, 0]
     return out
+
+
+def diagonal_state(x, y):
+    state, out = np.zeros(5, complex), np.zeros((4, 5), complex)
+    for step, row in enumerate(x):
+        state *= np.exp(-0.1 + 1j * y[0])
+        state += row
+        out[step] = state
+    return out.real
 
 
 def scatter_at(x, y):
@@ -229,6 +239,19 @@ x * np.tril(np.ones((4, 5))); x[0, 0].item() * y; x.item(3)
 x * np.linalg.inv(np.eye(5) * 2)[0, 0]; x * np.finfo(np.float32).eps
 x if isinstance(x, np.ndarray) and x.dtype != np.int32 else y; x[:0].sum(0) + y
 np.searchsorted(np.cumsum(abs(y[0])), x) * y; np.digitize(x / 3, [0.5, 0, -0.1]) * y; len(np.argwhere(x)) * y
+np.linalg.inv(x[:, :4] + 4 * np.eye(4)); np.linalg.solve(x[:, :4] + 4 * np.eye(4), y)
+np.linalg.solve(x[:, :4] + 4 * np.eye(4), y[:, 0]); np.linalg.matrix_power(x[:, :4] + 4 * np.eye(4), -3)
+np.linalg.solve(np.stack([x[:, :4], y[:, :4]]) + 4 * np.eye(4), x); scipy.linalg.inv(x[:, 1:] + 4 * np.eye(4))
+scipy.linalg.solve_triangular(x[:, :4], y, lower=True, unit_diagonal=True)
+scipy.linalg.solve_triangular(x[:, :4] + 4 * np.eye(4), y, trans="T")
+((x + 1j * y) * np.exp(1j * np.arange(1, 6) / 7)).imag; abs(x + 1j * y); np.angle((x - 2j) / (y + 1j))
+(x[:, :4].copy().view(x.dtype.char.upper()) * np.exp(0.3j)).view(x.dtype)
+np.real((x + 1j * y) @ np.conj(y - 1j * x).T); np.exp(x * (0.1 + 0.7j)).real; ((x + 1j) ** 2).sum(0).imag
+np.einsum("ij,kj->ik", x + 1j * y, y * (1 + 2j)).imag; np.concatenate([x * 1j + y, y]).T.real
+np.where(MASK, x * (1 + 2j), y).real; np.log(x + 1j * y).real; diagonal_state(x, y)
+np.fft.irfft(np.fft.rfft(x, 10) * np.fft.rfft(y, 10))[:, :9]; np.fft.fft(x + 1j * y, axis=0, norm="ortho").imag
+np.fft.ifft(np.fft.fft(x) * y, 3).real; abs(np.fft.rfft2(x)); np.fft.irfft(x + 1j * y, 7, norm="forward")
+np.fft.irfftn(np.fft.rfftn(x) * y[:, :3], (4, 5), (0, 1)); np.fft.fft2(x, norm="forward").real
 np.interp(x, [-1, 0.2, 1], y[0, :3]); x * (np.array(1.0, np.float32).view(np.uint32) + 1).view(np.float32)
 """
 TRUTHS = {

@@ -173,10 +173,10 @@ def pull_subtract(node: Node, grad: Node, which: int) -> Node:
 
 
 def correction(grad: Node) -> Node:
-    """The gradient of a mean or a maximum that the truth subtracts.
+    """A gradient on its way into a row's mean, maximum or sum of exponentials.
 
-    In the truth it takes back whatever error the rest of the gradient has in common. A kernel knows that it
-    is often zero and leaves it out, so in the reruns it has errors of its own.
+    In the truth that path takes back whatever error the rest of the row's gradient has in common. A kernel
+    leaves it out where it is zero, or takes it from its saved output, so in the reruns it has errors of its own.
     """
     return apply("correction", grad)
 
@@ -257,7 +257,8 @@ def pull_divide(node: Node, grad: Node, which: int) -> Node:
         overflows = np.maximum(summed, np.maximum(1 / power, abs(node.value) / size)) > rules.limit
         return unjudge(widen(pulled, lost), overflows | (scaled > rules.gradient_limit))
 
-    return adjust(divide(multiply(grad, node), negative(y)), rearranged, grad, x)
+    own = correction(grad) if patterns.is_exp(x) else grad
+    return adjust(divide(multiply(own, node), negative(y)), rearranged, grad, x)
 
 
 def _from_saved_softmax(rules: Rules, pulled: Ball, output: Ball) -> Ball:

@@ -27,10 +27,6 @@ GAIN = 3.0
 # A choice may go either way within this many spreads of its threshold.
 JUMP_SPREADS = 2.0
 
-# A kernel may take a softmax as exp(score − lse), or compute the scores twice. Neither error cancels in the
-# quotient. They come to this many register roundings of the largest score.
-RECOMPUTED_ROUNDINGS = 4
-
 _MIX, _STRIDE, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1342543DE82EF95), np.uint64(32)
 # Values that agree in float32 are equal to a kernel.
 _UNSEEN_BITS = np.uint64(29)
@@ -43,6 +39,8 @@ class _Reruns(NamedTuple):
     runs: list[Any] | None
     # For the result of additions, the sum of the sizes of all their terms.
     mass: Any = None
+    # For scores less their maximum, and the exponential of that: how far they may be off if computed anew.
+    drift: Any = None
 
 
 @functools.cache
@@ -76,20 +74,24 @@ def spread_of(value: Any, runs: Sequence[Any], unit: Any = 1.0) -> Any:
 
 
 def _as_operand(state: _Reruns, jumps: bool) -> Ball:
-    ball, runs, _ = state
+    ball, runs = state.ball, state.runs
     if runs is None or not jumps:
         return ball
     radius = np.sqrt(spread_of(ball.value, runs)) * (JUMP_SPREADS / REACH)
     return Ball(ball.value, radius, least=ball.least)
 
 
-def _recomputed_scores(node: Node, rules: Rules) -> Any:
-    weights = patterns.core(node.args[0])
-    if weights.op == "exp" and (shifted := patterns.core(weights.args[0])).op == "subtract":
-        largest = abs(finite_part(shifted.args[1].value))
-        if largest.ndim == node.value.ndim and weights.value.shape == node.value.shape:
-            return finite_part(abs(node.value)) * largest * (RECOMPUTED_ROUNDINGS * rules.fine)
-    return 0.0
+def _drift(node: Node, states: Sequence[_Reruns], rules: Rules) -> Any:
+    """A softmax undoes an error that its scores share. A kernel that takes it as exp(score − lse), or computes
+    the scores again for its backward pass, keeps what its registers lost."""
+    if node.op == "subtract" and patterns.core(node.args[1]).op == "max":
+        (scores, runs, _, _), largest = states[0], node.args[1].value
+        spread = 0.0 if runs is None else np.sqrt(spread_of(scores.value, runs)) / rules.unit
+        return finite_part(spread + abs(scores.value) + abs(largest)) * rules.fine
+    source = node.args[0] if node.op == "exp" else patterns.passed_on(node)
+    if source is None or node.op == "move" or source.value.shape != node.value.shape:
+        return None
+    return states[node.args.index(source)].drift
 
 
 def _mass(node: Node, states: Sequence[_Reruns]) -> Any:
@@ -148,10 +150,13 @@ def reruns(
             runs = [row.value(*node.params, *arrays) for arrays in zip(*given, strict=True)]
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
         if own.radius is not None:
-            size = own.radius + _recomputed_scores(node, rules) if node.op == "divide" else own.radius
+            size = own.radius
+            if node.op == "divide" and states[0].drift is not None:
+                size = size + finite_part(abs(node.value)) * states[0].drift
             runs = _disturbed(node, runs or [node.value] * count, size, mass, rules)
             if own.least >= 0:
                 runs = [abs(run) for run in runs]
-        return _Reruns(Ball(node.value, least=own.least, whole=None if runs is None else False), runs, mass)
+        ball = Ball(node.value, least=own.least, whole=None if runs is None else False)
+        return _Reruns(ball, runs, mass, _drift(node, states, rules))
 
     return {node: state.runs for node, state in read(nodes, targets, step).items()}

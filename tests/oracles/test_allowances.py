@@ -1,0 +1,110 @@
+"""Each allowance lets one correct kernel through, under its own name, and excuses nothing beside it."""
+
+import numpy as np
+import pytest
+
+import kernfuzz_oracles as oracles
+from kernfuzz_oracles.allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
+from kernfuzz_oracles.evaluation import Setting, evaluate_in
+
+NAN, INF = np.nan, np.inf
+SAMPLES = np.random.default_rng(3).normal(size=1001)
+
+
+def resize(x, dtype=np.float64, floor=np.floor):
+    source = np.arange(999).astype(dtype) * dtype(1000 / 999)
+    low = floor(source).astype(int)
+    share = source - low.astype(dtype)
+    return x[low] * (1 - share) + x[low + 1] * share
+
+
+def residual_norm(x):
+    total = x + x
+    return {"total": total, "out": total / np.sqrt((total * total).mean(-1, keepdims=True))}
+
+
+def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
+    return truth, x, right, wrong, dtype, upstream, tolerance
+
+
+RESIZED = resize(SAMPLES.astype(np.float32), np.float32)
+CASES = {
+    "regrouped product": case(
+        lambda x: x[0] / x[1] * x[2], [[2.0**60, 1], [2.0**60, 1], [2.0**-100, 1]], [0, 1], [[0, 0], [1, 1]]
+    ),
+    "interpolation weight": case(resize, SAMPLES, RESIZED, [RESIZED + 0.01]),
+    "kink": case(lambda x: np.maximum(x, 0), [0, 1], [2, 2], [[2, 0], [3, 2]], upstream=[2, 2], rtol=1e-3),
+    "vanished quotient": case(
+        lambda x: 6e4 / (x * x), [300, 200], [0, 1.5], [[0, 0], [-0.6, 1.5], [0.3, 1.5]], "float16"
+    ),
+    "stored overflow": case(
+        residual_norm,
+        [[4e4, 4e4], [1, 1]],
+        [[0, NAN], [1, 1]],
+        [[[1, 1], [0, 1]], [[1, 1], [NAN, 1]]],
+        "float16",
+    ),
+    "float16 operand": case(
+        lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
+        [[512], [32]],
+        [[INF], [1]],
+        [[[9], [1]], [[256], [INF]]],
+        "float16",
+    ),
+    "float16 gradient": case(
+        lambda x: x / 1024 * 1024, [1, 1], [INF, 1], [[900, 1], [1000, INF]], "float16", [1000, 1]
+    ),
+    "extreme inputs": case(lambda x: x * 0.3, [3e37, 1], [NAN, 0.3], [[9e36, NAN], [1e36, 0.3]]),
+    TIED_INDEX: case(np.argmax, [7, 0, 7], 2, [1]),
+    ANY_WINNER: case(lambda x: oracles.any_winner(np.zeros(1), [0, 0], x), [3, 4], [3], [[7]]),
+}
+
+
+def test_every_allowance_has_a_kernel_that_needs_it():
+    assert set(CASES) == {allowance.name for allowance in ALLOWANCES} | {TIED_INDEX, ANY_WINNER}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_allowance_is_counted_and_is_narrow(name):
+    truth, x, right, wrong, dtype, upstream, tolerance = CASES[name]
+    setting, inputs = Setting(["x"], lambda output: dtype), {"x": oracles.round_to(x, dtype)}
+    evaluation = evaluate_in(setting, truth, inputs, dtype=dtype, wrt=["x"] if upstream else [])
+    expected = evaluation.outputs["out"]
+    if upstream:
+        expected = evaluation.gradients({"out": oracles.round_to(upstream, dtype)})["x"]
+
+    def compare(got):
+        return oracles.compare(oracles.round_to(got, dtype), expected, **tolerance)
+
+    assert (compare(right).failed, compare(right).allowances) == (False, (name,))
+    assert (compare(expected.value).failed, compare(expected.value).allowances) == (False, ())
+    assert all(compare(got).failed for got in wrong)
+
+
+def test_inputs_that_the_user_gave_are_not_extreme(expect, passes):
+    assert not passes([NAN, 0.3], expect(lambda x: x * 0.3, [3e37, 1]))
+
+
+def test_an_interpolation_is_known_however_its_floor_is_spelled(expect, passes):
+    assert passes(RESIZED, expect(lambda x: resize(x, floor=lambda source: source), SAMPLES))
+
+
+def test_a_factor_is_no_interpolation_weight(expect, passes):
+    assert not passes(
+        SAMPLES[:900] * 0.30003, expect(lambda x: x[: int(np.floor(1001 * 0.9))] * 0.3, SAMPLES)
+    )
+
+
+@pytest.mark.parametrize(("spoilt", "legal"), [((0, 0), True), ((2, 0), True), ((0, 1), False)])
+def test_a_chunked_recurrence_may_overflow_at_earlier_steps_but_not_in_other_channels(spoilt, legal):
+    def truth(x):
+        state, out = 0, []
+        for row in x:
+            out.append(state := state * 0.3 + row)
+        return np.stack(out)
+
+    x = np.float32([[1, 1], [1, 1], [1e38, 1]])
+    expected = evaluate_in(Setting(["x"]), truth, {"x": x}, dtype="float32").outputs["out"]
+    got = expected.value.astype(np.float32)
+    got[spoilt] = NAN
+    assert oracles.compare(got, expected).failed != legal
