@@ -37,7 +37,7 @@ class Kernel:
 
     @property
     def is_deep(self) -> bool:
-        """A recurrence or a stack of blocks. The usual tests have no fair tolerance for those, nor gradients."""
+        """A recurrence or a stack of blocks. The usual tests have no fair tolerance for those."""
         return self.target.name.startswith("deep_")
 
 

@@ -65,10 +65,15 @@ ALLOWANCES = (
     ),
     # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
     Allowance("kink", lambda expected, got, so_far: expected.leeway and expected.leeway(), with_budget=False),
-    # A divisor beyond the range of compute is infinite once it is rounded.
-    Allowance("vanished quotient", _vanished, with_tolerance=False),
     # One output is infinite as it is stored, and a kernel may compute other results from what it stored.
     Allowance("stored overflow", lambda expected, got, so_far: _anything(ask(expected, "stored"))),
+    # A divisor beyond the range of compute is infinite once it is rounded.
+    Allowance("vanished quotient", _vanished, with_tolerance=False),
+    # A chunked form adds a chunk's terms at once. For equal tokens their roundings all fall one way, while
+    # the truth's loop corrects each at the next step, so the reruns do not show them.
+    Allowance(
+        "repeated tokens", lambda expected, got, so_far: ask(expected, "repeated"), with_tolerance=False
+    ),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
     Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
     # Autograd keeps each gradient on the way in float16, and one does not fit.

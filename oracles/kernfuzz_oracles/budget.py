@@ -36,6 +36,9 @@ ORDINARY_SHARE = 0.75
 # Nor is any below this many roundings of its row's size: in the registers, and in compute.
 FLOOR_FINE, FLOOR_UNITS = 256, 2
 
+# Below this, the square of a float64 error underflows, and a spread would read as zero.
+SMALLEST_ROW = 1e-130
+
 # How many of a result's last steps are looked at for the error that it surely has.
 LAST_STEPS = 4
 
@@ -49,7 +52,7 @@ def _over_rows(squares: Any) -> Any:
 
 
 def _surely_off(node: Node, rules: Rules, depth: int = LAST_STEPS) -> float:
-    """A share of its value that every element's radius reaches. It costs nothing that grows with the array."""
+    """A share of its value that every element's radius reaches. Its cost does not grow with the array."""
     value, op = node.value, node.op
     if not (depth and node.args):
         return 0.0
@@ -156,7 +159,7 @@ class Budget:
             squares = np.zeros(value.shape) if runs is None else spread_of(value, runs)
             estimate = SPREADS * np.sqrt(np.maximum(squares, _over_rows(squares)))
             # Errors as large as the results no longer add up linearly, so there the reruns say nothing.
-            linear = (estimate < self._row_size) & np.isfinite(value)
+            linear = (estimate < self._row_size) & np.isfinite(value) & (self._row_size > SMALLEST_ROW)
             # A parallel form adds up terms that a recurrence has forgotten, so a row that is small by chance
             # has the error of an ordinary one.
             ordinary = np.median(estimate[linear]) * ORDINARY_SHARE if linear.any() else 0.0

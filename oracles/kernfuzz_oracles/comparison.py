@@ -237,7 +237,7 @@ def _with_allowances(
 def shared_error(
     expected: Expected, dtype: np.dtype[Any]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """The positions of a gradient that belong to tied maxima, their groups, and each group's allowed error."""
+    """A gradient's positions that belong to tied maxima, their groups, and each group's allowed error."""
     if (tied := ask(expected, "tied")) is None or not is_float(dtype):
         return None
     value = expected.value.reshape(-1)[tied.members]

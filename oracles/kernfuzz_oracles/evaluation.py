@@ -54,9 +54,8 @@ class _Recording:
         dtypes = {name: self.setting.dtype_of(name) for name in self.outputs} if self.setting.dtype_of else {}
         formats = {name: format_of(dtype) for name, dtype in dtypes.items() if is_float(dtype)}
         short = {name: each for name, each in formats.items() if each.exponent_bits < FLOAT32.exponent_bits}
-        return Excuses(
-            results, self.drawn, {name: (self.outputs[name], each) for name, each in short.items()}
-        )
+        stored = {name: (self.outputs[name], each) for name, each in short.items()}
+        return Excuses(results, self.outputs.values(), self.drawn, stored)
 
 
 @attrs.frozen(eq=False)

@@ -15,7 +15,7 @@ from .budget import Budget, Results
 from .formats import Format
 from .graph import patterns
 from .graph.ball import Ball, finite_part, finite_peak, peak, widen
-from .graph.node import Node
+from .graph.node import Node, ancestors
 from .graph.rules import HEADROOM, ORDINARY_EXPONENT, Rules, rules_for
 from .readings.bound import Extra, ball_from, varied
 from .readings.gradients import reads_output
@@ -30,6 +30,10 @@ BLEND_DEPTH = 6
 
 # An input's elements are traced in this many bands of size, each this wide, down from the largest.
 BANDS, BAND = 4, 2.0**8
+
+# A parallel form of a recurrence takes up to this many steps at once. Fewer equal steps than the second
+# figure are within the estimate.
+CHUNK, FEWEST_REPEATS = 64, 4
 
 
 def _sampled(node: Node, readers: collections.Counter[Node], depth: int = BLEND_DEPTH) -> Node | None:
@@ -62,7 +66,7 @@ def interpolating(nodes: list[Node]) -> Extra | None:
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
         for which, weight in enumerate(node.args if node.op in ("multiply", "matmul") else ()):
             if coordinate := coordinates.get(patterns.unmoved(weight)):
-                # Beside a whole coordinate, the kernel gives that much weight to a neighbour that is not here.
+                # Beside a whole coordinate, the kernel gives that much weight to a further neighbour.
                 neighbours = finite_peak(operands[1 - which].value) * (2 if node.op == "multiply" else 4)
                 ball = widen(ball, coordinate * COORDINATE_STEPS * rules.fine * neighbours / 2)
         return ball
@@ -75,7 +79,8 @@ class Excuses:
     """For the outputs of a case, or its gradients. Each answer is worked out once, for all of them."""
 
     results: Results
-    # The inputs whose values the fuzzer drew. The user's own, such as a mask of the least float, excuse nothing.
+    outputs: Collection[Node]
+    # The inputs that the fuzzer drew. The user's own, such as a mask of the least float, excuse nothing.
     drawn: Collection[Node]
     # The outputs that are stored in a format of short range, by name.
     stored: dict[str, tuple[Node, Format]]
@@ -90,7 +95,8 @@ class Excuses:
             "regrouped": lambda: radius(self._regrouped),
             "interpolated": lambda: radius(self._interpolated),
             "kinks": lambda: radius(self._exactly),
-            "extreme": lambda: self._extreme.get(node, np.False_),
+            "repeated": lambda: self._if_repeated(Budget(self.results, node)),
+            "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
             "stored": functools.cache(lambda: self._from_stored(name)),
@@ -124,6 +130,35 @@ class Excuses:
         return Results(self.results.targets, varied(rules_for("float64", None), kinks=True))
 
     @functools.cached_property
+    def _repeats(self) -> int:
+        """The most equal vectors that a loop reads from one array."""
+        pieces = collections.Counter(
+            (node.args[0], node.value.tobytes())
+            for node in ancestors(self.outputs)
+            if node.op == "move" and not node.constant
+            if 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS
+            if node.value.any()
+        )
+        return max(pieces.values(), default=0)
+
+    def _if_repeated(self, budget: Budget) -> Any:
+        if budget.bound is None or self._repeats < FEWEST_REPEATS:
+            return None
+        # n errors that fall one way add up to √n times as much as n unrelated ones.
+        return np.minimum(budget.bound, budget.confirmed * math.sqrt(min(self._repeats, CHUNK)))
+
+    @functools.cached_property
+    def _overflows(self) -> dict[Node, Any]:
+        largest = self.results.rules.limit / HEADROOM
+        steps = [node for node in self.results.nodes if node.op in ("multiply", "matmul", "sum", "exp")]
+        return self._reached({node: abs(finite_part(node.value)) > largest for node in steps})
+
+    def _after_overflow(self, node: Node) -> Any:
+        """Where the truth's own steps overflow, and the bound does not know that to be harmless."""
+        bound = self.results.radii[node]
+        return np.False_ if bound is None else np.isinf(bound) & self._overflows.get(node, np.False_)
+
+    @functools.cached_property
     def _extreme(self) -> dict[Node, Any]:
         """Where a sum of products, of one element from each input that matters there, could overflow."""
         rules, upstream = self.results.rules, [node for node in self._inputs if node.is_gradient]
@@ -134,7 +169,7 @@ class Excuses:
         ]
         longest = max([HEADROOM, *(length for node in inputs for length in node.value.shape)])
         room = math.log(rules.limit / longest)
-        # It may also multiply before it divides, as in grad · eˣ / (eˣ + 1), and gets half the range for that.
+        # It may also multiply before it divides, as in grad · eˣ / (eˣ + 1), and so gets half the range.
         found = self._reached({node: abs(node.value) > math.sqrt(rules.limit) for node in upstream if fused})
         if sum(math.log(max(finite_peak(node.value), 1.0)) for node in inputs) <= room:
             return found
@@ -146,7 +181,8 @@ class Excuses:
 
     def _largest_reaching(self, source: Node) -> dict[Node, Any]:
         """For each element of each result, a bound on the elements of this input that it depends on."""
-        sizes, bands = abs(finite_part(source.value)), []
+        sizes = abs(finite_part(source.value))
+        bands: list[tuple[float, dict[Node, Any]]] = []
         while len(bands) < BANDS and (top := peak(sizes)) > BAND:
             bands.append((top, self._reached({source: sizes > top / BAND}, chunked=True)))
             sizes = np.where(sizes > top / BAND, 0.0, sizes)
@@ -197,7 +233,7 @@ class Excuses:
 
     @functools.cached_property
     def _vanished(self) -> list[dict[Node, Any]]:
-        """The results if each divisor beyond the range of compute is infinite: with the nearest, and without."""
+        """The results if divisors beyond compute's range are infinite: with borderline ones, and without."""
         rules = self.results.rules
 
         def beyond(largest: float, node: Node, value: Any, arrays: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Elements of an input that tie for a maximum. A kernel shares its gradient out as it likes, but all of it."""
+"""Elements of an input that tie for a maximum. Any split of its gradient is right that adds up."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .readings.bound import varied
 
 @attrs.frozen(eq=False)
 class Tied:
-    """The sum of the gradient over each group is held to the sum of the radii that it has with even shares."""
+    """The sum of the gradient over each group is held to the sum of its radii at even shares."""
 
     # Row-major positions in the gradient, and the group of each, counted from 0.
     members: np.ndarray
@@ -37,7 +37,8 @@ def tied_in(results: Results, source: Node, gradient: Node) -> Tied | None:
     if not any(part.size for part in members):
         return None
     elements, contest = np.concatenate(members), np.concatenate(contests)
-    # Windows that overlap share elements, and so are one group. Each takes the least position in it as a label.
+    # Windows that overlap share elements, and so are one group. Each takes the least position in it as a
+    # label.
     label, least = np.arange(source.value.size), np.full(count, source.value.size)
     while True:
         np.minimum.at(least, contest, label[elements])

@@ -23,6 +23,13 @@ def residual_norm(x):
     return {"total": total, "out": total / np.sqrt((total * total).mean(-1, keepdims=True))}
 
 
+def settling(x):
+    state = 0
+    for row in x:
+        state = 2 * row - 2 * state + state * 1.9
+    return state
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -44,6 +51,7 @@ CASES = {
         [[[1, 1], [0, 1]], [[1, 1], [NAN, 1]]],
         "float16",
     ),
+    "repeated tokens": case(settling, [[0.3, 0.3]] * 60, [0.57, 0.52], [[0.6, 0.545]], "float16"),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],
@@ -55,7 +63,7 @@ CASES = {
         lambda x: x / 1024 * 1024, [1, 1], [INF, 1], [[900, 1], [1000, INF]], "float16", [1000, 1]
     ),
     "extreme inputs": case(lambda x: x * 0.3, [3e37, 1], [NAN, 0.3], [[9e36, NAN], [1e36, 0.3]]),
-    TIED_INDEX: case(np.argmax, [7, 0, 7], 2, [1]),
+    TIED_INDEX: case(lambda x: np.argmax(x), [7, 0, 7], 2, [1]),
     ANY_WINNER: case(lambda x: oracles.any_winner(np.zeros(1), [0, 0], x), [3, 4], [3], [[7]]),
 }
 

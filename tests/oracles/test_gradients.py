@@ -80,7 +80,7 @@ def test_a_branch_that_a_kernel_may_take_may_give_nan(passes):
 
 
 @pytest.mark.parametrize(
-    "truth", [np.max, lambda x: -x.reshape(1, 3).min(1) * -1, lambda x: x[::-1].max() * 1]
+    "truth", [lambda x: x.max(), lambda x: -x.reshape(1, 3).min(1) * -1, lambda x: x[::-1].max() * 1]
 )
 def test_the_gradients_of_tied_maxima_add_up_to_the_whole(passes, truth):
     expected = gradient(truth, [7, 7, 7], 3)

@@ -245,11 +245,12 @@ np.linalg.solve(np.stack([x[:, :4], y[:, :4]]) + 4 * np.eye(4), x); scipy.linalg
 scipy.linalg.solve_triangular(x[:, :4], y, lower=True, unit_diagonal=True)
 scipy.linalg.solve_triangular(x[:, :4] + 4 * np.eye(4), y, trans="T")
 ((x + 1j * y) * np.exp(1j * np.arange(1, 6) / 7)).imag; abs(x + 1j * y); np.angle((x - 2j) / (y + 1j))
-(x[:, :4].copy().view(x.dtype.char.upper()) * np.exp(0.3j)).view(x.dtype)
+(x[:, :4].astype(np.float64).view(np.complex128) * np.exp(0.3j)).view(np.float64)
 np.real((x + 1j * y) @ np.conj(y - 1j * x).T); np.exp(x * (0.1 + 0.7j)).real; ((x + 1j) ** 2).sum(0).imag
 np.einsum("ij,kj->ik", x + 1j * y, y * (1 + 2j)).imag; np.concatenate([x * 1j + y, y]).T.real
 np.where(MASK, x * (1 + 2j), y).real; np.log(x + 1j * y).real; diagonal_state(x, y)
-np.fft.irfft(np.fft.rfft(x, 10) * np.fft.rfft(y, 10))[:, :9]; np.fft.fft(x + 1j * y, axis=0, norm="ortho").imag
+np.fft.irfft(np.fft.rfft(x, 10) * np.fft.rfft(y, 10))[:, :9]
+np.fft.fft(x + 1j * y, axis=0, norm="ortho").imag
 np.fft.ifft(np.fft.fft(x) * y, 3).real; abs(np.fft.rfft2(x)); np.fft.irfft(x + 1j * y, 7, norm="forward")
 np.fft.irfftn(np.fft.rfftn(x) * y[:, :3], (4, 5), (0, 1)); np.fft.fft2(x, norm="forward").real
 np.interp(x, [-1, 0.2, 1], y[0, :3]); x * (np.array(1.0, np.float32).view(np.uint32) + 1).view(np.float32)

@@ -501,7 +501,8 @@ def alarms_of_random_program(seed):
     )
     results = run_torch(kernel, inputs, wrt, grad_out)
     if any(name == "where" for name, _, _ in steps):
-        # Autograd's NaN from a branch that was not taken is a true fault, which these programs do not guard against.
+        # Autograd's NaN from a branch that was not taken is a true fault, which these programs do not guard
+        # against.
         for key in wrt:
             right = oracles.round_to(expected[key].value, dtype)
             results[key] = np.where(np.isnan(results[key]), right, results[key])
@@ -524,6 +525,6 @@ def alarms_of_random_program(seed):
 
 
 def test_random_programs_raise_no_alarm_forward_or_backward():
-    alarms, judged = zip(*map(alarms_of_random_program, range(1000)), strict=True)
+    alarms, judged = zip(*map(alarms_of_random_program, [*range(1000), 1176, 1390]), strict=True)
     assert not any(alarms), [alarm for alarm in alarms if alarm]
     assert np.mean(judged) > 0.7

@@ -99,12 +99,13 @@ def _load(path: Path, bare: Expectation, afresh: Callable[[], Expectation]) -> E
         def array(entry: list[Any]) -> np.ndarray:
             return stored[f"arr_{entry[0]}"].view(numpy_dtype(entry[1]))
 
+        def expected(value: list[Any], radius: list[Any] | None, unspecified: list[Any] | None) -> Expected:
+            return Expected(
+                array(value), array(radius) if radius else None, array(unspecified) if unspecified else None
+            )
+
         groups: dict[str, Any] = {
-            group: {
-                name: Expected(*(entry and array(entry) for entry in fields))
-                for name, fields in index[group].items()
-            }
-            for group in _GROUPS
+            group: {name: expected(*fields) for name, fields in index[group].items()} for group in _GROUPS
         }
         grad_out = {name: array(entry) for name, entry in index[GRAD_OUT].items()}
     with contextlib.suppress(OSError):

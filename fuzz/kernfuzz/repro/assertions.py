@@ -53,13 +53,15 @@ def _shares(writer: CallWriter, name: str, got: str, symptom: str) -> Assertion 
     seen, expected = writer.observed.outputs.get(name), _expected(writer, name)
     if seen is None or not writer.observed.expectation.compare(name, seen).unshared:
         return None
-    members, groups, allowed = shared_error(expected, seen.dtype) or ()
+    shared = shared_error(expected, seen.dtype)
+    assert shared is not None
+    members, groups, allowed = shared
     return _failed(
         symptom,
         f"tied, maximum = {array_source(members)}, {array_source(groups)}",
         f"sums = np.bincount(maximum, to_numpy({got}).ravel()[tied])",
         f"truth = {array_source(np.bincount(groups, expected.value.ravel()[members]))}",
-        f"expect_close({symptom!r}, {f'{name} summed over ties'!r}, sums, truth, {allowance_source(allowed)})",
+        f"expect_close({symptom!r}, {f'{name} over ties'!r}, sums, truth, {allowance_source(allowed)})",
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from . import shapes
+from .operands import lift
 from .refusal import unfollowable
 from .tracked import FUNCTIONS, follows, is_complex, track
 
@@ -135,7 +136,7 @@ def _quotient(x: Any, y: Any) -> Complex:
 
 def _exp(z: Complex) -> Complex:
     turn = Complex(np.cos(z.imag), np.sin(z.imag))
-    real = z.real.read()
+    real = lift(z.real)
     return turn if real.constant and not real.value.any() else turn * np.exp(z.real)
 
 

@@ -26,11 +26,12 @@ def _transform(inverse: bool, a: Any, n: int | None = None, axis: int = -1, norm
         raise ValueError(
             f"an FFT takes at least one point and one of numpy's norms, not {length} and {norm!r}"
         )
-    pair = np.stack([_resized(part, length) for part in (rows.real, rows.imag)])
+    pair: Any = np.stack([_resized(part, length) for part in (rows.real, rows.imag)])
     result = Tracked(linear.fourier(pair.read(), inverse=inverse))
     if norm == "ortho" or (norm == "forward") != inverse:
         result = result * (length ** (-0.5 if norm == "ortho" else -1))
-    return np.moveaxis(Complex(result[0].copy(), result[1].copy()), -1, axis)
+    joined: Any = Complex(result[0].copy(), result[1].copy())
+    return np.moveaxis(joined, -1, axis)
 
 
 _fft, _ifft = partial(_transform, False), partial(_transform, True)

@@ -30,7 +30,8 @@ class Ball:
     least: float = -math.inf
     # The kernel holds exactly these values, and they are integers. None until `is_whole` is asked.
     whole: bool | None = None
-    # For the result of additions, each element's count of terms, their Σ|x|, and the radius that they brought.
+    # For the result of additions, each element's count of terms, their Σ|x|, and the radius that they
+    # brought.
     chain: tuple[Any, Any, Any] | None = None
 
 

@@ -151,6 +151,21 @@ def ancestors(targets: Iterable[Node], short_of: Container[Node] = ()) -> list[N
     return sorted(seen, key=lambda node: node.index)
 
 
+def in_order_of_use(targets: Sequence[Node]) -> list[Node]:
+    """The same, in an order that does not depend on which of two independent steps was written first."""
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    waiting = [(node, False) for node in reversed(targets)]
+    while waiting:
+        node, ready = waiting.pop()
+        if ready:
+            ordered.append(node)
+        elif node not in seen:
+            seen.add(node)
+            waiting += [(node, True), *((arg, False) for arg in reversed(node.args))]
+    return ordered
+
+
 def read(nodes: Sequence[Node], kept: Container[Node], step: Callable[..., Item]) -> dict[Node, Item]:
     """`step(node, *results of its arguments)` for each node. A result is dropped after its last use."""
     last_user = {arg: node for node in nodes for arg in node.args}

@@ -59,10 +59,13 @@ def is_sum_of_exp(node: Node, depth: int = SUM_DEPTH) -> bool:
     return False
 
 
+def is_log(node: Node) -> bool:
+    return node.op == "function" and node.params[0].function in (np.log, np.log2, np.log10)
+
+
 def is_log_sum_exp(node: Node) -> bool:
     node = unmoved(node)
-    logs = node.op == "function" and node.params[0].function in (np.log, np.log2, np.log10)
-    return logs and is_sum_of_exp(node.args[0])
+    return is_log(node) and is_sum_of_exp(node.args[0])
 
 
 def exp_beside_one(node: Node) -> Node | None:

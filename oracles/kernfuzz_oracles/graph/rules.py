@@ -18,7 +18,8 @@ REACH = 2.0
 JUMP = 0.6
 
 # Rearranged, a step may pass through numbers this much larger: a squared difference in Welford's update
-# is up to 4 times the squared deviation, and a backward pass scales late what the truth's gradient scales early.
+# is up to 4 times the squared deviation, and a backward pass scales late what the truth's gradient scales
+# early.
 HEADROOM = 16.0
 
 # Five factors within this many powers of two of 1 stay inside float32's range in any order.

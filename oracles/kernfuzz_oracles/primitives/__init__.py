@@ -1,4 +1,4 @@
-"""The primitives of the graph. A front end records a truth by calling the functions here that return nodes."""
+"""The primitives of the graph. A front end records a truth with the functions here that return nodes."""
 
 # Importing it fills the table.
 from . import table

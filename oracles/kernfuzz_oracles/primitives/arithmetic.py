@@ -176,7 +176,7 @@ def correction(grad: Node) -> Node:
     """A gradient on its way into a row's mean, maximum or sum of exponentials.
 
     In the truth that path takes back whatever error the rest of the row's gradient has in common. A kernel
-    leaves it out where it is zero, or takes it from its saved output, so in the reruns it has errors of its own.
+    leaves it out where it is zero, or takes it from its saved output, so the reruns give it its own errors.
     """
     return apply("correction", grad)
 

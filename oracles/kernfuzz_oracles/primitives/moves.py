@@ -18,8 +18,8 @@ from .leaves import adjust
 Shape = tuple[int, ...]
 
 
-# Arrays of 0, 1, 2 and so on, each at least twice as long as the one before, and shared by all graphs. A view of
-# one is a move that needs no copy.
+# Arrays of 0, 1, 2 and so on, each at least twice as long as the one before, and shared by all graphs. A view
+# of one is a move that needs no copy.
 _COUNTS = [np.arange(2**16)]
 
 

@@ -27,7 +27,8 @@ PRODUCT_EXTRA_TERMS = 2
 # times Σ|x| / √n. Terms of a few distinct values can all err one way, so the reach always covers Σ|x|.
 UNRELATED_ROUNDINGS = 4
 
-# From this length, the reruns look at how large a product's partial sums get, over this many blocks and lanes.
+# From this length, the reruns look at how large a product's partial sums get, over this many blocks and
+# lanes.
 LONG_PRODUCT, GROUPS = 256, 16
 
 
@@ -80,7 +81,8 @@ def pull_sum(node: Node, grad: Node, which: int) -> Node:
 def mean(x: Node, axes: Shape, keepdims: bool, *, fewer: float = 0) -> Node:
     """The sum over the count less `fewer`."""
     count = max(math.prod([x.value.shape[axis] for axis in axes]) - fewer, 0)
-    return multiply(total(x, axes, keepdims), one_over(count))
+    result = multiply(total(x, axes, True), one_over(count))
+    return result if keepdims else moves.move(result, lambda array: array.squeeze(axes))
 
 
 def running_total(x: Node, axis: int) -> Node:
@@ -241,8 +243,9 @@ def _typical_product_error(x: Any, y: Any, mass: Any, size: Any, rules: Rules) -
     block, chance = -(-count // GROUPS), np.sqrt((x * x) @ (y * y))
     blocks = [slice(start, start + block) for start in range(0, count, block)]
     lanes = [slice(start, None, GROUPS) for start in range(GROUPS)]
-    partial = np.maximum(
-        *(sum(abs(x[..., part].copy() @ y[..., part, :]) for part in parts) for parts in (blocks, lanes))
+    partial = functools.reduce(
+        np.maximum,
+        (sum(abs(x[..., part].copy() @ y[..., part, :]) for part in parts) for parts in (blocks, lanes)),
     )
     ordered = np.maximum(partial - 1.5 * math.sqrt(GROUPS) * chance, 0.0)
     return (count * (2 * ordered + chance + size) + 2 * math.sqrt(count) * mass) * (rules.sum_unit / 32)

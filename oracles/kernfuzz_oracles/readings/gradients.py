@@ -9,7 +9,7 @@ import numpy as np
 from ..formats import is_float
 from ..graph import patterns
 from ..graph.ball import Ball, finite_peak, is_exact, is_wild, unjudge, widen
-from ..graph.node import PRIMITIVES, Node, ancestors, current
+from ..graph.node import PRIMITIVES, Node, current, in_order_of_use
 from ..graph.rules import Rules
 from ..primitives import branches, leaves, moves, sums
 from ..primitives.moves import Scattered
@@ -70,7 +70,7 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]]) -> None:
 
 def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) -> list[Node]:
     """The gradients of the inputs, given each output with its own."""
-    nodes = ancestors(output for output, _ in given)
+    nodes = in_order_of_use([output for output, _ in given])
     saves = reads_output(nodes)
     current().reads_log = any(node.op == "function" and patterns.is_log_sum_exp(node) for node in nodes)
 

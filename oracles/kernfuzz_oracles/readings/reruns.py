@@ -82,11 +82,13 @@ def _as_operand(state: _Reruns, jumps: bool) -> Ball:
 
 
 def _drift(node: Node, states: Sequence[_Reruns], rules: Rules) -> Any:
-    """A softmax undoes an error that its scores share. A kernel that takes it as exp(score − lse), or computes
-    the scores again for its backward pass, keeps what its registers lost."""
+    """A softmax undoes an error that its scores share. A kernel that takes it as exp(score − lse), or
+    computes the scores again for its backward pass, keeps what its registers lost."""
     if node.op == "subtract" and patterns.core(node.args[1]).op == "max":
         (scores, runs, _, _), largest = states[0], node.args[1].value
-        spread = 0.0 if runs is None else np.sqrt(spread_of(scores.value, runs)) / rules.unit
+        spread = 0.0
+        if runs is not None and rules.kinks:
+            spread = np.sqrt(spread_of(scores.value, runs)) / (GAIN * rules.unit)
         return finite_part(spread + abs(scores.value) + abs(largest)) * rules.fine
     source = node.args[0] if node.op == "exp" else patterns.passed_on(node)
     if source is None or node.op == "move" or source.value.shape != node.value.shape:
@@ -110,7 +112,10 @@ def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) 
             np.where(np.isinf(size), np.where(overflows, value * np.inf, np.nan), 0),
             finite_part(size),
         )
-    draws = _draws(node.op, value, len(runs), by_position=row.sums or row.jumps)
+    # At a tie both branches have a half. With equal errors, a gradient that is their difference would have
+    # none.
+    step = f"weight {node.params[1]}" if node.op == "weight" else node.op
+    draws = _draws(step, value, len(runs), by_position=row.sums or row.jumps)
     if row.jumps:
         noise = [np.where(draw > 0, size, -size) for draw in draws]
     else:
@@ -148,6 +153,9 @@ def reruns(
         if row.value is not None and not row.jumps and any(columns):
             given = [column or [arg.value] * count for arg, column in zip(node.args, columns, strict=True)]
             runs = [row.value(*node.params, *arrays) for arrays in zip(*given, strict=True)]
+            if patterns.is_log(node) and not patterns.is_log_sum_exp(node):
+                # An operand that is off by its own size may be zero, however mild the reruns' logarithms are.
+                runs = [np.where(abs(run - node.value) > 1, np.nan, run) for run in runs]
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
         if own.radius is not None:
             size = own.radius
