@@ -1,4 +1,4 @@
-"""What the error budget costs, as multiples of the same truth in plain float64.
+"""What judging costs, as multiples of the same truth in plain float64, and how it grows with a recurrence.
 
 python benchmarks/budget_cost.py
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import time
 import timeit
+import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import kernfuzz_oracles as oracles
+from kernfuzz_oracles.comparison import is_close
 
 # The best of this many timings, each long enough for the clock, is what a quiet machine would give.
 REPEATS = 15
@@ -47,6 +49,16 @@ def scatter_add_loop(x: np.ndarray) -> np.ndarray:
     return out
 
 
+def delta_rule(x: np.ndarray) -> np.ndarray:
+    keys = x / np.sqrt((x * x).sum(-1, keepdims=True))
+    state, out = np.zeros((x.shape[1], x.shape[1])), []
+    for key, value in zip(keys, x[::-1], strict=True):
+        state = state + 0.5 * np.outer(key, value - key @ state)
+        out.append(key @ state)
+    return np.stack(out)
+
+
+LENGTHS = (256, 2560)
 CASES = (
     (softmax, (32, 256)),
     (softmax, (256, 256)),
@@ -64,24 +76,59 @@ def seconds(action: Callable[[], Any]) -> float:
     return min(timeit.repeat(action, timer=time.process_time, number=calls, repeat=REPEATS)) / calls
 
 
-def measure(truth: Callable[..., np.ndarray], shape: tuple[int, int]) -> str:
+def stages(truth: Callable[..., np.ndarray], shape: tuple[int, int]) -> dict[str, Callable[[], Any]]:
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     evaluate = functools.partial(oracles.evaluate, truth, {"x": x}, dtype="float32", wrt=["x"])
-    expected = evaluate().outputs["out"]
-    got = expected.value.astype(np.float32)
-    plain = seconds(lambda: truth(x.astype(np.float64)))
-    actions = (evaluate, lambda: oracles.compare(got, expected), lambda: evaluate().gradients({"out": got}))
-    ratios = "".join(f"{seconds(action) / plain:>14.1f}×" for action in actions)
-    return f"{truth.__name__:<18}{shape[0]:>5} × {shape[1]:<5}{plain * 1e6:>10.0f} µs{ratios}"
+    got = evaluate().outputs["out"].value.astype(np.float32)
+    return {
+        "plain": lambda: truth(x.astype(np.float64)),
+        "close pass": lambda: is_close(got, evaluate().outputs["out"]),
+        "budget": lambda: evaluate().outputs["out"].radius,
+        "gradient": lambda: evaluate().gradients({"out": got}),
+        "its budget": lambda: evaluate().gradients({"out": got})["x"].radius,
+    }
+
+
+def costs() -> None:
+    """Every column includes recording the truth."""
+    for row, (truth, shape) in enumerate(CASES):
+        plain, *rest = (actions := stages(truth, shape)).values()
+        if not row:
+            print(f"{'truth':<31}" + "".join(f"{name:>13}" for name in actions))
+        unit = seconds(plain)
+        ratios = "".join(f"{seconds(action) / unit:>12.1f}×" for action in rest)
+        print(f"{truth.__name__:<18}{shape[0]:>5} × {shape[1]:<5}{unit * 1e6:>10.0f} µs{ratios}")
+
+
+def peak_bytes(action: Callable[[], Any]) -> int:
+    tracemalloc.start()
+    action()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def growth() -> None:
+    short, long = (stages(delta_rule, (length, 16)) for length in LENGTHS)
+    print(f"\nA delta rule of {LENGTHS[1]:,} steps, over one of {LENGTHS[0]:,}")
+    for name in short:
+        times = [
+            min(timeit.repeat(each[name], timer=time.process_time, number=1, repeat=3))
+            for each in (short, long)
+        ]
+        sizes = [peak_bytes(each[name]) for each in (short, long)]
+        print(
+            f"{name:<12} time {times[1] / times[0]:5.1f}× ({times[1]:.2f} s)"
+            f"   memory {sizes[1] / sizes[0]:5.1f}× ({sizes[1] / 2**20:,.0f} MiB)"
+        )
 
 
 def main() -> None:
     # Once glibc has freed a block this large it keeps smaller ones, so page faults favour no timing.
     np.empty(30 * 2**20, np.uint8)
-    print(f"{'truth':<31}{'plain':>13}{'evaluate':>15}{'compare':>15}{'with gradient':>15}")
     with threadpool_limits(1):
-        for truth, shape in CASES:
-            print(measure(truth, shape))
+        costs()
+        growth()
 
 
 if __name__ == "__main__":

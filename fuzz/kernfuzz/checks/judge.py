@@ -18,7 +18,7 @@ from kernfuzz.declare.target import Target
 
 # What a pass is worth is reported as averages, and takes a budget that most results do not need. After this
 # many of a target's cases in one process, one in so many is measured.
-SAMPLED_CASES, SAMPLE_STRIDE = 200, 16
+SAMPLED_CASES, SAMPLE_STRIDE = 100, 32
 
 
 class Judge:
