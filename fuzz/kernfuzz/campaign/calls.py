@@ -75,7 +75,9 @@ class TargetCalls:
             return False
         if self.pace.too_heavy < math.inf and self._weight(step) >= self.pace.too_heavy:
             if counted:
-                reason = "as large as a case that took too long (max_elements= sets a cap)"
+                reason = (
+                    "as large as a case that took too long, or too much memory (max_elements= sets a cap)"
+                )
                 self.tally.add(case, Verdict(Outcome.NOT_RUN, reason))
             return False
         return True
@@ -134,6 +136,8 @@ class TargetCalls:
             for step, verdict in zip(steps, verdicts, strict=False):
                 if verdict.outcome is Outcome.TOO_SLOW and step.role is not Role.BYSTANDER:
                     self.pace.too_slow(self._weight(step))
+                if verdict.too_large and step.role is not Role.BYSTANDER:
+                    self.pace.too_heavy = min(self.pace.too_heavy, self._weight(step))
                 if (
                     step.role is Role.CASE
                     and verdict.outcome is not Outcome.BROKEN

@@ -59,7 +59,9 @@ class Runner(Caller):
             if isinstance(error, MemoryError) or (backend and backend.is_out_of_memory(error)):
                 self._judge.forget()
                 self._expectations.forget()
-                return Verdict(Outcome.OUT_OF_MEMORY, str(error) if isinstance(error, GraphTooLarge) else "")
+                if isinstance(error, GraphTooLarge):
+                    return Verdict(Outcome.OUT_OF_MEMORY, str(error), too_large=True)
+                return Verdict(Outcome.OUT_OF_MEMORY)
             text = "".join(traceback.format_exception(error, limit=-TRACEBACK_FRAMES))
             return Verdict(Outcome.BROKEN, f"kernfuzz itself failed, not the kernel:\n{text}", spoiled=True)
         finally:

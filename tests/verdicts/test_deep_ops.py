@@ -1,0 +1,127 @@
+"""What a user sees of the judge: estimates, the sample, allowances, tied maxima, and too large a truth."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+
+import kernfuzz as kf
+from kernfuzz.checks.judge import SAMPLED_CASES
+from kernfuzz.checks.runner import Runner
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
+from kernfuzz.phase import PhaseClock
+
+RECURRENCE = """
+    TOKENS = kf.Dim("tokens", 72, 96)
+
+    def rows(seed):  # shrinking cannot make these plain enough for the bound
+        return kf.Derived(lambda tokens: np.random.default_rng(seed).normal(size=(tokens, 8)))
+
+    def delta(k, v, forget=0.0):
+        k = k / np.sqrt((k * k).sum(-1, keepdims=True))
+        state, out = np.zeros((8, 8), k.dtype), []
+        for index in range(len(k)):
+            state = state + np.outer(k[index], v[index] - k[index] @ state)
+            out.append(k[0] @ state * (1 - forget * (index >= 80)))
+        return np.stack(out)
+
+    rule = kf.op(tokens=TOKENS, k=rows(0), v=rows(1))(lambda k, v: delta(k, v))
+    right = kf.target(rule, backend="numpy", name="right")(lambda k, v: delta(k, v))
+    wrong = kf.target(rule, backend="numpy", name="wrong")(lambda k, v: delta(k, v, 0.01))
+"""
+
+
+def test_a_small_fault_late_in_a_recurrence_is_found_by_an_estimate_that_replays(kernfuzz):
+    file = kernfuzz.write(RECURRENCE)
+    result = kernfuzz("run", file, "--cases", 60, "--max-findings", 1)
+    right, finding = result.target("right"), result.finding("wrong")
+    assert right["status"] == "passed", result.output
+    assert right["judged_share"] > 0.99
+    assert finding["dims"] == {"tokens": 81}
+    assert "the ± is an estimate, confirmed by 16 noisy reruns" in finding["message"]
+    replay = kernfuzz("replay", file)
+    assert replay.code == 1 and finding["message"] in replay.json["cases"][0]["detail"]
+
+
+def test_a_long_run_measures_a_sample(kernfuzz):
+    file = kernfuzz.write("""
+        scaled = kf.op(x=kf.Tensor(kf.Dim("n", 1, 512), values=["normal"]))(lambda x: x * 0.3)
+
+        @kf.target(scaled, backend="numpy")
+        def right(x):
+            return x * np.float32(0.3)
+    """)
+    result = kernfuzz("run", file, "--cases", 500, "--engine", "sampler")
+    right = result.target("right")
+    assert 100 <= right["sampled"] < right["cases"] / 2 and right["judged_share"] == 1
+    assert f"judged in a sample of {right['sampled']}" in result.output
+
+
+def test_a_case_outside_the_sample_is_checked_as_closely():
+    errors = [0.0] * (SAMPLED_CASES + 2) + [3e-6]
+    scaled = kf.op(x=kf.Tensor(64, values=["normal"]))(lambda x: x * 0.3)
+    target = kf.target(scaled, backend="numpy", name="late")(lambda x: x * np.float32(0.3 + errors.pop(0)))
+    runner, space = Runner({"late": target}, "cpu", PhaseClock()), space_of(target, NO_MEMORY_LIMIT)
+    cases = [Case(plain_recipe(space, "float32", {}, seed)) for seed in range(len(errors))]
+    *_, unsampled, wrong = (runner.run(Call("late", case)) for case in cases)
+    assert not unsampled.sampled and not unsampled.failure
+    assert wrong.failure.kind == "mismatch"
+
+
+def test_a_pass_counts_the_allowances_that_it_used(kernfuzz):
+    file = kernfuzz.write("""
+        largest = kf.op(x=kf.Tensor(32, values=["counts"]))(lambda x: x.argmax())
+        first = kf.target(largest, backend="numpy", name="first")(lambda x: x.argmax())
+        last = kf.target(largest, backend="numpy", name="last")(lambda x: 31 - x[::-1].argmax())
+    """)
+    result = kernfuzz("run", file, "--cases", 20)
+    assert result.code == 0, result.output
+    assert (result.target("first")["allowances"], result.target("last")["allowances"]) == (
+        {},
+        {"tied index": 20},
+    )
+    assert len(re.findall("allowances used: tied index", result.output)) == 1
+
+
+def test_a_gradient_given_whole_to_each_tied_maximum_is_found_and_has_a_script(kernfuzz):
+    file = kernfuzz.write("""
+        largest = kf.op(x=kf.Tensor(kf.Dim("n", 1, 9), values=["counts"]))(lambda x: x.max(keepdims=True))
+        each = kf.target(largest, backend="numpy", name="each", grads=["x"])(lambda x: x.max(keepdims=True))
+        one = kf.target(largest, backend="numpy", name="one", grads=["x"])(lambda x: x.max(keepdims=True))
+
+        @each.backward
+        def _(grad_out, x):
+            return {"x": grad_out * (x == x.max())}
+
+        @one.backward
+        def _(grad_out, x):
+            return {"x": grad_out * (np.arange(len(x)) == x.argmax())}
+    """)
+    result = kernfuzz("run", file, "--cases", 60, "--max-findings", 1)
+    finding = result.finding("each")
+    assert result.target("one")["status"] == "passed"
+    assert finding["dims"] == {"n": 2} and "do not add up to the whole" in finding["message"]
+    written = kernfuzz("repro", finding["id"], file, "-o", "script.py")
+    assert written.code == 0, written.output
+    done = subprocess.run([sys.executable, "script.py"], cwd=kernfuzz.path, capture_output=True, text=True)
+    assert done.returncode == 1 and "grad_x over ties" in done.stdout + done.stderr
+
+
+def test_a_truth_whose_steps_outgrow_the_memory_limit_is_refused_with_the_way_out(kernfuzz):
+    file = kernfuzz.write("""
+        @kf.op(x=kf.Tensor(256, 256, values=["normal"]))
+        def long(x):
+            for _ in range(2000):
+                x = x * 0.999
+            return x
+
+        kernel = kf.target(long, backend="numpy", name="kernel")(lambda x: x)
+    """)
+    result = kernfuzz("run", file, "--cases", 2, "--memory-limit", "1GiB", timeout=120)
+    assert (result.code, result.target("kernel")["status"]) == (2, "inconclusive")
+    assert "take over 512 MiB: lower the largest sizes, or raise --memory-limit" in " ".join(
+        result.output.split()
+    )
