@@ -28,6 +28,9 @@ COORDINATE_STEPS = 3
 # An interpolation in three dimensions is at most this many steps from the data that it reads.
 BLEND_DEPTH = 6
 
+# With its backward pass, it weights a value at most this often in a row. More is a recurrence and its decay.
+MOST_BLENDS = 6
+
 # An input's elements are traced in this many bands of size, each this wide, down from the largest.
 BANDS, BAND = 4, 2.0**8
 
@@ -50,18 +53,31 @@ def interpolating(nodes: list[Node]) -> Extra | None:
     """An interpolation weight is a coordinate less its floor, so it has the error of the whole coordinate."""
     readers = collections.Counter(node.args[0] for node in nodes if node.op == "move")
     scattered = {patterns.unmoved(node.args[1]): node for node in nodes if node.op == "scatter"}
-    coordinates: dict[Node, int] = {}
+    weights: dict[Node, list[Node]] = collections.defaultdict(list)  # by the array that they blend
+    blends: dict[Node, int] = {}
+    recurrent = set()
     for node in nodes:
+        gathers = node.op == "scatter" or (node.op == "move" and not node.params[0].strided)
+        blends[node] = 0 if gathers else max((blends[arg] for arg in node.args), default=0)
         for weight, data in (node.args, node.args[::-1]) if node.op in ("multiply", "matmul") else ():
             if not weight.constant or patterns.is_mask(weight) or not peak(abs(weight.value)) <= 1:
                 continue
             if node.op == "matmul":
-                blends = any(np.allclose(weight.value.sum(axis), 1) for axis in (-1, -2))
-                source = weight if blends else None
+                averages = any(np.allclose(weight.value.sum(axis), 1) for axis in (-1, -2))
+                source = weight if averages else None
             else:
                 source = _sampled(data, readers) or scattered.get(node)
             if source is not None:
-                coordinates[patterns.unmoved(weight)] = max(source.value.shape, default=1)
+                weights[source].append(patterns.unmoved(weight))
+                blends[node] += 1
+                if blends[node] > MOST_BLENDS:
+                    recurrent.add(source)
+    coordinates = {
+        weight: max(source.value.shape, default=1)
+        for source, own in weights.items()
+        if source not in recurrent
+        for weight in own
+    }
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
         for which, weight in enumerate(node.args if node.op in ("multiply", "matmul") else ()):

@@ -77,7 +77,7 @@ ttt_layer = kf.op(
 )(truths.ttt_layer)
 
 LAYER: dict[str, Any] = {"backend": "torch", "dtypes": DTYPES}
-# Even the shortest run then has a case that is judged: in bfloat16, the layer's budget exceeds its values.
+# Even the shortest run then has a case that is judged in full.
 TWO_TOKENS = kf.Example(dims={"heads": 2, "head_size": 4, "tokens": 2, "context": 3}, dtype="float32")
 DECODE: dict[str, Any] = LAYER | {
     "dims": {"tokens": kf.Dim("tokens", 1, truths.CHUNK)},

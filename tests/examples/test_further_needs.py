@@ -10,6 +10,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 # By file: the correct target, the faulty one, its kind of finding, and words of what it needs or says.
 EXPECTED = {
     "attention": ("flash_attention", "faulty_flash_attention", "mismatch", "tokens at least 33"),
+    "delta_rule": ("chunked_delta_rule", "faulty_chunked_delta_rule", "mismatch", "tokens at least 17"),
     "cross_entropy": ("fused_cross_entropy", "faulty_cross_entropy", "mismatch", "sentinels in labels"),
     "paged_cache": ("paged_append", "faulty_paged_append", "mismatch", "sentinels in slots"),
     "top_k": ("top_k_router", "faulty_top_k_router", "mismatch", "one expert twice"),

@@ -103,6 +103,18 @@ def test_a_factor_is_no_interpolation_weight(expect, passes):
     )
 
 
+def test_the_decay_of_a_recurrence_is_no_interpolation_weight(expect, passes):
+    def average(x):
+        mean, out = 0, []
+        for row in x:
+            out.append(mean := 0.9 * mean + 0.1 * row)
+        return np.stack(out)
+
+    x = np.float32(SAMPLES[:1000].reshape(125, 8))
+    expected = expect(average, x)
+    assert passes(average(x), expected) and not passes(average(x) * 1.0002, expected)
+
+
 @pytest.mark.parametrize(("spoilt", "legal"), [((0, 0), True), ((2, 0), True), ((0, 1), False)])
 def test_a_chunked_recurrence_may_overflow_at_earlier_steps_but_not_in_other_channels(spoilt, legal):
     def truth(x):

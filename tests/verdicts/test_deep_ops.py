@@ -125,3 +125,26 @@ def test_a_truth_whose_steps_outgrow_the_memory_limit_is_refused_with_the_way_ou
     assert "take over 512 MiB: lower the largest sizes, or raise --memory-limit" in " ".join(
         result.output.split()
     )
+
+
+def test_a_derived_input_that_has_no_value_is_not_put_to_the_kernel(kernfuzz):
+    file = kernfuzz.write("""
+        RAW = kf.Tensor(4, 2, values=["normal", "sparse"])
+
+        def target(name, derive):
+            running = kf.op(raw=RAW, k=kf.Derived(derive))(lambda k: k.cumsum(0))
+            # As a product with a triangle, it spreads a NaN to the rows before.
+            return kf.target(running, backend="numpy", name=name)(lambda k: np.tri(4, dtype=k.dtype) @ k)
+
+        def unit(raw):
+            return raw / abs(raw).sum(-1, keepdims=True)
+
+        undefined = target("undefined", unit)
+        guarded = target("guarded", lambda raw: np.nan_to_num(unit(raw)))
+        padded = target("padded", lambda raw: np.where(raw == 0, np.nan, raw))
+    """)
+    result = kernfuzz("run", file, "--cases", 40, "--max-findings", 1)
+    undefined, guarded = result.target("undefined"), result.target("guarded")
+    assert undefined["status"] == "passed" and "the derived input k would be NaN" in result.output
+    assert (guarded["status"], guarded["left_out"]) == ("passed", {})
+    assert result.finding("padded")["kind"] == "nonfinite"

@@ -52,7 +52,7 @@ class Runner(Caller):
         except Skip as reason:
             return Verdict(Outcome.SKIPPED, str(reason))
         except Discard as discard:
-            return Verdict(Outcome.DISCARDED, user_line(discard))
+            return Verdict(Outcome.DISCARDED, user_line(discard) or str(discard))
         except HarnessError as error:
             return Verdict(Outcome.BROKEN, str(error))
         except Exception as error:

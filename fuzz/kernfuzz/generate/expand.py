@@ -115,13 +115,19 @@ def _frozen(array: np.ndarray, layout: str) -> np.ndarray:
     return held
 
 
-def _derived(spec: Derived, known: dict[str, Any], dtype: str, narrow: bool) -> Any:
-    with np.errstate(all="ignore"):
-        value = spec.fn.function(**{name: widened(value) for name, value in spec.fn.select(known).items()})
+def _derived(name: str, spec: Derived, known: dict[str, Any], case: Case, narrow: bool) -> Any:
+    arguments, invalid = {key: widened(value) for key, value in spec.fn.select(known).items()}, []
+    with np.errstate(all="ignore", invalid="call", call=lambda *details: invalid.append(details)):
+        value = spec.fn.function(**arguments)
+    # A row of zeros has no unit vector. A NaN that the function writes on purpose is no invalid operation.
+    if invalid and not case.pinned and isinstance(value, np.ndarray | np.floating) and np.isnan(value).any():
+        arrays = (each for each in arguments.values() if isinstance(each, np.ndarray))
+        if all(np.isfinite(array).all() for array in arrays):
+            raise Discard(f"implied, as the derived input {name} would be NaN")
     if isinstance(value, np.generic) and spec.dtype is None:
         return value.item()
     if spec.dtype is not None or (isinstance(value, np.ndarray) and value.dtype == np.float64):
-        value = round_to(value, spec.dtype or dtype)
+        value = round_to(value, spec.dtype or case.recipe.dtype)
     if isinstance(value, np.ndarray) and narrow and value.dtype.name in _NARROW:
         return value.astype(_NARROW[value.dtype.name])
     return value
@@ -147,7 +153,7 @@ def expand_inputs(target: Target, case: Case, *, narrow: bool = False) -> dict[s
         assert isinstance(spec, Derived)
         value = case.literals.get(name)
         if value is None:
-            value = _derived(spec, dim_values(target, recipe) | inputs, recipe.dtype, narrow)
+            value = _derived(name, spec, dim_values(target, recipe) | inputs, case, narrow)
         inputs[name] = _frozen(value, "dense") if isinstance(value, np.ndarray) else value
     return {name: inputs[name] for name in target.inputs}
 
