@@ -51,7 +51,8 @@ CASES = {
         [[[1, 1], [0, 1]], [[1, 1], [NAN, 1]]],
         "float16",
     ),
-    "repeated tokens": case(settling, [[0.3, 0.3]] * 60, [0.57, 0.52], [[0.6, 0.545]], "float16"),
+    # The truth is 0.5455. Its estimate of 0.013 becomes √60 times that.
+    "repeated tokens": case(settling, [[0.3, 0.3]] * 60, [0.57, 0.52], [[0.66, 0.545]], "float16"),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],
