@@ -214,7 +214,9 @@ def _segmented(reduction: str, initial: float | None = None) -> Kernel:
 
 segment_sum = in_float32(ops.segment_sum, "x")(_segmented("sum"))
 in_float32(ops.segment_mean, "x")(_segmented("mean", 0.0))
-stock(ops.segment_max, "x", name="torch_segment_max")(_segmented("max"))
+segment_max = _segmented("max")
+# Ties do not share a negative gradient: see docs/upstream-faults.md.
+stock(ops.segment_max, "x", name="torch_segment_max", inputs={"grad_out": kf.Input(low=0)})(segment_max)
 
 
 @stock(ops.top_k, "x", nonfinite=True)

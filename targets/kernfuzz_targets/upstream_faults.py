@@ -50,6 +50,7 @@ def fmod(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 stock(ops.group_norm, dtypes=["float32"], name="faulty_torch_group_norm")(stock_torch.group_norm)
 stock(ops.conv2d, dtypes=["float32"], name="faulty_torch_conv2d")(stock_torch.convolution)
+stock(ops.segment_max, "x", dtypes=["float32"], name="faulty_torch_segment_max")(stock_torch.segment_max)
 
 # Accuracy limits: on the CPU these keep a running sum in 16 bits.
 stock(ops.scatter_add, name="faulty_torch_index_add")(stock_torch.index_add)
