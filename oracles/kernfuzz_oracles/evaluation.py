@@ -65,6 +65,7 @@ class Evaluation:
     form: str
     outputs: dict[str, Expected]
     _call: Callable[[], _Recording]
+    _recordings: dict[Any, Any] = attrs.Factory(dict)  # unused, but the released constructor takes it
     # Where the truth acted on a value within its radius of a threshold, which leaves nothing judged.
     doubt: str = attrs.field(default="", kw_only=True)
 
