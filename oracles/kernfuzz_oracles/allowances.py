@@ -69,8 +69,8 @@ ALLOWANCES = (
     Allowance("stored overflow", lambda expected, got, so_far: _anything(ask(expected, "stored"))),
     # A divisor beyond the range of compute is infinite once it is rounded.
     Allowance("vanished quotient", _vanished, with_tolerance=False),
-    # A chunked form adds a chunk's terms at once. For equal tokens their roundings all fall one way, while
-    # the truth's loop corrects each at the next step, so the reruns do not show them.
+    # A chunked form adds a chunk's terms at once. For equal tokens, or parallel keys, their roundings all
+    # fall one way, while the truth's loop corrects each at the next step, so the reruns do not show them.
     Allowance(
         "repeated tokens", lambda expected, got, so_far: ask(expected, "repeated"), with_tolerance=False
     ),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -37,6 +38,9 @@ BANDS, BAND = 4, 2.0**8
 # A parallel form of a recurrence takes up to this many steps at once. Fewer equal steps than the second
 # figure are within the estimate.
 CHUNK, FEWEST_REPEATS = 64, 4
+
+# From this cosine on, two keys are as good as equal: a chunk's products of them are all next to 1.
+PARALLEL = 0.995
 
 
 def _sampled(node: Node, readers: collections.Counter[Node], depth: int = BLEND_DEPTH) -> Node | None:
@@ -88,6 +92,25 @@ def interpolating(nodes: list[Node]) -> Extra | None:
         return ball
 
     return extra if coordinates else None
+
+
+def _is_row(node: Node) -> bool:
+    """Whether a loop could have read this from an array, as one token's vector."""
+    if node.op != "move" or node.constant:
+        return False
+    return 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS and bool(node.value.any())
+
+
+def repeats_in(nodes: list[Node]) -> int:
+    """The most rows of one array that are equal, or that point as the one before and enter a product."""
+    equal = collections.Counter((node.args[0], node.value.tobytes()) for node in filter(_is_row, nodes))
+    keys: dict[tuple[Node, int], list[Any]] = collections.defaultdict(list)
+    factors = dict.fromkeys(arg for node in nodes if node.op == "matmul" for arg in node.args)
+    for node in filter(_is_row, factors):
+        row = node.value.ravel() / peak(abs(node.value))
+        keys[node.args[0], row.size].append(row / np.linalg.norm(row))
+    parallel = (sum(abs(a @ b) > PARALLEL for a, b in itertools.pairwise(rows)) for rows in keys.values())
+    return int(max([0, *equal.values(), *parallel]))
 
 
 @attrs.define(eq=False, slots=False)
@@ -147,15 +170,7 @@ class Excuses:
 
     @functools.cached_property
     def _repeats(self) -> int:
-        """The most equal vectors that a loop reads from one array."""
-        pieces = collections.Counter(
-            (node.args[0], node.value.tobytes())
-            for node in ancestors(self.outputs)
-            if node.op == "move" and not node.constant
-            if 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS
-            if node.value.any()
-        )
-        return max(pieces.values(), default=0)
+        return repeats_in(ancestors(self.outputs))
 
     def _if_repeated(self, budget: Budget) -> Any:
         if budget.bound is None or self._repeats < FEWEST_REPEATS:

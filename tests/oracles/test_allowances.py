@@ -6,6 +6,7 @@ import pytest
 import kernfuzz_oracles as oracles
 from kernfuzz_oracles.allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
+from kernfuzz_oracles.expected import budget_of
 
 NAN, INF = np.nan, np.inf
 SAMPLES = np.random.default_rng(3).normal(size=1001)
@@ -114,6 +115,21 @@ def test_the_decay_of_a_recurrence_is_no_interpolation_weight(expect, passes):
     x = np.float32(SAMPLES[:1000].reshape(125, 8))
     expected = expect(average, x)
     assert passes(average(x), expected) and not passes(average(x) * 1.0002, expected)
+
+
+@pytest.mark.parametrize(("shift", "repeats"), [(0, False), (100, True)])
+def test_keys_that_point_one_way_are_repeated_tokens_and_gates_near_one_are_not(shift, repeats):
+    def recall(keys, gates):
+        state, keys = np.ones(16), keys / np.linalg.norm(keys, axis=-1, keepdims=True)
+        for key, gate in zip(keys, gates, strict=True):
+            state = state * gate + key * (1 - key @ state)
+        return state
+
+    rows = SAMPLES[:960].reshape(60, 16)
+    inputs = {"keys": np.float32(rows + shift), "gates": np.float32(0.99 + rows / 1000)}
+    expected = oracles.evaluate(recall, inputs, dtype="float32").outputs["out"]
+    got = np.float32(expected.value + 5 * budget_of(expected).confirmed)
+    assert oracles.compare(got, expected).failed != repeats
 
 
 @pytest.mark.parametrize(("spoilt", "legal"), [((0, 0), True), ((2, 0), True), ((0, 1), False)])
