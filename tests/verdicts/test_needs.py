@@ -105,3 +105,17 @@ def test_needs_that_whole_tiles_escape_are_not_called_enough(run):
 def test_a_range_is_not_stated_where_another_fails_too(run):
     assert run.target("two_ranges")["findings"]
     assert not any(finding["needs"] for finding in run.target("two_ranges")["findings"])
+
+
+def test_needs_that_are_not_enough_are_tried_on_hostile_values_too(kernfuzz):
+    file = kernfuzz.write("""
+        @kf.op(x=kf.Tensor(kf.Dim("rows", 1, 64), kf.Dim("cols", 1, 64)), mode=kf.Choice("a", "b"))
+        def double(x, mode):
+            return x * 2
+
+        @kf.target(double, backend="numpy")
+        def kernel(x, mode):
+            return x * (3 if x.shape[1] > 2 * len(x) and (mode == "a" or abs(x).max() > 100) else 2)
+    """)
+    finding = kernfuzz("run", file, "--cases", 100, "--max-findings", 1).finding("kernel")
+    assert (finding["options"], finding["only_with"]) == ({"mode": "a"}, ["cols at least 3"])

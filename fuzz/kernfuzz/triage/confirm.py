@@ -23,6 +23,8 @@ from kernfuzz_oracles import format_of
 # Other draws of the values that a bound is tried with.
 LUCK_DRAWS = 8
 LEAST_TILE = 16
+# Another option may only widen the budget, as a mean's division does, so that few values show the fault.
+OPTION_ROUNDS = 4
 # Needs of values come first: once one is dropped, the others must hold with any values.
 _ORDER = (
     "values",
@@ -85,7 +87,8 @@ def _tested(need: Need, fresh: FreshCases) -> Need | None:
         return need
     if fresh.noisy and _is_luck(need, fresh):
         return None
-    draws = (fresh.draw(need, number) for number in range(fresh.count))
+    rounds = OPTION_ROUNDS if fresh.noisy and probe.cheap and need.aspect == "option" else 1
+    draws = (fresh.draw(need, number) for number in range(rounds * fresh.count))
     for drawn in filter(None, itertools.chain(fresh.in_step(need), draws, fresh.nearby(need))):
         for case in fresh.values(drawn, need):
             if time.monotonic() > probe.deadline:
@@ -128,6 +131,16 @@ def _is_relative(need: Need, calls: Sequence[Call]) -> bool:
     return need.aspect == "option" and len(values) > 1
 
 
+def _weaken(fresh: FreshCases) -> None:
+    """Leave, in place, only the needs that hold."""
+    needs, held = fresh.needs, 0
+    while held < len(needs):
+        if (tested := _tested(needs[held], fresh)) is needs[held]:
+            held += 1
+        else:
+            needs[held : held + 1] = [] if tested is None else [tested]
+
+
 def confirmed(trigger: Trigger, probe: Probe) -> Trigger:
     if probe.reproducer.fails_alone or probe.case.raises:  # its attempts ask how it fails, and not whether
         return attrs.evolve(trigger, confirmed=[])
@@ -140,13 +153,13 @@ def confirmed(trigger: Trigger, probe: Probe) -> Trigger:
         attrs.evolve(need, untested=[]) for need in needs if not _is_relative(need, probe.reproducer.calls)
     ]
     whole = len(needs) == len(trigger.needs)
-    fresh, held = FreshCases(probe, trigger.needs, needs, noisy, random.Random(0)), 0
-    while held < len(needs):
-        need = needs[held]
-        if (tested := _tested(need, fresh)) is need:
-            held += 1
-        else:
-            needs[held : held + 1] = [] if tested is None else [tested]
+    fresh = FreshCases(probe, trigger.needs, needs, noisy, random.Random(0))
+    _weaken(fresh)
+    sufficient = not needs or (whole and _suffice(fresh))
+    if not (sufficient or noisy) and whole and probe.cheap:
+        # What is missing may be particular values, and then ordinary ones were too mild a test of each need.
+        fresh.noisy = True
+        _weaken(fresh)
     order = [(need.aspect, need.name) for need in trigger.needs]
     shown = sorted(needs, key=lambda need: order.index((need.aspect, need.name)))
-    return attrs.evolve(trigger, confirmed=shown, sufficient=not needs or (whole and _suffice(fresh)))
+    return attrs.evolve(trigger, confirmed=shown, sufficient=sufficient or not needs)

@@ -170,8 +170,9 @@ class FreshCases:
         """The case with one set of values after another. Inputs with a need of their own keep to it."""
         space, bound = self.probe.space, {n.name for n in self.needs if n.aspect in (*BY_VALUE, "special")}
         # The pattern that gave duplicates at the shrunk size may give none at this one.
-        for need in (need for need in self.needs if need.aspect == "duplicates" and need is not broken):
-            yield case.with_array(need.name, pattern="equal")
+        duplicated = [need.name for need in self.needs if need.aspect == "duplicates" and need is not broken]
+        for name in duplicated:
+            yield case.with_array(name, pattern="equal")
         yield case
         if not self.probe.cheap:
             return
@@ -188,6 +189,7 @@ class FreshCases:
         for _ in range(HOSTILE_DRAWS):
             layouts = {name: array.layout for name, array in case.recipe.arrays.items()}
             arrays = draw_arrays(self.generator.randrange, space, case.recipe.dtype, layouts)
+            arrays |= {name: attrs.evolve(arrays[name], pattern="equal") for name in duplicated}
             if broken.name in bound and broken.aspect != "size":
                 arrays[broken.name] = attrs.evolve(case.recipe.arrays[broken.name], seed=self._seed())
             yield attrs.evolve(case.with_recipe(arrays=arrays), literals={})
