@@ -65,6 +65,8 @@ ALLOWANCES = (
     ),
     # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
     Allowance("kink", lambda expected, got, so_far: expected.leeway and expected.leeway(), with_budget=False),
+    # The reruns settle each tie or rounding boundary by a coin, and a kernel settles them all by one rule.
+    Allowance("like choices", lambda expected, got, so_far: ask(expected, "choices"), with_tolerance=False),
     # One output is infinite as it is stored, and a kernel may compute other results from what it stored.
     Allowance("stored overflow", lambda expected, got, so_far: _anything(ask(expected, "stored"))),
     # A divisor beyond the range of compute is infinite once it is rounded.

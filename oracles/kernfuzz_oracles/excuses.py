@@ -16,12 +16,13 @@ from .budget import Budget, Results
 from .formats import Format
 from .graph import patterns
 from .graph.ball import Ball, finite_part, finite_peak, peak, widen
-from .graph.node import Node, ancestors
+from .graph.node import PRIMITIVES, Node, ancestors
 from .graph.rules import HEADROOM, ORDINARY_EXPONENT, Rules, rules_for
 from .readings.bound import Extra, ball_from, varied
 from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.regrouping import regrouping
+from .readings.reruns import GAIN
 
 # A coordinate such as (i + 0.5) · scale − 0.5 is rounded this often, the scale included.
 COORDINATE_STEPS = 3
@@ -94,6 +95,17 @@ def interpolating(nodes: list[Node]) -> Extra | None:
     return extra if coordinates else None
 
 
+def _is_choice(node: Node) -> bool:
+    return PRIMITIVES[node.op].jumps and node.op != "correction" and node.value.dtype.kind == "f"
+
+
+def _choosing_alike(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+    """The reruns give a choice the gain of a rounding. The bound has the worst case already."""
+    if rules.typical and ball.radius is not None and _is_choice(node):
+        return widen(ball, ball.radius * (GAIN - 1))
+    return ball
+
+
 def _is_row(node: Node) -> bool:
     """Whether a loop could have read this from an array, as one token's vector."""
     if node.op != "move" or node.constant:
@@ -134,6 +146,7 @@ class Excuses:
             "regrouped": lambda: radius(self._regrouped),
             "interpolated": lambda: radius(self._interpolated),
             "kinks": lambda: radius(self._exactly),
+            "choices": lambda: radius(self._chosen_alike),
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
@@ -167,6 +180,10 @@ class Excuses:
     def _exactly(self) -> Results:
         """In float64 next to nothing is rounding, so what radius is left belongs to kinks and ties."""
         return Results(self.results.targets, varied(rules_for("float64", None), kinks=True))
+
+    @functools.cached_property
+    def _chosen_alike(self) -> Results | None:
+        return self._with(_choosing_alike if any(map(_is_choice, self.results.nodes)) else None)
 
     @functools.cached_property
     def _repeats(self) -> int:

@@ -7,6 +7,7 @@ import kernfuzz_oracles as oracles
 from kernfuzz_oracles.allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
 from kernfuzz_oracles.expected import budget_of
+from kernfuzz_oracles.truths.windows import max_pool2d
 
 NAN, INF = np.nan, np.inf
 SAMPLES = np.random.default_rng(3).normal(size=1001)
@@ -31,6 +32,18 @@ def settling(x):
     return state
 
 
+def pooled_with_ties(seed):
+    """Overlapping windows, and the gradient of a kernel that takes the first maximum of each."""
+    random = np.random.default_rng(seed)
+    x, upstream = random.integers(1, 3, (1, 1, 20, 20)), random.integers(1, 4, (1, 1, 21, 21))
+    padded, gradient = np.pad(x[0, 0], 1), np.zeros((22, 22))
+    for (row, column), part in np.ndenumerate(upstream[0, 0]):
+        down, across = divmod(padded[row : row + 2, column : column + 2].argmax(), 2)
+        gradient[row + down, column + across] += part
+    right = gradient[None, None, 1:-1, 1:-1]
+    return case(lambda x: max_pool2d(x, 2, 1, 1), x, right, [right + 13], upstream=upstream.tolist())
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -52,6 +65,7 @@ CASES = {
         [[[1, 1], [0, 1]], [[1, 1], [NAN, 1]]],
         "float16",
     ),
+    "like choices": pooled_with_ties(17),
     # The truth is 0.5455. Its estimate of 0.013 becomes √60 times that.
     "repeated tokens": case(settling, [[0.3, 0.3]] * 60, [0.57, 0.52], [[0.66, 0.545]], "float16"),
     "float16 operand": case(
@@ -89,6 +103,12 @@ def test_an_allowance_is_counted_and_is_narrow(name):
     assert (compare(right).failed, compare(right).allowances) == (False, (name,))
     assert (compare(expected.value).failed, compare(expected.value).allowances) == (False, ())
     assert all(compare(got).failed for got in wrong)
+
+
+def test_a_gradient_that_goes_whole_to_one_maximum_is_not_rounded_on_its_way():
+    x, upstream = (oracles.round_to(a, "bfloat16") for a in ([[[[0]]]], [[[[1.06, 1.12], [-1.06, -1.12]]]]))
+    evaluation = oracles.evaluate(lambda x: max_pool2d(x, 2, 1, 1), {"x": x}, dtype="bfloat16", wrt=["x"])
+    assert evaluation.gradients({"out": upstream})["x"].radius < 1e-5
 
 
 def test_inputs_that_the_user_gave_are_not_extreme(expect, passes):

@@ -193,7 +193,8 @@ def bound_multiply(rules: Rules, node: Node, x: Ball, y: Ball) -> Ball:
     value, squares = node.value, node.args[0] is node.args[1]
     for source, mask, other in zip(node.args, (x, y), (y, x), strict=True):
         # Multiplying finite numbers by zeros and ones rounds nothing.
-        if mask.radius is None and patterns.is_mask(source) and is_whole(mask) and not is_wild(other).any():
+        selects = patterns.is_mask(source) or source.op == "share"
+        if mask.radius is None and selects and is_whole(mask) and not is_wild(other).any():
             radius = None if other.radius is None else other.radius * mask.value
             return Ball(value, radius, other.exact, min(other.least, 0.0), other.whole or None)
     positive = squares or (x.least >= 0 and y.least >= 0)
