@@ -8,7 +8,7 @@ import attrs
 from kernfuzz.backends import builds
 from kernfuzz.backends.cuda.compiler import CudaCompileError
 from kernfuzz.backends.watching import watches
-from kernfuzz.data.verdict import Tuned
+from kernfuzz.data.verdict import Failure, Tuned
 
 # Each has `prepare(device)`, `begin(watch)`, `end(watch)` and `kind_of(error)`.
 # Only the last may raise in `end`.
@@ -25,8 +25,11 @@ class Watch:
 
     device: str
     stress: bool
+    schedule: int = 0  # seeds the order in which the simulator runs programs
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
     race: str | None = None  # a race that it detected, in words
+    faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first
+    warnings: set[str] = attrs.field(factory=set)  # the simulator's, each a sentence
     # What this way of running cannot show, each as a sentence. No longer run would lift these.
     limits: set[str] = attrs.field(factory=set)
     tuned: set[Tuned] = attrs.field(factory=set)

@@ -1,0 +1,13 @@
+"""The GPU that the simulator claims to be."""
+
+WHERE = "simulated GPU"  # in results
+# Ada has bfloat16 and fp8 but no TMA or wgmma, so libraries choose paths that are modelled.
+CAPABILITY = (8, 9)
+# Libraries tell the vendor by this word.
+NAME = "NVIDIA sm_89 (simulated by kernfuzz)"
+WARP_SIZE = 32
+# Few, so that a persistent kernel, which starts one program for each, loops at small sizes too.
+MULTIPROCESSORS = 4
+SHARED_BYTES = 101_376
+REGISTERS = 65_536
+MEMORY_BYTES = 24 * 2**30

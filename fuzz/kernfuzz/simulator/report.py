@@ -1,0 +1,37 @@
+"""What a simulated launch tells its caller."""
+
+from typing import NamedTuple
+
+import attrs
+
+from kernfuzz.data.verdict import Failure
+from kernfuzz.errors import short_path
+
+
+class Line(NamedTuple):
+    """A place in a kernel's source."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{short_path(self.file)}:{self.number}"
+
+
+class NotModelled(Exception):
+    """The launch needs something that the simulator lacks, or passes one of its limits. Never a finding."""
+
+
+class Stopped(RuntimeError):
+    """The launch could not end: it hangs, or a device assertion failed. The report has the fault."""
+
+
+@attrs.define
+class Report:
+    faults: list[Failure] = attrs.field(factory=list)  # in the order in which they happened
+    # Sentences that name a line and no figure of the case, so that they are the same in every case.
+    warnings: set[str] = attrs.field(factory=set)
+    # The lines of the ops that some program ran, with the lines of the calls that led to them.
+    ran: frozenset[Line] = frozenset()
+    # The ways that some program went: at an `if`, True is into its body; at a loop, True is into a round.
+    branches: frozenset[tuple[Line, bool]] = frozenset()
