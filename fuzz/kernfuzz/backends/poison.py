@@ -1,8 +1,9 @@
 """Dirty memory on the host: what a kernel finds in an allocation that it has not written."""
 
+import contextlib
 import ctypes
 import platform
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -23,6 +24,16 @@ WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": f"{_NO_CACHE}:{_KEEP_PAGES}"}
 NUMPY_CACHE_DEPTH, NUMPY_CACHE_BYTES = 7, 1024
 
 
+_perturbation = 0  # as glibc was last told
+
+
+def _perturb(setting: int) -> None:
+    global _perturbation
+    _perturbation = setting
+    if _LIBC is not None:
+        _LIBC.mallopt(_M_PERTURB, setting)
+
+
 def poison_heap(byte: int, sizes: Collection[int]) -> None:
     """Have malloc fill what it returns. No framework can tell, so each picks its usual kernels."""
     for size in sizes:
@@ -30,11 +41,20 @@ def poison_heap(byte: int, sizes: Collection[int]) -> None:
             block = np.frombuffer(bytes([byte]) * size, np.uint8)
             cached = [block.copy() for _ in range(NUMPY_CACHE_DEPTH)]
             del cached
-    if _LIBC is not None:
-        # glibc fills with the complement of the low byte; the high bit keeps a zero from meaning "off".
-        _LIBC.mallopt(_M_PERTURB, 0x100 | (byte ^ 0xFF))
+    # glibc fills with the complement of the low byte; the high bit keeps a zero from meaning "off".
+    _perturb(0x100 | (byte ^ 0xFF))
 
 
 def stop_poisoning() -> None:
-    if _LIBC is not None:
-        _LIBC.mallopt(_M_PERTURB, 0)
+    _perturb(0)
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Around our own work inside a kernel call, whose temporaries would each be filled twice."""
+    setting = _perturbation
+    _perturb(0)
+    try:
+        yield
+    finally:
+        _perturb(setting)

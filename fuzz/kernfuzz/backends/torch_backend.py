@@ -15,6 +15,7 @@ from kernfuzz.backends.interface import Arrays, Backend, Buffer, Forward, Pullba
 from kernfuzz.backends.launch_errors import Runtime
 from kernfuzz.backends.watching import note_limits
 from kernfuzz.declare.options import skip
+from kernfuzz.simulator.regions import View
 from kernfuzz_oracles import numpy_dtype
 
 # numpy has no such types of its own, so they cross as integers of the same width.
@@ -23,12 +24,19 @@ _CARRIERS = {torch.bfloat16: torch.int16, torch.float8_e4m3fn: torch.uint8, torc
 _POOL_BLOCKS = (2**20, 2**20, 20 * 2**20)
 _LOAD_SIZE, _LOAD_LAUNCHES = 2048, 4
 _HOST = torch.device("cpu")
+# The attribute of a storage that tells the simulator which of its bytes are elements, and not guard bands.
+OWN_VIEW = "kernfuzz_view"
 CLEAN_SHARED_MEMORY = "reads of stale shared memory: filling it needs an NVRTC that suits this GPU and driver"
 
 
 @functools.cache
 def _torch_dtype(dtype: np.dtype) -> Any:
     return getattr(torch, dtype.name)
+
+
+def mark_own(tensor: Any) -> None:
+    view = View(tensor.data_ptr(), tensor.element_size(), tuple(tensor.shape), tensor.stride())
+    setattr(tensor.untyped_storage(), OWN_VIEW, view)
 
 
 class TorchBuffer(GuardedBytes):
@@ -43,6 +51,7 @@ class TorchBuffer(GuardedBytes):
             storage, offset = self._remote.untyped_storage(), offset + self.band // values.itemsize
         self.array: Any = torch.empty(0, dtype=_torch_dtype(values.dtype), device=device)
         self.array.set_(storage, offset, values.shape, self.placement.strides)
+        mark_own(self.array)
 
     def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
         same_view = (self.array.shape, self.array.stride()) == (self.shape, self.placement.strides)

@@ -17,6 +17,7 @@ from kernfuzz.data.verdict import Failure, Kind, Outcome, Verdict
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.target import Target
+from kernfuzz.errors import HarnessError
 from kernfuzz.generate.expand import expand_inputs
 from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
 from kernfuzz.phase import Phase, PhaseClock
@@ -84,7 +85,11 @@ class Caller:
             interpreters.Watch(backend.device, stress) as watch,
             np.errstate(all="ignore"),
         ):
-            yield watch
+            try:
+                yield watch
+            finally:
+                if watch.broken:
+                    raise HarnessError(watch.broken)
 
     def placed(self, expectation: Expectation, case: Case, earlier: KernelCall | None = None) -> KernelCall:
         target = expectation.target
@@ -112,6 +117,8 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch) -> Verdict:
     if watch.race:  # it is the cause of whatever else went wrong, and a fault even where nothing did
         also = f"; {verdict.failure.message}" if verdict.failure else ""
         verdict.outcome, verdict.failure = Outcome.FAILED, Failure(Kind.RACE, "race", watch.race + also)
+    elif watch.faults:  # likewise, and the first may have caused the later ones
+        verdict.outcome, verdict.failure = Outcome.FAILED, watch.faults[0]
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)
     return verdict

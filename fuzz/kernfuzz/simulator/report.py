@@ -23,7 +23,7 @@ class NotModelled(Exception):
 
 
 class Stopped(RuntimeError):
-    """The launch could not end: it hangs, or a device assertion failed. The report has the fault."""
+    """The launch could not end: a device assertion failed, or there is a fault in the report."""
 
 
 @attrs.define
@@ -31,6 +31,7 @@ class Report:
     faults: list[Failure] = attrs.field(factory=list)  # in the order in which they happened
     # Sentences that name a line and no figure of the case, so that they are the same in every case.
     warnings: set[str] = attrs.field(factory=set)
+    limits: set[str] = attrs.field(factory=set)  # each reads on from "not examined: "
     # The lines of the ops that some program ran, with the lines of the calls that led to them.
     ran: frozenset[Line] = frozenset()
     # The ways that some program went: at an `if`, True is into its body; at a loop, True is into a round.

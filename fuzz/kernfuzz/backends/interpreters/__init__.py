@@ -12,7 +12,7 @@ from kernfuzz.data.verdict import Failure, Tuned
 
 # Each has `prepare(device)`, `begin(watch)`, `end(watch)` and `kind_of(error)`.
 # Only the last may raise in `end`.
-_MODULES = ("triton_interpreter", "pallas_interpreter")
+_MODULES = ("triton_simulator", "triton_interpreter", "pallas_interpreter")
 _INTERPRETERS = [importlib.import_module(f"kernfuzz.backends.interpreters.{name}") for name in _MODULES]
 
 
@@ -30,6 +30,7 @@ class Watch:
     race: str | None = None  # a race that it detected, in words
     faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first
     warnings: set[str] = attrs.field(factory=set)  # the simulator's, each a sentence
+    broken: str | None = None  # a fault of the simulator itself
     # What this way of running cannot show, each as a sentence. No longer run would lift these.
     limits: set[str] = attrs.field(factory=set)
     tuned: set[Tuned] = attrs.field(factory=set)

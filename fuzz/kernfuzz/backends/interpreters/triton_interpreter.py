@@ -1,4 +1,4 @@
-"""Triton kernels on the host: choosing the interpreter, and noticing its launches."""
+"""Triton's own interpreter, for those who set TRITON_INTERPRET=1: noticing its launches."""
 
 import dataclasses
 import functools
@@ -12,27 +12,17 @@ import numpy as np
 from kernfuzz.backends.interpreters import triton_defects, triton_libdevice
 from kernfuzz.backends.interpreters.imports import when_imported, wrap
 from kernfuzz.backends.watching import note_limits, watches
-from kernfuzz.declare.options import skip
 
 if TYPE_CHECKING:
     from kernfuzz.backends.interpreters import Watch
 
 NAME = "Triton interpreter"
 VARIABLE = "TRITON_INTERPRET"
-# What the drivers of NVIDIA, AMD, WSL and Ascend create. Asking torch would cost its import.
-DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/davinci_manager")
-_COMPILER_ERRORS = {"CompilationError", "PTXASError", "OutOfResources"}
-_WANTS_A_GPU = ("0 active drivers", "cannot be accessed from Triton")
 RACES = "races between programs or their threads: Triton's interpreter runs one program at a time"
 MASKED_LANES = "the use of masked lanes that have no `other`: Triton's interpreter makes them zero"
 TF32 = "the rounding of tl.dot to tf32: Triton's interpreter multiplies in float32"
 
 _patched: set[int] = set()  # the modules whose functions the launch in flight has called
-
-
-def _has_gpu() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and any(os.path.exists(path) for path in DEVICE_FILES)
 
 
 def _launch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -86,17 +76,22 @@ def _adapt(interpreter: ModuleType) -> None:
     triton_defects.guard(interpreter)
 
 
+def _if_chosen(action: Callable[[ModuleType], None], module: ModuleType) -> None:
+    """A user's file may set the variable, just before it imports Triton."""
+    if os.environ.get(VARIABLE) == "1":
+        action(module)
+
+
 @functools.cache
 def _install() -> None:
     when_imported("triton.runtime.interpreter", _adapt)
-    if os.environ.get(VARIABLE) == "1":
-        when_imported("triton.language.extra.libdevice", triton_libdevice.implement)
-        when_imported("triton.runtime.autotuner", triton_defects.guard_autotuner)
+    when_imported(
+        "triton.language.extra.libdevice", functools.partial(_if_chosen, triton_libdevice.implement)
+    )
+    when_imported("triton.runtime.autotuner", functools.partial(_if_chosen, triton_defects.guard_autotuner))
 
 
 def prepare(device: str | None) -> None:
-    if (device.partition(":")[0] == "cpu") if device else not _has_gpu():
-        os.environ.setdefault(VARIABLE, "1")
     _install()
 
 
@@ -108,10 +103,5 @@ def end(watch: "Watch") -> None:
     """Its launches have ended by the time they return."""
 
 
-def kind_of(error: BaseException) -> str | None:
-    # Libraries probe for the driver and catch this error, so it is a skip only once the kernel has raised it.
-    if watches and watches[-1].device == "cpu" and any(text in str(error) for text in _WANTS_A_GPU):
-        hint = "" if os.environ.get(VARIABLE) == "1" else "; --device cpu selects the interpreter"
-        skip(f"this call needs Triton's GPU driver{hint}")
-    names = {kind.__name__ for kind in type(error).__mro__ if kind.__module__.startswith("triton.")}
-    return "lowering" if names & _COMPILER_ERRORS else None
+def kind_of(error: BaseException) -> None:
+    """It compiles nothing, and sees no bounds."""

@@ -1,0 +1,64 @@
+"""Triton's own front end, stopped at TTIR. The text is kept in Triton's cache, for other processes."""
+
+import functools
+import hashlib
+import os
+from typing import Any
+
+import triton
+from triton._C import libtriton
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.cache import get_cache_manager
+
+from kernfuzz.backends.simulated.triton_driver import TARGET
+from kernfuzz.simulator.ttir.kernel import Kernel
+
+LIBRARY = os.path.join(os.path.dirname(triton.__file__), "")
+# A campaign meets a new specialisation at each new block size, without end.
+KEPT_KERNELS = 1024
+_FILE = "kernfuzz.ttir"
+
+
+def parsed(options: dict[str, Any] | None) -> Any:
+    # Triton 3.9 warns that a default of its code generator will change, and none of that runs here.
+    return make_backend(TARGET).parse_options({"enable_fp_fusion": True} | (options or {}))
+
+
+def _ttir(source: ASTSource, options: Any) -> str:
+    backend, context = make_backend(TARGET), libtriton.ir.context()
+    libtriton.ir.load_dialects(context)
+    backend.load_dialects(context)
+    functions = backend.get_codegen_implementation(options)
+    module = source.make_ir(TARGET, options, functions, backend.get_module_map(), context)
+    module = backend.make_ttir(module, {}, options, TARGET.arch)
+    # The bindings have no flag for the generic form, but MLIR prints it for a module that does not verify,
+    # and a module's attribute must name its dialect.
+    module.set_attr("generic", libtriton.ir.builder(context).get_bool_attr(True))
+    return str(module.str())
+
+
+def _key(source: ASTSource, options: Any) -> str:
+    """Triton's own key would hash its library, which takes a second in each new process."""
+    build = (triton.__version__, LIBRARY, os.stat(libtriton.__file__).st_mtime_ns)
+    variables = sorted(libtriton.get_cache_invalidating_env_vars().items())
+    file = source.fn.fn.__code__.co_filename  # which the text names
+    parts = (build, variables, triton.knobs.language.fp32_default, file, source.hash(), options)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@functools.lru_cache(maxsize=KEPT_KERNELS)
+def kernel_of(text: str) -> Kernel:
+    return Kernel(text, LIBRARY)
+
+
+def text_of(source: ASTSource, options: Any) -> str:
+    """Raises Triton's own error for a kernel that does not compile."""
+    # What is divisible by 16 matters only to later stages, and would multiply the specialisations.
+    source = ASTSource(source.fn, source.signature, source.constants)
+    cache = get_cache_manager(_key(source, options))
+    if (path := cache.get_file(_FILE)) and not triton.knobs.compilation.always_compile:
+        with open(path, encoding="utf-8") as file:
+            return file.read()
+    text = _ttir(source, options)
+    cache.put(text.encode(), _FILE)
+    return text

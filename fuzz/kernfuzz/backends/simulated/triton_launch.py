@@ -1,0 +1,93 @@
+"""What Triton's compiler gives its caller, when the kernel is to run on the simulated GPU."""
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from triton.compiler import ASTSource
+from triton.runtime.errors import OutOfResources
+
+from kernfuzz.backends import poison
+from kernfuzz.backends.simulated import device, launches, tensors, triton_compiler
+from kernfuzz.backends.simulated.triton_driver import TARGET
+from kernfuzz.declare.options import skip
+from kernfuzz.phase import building
+from kernfuzz.simulator.grid import Grid
+from kernfuzz.simulator.report import Report
+
+LIMIT = "races between the threads of one program, and the machine code: the simulator runs Triton's IR"
+# CUDA's own limits.
+LARGEST_GRID, MOST_THREADS = (2**31 - 1, 65_535, 65_535), 1024
+
+
+def _flattened(name: str, kind: Any, value: Any) -> Iterator[Any]:
+    """An argument as the compiled function takes it."""
+    if isinstance(kind, tuple):
+        for position, (each, part) in enumerate(zip(kind, value, strict=True)):
+            yield from _flattened(f"{name}[{position}]", each, part)
+    elif kind.startswith("tensordesc"):
+        rounding = [value.round_f32_to_tf32] if hasattr(value, "round_f32_to_tf32") else []  # since 3.7
+        yield tensors.region_of(name, value.base)
+        yield from (*value.shape, *value.strides, value.padding == "nan", *rounding)
+        yield from (*value.shape, *value.strides)
+    elif kind.startswith("*") and not (value is None or isinstance(value, int)):
+        yield tensors.region_of(name, value)
+    elif kind != "constexpr":
+        yield value
+
+
+class SimulatedKernel:
+    """Stands in for Triton's `CompiledKernel`."""
+
+    function = packed_metadata = None
+    # Libraries size their grids by these.
+    n_regs, n_spills, n_max_threads = 32, 0, MOST_THREADS
+
+    def __init__(self, source: Any, options: Any, compile_for_real: Callable[[], Any]) -> None:
+        if type(source) is not ASTSource:
+            skip("the simulator does not model kernels in Gluon, or those that are given as IR")
+        self.src, self.name, self._for_real = source, source.name, functools.cache(compile_for_real)
+        options = triton_compiler.parsed(options)
+        self.metadata = types.SimpleNamespace(**vars(options), name=self.name, target=TARGET, shared=0)
+        with building(), poison.paused():
+            text = triton_compiler.text_of(source, options)
+            with launches.ours():
+                self._kernel = triton_compiler.kernel_of(text)
+
+    @property
+    def asm(self) -> Any:
+        """The whole compiler needs no GPU either, and runs only for those who ask what it made."""
+        return self._for_real().asm
+
+    @property
+    def hash(self) -> str:
+        return str(self._for_real().hash)
+
+    def _init_handles(self) -> None:
+        if (threads := self.metadata.num_warps * device.WARP_SIZE) > MOST_THREADS:
+            raise OutOfResources(threads, MOST_THREADS, "threads")
+
+    def launch_metadata(self, *details: Any) -> None:
+        self._init_handles()
+
+    def __getitem__(self, grid: tuple[int, int, int]) -> Callable[..., None]:
+        return lambda *arguments, stream=None: self._launch(grid, arguments)
+
+    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
+        self._launch((x, y, z), rest[6:])  # after the stream, the function, metadata and hooks
+
+    def _launch(self, sizes: tuple[Any, Any, Any], values: tuple[Any, ...]) -> None:
+        x, y, z = map(operator.index, sizes)
+        if min(x, y, z) <= 0:  # Triton's launcher does nothing
+            return
+        if any(size > most for size, most in zip((x, y, z), LARGEST_GRID, strict=True)):
+            raise RuntimeError(f"Triton Error [CUDA]: invalid argument: a grid is at most {LARGEST_GRID}")
+
+        def simulate(schedule: int, report: Report) -> None:
+            named = zip(self.src.signature.items(), values, strict=True)
+            arguments = [each for (name, kind), value in named for each in _flattened(name, kind, value)]
+            self._kernel.launch(Grid((x, y, z)), arguments, schedule, report, tensors.region_at)
+
+        launches.watched(simulate, LIMIT)

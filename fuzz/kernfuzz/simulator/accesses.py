@@ -1,0 +1,69 @@
+"""The record of what programs did to memory, from which races are found afterwards."""
+
+import enum
+import functools
+
+import attrs
+import numpy as np
+
+from kernfuzz.simulator.regions import Region
+from kernfuzz.simulator.report import Line
+
+
+class Action(enum.Enum):
+    LOAD = "loads"
+    STORE = "stores"
+    ATOMIC_LOAD = "atomically loads"  # or a volatile load
+    ATOMIC_UPDATE = "atomically updates"
+
+
+@attrs.frozen(eq=False)
+class Site:
+    """An instruction that touches memory."""
+
+    action: Action
+    line: Line
+    width: int  # in bytes
+    # Between programs, so an atomic whose scope is one program does neither.
+    acquires: bool = False
+    releases: bool = False
+    observes: bool = False  # an atomic whose result is used, and so may be what a program waits on
+
+
+@attrs.define(eq=False, slots=False)
+class Access:
+    """One instruction, run by a group on one region. The arrays broadcast to `shape`."""
+
+    site: Site
+    region: Region
+    programs: np.ndarray
+    shape: tuple[int, ...]  # programs, then lanes
+    index: np.ndarray  # into the region's cells
+    mask: np.ndarray | None
+    values: np.ndarray | None = None  # the bits that a plain access loaded or stored
+    changed: np.ndarray | None = None  # flat: the lanes of an update that changed memory, where that is known
+
+    def flat(self, array: np.ndarray) -> np.ndarray:
+        """A value for each active lane, program by program."""
+        if array.shape != self.shape:
+            whole = np.empty(self.shape, array.dtype)
+            whole[...] = array
+            array = whole
+        return array.reshape(-1) if self.mask is None else array[self._whole_mask]
+
+    @functools.cached_property
+    def _whole_mask(self) -> np.ndarray:
+        assert self.mask is not None
+        return self.mask if self.mask.shape == self.shape else np.broadcast_to(self.mask, self.shape).copy()
+
+    @functools.cached_property
+    def cells(self) -> np.ndarray:
+        return self.flat(self.index)
+
+    @functools.cached_property
+    def actors(self) -> np.ndarray:
+        """The program of each active lane."""
+        return self.flat(self.programs.reshape(-1, *[1] * (len(self.shape) - 1)))
+
+    def addresses(self) -> np.ndarray:
+        return self.cells * self.site.width + self.region.start

@@ -1,0 +1,98 @@
+"""A kernel as the scheduler runs it: blocks of steps over numbered registers.
+
+A register holds one value for each program of a group, along axis 0. Any axis may have length 1 where the
+values along it are equal, so what all programs share is computed once. No step writes into an array.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from kernfuzz.simulator.report import Line
+
+# A step that needs more than values reads the first. A step without a result writes the second.
+GROUP, NOWHERE = 0, 1
+RESERVED_REGISTERS = 2
+
+
+class Step(NamedTuple):
+    function: Callable[..., Any]
+    reads: tuple[int, ...]
+    write: int
+    op: Any = None  # what the front end made it from
+
+
+@attrs.define(eq=False)
+class Loop:
+    line: Line
+    counted: bool  # its rounds are known when it starts
+    polls: bool = False  # it may be waiting for another program
+
+
+@attrs.define(eq=False)
+class Edge:
+    target: "Block"
+    values: list[int]  # the registers that become the target's parameters
+    repeats: Loop | None = None
+    way: tuple[Line, bool] | None = None  # as in `Report.branches`
+
+
+@attrs.define(eq=False)
+class Block:
+    parameters: list[int] = attrs.field(factory=list)
+    steps: list[Step] = attrs.field(factory=list)
+    # With a condition, the first edge is for true and the second for false. With none, the program ends.
+    condition: int | None = None
+    edges: list[Edge] = attrs.field(factory=list)
+    results: list[int] = attrs.field(factory=list)
+    lines: set[Line] = attrs.field(factory=set)
+    # `assemble` fills in the rest.
+    position: int = 0
+    live: tuple[int, ...] = ()  # the registers that hold something needed on entry, constants aside
+    plan: tuple[tuple[Callable[..., Any], tuple[int, ...], int, tuple[int, ...]], ...] = ()
+
+
+@attrs.frozen(eq=False)
+class Code:
+    # In the order of the source, so that programs which have parted meet again if the earliest runs first.
+    blocks: Sequence[Block]
+    registers: list[Any]  # as a program starts: the constants, and None
+    polls: bool
+
+
+def _needed_at_end(block: Block, live: dict[Block, set[int]]) -> set[int]:
+    needed = {*block.results} if block.condition is None else {block.condition}
+    for edge in block.edges:
+        needed |= live[edge.target].difference(edge.target.parameters).union(edge.values)
+    return needed
+
+
+def _live_registers(blocks: Sequence[Block]) -> dict[Block, set[int]]:
+    live: dict[Block, set[int]] = {block: set() for block in blocks}
+    growing = True
+    while growing:
+        growing = False
+        for block in reversed(blocks):
+            needed = _needed_at_end(block, live)
+            for step in reversed(block.steps):
+                needed.discard(step.write)
+                needed.update(step.reads)
+            needed.update(block.parameters)
+            growing |= needed != live[block]
+            live[block] = needed
+    return live
+
+
+def assemble(blocks: Sequence[Block], registers: Iterable[Any]) -> Code:
+    """Each step of a plan also lists what it was the last to read: freed at once, that memory is reused."""
+    registers, live = list(registers), _live_registers(blocks)
+    kept = {GROUP, *(number for number, value in enumerate(registers) if value is not None)}
+    for position, block in enumerate(blocks):
+        needed, plan = _needed_at_end(block, live) | kept, []
+        for function, reads, write, _ in reversed(block.steps):
+            plan.append((function, reads, write, tuple(set(reads) - needed)))
+            needed.update(reads)
+        block.position, block.live, block.plan = position, tuple(live[block] - kept), tuple(reversed(plan))
+    polls = any(edge.repeats and edge.repeats.polls for block in blocks for edge in block.edges)
+    return Code(blocks, registers, polls)

@@ -1,0 +1,107 @@
+"""Sifting a launch's record for the cells that more than one program or lane has a hand in."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kernfuzz.simulator.accesses import Access, Action
+from kernfuzz.simulator.regions import BITS
+
+# A table with an entry for every cell is used while it is at most so many times longer than the record.
+SPARSENESS = 16
+
+Timed = tuple[int, Access]  # with its position in the record
+
+
+class Touches(NamedTuple):
+    """A row for each touch of a contested cell, sorted by cell and then in the order of events."""
+
+    cell: np.ndarray
+    time: np.ndarray
+    lane: np.ndarray  # among the access's active lanes
+    program: np.ndarray
+    value: np.ndarray  # of a plain access
+    writes: np.ndarray
+    plain: np.ndarray
+    observes: np.ndarray
+
+
+def _writes(access: Access) -> bool:
+    return access.site.action in (Action.STORE, Action.ATOMIC_UPDATE)
+
+
+def _is_plain(access: Access) -> bool:
+    return access.site.action in (Action.LOAD, Action.STORE)
+
+
+def _spread(access: Access, width: int, array: np.ndarray) -> np.ndarray:
+    """From a value for each lane to one for each cell of `width` bytes."""
+    return array if access.site.width == width else np.repeat(array, access.site.width // width)
+
+
+def _numbered(accesses: Sequence[Access], width: int) -> tuple[list[np.ndarray], int]:
+    """The cells of each access, under one numbering for the whole allocation, and a bound on the numbers."""
+    start = min(access.region.start for access in accesses)
+    count = (max(access.region.start + access.region.size for access in accesses) - start) // width
+    cells = []
+    for access in accesses:
+        own, parts = access.cells, access.site.width // width
+        if parts > 1:
+            own = (own[:, None] * parts + np.arange(parts)).reshape(-1)
+        cells.append(own if access.region.start == start else own + (access.region.start - start) // width)
+    lengths = [len(each) for each in cells]
+    if count > SPARSENESS * sum(lengths) + 2**12:
+        distinct, numbers = np.unique(np.concatenate(cells), return_inverse=True)
+        return np.split(numbers, np.cumsum(lengths[:-1])), len(distinct)
+    return cells, count
+
+
+def _all_distinct(cells: Sequence[np.ndarray], count: int) -> bool:
+    seen = np.zeros(count, bool)
+    for each in cells:
+        seen[each] = True
+    return np.count_nonzero(seen) == sum(map(len, cells))
+
+
+def _contested(accesses: Sequence[Access], cells: Sequence[np.ndarray], count: int, width: int) -> np.ndarray:
+    """Marks cells that one program writes and another touches, or that two lanes of one store write."""
+    owners, contested = np.full(count, -1, np.int32), np.zeros(count, bool)
+    for access, own in zip(accesses, cells, strict=True):
+        if access.site.action is Action.STORE:
+            lanes = np.arange(len(own), dtype=np.int32)
+            owners[own] = lanes
+            contested[own[owners[own] != lanes]] = True
+        if _writes(access):
+            owners[own] = _spread(access, width, access.actors)
+    for access, own in zip(accesses, cells, strict=True):
+        owner = owners[own]
+        contested[own[(owner != _spread(access, width, access.actors)) & (owner >= 0)]] = True
+    return contested
+
+
+def touches_of(timed: Sequence[Timed]) -> Touches | None:
+    """For the accesses to one allocation. None where they cannot race, which is quick to tell."""
+    accesses = [access for _, access in timed]
+    if not any(map(_writes, accesses)) or not any(map(_is_plain, accesses)):
+        return None
+    width = min(access.site.width for access in accesses)
+    cells, count = _numbered(accesses, width)
+    if all(map(_writes, accesses)) and _all_distinct(cells, count):
+        return None
+    contested = _contested(accesses, cells, count, width)
+    if not contested.any():
+        return None
+    parts = []
+    for (time, access), own in zip(timed, cells, strict=True):
+        kept = np.flatnonzero(contested[own])
+        lanes, plain = kept // (access.site.width // width), _is_plain(access)
+        values = np.zeros(len(kept), np.uint64)
+        if plain and access.values is not None:
+            values[:] = np.ascontiguousarray(access.flat(access.values)).view(BITS[width])[kept]
+        writes = _writes(access) if access.changed is None else access.changed[lanes]
+        columns = (own[kept], time, lanes, access.actors[lanes], values, writes, plain, access.site.observes)
+        parts.append([np.broadcast_to(column, len(kept)) for column in columns])
+    table = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    order = np.argsort(table[0], kind="stable")
+    return Touches(*(column[order] for column in table))

@@ -1,0 +1,153 @@
+"""Races: two touches of one cell by different programs, one a write and one plain, that nothing orders.
+
+Each touch is held against the nearest writes of other programs on both sides of it. A pair that is reported
+is a race in every schedule that gives the same synchronisation, whatever the values came to in this one.
+"""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from kernfuzz.data.verdict import Failure, Kind
+from kernfuzz.simulator.accesses import Access
+from kernfuzz.simulator.contests import Timed, Touches, touches_of
+from kernfuzz.simulator.grid import Grid
+from kernfuzz.simulator.ordering import Ordering
+
+# Symptoms. The second is of plain stores alone, which a truth may allow.
+RACE, COLLISION = "race", "collision"
+
+Pairs = tuple[np.ndarray, np.ndarray]  # rows of a table of touches: the earlier, and the later
+
+
+def _latest(marked: np.ndarray) -> np.ndarray:
+    """For each row, the last marked one that is not after it, or -1."""
+    return np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))
+
+
+def _rivals_before(cell: np.ndarray, program: np.ndarray, marked: np.ndarray) -> Pairs:
+    """Each row with the nearest earlier marked row of its cell and of another program."""
+    chosen = np.flatnonzero(marked)
+    if not len(chosen):
+        return chosen, chosen
+    run_start = _latest(np.diff(program[chosen], prepend=-1) != 0)
+    nearest = np.cumsum(marked) - marked - 1  # a position in `chosen`
+    own = (nearest >= 0) & (program[chosen[nearest]] == program)
+    nearest = np.where(own, run_start[nearest] - 1, nearest)
+    found = (nearest >= 0) & (cell[chosen[nearest]] == cell)
+    return chosen[nearest[found]], np.flatnonzero(found)
+
+
+def _conflicts(touches: Touches) -> Pairs:
+    cell, program, last = touches.cell, touches.program, len(touches.cell) - 1
+    stores, pairs = touches.writes & touches.plain, []
+    for marked in (stores, touches.writes & ~touches.plain):
+        pairs.append(_rivals_before(cell, program, marked))
+        later, earlier = _rivals_before(cell[::-1], program[::-1], marked[::-1])
+        pairs.append((last - earlier, last - later))
+    # The lanes of one store are different threads.
+    alike = (np.diff(cell) == 0) & (np.diff(touches.time) == 0) & (np.diff(program) == 0)
+    lanes = np.flatnonzero(stores[1:] & alike)
+    first, second = (np.concatenate(side) for side in zip(*pairs, (lanes, lanes + 1), strict=True))
+    plain = touches.plain[first] | touches.plain[second]
+    return first[plain], second[plain]
+
+
+def _own_latest(touches: Touches, marked: np.ndarray) -> np.ndarray:
+    """For each row, the last marked one of the same cell and program that is not after it, or -1."""
+    order = np.lexsort((touches.program, touches.cell))
+    latest = _latest(marked[order])
+    rows = order[latest]
+    same = (touches.cell[rows] == touches.cell[order]) & (touches.program[rows] == touches.program[order])
+    result = np.empty_like(order)
+    result[order] = np.where(same & (latest >= 0), rows, -1)
+    return result
+
+
+def _harmless(touches: Touches, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    value, plain, writes = touches.value, touches.plain, touches.writes
+    equal = plain[first] & plain[second] & (value[first] == value[second])
+    # A load after a store of its value may owe that value to the store, unless it would have found it anyway:
+    # its own program had stored it, or it was there from the start.
+    own = _own_latest(touches, writes)[second]
+    start = _latest(np.diff(touches.cell, prepend=-1) != 0)[second]
+    stored = (own >= 0) & plain[own] & (value[own] == value[second])
+    initial = plain[start] & ~writes[start] & (value[start] == value[second])
+    # A program that has seen an atomic's effect on a cell comes after it there, with no acquire.
+    seen = ~plain[first] & (_own_latest(touches, touches.observes)[second] > first)
+    return (equal & (writes[second] | stored | initial)) | seen
+
+
+def _unordered(touches: Touches, pairs: Pairs, ordering: Ordering) -> tuple[int, int] | None:
+    """The pair to show: of the first cell, and of the lowest programs."""
+    first, second = pairs
+    program, time = touches.program, touches.time
+    order = np.lexsort((program[first] + program[second], touches.cell[first]))
+    if ordering:  # the cells of a tile are alike in this
+        moments = np.stack([program[first], time[first], program[second], time[second]], 1)[order]
+        distinct = np.sort(np.unique(moments, axis=0, return_index=True)[1])
+        racing = (each for each in distinct.tolist() if not ordering.orders(*moments[each].tolist()))
+        order = order[[each] if (each := next(racing, None)) is not None else []]
+    return (int(first[order[0]]), int(second[order[0]])) if len(order) else None
+
+
+def _consequence(touches: Touches, pair: tuple[int, int], record: Sequence[Access], grid: Grid) -> str:
+    """A schedule in which it matters."""
+    write, other = pair if touches.writes[pair[0]] else pair[::-1]
+    writer, rival = (grid.name(int(touches.program[row])) for row in (write, other))
+    if touches.writes[other] and touches.plain[write] and touches.plain[other]:
+        one, two = (_shown(record[touches.time[row]], int(touches.lane[row])) for row in (write, other))
+        return f"it ends as {one} or as {two}, whichever is stored last"
+    if touches.writes[other]:
+        return "the atomic update is lost when the plain store comes after it"
+    later = np.arange(len(touches.cell)) > other
+    same = (touches.cell == touches.cell[other]) & (touches.program == touches.program[other])
+    if (later & same & touches.writes & touches.plain).any():
+        return f"the update of {writer} is lost when {rival} loads before it and stores after it"
+    return f"{rival} gets the old value or the new one, whichever of them runs first"
+
+
+def _shown(access: Access, lane: int) -> str:
+    assert access.values is not None
+    bits, dtype = access.flat(access.values)[lane], access.region.dtype
+    return str(bits.view(dtype)) if dtype.itemsize == bits.itemsize else hex(bits)
+
+
+def _failure(
+    symptom: str, touches: Touches, pair: tuple[int, int], record: Sequence[Access], grid: Grid
+) -> Failure:
+    rows = sorted(pair, key=lambda row: (not touches.writes[row], touches.program[row]))
+    one, two = (record[touches.time[row]] for row in rows)
+    who, rival = (grid.name(int(touches.program[row])) for row in rows)
+    element = one.region.element(int(one.addresses()[touches.lane[rows[0]]]))
+    if who == rival:
+        what = f"two lanes of {who} store {element} at {one.site.line}"
+    else:
+        what = (
+            f"{who} {one.site.action.value} {element} at {one.site.line},"
+            f" and {rival} {two.site.action.value} it at {two.site.line}"
+        )
+    consequence = _consequence(touches, (rows[0], rows[1]), record, grid)
+    return Failure(Kind.RACE, symptom, f"{what}; nothing orders them\n{consequence}")
+
+
+def races_in(record: Sequence[Access], grid: Grid) -> Iterator[Failure]:
+    """At most one of each symptom for each allocation."""
+    by_allocation: dict[int, list[Timed]] = collections.defaultdict(list)
+    for time, access in enumerate(record):
+        by_allocation[access.region.allocation].append((time, access))
+    ordering = None
+    for timed in by_allocation.values():
+        if (touches := touches_of(timed)) is None:
+            continue
+        first, second = _conflicts(touches)
+        harmful = ~_harmless(touches, first, second)
+        if not harmful.any():
+            continue
+        ordering = Ordering(record) if ordering is None else ordering
+        stores = touches.writes & touches.plain
+        colliding = stores[first] & stores[second]
+        for symptom, chosen in ((RACE, harmful & ~colliding), (COLLISION, harmful & colliding)):
+            if pair := _unordered(touches, (first[chosen], second[chosen]), ordering):
+                yield _failure(symptom, touches, pair, record, grid)

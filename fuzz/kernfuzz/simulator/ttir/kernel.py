@@ -1,0 +1,101 @@
+"""A compiled Triton kernel, and one launch of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernfuzz.simulator.code import Block, Edge, Step, assemble
+from kernfuzz.simulator.grid import Grid
+from kernfuzz.simulator.memory import Finder, Memory
+from kernfuzz.simulator.races import races_in
+from kernfuzz.simulator.regions import Region
+from kernfuzz.simulator.report import Report
+from kernfuzz.simulator.scheduler import Scheduler
+from kernfuzz.simulator.ttir.flatten import Flattener
+from kernfuzz.simulator.ttir.flow import Facts, of_reads, spread
+from kernfuzz.simulator.ttir.ir import Type
+from kernfuzz.simulator.ttir.ops.memory import WRITING
+from kernfuzz.simulator.ttir.parse import parse
+from kernfuzz.simulator.ttir.undefined import watch_undefined_lanes
+
+_ANYWHERE = -1
+
+
+def _pointed_into(step: Step, facts: Facts[int]) -> frozenset[int]:
+    if step.op is None or any(result.type.is_pointer for result in step.op.results):
+        made = step.op is not None and step.op.name in ("tt.int_to_ptr", "tt.load")
+        return frozenset([_ANYWHERE]) if made else of_reads(step, facts)
+    return frozenset()
+
+
+def _written_arguments(blocks: Sequence[Block]) -> frozenset[int]:
+    """Loads from the others cannot race, and are not recorded."""
+    own = {number: frozenset([position]) for position, number in enumerate(blocks[0].parameters)}
+    facts = spread(blocks, own, _pointed_into)
+    writes = [step for block in blocks for step in block.steps if step.op and step.op.name in WRITING]
+    return frozenset().union(*(facts[step.reads[1]] for step in writes))
+
+
+def _scalar(value: Any, type: Type) -> np.ndarray:
+    if type.dtype.kind == "i":  # an unsigned argument arrives by its bits
+        return np.array([int(value or 0) % 2**64], np.uint64).astype(type.dtype)
+    return np.array([value], type.dtype)
+
+
+class Kernel:
+    def __init__(self, text: str, library: str) -> None:
+        """From TTIR in generic form. Files whose path starts with `library` are Triton's own."""
+        functions = {op.attributes["sym_name"]: op for op in parse(text, library)}
+        entry = next(op for op in functions.values() if op.attributes.get("sym_visibility") != "private")
+        flat = Flattener(functions)
+        with np.errstate(all="ignore"):
+            flat.function(entry.regions[0])
+            self._written = _written_arguments(flat.blocks)
+            watch_undefined_lanes(flat)
+        self._code, self._lanes = assemble(flat.blocks, flat.registers), flat.lanes
+        self._types = [value.type for value in entry.regions[0][0].parameters]
+        ops = [step.op for block in flat.blocks for step in block.steps if step.op]
+        self._retypes_pointers = any(
+            op.name in ("tt.bitcast", "tt.int_to_ptr", "tt.load") and op.type.is_pointer for op in ops
+        )
+        self._reached: dict[frozenset[Edge], tuple[Any, Any]] = {}
+        # What any launch could report as run.
+        self.lines = frozenset(line for block in flat.blocks for line in block.lines)
+        self.branches = frozenset(edge.way for block in flat.blocks for edge in block.edges if edge.way)
+
+    def launch(
+        self,
+        grid: Grid,
+        arguments: Sequence[Any],
+        schedule: int,
+        report: Report,
+        finder: Finder | None = None,
+    ) -> None:
+        """Tensors are given as regions. The report holds what was seen even if this raises."""
+        memory = Memory(grid, report, finder)
+        memory.checks_alignment = self._retypes_pointers
+        scheduler = Scheduler(self._code, memory)
+        waves = grid.waves(self._lanes, self._code.polls, schedule)
+        with np.errstate(all="ignore"):  # a GPU overflows in silence, and idle lanes often do
+            scheduler.run(waves, self._bound(arguments, memory))
+            report.faults += races_in(memory.record, grid)
+        if grid.count:
+            report.ran, report.branches = self._reached_by(frozenset(scheduler.taken))
+
+    def _bound(self, arguments: Sequence[Any], memory: Memory) -> list[np.ndarray]:
+        regions = {position: each for position, each in enumerate(arguments) if isinstance(each, Region)}
+        anywhere = _ANYWHERE in self._written or not self._written <= regions.keys()
+        written = {region.allocation for position, region in regions.items() if position in self._written}
+        for region in regions.values():
+            region.written = anywhere or region.allocation in written
+        return [
+            np.array([memory.add(each)]) if isinstance(each, Region) else _scalar(each, type)
+            for each, type in zip(arguments, self._types, strict=True)
+        ]
+
+    def _reached_by(self, edges: frozenset[Edge]) -> tuple[Any, Any]:
+        if edges not in self._reached:
+            lines = frozenset(self._code.blocks[0].lines).union(*(edge.target.lines for edge in edges))
+            self._reached[edges] = lines, frozenset(edge.way for edge in edges if edge.way)
+        return self._reached[edges]

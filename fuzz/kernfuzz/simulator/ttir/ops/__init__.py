@@ -1,0 +1,15 @@
+"""What each TTIR op computes. Importing a module here adds its entries to the one table."""
+
+from kernfuzz.simulator.ttir.ops import (  # noqa: F401
+    arithmetic,
+    casts,
+    device,
+    external,
+    matrix,
+    memory,
+    reductions,
+    shapes,
+)
+from kernfuzz.simulator.ttir.ops.table import OPS, Nature
+
+__all__ = ["OPS", "Nature"]
