@@ -68,6 +68,8 @@ class Evaluation:
     _recordings: dict[Any, Any] = attrs.Factory(dict)  # unused, but the released constructor takes it
     # Where the truth acted on a value within its radius of a threshold, which leaves nothing judged.
     doubt: str = attrs.field(default="", kw_only=True)
+    # Whether it allows stores to one element to land in any order.
+    any_order: bool = attrs.field(default=False, kw_only=True)
 
     def gradients(self, grad_out: Mapping[str, np.ndarray]) -> dict[str, Expected]:
         """The gradient of each input in `wrt`, given those of the outputs by name."""
@@ -227,7 +229,7 @@ def evaluate_in(
         """Plain arrays leave no graph, so their gradients take another run."""
         return _record(truth, inputs, Graph(rules), wrt, setting)[1] if plain else call
 
-    return Evaluation(form, outputs, followed, doubt=graph.doubt)
+    return Evaluation(form, outputs, followed, doubt=graph.doubt, any_order=graph.any_order)
 
 
 def _unspecified(results: Results, node: Node) -> np.ndarray | None:

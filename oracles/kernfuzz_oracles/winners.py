@@ -72,6 +72,7 @@ def any_winner(table: Any, rows: Any, updates: Any, *, elementwise: bool = False
         raise TypeError(f"any_winner: rows must be integers, not {rows.dtype}")
     rows = rows.astype(np.intp)
     shape = (rows.size, *result.shape[1:])
+    CURRENT.graph.any_order |= elementwise or math.prod(shape[1:]) == 1
     aimed = np.broadcast_to(track(updates), rows.shape + shape[1:]).reshape(shape)
     result[rows.reshape(-1)] = aimed
     rows = rows.reshape(-1) % max(len(result), 1)

@@ -94,7 +94,9 @@ class Failures:
     ) -> Finding | Investigation:
         experiments, findings = Experiments(worker, failure.symptom), self._findings
         candidates = findings.candidates(worker, failure.symptom)
-        outcome = attribute(experiments, findings.profile.space, call, failure, candidates)
+        outcome = findings.at_place_of(failure) or attribute(
+            experiments, findings.profile.space, call, failure, candidates
+        )
         if isinstance(outcome, Finding):
             return outcome
         if outcome is not call:
@@ -160,6 +162,7 @@ class Failures:
                 return entry.sighting
             worker.restart()
             sighting = findings.keep(worker, finding, entry.number, investigation.victim.case.recipe)
+            findings.locate(investigation.failure, sighting.finding)
         except ACQUITTALS as acquittal:
             self._open.remove(entry)
             entry.owned &= not entry.inherited or isinstance(acquittal, DamagedBy)

@@ -49,6 +49,7 @@ class Findings:
     sightings: list[Sighting] = attrs.field(factory=list)
     _rerun: set[Finding] = attrs.field(factory=set)
     _confirmed: list[Finding] = attrs.field(factory=list)  # seen to fail in this run
+    _by_place: dict[tuple[str, str], Finding] = attrs.field(factory=dict)  # and by symptom
 
     @property
     def new(self) -> list[Sighting]:
@@ -88,10 +89,20 @@ class Findings:
         for finding in self.saved:
             wanted = finding.symptom == symptom and finding not in self._rerun and not finding.unfinished
             if wanted and finding.triggers and self.is_loadable(finding):
-                if rerun(worker, finding)[-1].shows(symptom):
+                if (failure := rerun(worker, finding)[-1].failure) and failure.symptom == symptom:
                     self._confirmed.append(finding)
+                    self.locate(failure, finding)
                 self._rerun.add(finding)
         return [finding for finding in self._confirmed if finding.symptom == symptom]
+
+    def locate(self, failure: Failure, finding: Finding) -> None:
+        """A known finding must not hide another fault of its line, and so is matched only by its needs."""
+        if failure.place and finding.known is None:
+            self._by_place.setdefault((failure.place, failure.symptom), finding)
+
+    def at_place_of(self, failure: Failure) -> Finding | None:
+        """What the simulator sees at one line is one fault, whatever inputs lead there."""
+        return self._by_place.get((failure.place, failure.symptom))
 
     def twin_of(self, worker: Worker, finding: Finding, met: Recipe) -> Finding | None:
         """The finding that a newly shrunk one turns out to be, which takes over its trigger."""

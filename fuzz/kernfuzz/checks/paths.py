@@ -135,6 +135,7 @@ class _Configuration:
             return Verdict(Outcome.PASSED, seconds=call.seconds)
 
         with caller.watching(target, case) as watch:
+            watch.any_order = expectation.any_order
             verdict = caught(attempt, caller, target, case)
         return as_watched(verdict, watch)
 

@@ -76,7 +76,13 @@ class Runner(Caller):
             )
         judge = functools.partial(self._judge.verdict, expectation, detail=detail, meanwhile=meanwhile)
         with self.watching(target, case) as watch:
-            verdict = allowing_refusal(functools.partial(caught, judge, self, target), case)
+            watch.any_order = expectation.any_order
+            try:
+                verdict = allowing_refusal(functools.partial(caught, judge, self, target), case)
+            except Skip:
+                if not watch.faults:  # which stand, and may have sent the kernel where it was skipped
+                    raise
+                verdict = Verdict(Outcome.SKIPPED)
         return as_watched(verdict, watch)
 
     def _note_shape(self, target: Target, case: Case, backend: Backend) -> None:

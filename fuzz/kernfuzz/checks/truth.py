@@ -71,6 +71,7 @@ class Expectation:
     grad_out: dict[str, np.ndarray] = attrs.field(factory=dict)
     gradients: dict[str, Expected] = attrs.field(factory=dict)  # by gradient_name
     undecided_at: str = ""  # the place in the truth where rounding could take either branch
+    any_order: bool = False  # stores to one element may land in any order
     # If it was read from the cache, which has the radii but not what excuses a failure: the whole of it.
     afresh: Callable[[], "Expectation"] | None = None
 
@@ -149,7 +150,13 @@ def expect(
     for name in target.output_rules:
         one_of(name, [*evaluation.outputs, *map(gradient_name, target.grads)], "name in outputs=:")
     forward = Expectation(
-        target, dtype, inputs, evaluation.form, evaluation.outputs, undecided_at=evaluation.doubt
+        target,
+        dtype,
+        inputs,
+        evaluation.form,
+        evaluation.outputs,
+        undecided_at=evaluation.doubt,
+        any_order=evaluation.any_order,
     )
     if not target.grads:
         return forward

@@ -131,7 +131,7 @@ def expect_cached(target: Target, case: Case, inputs: dict[str, Any]) -> Expecta
     plain = all(each.alternatives is None and ask(each, "tied") is None for each in results)
     for each in results:
         _ = each.radius  # working it out is part of the time that the cache saves
-    if plain and (seconds := time.process_time() - start) > LEAST_SECONDS:
+    if plain and not expectation.any_order and (seconds := time.process_time() - start) > LEAST_SECONDS:
         with contextlib.suppress(OSError):
             _store(path, expectation, seconds)
     return expectation

@@ -50,10 +50,11 @@ class Failure:
     outputs: tuple[str, ...] = ()
     log: str = ""  # the end of what the worker printed, or the traceback
     advice: str = ""  # the end of the message, if that is about the declaration and not the kernel
+    place: str = ""  # the line of the kernel at which the simulator saw it, and kept it from doing harm
 
     @property
     def may_damage_memory(self) -> bool:
-        return self.kind is Kind.OUT_OF_BOUNDS or self.symptom == CRASH
+        return (self.kind is Kind.OUT_OF_BOUNDS and not self.place) or self.symptom == CRASH
 
 
 Pairing = tuple[str, str]  # a path, and the reference that its error is measured against

@@ -15,8 +15,7 @@ from kernfuzz.simulator.contests import Timed, Touches, touches_of
 from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.ordering import Ordering
 
-# Symptoms. The second is of plain stores alone, which a truth may allow.
-RACE, COLLISION = "race", "collision"
+RACE = "race"  # the symptom
 
 Pairs = tuple[np.ndarray, np.ndarray]  # rows of a table of touches: the earlier, and the later
 
@@ -114,9 +113,7 @@ def _shown(access: Access, lane: int) -> str:
     return str(bits.view(dtype)) if dtype.itemsize == bits.itemsize else hex(bits)
 
 
-def _failure(
-    symptom: str, touches: Touches, pair: tuple[int, int], record: Sequence[Access], grid: Grid
-) -> Failure:
+def _failure(touches: Touches, pair: tuple[int, int], record: Sequence[Access], grid: Grid) -> Failure:
     rows = sorted(pair, key=lambda row: (not touches.writes[row], touches.program[row]))
     one, two = (record[touches.time[row]] for row in rows)
     who, rival = (grid.name(int(touches.program[row])) for row in rows)
@@ -129,11 +126,11 @@ def _failure(
             f" and {rival} {two.site.action.value} it at {two.site.line}"
         )
     consequence = _consequence(touches, (rows[0], rows[1]), record, grid)
-    return Failure(Kind.RACE, symptom, f"{what}; nothing orders them\n{consequence}")
+    return Failure(Kind.RACE, RACE, f"{what}; nothing orders them\n{consequence}", place=str(one.site.line))
 
 
-def races_in(record: Sequence[Access], grid: Grid) -> Iterator[Failure]:
-    """At most one of each symptom for each allocation."""
+def races_in(record: Sequence[Access], grid: Grid, any_order: bool) -> Iterator[Failure]:
+    """At most one for each allocation. With `any_order`, two plain stores are none."""
     by_allocation: dict[int, list[Timed]] = collections.defaultdict(list)
     for time, access in enumerate(record):
         by_allocation[access.region.allocation].append((time, access))
@@ -148,6 +145,8 @@ def races_in(record: Sequence[Access], grid: Grid) -> Iterator[Failure]:
         ordering = Ordering(record) if ordering is None else ordering
         stores = touches.writes & touches.plain
         colliding = stores[first] & stores[second]
-        for symptom, chosen in ((RACE, harmful & ~colliding), (COLLISION, harmful & colliding)):
+        # A load in the pair says more of what is lost.
+        for chosen in (harmful & ~colliding, harmful & colliding & (not any_order)):
             if pair := _unordered(touches, (first[chosen], second[chosen]), ordering):
-                yield _failure(symptom, touches, pair, record, grid)
+                yield _failure(touches, pair, record, grid)
+                break

@@ -1,4 +1,4 @@
-"""What a simulated launch tells its caller."""
+"""What a simulated launch is told by its caller, and what it tells in return."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,13 @@ class Line(NamedTuple):
 
     def __str__(self) -> str:
         return f"{short_path(self.file)}:{self.number}"
+
+
+class Terms(NamedTuple):
+    """What the case says of a launch."""
+
+    schedule: int = 0
+    any_order: bool = False  # plain stores to one element are no race
 
 
 class NotModelled(Exception):

@@ -119,7 +119,7 @@ class Scheduler:
             countable = self._distances.get(loop, np.inf) + self.memory.elements + self.memory.grid.count
             if countable**2 < rounds:
                 self.hang(
-                    f"the loop at {loop.line} is endless: it went round {rounds:,} times on a tiny case"
+                    loop, f"the loop at {loop.line} is endless: it went round {rounds:,} times on a tiny case"
                 )
         if rounds > MOST_ROUNDS:
             raise too_long(loop)
@@ -129,10 +129,13 @@ class Scheduler:
         who = self.memory.grid.name(int(programs.min()))
         if len(programs) > 1:
             who += f" and {len(programs) - 1} more"
-        self.hang(f"no program can go on: nothing changes for {who} in the loop at {self._waits_at.line}")
+        self.hang(
+            self._waits_at,
+            f"no program can go on: nothing changes for {who} in the loop at {self._waits_at.line}",
+        )
 
-    def hang(self, message: str) -> NoReturn:
-        self.memory.report.faults.append(Failure(Kind.HANG, STUCK, message))
+    def hang(self, loop: Loop, message: str) -> NoReturn:
+        self.memory.report.faults.append(Failure(Kind.HANG, STUCK, message, place=str(loop.line)))
         raise Stopped(message)
 
 

@@ -66,6 +66,6 @@ def report(
             f"{act} {region.element(address)} at {site.line}, {_where(region, address, site.width)};"
             f" {region.name} is {shape}"
         )
-    to.faults.append(Failure(Kind.OUT_OF_BOUNDS, symptom, message))
+    to.faults.append(Failure(Kind.OUT_OF_BOUNDS, symptom, message, place=str(site.line)))
     if symptom == WRAP:  # what the wrapper then makes of the result says nothing more
         raise Stopped(message)

@@ -81,6 +81,8 @@ class Graph:
     # A comparison was exactly on its boundary, and has a gradient.
     has_kinks: bool = False
     has_unspecified: bool = False
+    # The truth lets each element of some row come from any of its updates.
+    any_order: bool = False
     # The largest radius of a table of sines that went into a plain array. Later plain arrays all get it.
     spilled: float = 0.0
     # What the truth's cached helpers have returned, which must not outlive the call.

@@ -26,6 +26,7 @@ class Watch:
     device: str
     stress: bool
     schedule: int = 0  # seeds the order in which the simulator runs programs
+    any_order: bool = False  # plain stores to one element are no race
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
     race: str | None = None  # a race that it detected, in words
     faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first

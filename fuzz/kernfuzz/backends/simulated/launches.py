@@ -8,7 +8,7 @@ from kernfuzz.backends import poison
 from kernfuzz.backends.simulated.device import WHERE
 from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import skip
-from kernfuzz.simulator.report import NotModelled, Report, Stopped
+from kernfuzz.simulator.report import NotModelled, Report, Stopped, Terms
 
 TRACEBACK_FRAMES = 6
 
@@ -30,12 +30,12 @@ def ours() -> Iterator[None]:
         skip(message)
 
 
-def watched(launch: Callable[[int, Report], None], limit: str) -> Report:
-    """`launch` takes the schedule. `limit` is what no launch of its kind can show."""
+def watched(launch: Callable[[Terms, Report], None], limit: str) -> Report:
+    """`limit` is what no launch of its kind can show."""
     report = Report(limits={limit})
     try:
         with poison.paused(), ours():
-            launch(watches[-1].schedule if watches else 0, report)
+            launch(Terms(watches[-1].schedule, watches[-1].any_order) if watches else Terms(), report)
     finally:
         for watch in watches:
             watch.interpreter = WHERE

@@ -15,7 +15,7 @@ from kernfuzz.backends.simulated.triton_driver import TARGET
 from kernfuzz.declare.options import skip
 from kernfuzz.phase import building
 from kernfuzz.simulator.grid import Grid
-from kernfuzz.simulator.report import Report
+from kernfuzz.simulator.report import Report, Terms
 
 LIMIT = "races between the threads of one program, and the machine code: the simulator runs Triton's IR"
 # CUDA's own limits.
@@ -85,9 +85,9 @@ class SimulatedKernel:
         if any(size > most for size, most in zip((x, y, z), LARGEST_GRID, strict=True)):
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument: a grid is at most {LARGEST_GRID}")
 
-        def simulate(schedule: int, report: Report) -> None:
+        def simulate(terms: Terms, report: Report) -> None:
             named = zip(self.src.signature.items(), values, strict=True)
             arguments = [each for (name, kind), value in named for each in _flattened(name, kind, value)]
-            self._kernel.launch(Grid((x, y, z)), arguments, schedule, report, tensors.region_at)
+            self._kernel.launch(Grid((x, y, z)), arguments, terms, report, tensors.region_at)
 
         launches.watched(simulate, LIMIT)

@@ -10,7 +10,7 @@ from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.memory import Finder, Memory
 from kernfuzz.simulator.races import races_in
 from kernfuzz.simulator.regions import Region
-from kernfuzz.simulator.report import Report
+from kernfuzz.simulator.report import Report, Terms
 from kernfuzz.simulator.scheduler import Scheduler
 from kernfuzz.simulator.ttir.flatten import Flattener
 from kernfuzz.simulator.ttir.flow import Facts, of_reads, spread
@@ -68,7 +68,7 @@ class Kernel:
         self,
         grid: Grid,
         arguments: Sequence[Any],
-        schedule: int,
+        terms: Terms,
         report: Report,
         finder: Finder | None = None,
     ) -> None:
@@ -76,10 +76,10 @@ class Kernel:
         memory = Memory(grid, report, finder)
         memory.checks_alignment = self._retypes_pointers
         scheduler = Scheduler(self._code, memory)
-        waves = grid.waves(self._lanes, self._code.polls, schedule)
+        waves = grid.waves(self._lanes, self._code.polls, terms.schedule)
         with np.errstate(all="ignore"):  # a GPU overflows in silence, and idle lanes often do
             scheduler.run(waves, self._bound(arguments, memory))
-            report.faults += races_in(memory.record, grid)
+            report.faults += races_in(memory.record, grid, terms.any_order)
         if grid.count:
             report.ran, report.branches = self._reached_by(frozenset(scheduler.taken))
 
