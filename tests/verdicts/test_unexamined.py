@@ -7,7 +7,7 @@ import pytest
 import kernfuzz as kf
 from kernfuzz.campaign.unexamined import of_the_device
 from kernfuzz.data.events import Unexamined
-from kernfuzz.data.verdict import Tuned
+from kernfuzz.data.tuning import Tuned
 from kernfuzz.reports.text import unexamined_lines
 
 KERNELS = """

@@ -15,6 +15,7 @@ from kernfuzz.campaign.findings import Findings
 from kernfuzz.data.events import Examining, Found, Sighting
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
+from kernfuzz.data.tuning import as_it_ran
 from kernfuzz.data.verdict import Failure, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.space import Space
@@ -109,6 +110,9 @@ class Failures:
         """Account for a failing call. Raises one of ACQUITTALS if the kernel is innocent."""
         assert verdict.failure is not None
         findings, deadline = self._findings, time.monotonic() + terms.seconds
+        if verdict.tuned:
+            tuning = as_it_ran(call.case.recipe.tuning, verdict.tuned)
+            call = Call(call.target, call.case.with_recipe(tuning=tuning))
         # An open failure has no needs yet to match this one with, and the target has failed either way.
         if any(each.sighting and each.saved.symptom == verdict.failure.symptom for each in self._open):
             return None

@@ -7,7 +7,8 @@ import attrs
 
 from kernfuzz.checks.baseline import is_plain
 from kernfuzz.data.recipe import Case
-from kernfuzz.data.verdict import Judged, Outcome, Tuned, Verdict
+from kernfuzz.data.tuning import Tuned
+from kernfuzz.data.verdict import Judged, Outcome, Verdict
 from kernfuzz.generate.space import Space
 
 # With less of it judged than this, on ordinary inputs, a pass says next to nothing about an output.
@@ -84,8 +85,8 @@ class Reach:
             self.options.update((name, repr(recipe.options[name])) for name in self.space.choices)
         if judged:
             self.dtypes.add(recipe.dtype)
+            self.tuned |= verdict.tuned
         self.limits |= verdict.limits
-        self.tuned |= verdict.tuned
         self._covered.update(verdict.covered)
         plain = is_plain(case)
         for name, output in verdict.judged.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 
+from kernfuzz.campaign import configurations
 from kernfuzz.campaign.selection import Selection, chosen_cases, is_orphan
 from kernfuzz.campaign.session import Session
 from kernfuzz.campaign.unexamined import of_the_device
@@ -87,6 +88,7 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     if blind := _unjudged(finding, last):
         return SKIPPED, f"it ran, but {blind} any more"
     details = ["it was known to fail, and passes here"] if finding.known is not None else []
+    details += configurations.changes(finding.victim.case.recipe.tuning, verdicts[0].tuned)
     if len(verdicts) < finding.repeats:
         details.append(_unsure(finding, len(verdicts)))
     elif finding.repeats > 1:
@@ -130,7 +132,21 @@ def _rerun(worker: Worker, catalog: Catalog, finding: Finding) -> list[Verdict]:
     # A hang that is a target's first call would be waited for ten times over.
     if finding.symptom == HANG and not finding.fresh and victim.case.recipe.dims != space.smallest:
         worker.run([Call(victim.target, Case(plain_recipe(space, victim.case.recipe.dtype, space.smallest)))])
-    return rerun(worker, finding)
+    verdicts = rerun(worker, finding)
+    return _with_stand_ins(worker, finding, verdicts) if verdicts[-1].outcome is Outcome.PASSED else verdicts
+
+
+def _with_stand_ins(worker: Worker, finding: Finding, passed: list[Verdict]) -> list[Verdict]:
+    victim, tuning = finding.victim, finding.victim.case.recipe.tuning
+    for kernel, name in configurations.stand_ins(tuning, passed[0].tuned):
+        call = Call(victim.target, victim.case.with_recipe(tuning=tuning.choosing(kernel, name)))
+        last = rerun(worker, attrs.evolve(finding, calls=(*finding.calls[:-1], call)))[-1]
+        if last.failure:
+            message = f"its configuration is gone, but with {name} in {kernel}: {last.failure.message}"
+            last.failure = attrs.evolve(last.failure, message=message)
+        if last.outcome is not Outcome.PASSED:
+            return [last]
+    return passed
 
 
 def _skipped(case: Replayed, detail: str, *, unguarded: bool) -> Replayed:

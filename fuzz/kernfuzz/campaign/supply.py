@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.generate.sampler import Role, Step
+from kernfuzz.generate.variants import Variants
 
 # Fixed, not timed: mutations see the verdicts of whole batches, so a seed gives the same cases anywhere.
 BATCH = 48
@@ -15,24 +16,29 @@ AHEAD = 6 * BATCH
 
 
 class Supply:
-    def __init__(self, calls: TargetCalls, steps: Iterator[Step], max_cases: float, *, shared: bool) -> None:
+    def __init__(
+        self, calls: TargetCalls, steps: Iterator[Step], variants: Variants, max_cases: float, *, shared: bool
+    ) -> None:
         self.shared = shared  # among several workers
         self.drawing = True  # False while Atheris alone gives the cases
         self._calls, self._steps, self._max_cases = calls, steps, max_cases
         self._queue: collections.deque[Step] = collections.deque()
-        self._drawn: list[Step] = []  # the batch after those in the queue
+        self._waiting: collections.deque[Step] = collections.deque()  # the rest of the queue's batch
+        self._drawn: list[Step] = []  # the batch after that
+        self._variants, self._released = variants, 0
         self._lent = 0  # cases that workers hold
         self._lock, self._drawing = calls.lock, threading.Lock()
 
     @property
     def is_empty(self) -> bool:
-        return not self._queue
+        return not (self._queue or self._waiting)
 
     @property
     def is_spent(self) -> bool:
         """Whether every case that was asked for has run or is lent, with the repeats that follow it."""
         with self._lock:
-            repeat = bool(self._queue) and self._queue[0].role is Role.REPEAT
+            coming = self._queue or self._waiting
+            repeat = bool(coming) and coming[0].role is Role.REPEAT
             return self._calls.tally.cases + self._lent >= self._max_cases and not repeat
 
     def add(self, steps: Iterable[Step]) -> None:
@@ -56,10 +62,19 @@ class Supply:
         low = len(self._queue) <= (AHEAD if self.shared else 0)
         if low and self._drawing.acquire(blocking=not self._queue):
             try:
-                steps, self._drawn = self._drawn or self._batch(), []
-                self.add(steps)
+                if not self._waiting:
+                    steps, self._drawn = self._drawn or self._batch(), []
+                    self._waiting.extend(steps)
+                self._release()
             finally:
                 self._drawing.release()
+
+    def _release(self) -> None:
+        """The first batch goes in doubling parts, so that even a short run has the kernel's variants."""
+        with self._lock:
+            count = min(max(self._released, 1), len(self._waiting))
+            self._released += count
+            self._queue.extend(self._variants.applied([self._waiting.popleft() for _ in range(count)]))
 
     def lend(self, step: Step) -> bool:
         """False for a step that is not worth running. Any other must come back through `settle`."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from kernfuzz.campaign import configurations
 from kernfuzz.campaign.reach import Reach
 from kernfuzz.data.events import LEAST_RATIO_EXPONENT, LeftOut
 from kernfuzz.data.recipe import Case, Recipe
@@ -117,6 +118,7 @@ class Tally:
         return medians
 
     def hints(self) -> Iterator[str]:
+        yield from configurations.counts(self.reach.tuned)
         for place, count in self.undecided.most_common(1):
             if count >= UNDECIDED_SHARE * self.cases:
                 yield (

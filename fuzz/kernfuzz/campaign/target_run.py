@@ -8,6 +8,7 @@ import attrs
 
 from kernfuzz.atheris.driver import AtherisDriver, AtherisFailed
 from kernfuzz.atheris.inputs import admits
+from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.campaign import unexamined
 from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.campaign.pace import Turn
@@ -20,6 +21,7 @@ from kernfuzz.data.verdict import HANG, Outcome, Verdict
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.classes import Coverage, all_classes
 from kernfuzz.generate.sampler import Role, Sampler, Step
+from kernfuzz.generate.variants import Variants
 from kernfuzz.options import DEFAULT_CASES, DEFAULT_SECONDS, Options
 from kernfuzz.state.record import TargetRecord, extended
 from kernfuzz.workers.worker import Worker, WorkerLost
@@ -43,7 +45,8 @@ class TargetRun:
         self._max_seconds = DEFAULT_SECONDS if unlimited else math.inf
         max_cases = DEFAULT_CASES if unlimited else options.cases or math.inf
         shared = options.workers > 1 or options.scheduler is not None
-        self._supply = Supply(calls, sampler.steps, max_cases, shared=shared)
+        self._variants = Variants(self.profile, sampler.seed)
+        self._supply = Supply(calls, sampler.steps, self._variants, max_cases, shared=shared)
         if atheris and atheris.alone:  # the sampler gives only the examples
             self._supply.add(itertools.takewhile(lambda step: step.call.case.pinned, sampler.steps))
             self._supply.drawing = False
@@ -148,7 +151,7 @@ class TargetRun:
                 late = (time.monotonic() > end and self.has_verdict) or self.calls.failures.awaits_a_worker
                 if self.finished or late or not self.calls.retries.trusts_atheris:
                     return None
-                if not self._supply.lend(step):
+                if not self._supply.lend(step := self._variants.of(step)):
                     return False
             verdicts = self._run(worker, [step], attrs.evolve(turn, seconds=math.inf), instrumented=True)
             worker.recycle_if_due()
@@ -189,6 +192,8 @@ class TargetRun:
 
     def _learn(self, steps: list[Step], verdicts: list[Verdict]) -> None:
         for step, verdict in zip(steps, verdicts, strict=False):
+            if step.role is Role.CASE:
+                self._variants.learn(verdict.tuned, simulated=verdict.where == SIMULATED)
             if step.role is Role.CASE and verdict.outcome in (Outcome.PASSED, Outcome.FAILED):
                 self._sampler.interpreted |= verdict.interpreted
                 if not step.call.case.pinned:

@@ -3,10 +3,12 @@
 import collections
 from collections.abc import Iterable, Iterator
 
+from kernfuzz.campaign.configurations import never_run
 from kernfuzz.campaign.reach import LEAST_JUDGED
 from kernfuzz.campaign.tally import Tally
 from kernfuzz.data.events import Unexamined
-from kernfuzz.data.verdict import Outcome, Tuned
+from kernfuzz.data.tuning import Tuned
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.declare.sizes import position_of
 from kernfuzz.generate.classes import Coverage
 from kernfuzz.generate.sizes import raised
@@ -74,21 +76,22 @@ def _left_out(tally: Tally) -> Iterator[Unexamined]:
 
 def of_the_device(limits: Iterable[str], tuned: Iterable[Tuned]) -> Iterator[Unexamined]:
     yield from (Unexamined(limit, True) for limit in sorted(limits))
-    ran = collections.Counter((each.kernel, each.choices) for each in set(tuned))
-    for (kernel, choices), count in sorted(ran.items()):
+    ran = {(each.kernel, each.choices, each.configuration) for each in tuned}
+    for (kernel, choices), count in sorted(collections.Counter(each[:2] for each in ran).items()):
         if count < choices:
             what = f"{choices - count} of {choices} autotune configurations of {kernel}"
-            yield Unexamined(f"{what}: only the result of the one that is chosen is judged", True)
+            yield Unexamined(f"{what}: a sweep or a saved case runs only one", True)
 
 
 def of_the_calls(tally: Tally) -> list[Unexamined]:
     """The gaps of any list of cases, whoever chose them."""
-    return [*_outputs(tally), *_left_out(tally), *of_the_device(tally.reach.limits, tally.reach.tuned)]
+    return [*_outputs(tally), *_left_out(tally), *of_the_device(tally.reach.limits, ())]
 
 
 def of_the_space(tally: Tally, coverage: Coverage) -> list[Unexamined]:
     """The gaps of a run, which is meant to reach all that the target declares."""
     gaps = [*of_dtypes(tally, tally.reach.space.dtypes), *_options(tally), *_sizes(tally)]
+    gaps += never_run(tally.reach.tuned)
     if (missed := len(coverage.missed())) > len(coverage.met):
         what = f"{missed} of {missed + len(coverage.met)} classes of size, value and layout"
         gaps.append(Unexamined(f"{what}: too few cases ran to meet them"))

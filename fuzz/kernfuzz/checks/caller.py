@@ -82,7 +82,7 @@ class Caller:
         backend, stress = self.backend_of(target), case.recipe.stress
         with (
             backend.running(case.recipe.dtype, stress and not target.default_stream),
-            interpreters.Watch(backend.device, stress) as watch,
+            interpreters.Watch(backend.device, stress, case.recipe.schedule, case.recipe.tuning) as watch,
             np.errstate(all="ignore"),
         ):
             try:

@@ -42,8 +42,8 @@ class Trial:
 
     @functools.cached_property
     def is_repeat(self) -> bool:
-        """Whether the call that passed had the same layouts too: another may sum in another order."""
-        return self.passed is not None and _layouts(self.passed) == _layouts(self.call)
+        """Whether the call that passed ran in the same way too: another may sum in another order."""
+        return self.passed is not None and _manner(self.passed) == _manner(self.call)
 
     @functools.cached_property
     def changed(self) -> tuple[str, ...]:
@@ -75,5 +75,6 @@ def specified(expectation: Expectation, name: str, got: np.ndarray) -> np.ndarra
     return np.where(np.isnan(values), np.nan, values + 0.0) if is_float(got.dtype) else values
 
 
-def _layouts(call: KernelCall) -> list[str]:
-    return [array.layout for array in call.recipe.arrays.values()]
+def _manner(call: KernelCall) -> list[object]:
+    recipe = call.recipe
+    return [recipe.tuning, recipe.schedule, *(array.layout for array in recipe.arrays.values())]

@@ -15,6 +15,7 @@ from kernfuzz.backends.poison import FILLS
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.needs import FIRST_CALL, Trigger
 from kernfuzz.data.recipe import RECIPE_VERSION, Call, Case, Recipe, Swept
+from kernfuzz.data.tuning import AS_A_PROGRAM
 from kernfuzz.patterns.indices import INDEX_PATTERNS, OFFSET_PATTERNS
 from kernfuzz.patterns.layouts import LAYOUTS
 from kernfuzz.patterns.values import PATTERNS
@@ -125,9 +126,7 @@ def _validate(recipe: Recipe) -> None:
     for name, known in names:
         if name not in known:
             raise Unreadable(f"has a recipe with the unknown {name!r}, perhaps from a newer kernfuzz")
-    if any(
-        number < 0 for number in (*recipe.dims.values(), *(array.seed for array in recipe.arrays.values()))
-    ):
+    if min(recipe.schedule, 0, *recipe.dims.values(), *(array.seed for array in recipe.arrays.values())) < 0:
         raise Unreadable("has a recipe with a negative size or seed")
 
 
@@ -152,6 +151,15 @@ def _migrated(trigger: Trigger) -> Trigger:
     first = ("history", "to be the first call")
     needs = [attrs.evolve(n, name=FIRST_CALL) if (n.aspect, n.text) == first else n for n in trigger.needs]
     return attrs.evolve(trigger, needs=needs)
+
+
+def _tuned_as_then(finding: Finding) -> Finding:
+    """For a file that names no tuning. On a GPU the tuner's cache then decided which calls had trials."""
+    environment = finding.environment
+    if not (finding.fresh and "triton" in environment and environment.get("device", "cpu") != "cpu"):
+        return finding
+    calls = tuple(Call(call.target, call.case.with_recipe(tuning=AS_A_PROGRAM)) for call in finding.calls)
+    return attrs.evolve(finding, calls=calls)
 
 
 def decode(text: bytes, inputs: bytes, known: str | None) -> Finding:
@@ -183,4 +191,6 @@ def decode(text: bytes, inputs: bytes, known: str | None) -> Finding:
         raise Unreadable("does not end in a call to its own target")
     if not 1 <= finding.failures <= finding.runs or finding.repeats < 1:
         raise Unreadable("has an impossible failure rate or number of repeats")
+    if "tuning" not in document["calls"][-1]["recipe"]:
+        finding = _tuned_as_then(finding)
     return attrs.evolve(finding, triggers=list(map(_migrated, finding.triggers)))

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from kernfuzz.data.recipe import DENSE, Recipe, json_text
+from kernfuzz.data.tuning import Trials, told_apart
 
 # The aspects that only expanding a recipe can show.
 BY_VALUE = ("values", "scale", "duplicates")
@@ -61,8 +62,10 @@ class SizeRule:
 
 @attrs.frozen
 class Need:
-    aspect: str  # size, dtype, option, layout, scale, values, special, duplicates, stream or history
-    name: str  # the dim or the input
+    # One of size, dtype, option, configuration, trials, layout, scale, values, special, duplicates, stream
+    # and history.
+    aspect: str
+    name: str  # the dim, the input or the autotuned kernel
     text: str
     sizes: SizeRule | None = None
     failing: list[Any] = attrs.field(factory=list)  # the dtypes, option values, layouts or scale that fail
@@ -74,7 +77,7 @@ class Need:
 
     @property
     def visible_in_recipe(self) -> bool:
-        return self.aspect in ("size", "dtype", "option", "layout", "special", "stream")
+        return self.aspect not in (*BY_VALUE, "history")
 
     def met_by(self, recipe: Recipe) -> bool:
         """False only where the recipe plainly lacks it."""
@@ -84,6 +87,10 @@ class Need:
             return recipe.dtype in self.admitted
         if self.aspect == "option":
             return json_text(recipe.options.get(self.name)) in map(json_text, self.admitted)
+        if self.aspect == "configuration":
+            return recipe.tuning.chosen.get(self.name) in self.admitted
+        if self.aspect == "trials":
+            return recipe.tuning.trials is not Trials.NEVER
         if self.aspect == "layout":
             return self.name in recipe.arrays and recipe.arrays[self.name].layout != DENSE
         if self.aspect == "special":
@@ -133,8 +140,9 @@ class Trigger:
         return all(need.met_by(recipe) for need in self.needs)
 
     def admitting(self, recipe: Recipe) -> "Trigger":
-        """With the dtype and options of a case that shrank to this one, which only its small sizes need."""
+        """With the dtype and choices of a case that shrank to this one, which only its small sizes need."""
         own = {("dtype", ""): recipe.dtype} | {("option", name): v for name, v in recipe.options.items()}
+        own |= {("configuration", kernel): name for kernel, name in recipe.tuning.chosen.items()}
         needs = [
             attrs.evolve(need, failing=[*need.failing, own[need.aspect, need.name]])
             if (need.aspect, need.name) in own and not need.met_by(recipe)
@@ -145,6 +153,13 @@ class Trigger:
 
     def of(self, *aspects: str) -> list[Need]:
         return [need for need in self.needs if need.aspect in aspects]
+
+
+def one_of_configurations(
+    kernel: str, failing: list[str], passing: Sequence[str], untested: Sequence[str] = ()
+) -> Need:
+    text = f"{kernel} tuned to {told_apart(failing, passing)}"
+    return Need("configuration", kernel, text, failing=failing, untested=list(untested))
 
 
 def one_of_values(aspect: str, name: str, values: list[Any], untested: Sequence[Any] = ()) -> Need:

@@ -6,6 +6,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from kernfuzz.data.tuning import FIRST_CONFIGURATION, Tuning
+
 # The version of the code that expands a recipe, which is all in kernfuzz.patterns.
 RECIPE_VERSION = 1
 DENSE = "dense"
@@ -31,6 +33,8 @@ class Recipe:
     guard: str = "nan"  # what surrounds every buffer
     reuse: bool = False  # write the inputs into the previous call's buffers, where they fit
     stress: bool = False  # on a GPU, a side stream under load; in the TPU interpreter, the other DMA order
+    schedule: int = 0  # seeds the order in which the simulator runs programs
+    tuning: Tuning = FIRST_CONFIGURATION
 
 
 @attrs.frozen

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import attrs
 
+from kernfuzz.data.tuning import Tuned
+
 # Symptoms with a meaning elsewhere: wrong elements forward or backward, and legal repeats that differ.
 VALUES, GRADIENTS, VARIES = "values", "gradients", "varies"
 # These two cost a process each time that they show.
@@ -68,15 +70,6 @@ class Measured:
     largest: Mapping[str, float]  # by path: the largest magnitude in its outputs, infinite for NaN too
     skipped: Mapping[str, str]
     where: Mapping[str, str]
-
-
-@attrs.frozen
-class Tuned:
-    """The configuration whose result an autotuned kernel gave."""
-
-    kernel: str
-    configuration: str
-    choices: int  # how many it has
 
 
 class Judged(NamedTuple):

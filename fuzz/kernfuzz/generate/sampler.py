@@ -62,7 +62,7 @@ class Sampler:
         neighbours: Sequence[Profile] = (),
         saved: Sequence[Recipe] = (),
     ) -> None:
-        self._profile, self._space = profile, profile.space
+        self._profile, self._space, self.seed = profile, profile.space, seed
         self._neighbours, self._saved = neighbours, saved
         self._hypothesis_share = hypothesis_share
         # Separate streams, so that other targets and feedback leave the blind draws as they are.

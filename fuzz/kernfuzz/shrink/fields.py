@@ -3,12 +3,36 @@
 import attrs
 
 from kernfuzz.data.recipe import json_text
+from kernfuzz.data.tuning import Trials, Tuning, in_order
 from kernfuzz.shrink.search import Search
+
+SMALL_SCHEDULES = 8
 
 
 def poison_with_nan(search: Search, index: int) -> None:
     """It survives a multiplication by zero, so a stray read shows even in the smallest case."""
     search.offer({index: search.case(index).with_recipe(poison="nan", guard="nan")})
+
+
+def shrink_schedule(search: Search, index: int) -> None:
+    for schedule in range(min(search.case(index).recipe.schedule, SMALL_SCHEDULES)):
+        if search.offer({index: search.case(index).with_recipe(schedule=schedule)}):
+            return
+
+
+def shrink_tuning(search: Search, index: int) -> None:
+    """Towards no trials, and each kernel's first configuration."""
+
+    def offer(tuning: Tuning) -> bool:
+        return search.offer({index: search.case(index).with_recipe(tuning=tuning)})
+
+    tuning, tuned = search.case(index).recipe.tuning, in_order(search.verdict.tuned if search.verdict else ())
+    if tuning.trials is Trials.FIRST_CALL and not offer(alone := Tuning(tuning.chosen)):
+        # The fault may be that of one configuration, which was only being tried.
+        any(offer(alone.choosing(each.kernel, name)) for each in tuned for name in each.tried)
+    for each in tuned:
+        if each.kernel in (tuning := search.case(index).recipe.tuning).chosen:
+            offer(tuning.choosing(each.kernel, each.offered[0]))
 
 
 def shrink_options(search: Search, index: int) -> None:

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 
 from kernfuzz.data.recipe import Call, Case
-from kernfuzz.shrink.fields import poison_with_nan, shrink_layouts, shrink_options, shrink_patterns
+from kernfuzz.shrink.fields import (
+    poison_with_nan,
+    shrink_layouts,
+    shrink_options,
+    shrink_patterns,
+    shrink_schedule,
+    shrink_tuning,
+)
 from kernfuzz.shrink.literals import crop, simplify
 from kernfuzz.shrink.redrawing import shrink_by_redrawing
 from kernfuzz.shrink.search import Search
@@ -22,6 +29,9 @@ def reduce(search: Search, freeze: Callable[[Call], Case] | None) -> None:
         before = search.calls
         if len(search.calls) == 1:  # poison would cover what an earlier call left
             poison_with_nan(search, 0)
+        for index in reversed(range(len(search.calls))):  # first, as they decide which sizes fail
+            shrink_tuning(search, index)
+            shrink_schedule(search, index)
         shrink_sizes(search)
         for index in reversed(range(len(search.calls))):
             shrink_options(search, index)

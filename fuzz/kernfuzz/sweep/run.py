@@ -7,7 +7,7 @@ import attrs
 from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.campaign.pace import UNHURRIED
 from kernfuzz.campaign.result import result_of
-from kernfuzz.campaign.unexamined import of_dtypes
+from kernfuzz.campaign.unexamined import of_dtypes, of_the_device
 from kernfuzz.checks.paths import breach
 from kernfuzz.data.events import INCONCLUSIVE, PASSED, Sighting, TargetResult, Unexamined
 from kernfuzz.data.recipe import Call
@@ -157,6 +157,7 @@ class SweepRun:
             Unexamined(f"{counted(count, 'run')} {label}") for label, count in measures.absent_paths.items()
         ]
         gaps += of_dtypes(self._calls.tally, plan.criteria)
+        gaps += of_the_device((), self._calls.tally.reach.tuned)
         for dtype in self._calls.profile.space.dtypes:
             required = [
                 each.criterion for each in measures.standings if each.dtype == dtype and each.required

@@ -60,7 +60,8 @@ def _survivor(experiments: Experiments, space: Space, call: Call, trigger: Trigg
 
 
 def _resembles(trigger: Trigger, call: Call) -> bool:
-    return all(need.met_by(call.case.recipe) for need in trigger.of("layout", "option", "special", "dtype"))
+    needs = trigger.of("layout", "option", "special", "dtype", "trials")
+    return all(need.met_by(call.case.recipe) for need in needs)
 
 
 def _is_steady(experiments: Experiments, call: Call, beside_flaky: bool) -> bool:

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -16,7 +17,8 @@ from kernfuzz.checks.paths import unrounded_inputs
 from kernfuzz.checks.runner import Runner
 from kernfuzz.corpus.format import array_digest
 from kernfuzz.data.finding import Finding
-from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.recipe import Call, Case, Recipe
+from kernfuzz.data.tuning import FIRST_CONFIGURATION
 from kernfuzz.data.verdict import Failure
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.errors import short_path
@@ -90,8 +92,14 @@ def _portable(text: str) -> str:
     return text if Path.cwd().parent == Path.cwd() else text.replace(f"{Path.cwd()}/", "")
 
 
+def _identifying(recipe: Recipe) -> dict[str, Any]:
+    """A case that makes no use of a later field keeps the id that the first release gave it."""
+    unused = {"schedule": recipe.schedule == 0, "tuning": recipe.tuning == FIRST_CONFIGURATION}
+    return {name: value for name, value in attrs.asdict(recipe).items() if not unused.get(name)}
+
+
 def case_id(calls: Sequence[Call], digests: Sequence[dict[str, str]]) -> str:
-    content = [[call.target, attrs.asdict(call.case.recipe), call.case.raises] for call in calls]
+    content = [[call.target, _identifying(call.case.recipe), call.case.raises] for call in calls]
     content += [[attrs.asdict(call.case.swept)] for call in calls if call.case.swept]
     return hashlib.sha256(json.dumps([content, digests], sort_keys=True).encode()).hexdigest()[:ID_DIGITS]
 

@@ -11,11 +11,10 @@ from collections.abc import Sequence
 
 import attrs
 
-from kernfuzz.data.needs import FIRST_CALL, Need, SizeRule, Trigger, one_of_values
+from kernfuzz.data.needs import FIRST_CALL, Need, SizeRule, Trigger, one_of_configurations, one_of_values
 from kernfuzz.data.recipe import Call, Case, json_text
 from kernfuzz.data.verdict import CRASH, HANG, Outcome
 from kernfuzz.patterns.layouts import CONTIGUOUS
-from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.triage.fresh_cases import COSTLY_SHAPES, FreshCases
 from kernfuzz.triage.probe import MODULI, Probe
 from kernfuzz_oracles import format_of
@@ -33,8 +32,10 @@ _ORDER = (
     "layout",
     "duplicates",
     "stream",
+    "trials",
     "dtype",
     "option",
+    "configuration",
     "size",
     "history",
 )
@@ -58,6 +59,10 @@ def _widened(need: Need, failing: Case, fresh: FreshCases) -> Need | None:
         if len(failing_layouts) > 1 and set(failing_layouts) == set(every) - set(CONTIGUOUS):
             return Need("layout", need.name, f"{need.name} not contiguous", failing=failing_layouts)
         return None if value == every[0] else one_of_values("layout", need.name, failing_layouts)
+    if need.aspect == "configuration":
+        every, met = fresh.probe.configurations[need.name], [*need.failing, recipe.tuning.chosen[need.name]]
+        passing = [name for name in every if name not in met]
+        return one_of_configurations(need.name, [n for n in every if n in met], passing) if passing else None
     if need.aspect in ("dtype", "option"):
         value = recipe.dtype if need.aspect == "dtype" else recipe.options[need.name]
         declared = space.dtypes if need.aspect == "dtype" else space.choices[need.name]
@@ -76,8 +81,7 @@ def _is_luck(need: Need, fresh: FreshCases) -> bool:
     if (tile := need.sizes.least - 1) >= LEAST_TILE and tile.bit_count() == 1:
         return False  # luck puts a bound anywhere, and so seldom at the very start of a second tile
     # If other draws seldom fail at this size, they would seldom fail below it either, bound or no bound.
-    redrawn = (reseeded(probe.case, probe.space, draw) for draw in range(LUCK_DRAWS))
-    return 2 * sum(bool(probe.fails(case)) for case in redrawn) < LUCK_DRAWS
+    return 2 * sum(bool(probe.fails(case)) for case in probe.redrawn(probe.case, LUCK_DRAWS)) < LUCK_DRAWS
 
 
 def _tested(need: Need, fresh: FreshCases) -> Need | None:
@@ -88,7 +92,10 @@ def _tested(need: Need, fresh: FreshCases) -> Need | None:
     if fresh.noisy and _is_luck(need, fresh):
         return None
     rounds = OPTION_ROUNDS if fresh.noisy and probe.cheap and need.aspect == "option" else 1
-    draws = (fresh.draw(need, number) for number in range(rounds * fresh.count))
+    count = rounds * fresh.count
+    if need.aspect == "configuration":  # each of the others is claimed to pass
+        count = max(count, len(probe.configurations[need.name]) - len(need.failing))
+    draws = (fresh.draw(need, number) for number in range(count))
     for drawn in filter(None, itertools.chain(fresh.in_step(need), draws, fresh.nearby(need))):
         for case in fresh.values(drawn, need):
             if time.monotonic() > probe.deadline:
@@ -97,6 +104,8 @@ def _tested(need: Need, fresh: FreshCases) -> Need | None:
                 fails = experiments.shows(experiments.fresh([Call(probe.reproducer.victim.target, case)]))
             else:
                 fails = bool(probe.fails(case))
+            if need.aspect == "configuration" and not probe.ran_as_chosen(case, need.name):
+                break
             if fails:
                 return _widened(need, case, fresh)
             passes += experiments.last.outcome in (Outcome.PASSED, Outcome.FAILED)
@@ -116,7 +125,8 @@ def _suffice(fresh: FreshCases) -> bool:
             if fails or (fails is False and probe.experiments.last.failure):
                 failures, passed = failures + 1, False
                 break
-            passed |= fails is False
+            tuned = (need.name for need in fresh.needs if need.aspect == "configuration")
+            passed |= fails is False and all(probe.ran_as_chosen(case, kernel) for kernel in tuned)
         if passed:
             return False
     return failures > 0

@@ -8,6 +8,7 @@ import attrs
 
 from kernfuzz.data.needs import BY_VALUE, Need, SizeRule
 from kernfuzz.data.recipe import DENSE, Case, json_text
+from kernfuzz.data.tuning import Tuning
 from kernfuzz.declare.sizes import position_of, shape_of
 from kernfuzz.generate.draw import draw_arrays
 from kernfuzz.generate.sizes import draw_size
@@ -104,12 +105,25 @@ class FreshCases:
         space, recipe = self.probe.space, case.recipe
         options = {n: self._pick("option", n, values, broken, number) for n, values in space.choices.items()}
         dtype = self._pick("dtype", "", space.dtypes, broken, number)
-        case = case.with_recipe(dtype=dtype, options=recipe.options | options)
+        chosen = {
+            kernel: self._pick("configuration", kernel, every, broken, number)
+            for kernel, every in self.probe.configurations.items()
+            if kernel in recipe.tuning.chosen
+        }
+        tuning = Tuning(recipe.tuning.chosen | chosen, recipe.tuning.trials)
+        case = case.with_recipe(dtype=dtype, options=recipe.options | options, tuning=tuning)
         for name in (need.name for need in self.needs if need.aspect == "layout"):
             case = case.with_array(
                 name, layout=self._pick("layout", name, self.layouts(name), broken, number)
             )
-        if broken is None or broken.aspect in ("size", "dtype", "option", "layout", "history"):
+        if broken is None or broken.aspect in (
+            "size",
+            "dtype",
+            "option",
+            "configuration",
+            "layout",
+            "history",
+        ):
             return case
         other = without_need(broken, case, space)
         if other is None or broken.aspect != "duplicates":
@@ -167,7 +181,12 @@ class FreshCases:
                 yield resized(own, self.probe.space, broken.name, size)
 
     def values(self, case: Case, broken: Need | None) -> Iterator[Case]:
-        """The case with one set of values after another. Inputs with a need of their own keep to it."""
+        """The case with one set of values, and one schedule, after another."""
+        for number, each in enumerate(self._values(case, broken)):
+            yield self.probe.rescheduled(each, self._seed()) if number and self.probe.simulated else each
+
+    def _values(self, case: Case, broken: Need | None) -> Iterator[Case]:
+        """Inputs with a need of their own keep to it."""
         space, bound = self.probe.space, {n.name for n in self.needs if n.aspect in (*BY_VALUE, "special")}
         # The pattern that gave duplicates at the shrunk size may give none at this one.
         duplicated = [need.name for need in self.needs if need.aspect == "duplicates" and need is not broken]

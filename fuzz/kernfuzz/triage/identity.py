@@ -11,7 +11,17 @@ EXTREME_SCALE = 8
 def _leads(trigger: Trigger) -> set[tuple[str, str]]:
     """Needs that shift from one shrink of a fault to the next, but seldom all at once."""
     leads = {("size", n.name) for n in trigger.of("size") if n.sizes and n.sizes.least > TRIVIAL_SIZE}
-    aspects = ("dtype", "duplicates", "layout", "special", "option", "stream", "history")
+    aspects = (
+        "dtype",
+        "duplicates",
+        "layout",
+        "special",
+        "option",
+        "configuration",
+        "trials",
+        "stream",
+        "history",
+    )
     leads |= {(need.aspect, "") for need in trigger.of(*aspects)}
     if trigger.of("values", "scale"):
         leads.add(("values", ""))
@@ -41,14 +51,14 @@ def _sizes_fit(needs: list[Need], other: Trigger) -> bool:
 
 def _conflict(first: Trigger, second: Trigger, strict: bool) -> bool:
     """Whether `first` needs something that `second` plainly does without."""
-    for need in first.of("layout", "special", "history"):
+    for need in first.of("layout", "special", "trials", "history"):
         if not any(other.name == need.name or not strict for other in second.of(need.aspect)):
             return True
     # A relation, such as a pad longer than the length, shows as exact values that differ in each shrunk case.
     exact = [need for need in first.of("size") if need.sizes and need.sizes.most is not None]
-    relational = len(exact) + len(first.of("option")) > 1
-    for need in first.of("option"):
-        twins = [other for other in second.of("option") if other.name == need.name]
+    relational = len(exact) + len(first.of("option", "configuration")) > 1
+    for need in first.of("option", "configuration"):
+        twins = [other for other in second.of(need.aspect) if other.name == need.name]
         if not twins or not (relational or any(value in twins[0].admitted for value in need.admitted)):
             return True
     periodic = [

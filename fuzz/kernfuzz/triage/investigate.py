@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
+from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.data.finding import Explanation, Finding
 from kernfuzz.data.needs import Trigger
 from kernfuzz.data.rates import interval, runs_to_see
 from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.tuning import as_it_ran, configurations_of
 from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind, Outcome, Verdict
 from kernfuzz.errors import HarnessError, TruthAtFault
 from kernfuzz.generate.draw import plain_recipe
@@ -39,6 +41,10 @@ SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
 SIDE_STREAM = (
     "it fails only on a side stream under load: launch on the current stream, "
     "or declare default_stream=True if callers never use another"
+)
+TRIALS = (
+    "only a first call fails, whose trials run on the same buffers: reset_to_zero must name what the kernel "
+    "adds to from zero, and restore_value whatever else it both reads and writes"
 )
 
 
@@ -221,7 +227,10 @@ class Investigation:
     def _finding(self, reproducer: Reproducer, runs: list[Verdict]) -> Finding:
         experiments, profile = self._experiments, self.profiles[self.victim.target]
         failing, space = [verdict for verdict in runs if experiments.shows(verdict)], profile.space
-        flaky = len(failing) < len(runs)
+        flaky, case = len(failing) < len(runs), reproducer.victim.case
+        if failing[0].tuned:  # shrinking may have led to other kernels, or to sizes that prune the choice
+            case = case.with_recipe(tuning=as_it_ran(case.recipe.tuning, failing[0].tuned))
+            reproducer = attrs.evolve(reproducer, calls=(*reproducer.calls[:-1], Call(profile.name, case)))
         if flaky and not reproducer.fresh:
             reproducer = attrs.evolve(reproducer, rate=len(failing) / len(runs))
         poisoned = (
@@ -231,7 +240,6 @@ class Investigation:
         )
         failure, explanation = explained(experiments, reproducer, self.victim, space, poisoned=poisoned)
         if explanation.updates > 1 and not explanation.precision:  # equal values cannot say which it was
-            case = reproducer.victim.case
             for name in (name for name, slot in space.slots.items() if slot.patterns and not slot.indexing):
                 case = with_plain_values(case, space, name)
             if reproducer.attempt(experiments, calls := (Call(profile.name, case),)):
@@ -247,9 +255,11 @@ class Investigation:
         trigger = self._trigger(reproducer, failing[0], explanation.precision)
         if any(need.aspect == "stream" for need in trigger.confirmed or ()):
             kind, reasons = Kind.RACE if experiments.symptom in (VALUES, GRADIENTS) else kind, [SIDE_STREAM]
+        elif trigger.of("trials") and experiments.symptom in (VALUES, GRADIENTS):
+            kind, reasons = Kind.STALE_STATE, [TRIALS]
         lines = [*explanation.lines, *reasons, *describe_winners(winners)]
         lines += sorted(
-            f"autotuning ran {each.kernel} with {each.configuration}" for each in failing[0].tuned
+            {f"autotuning ran {each.kernel} with {each.configuration}" for each in failing[0].tuned}
         )
         if 0 < (needed := len(reproducer.calls) - 1) < len(self.log) and not reproducer.fails_alone:
             reruns = self._reproducing.reruns
@@ -272,6 +282,7 @@ class Investigation:
         assert verdict.failure is not None
         seconds, outputs = PROBE_SHARE * self.seconds, set(verdict.failure.outputs)
         probe = Probe(self._experiments, reproducer, self.spaces, time.monotonic() + seconds, outputs)
+        probe.simulated, probe.configurations = verdict.where == SIMULATED, configurations_of(verdict.tuned)
         trigger = find_trigger(probe, precision, streams=not verdict.interpreted)
         probe.deadline = time.monotonic() + seconds
         return confirmed(trigger, probe)

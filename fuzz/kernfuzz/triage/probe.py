@@ -2,18 +2,29 @@
 
 import itertools
 import math
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
-from kernfuzz.data.needs import BY_VALUE, FIRST_CALL, Need, SizeRule, Trigger, one_of_values
+from kernfuzz.data.needs import (
+    BY_VALUE,
+    FIRST_CALL,
+    Need,
+    SizeRule,
+    Trigger,
+    one_of_configurations,
+    one_of_values,
+)
 from kernfuzz.data.recipe import Call, Case, json_text
+from kernfuzz.data.tuning import FIRST_CONFIGURATION, Trials, Tuning, configurations_of, not_followed
 from kernfuzz.data.verdict import CRASH, HANG, Outcome
 from kernfuzz.declare.inputs import Indices
 from kernfuzz.declare.sizes import Dim, position_of, shape_of
 from kernfuzz.generate.space import Space
+from kernfuzz.shrink.fields import SMALL_SCHEDULES
 from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
 from kernfuzz.triage.experiments import Experiments
@@ -26,6 +37,8 @@ LEAST_TILE, USUAL_TILE = 8, 64
 # A probe may be this many times the failing case, or this large outright.
 GROWTH, SMALL_WEIGHT = 4, 2**14
 MAX_OPTION_VALUES = 8
+# Each configuration costs a compilation. If this many, from all over the list, fail, the rest are left.
+AGREEING_CONFIGURATIONS = 8
 # One probe is at a dim's upper bound, and may be this large.
 FAR_WEIGHT = 2**17
 # Other values that are tried before a pass is believed.
@@ -93,6 +106,8 @@ class Probe:
     spaces: Mapping[str, Space]
     deadline: float
     outputs: set[str]
+    simulated: bool = False
+    configurations: dict[str, list[str]] = attrs.field(factory=dict)  # by autotuned kernel
     untested: set[str] = attrs.field(factory=set, init=False)  # aspects that could not be taken away
     by_chance: bool = False  # some values of the case's patterns fail, and some do not
     marginal: bool = False
@@ -128,8 +143,17 @@ class Probe:
         last = self.experiments.last
         return False if last.outcome is Outcome.FAILED or last.checked_something else None
 
-    def _redrawn(self, case: Case) -> Iterator[Case]:
-        return (reseeded(case, self.space, draw) for draw in range(REDRAWS))
+    def rescheduled(self, case: Case, draw: int) -> Case:
+        """One order of the programs may hide a failure by luck, as one draw of the values may."""
+        return case.with_recipe(schedule=SMALL_SCHEDULES + draw) if self.simulated else case
+
+    def redrawn(self, case: Case, draws: int = REDRAWS) -> Iterator[Case]:
+        return (self.rescheduled(reseeded(case, self.space, draw), draw) for draw in range(draws))
+
+    def ran_as_chosen(self, case: Case, kernel: str) -> bool:
+        """Of the latest attempt. Another configuration stands in for one that is pruned or dropped."""
+        last = self.experiments.last
+        return (last.spoiled and not last.tuned) or kernel not in not_followed(case.recipe.tuning, last.tuned)
 
     @property
     def cheap(self) -> bool:
@@ -140,14 +164,14 @@ class Probe:
     def note_chance(self) -> None:
         if self.cheap and self.fails(self.case):
             self.marginal = 1 < self.experiments.last.ratio < MARGINAL_RATIO
-            self.by_chance = any(self.fails(case) is False for case in self._redrawn(self.case))
+            self.by_chance = any(self.fails(case) is False for case in self.redrawn(self.case))
 
     def can_fail(self, case: Case) -> bool | None:
         """As `fails`, but one unlucky draw of the values does not make a size or an option a need."""
         outcome = self.fails(case)
         if outcome is not False or not self.cheap:
             return outcome
-        failing = any(map(self.fails, itertools.islice(self._redrawn(case), None if self.by_chance else 1)))
+        failing = any(map(self.fails, itertools.islice(self.redrawn(case), None if self.by_chance else 1)))
         self.by_chance |= failing
         return failing
 
@@ -277,6 +301,39 @@ class Probe:
         cases = [(dtype, case.with_recipe(dtype=dtype)) for dtype in self.space.dtypes]
         yield from self._choice("dtype", "", case.recipe.dtype, cases)
 
+    def _configuration(self, kernel: str, own: str, deadline: float) -> Iterator[Need]:
+        every, tuning = self.configurations[kernel], self.case.recipe.tuning
+        outcomes: dict[str, bool | None] = {own: True}
+        for name in random.Random(0).sample(every, len(every)):
+            agreed = len(outcomes) > AGREEING_CONFIGURATIONS and False not in outcomes.values()
+            if name != own and not agreed and time.monotonic() < deadline:
+                outcome = self.can_fail(case := self.case.with_recipe(tuning=tuning.choosing(kernel, name)))
+                outcomes[name] = outcome if self.ran_as_chosen(case, kernel) else None
+        failing, passing, untested = (
+            [n for n in every if outcomes.get(n) is got] for got in (True, False, None)
+        )
+        if outcomes.keys() < set(every):
+            self.untested.add("configuration")
+        if passing:
+            yield one_of_configurations(kernel, failing or [own], passing, untested)
+
+    def autotuning(self) -> Iterator[Need]:
+        case, tuning = self.case, self.case.recipe.tuning
+        if (
+            tuning.trials is Trials.FIRST_CALL
+            and self.can_fail(case.with_recipe(tuning=Tuning(tuning.chosen))) is False
+        ):
+            yield Need("trials", "", "the autotuner's trials")
+        if tuning.chosen and not self.configurations:  # a process that dies does not list them
+            self.fails(case.with_recipe(tuning=FIRST_CONFIGURATION))
+            self.configurations = configurations_of(self.experiments.last.tuned)
+        deadline = (time.monotonic() + self.deadline) / 2  # the rest is for the sizes
+        for kernel in self.configurations:
+            if kernel in tuning.chosen:
+                yield from self._configuration(kernel, tuning.chosen[kernel], deadline)
+            else:
+                self.untested.add("configuration")
+
     def arrays(self) -> Iterator[Need]:
         case, space = self.case, self.space
         for name, slot in space.slots.items():
@@ -324,7 +381,7 @@ def find_trigger(probe: Probe, precision: str, *, streams: bool) -> Trigger:
     """`streams` is False in an interpreter, where stress is another order of its own."""
     # The cheap aspects first: sizes take the most experiments, and get what time is left.
     probe.note_chance()
-    others = [*probe.arrays(), *probe.choices(), *(probe.streams() if streams else ())]
+    others = [*probe.arrays(), *probe.choices(), *probe.autotuning(), *(probe.streams() if streams else ())]
     sizes = list(probe.sizes(probe.marginal or any(need.aspect in BY_VALUE for need in others)))
     needs = [*sizes, *others]
     reproducer, space = probe.reproducer, probe.space
@@ -337,6 +394,7 @@ def find_trigger(probe: Probe, precision: str, *, streams: bool) -> Trigger:
         "size": any(len(dim.sizes) > 1 for dim in space.dims.values()),
         "dtype": len(space.dtypes) > 1,
         "option": bool(space.choices),
+        "configuration": bool(probe.configurations),
         "layout": any(len(slot.layouts) > 1 for slot in slots),
         "scale": any(slot.scalable for slot in slots),
         "duplicates": any(getattr(slot.indexing, "unique", True) is False for slot in slots),

@@ -2,6 +2,7 @@
 
 from kernfuzz.data.needs import Need
 from kernfuzz.data.recipe import Case
+from kernfuzz.data.tuning import Tuning
 from kernfuzz.declare.inputs import Indices
 from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
 from kernfuzz.generate.space import Space
@@ -38,7 +39,10 @@ def without_need(need: Need, case: Case, space: Space) -> Case | None:
         return next((other for other in cases if not need.met_by(other.recipe)), None)
     if need.aspect == "stream":
         return case.with_recipe(stress=False)
-    if need.aspect == "history" or need.name not in space.slots:
+    if need.aspect == "trials":
+        return case.with_recipe(tuning=Tuning(recipe.tuning.chosen))
+    # Which other configurations there are is not known here.
+    if need.aspect in ("history", "configuration") or need.name not in space.slots:
         return None
     if need.aspect == "layout":
         return case.with_array(need.name, layout=space.slots[need.name].layouts[0])

@@ -1,14 +1,18 @@
 """Running accelerator kernels without their accelerator. Each interpreter is one module, listed here."""
 
 import importlib
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import attrs
 
 from kernfuzz.backends import builds
 from kernfuzz.backends.cuda.compiler import CudaCompileError
 from kernfuzz.backends.watching import watches
-from kernfuzz.data.verdict import Failure, Tuned
+from kernfuzz.data.tuning import AS_A_PROGRAM, Tuned, Tuning
+from kernfuzz.data.verdict import Failure
+
+if TYPE_CHECKING:
+    from kernfuzz.backends.builds.autotuning import Tuner
 
 # Each has `prepare(device)`, `begin(watch)`, `end(watch)` and `kind_of(error)`.
 # Only the last may raise in `end`.
@@ -26,6 +30,7 @@ class Watch:
     device: str
     stress: bool
     schedule: int = 0  # seeds the order in which the simulator runs programs
+    tuning: Tuning = AS_A_PROGRAM
     any_order: bool = False  # plain stores to one element are no race
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
     race: str | None = None  # a race that it detected, in words
@@ -35,6 +40,7 @@ class Watch:
     # What this way of running cannot show, each as a sentence. No longer run would lift these.
     limits: set[str] = attrs.field(factory=set)
     tuned: set[Tuned] = attrs.field(factory=set)
+    tuners: dict[tuple[str, ...], "Tuner"] = attrs.field(factory=dict)  # by name and configurations
 
     def __enter__(self) -> Self:
         builds.install()

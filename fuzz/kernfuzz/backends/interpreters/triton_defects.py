@@ -84,22 +84,6 @@ def guard(interpreter: ModuleType) -> None:
     wrap(interpreter, "_patch_lang_tensor", patch_tensor)
 
 
-def guard_autotuner(autotuner: ModuleType) -> None:
-    """Timing needs a GPU. With every configuration equally fast, the first one runs."""
-
-    def run(tune: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return tune(tuner, *args, **kwargs)
-        except Exception as error:
-            # On a GPU, a configuration that fails a static assertion is dropped.
-            if len(tuner.configs) > 1 and isinstance(_first_cause(error), AssertionError):
-                skip("the first autotuning configuration fails an assertion, and choosing needs a GPU")
-            raise
-
-    wrap(autotuner.Autotuner, "_bench", lambda *_, **__: [0.0, 0.0, 0.0])
-    wrap(autotuner.Autotuner, "run", run)
-
-
 def _first_cause(error: BaseException) -> BaseException:
     return error if error.__cause__ is None else _first_cause(error.__cause__)
 

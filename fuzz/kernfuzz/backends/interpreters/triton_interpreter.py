@@ -88,7 +88,6 @@ def _install() -> None:
     when_imported(
         "triton.language.extra.libdevice", functools.partial(_if_chosen, triton_libdevice.implement)
     )
-    when_imported("triton.runtime.autotuner", functools.partial(_if_chosen, triton_defects.guard_autotuner))
 
 
 def prepare(device: str | None) -> None:

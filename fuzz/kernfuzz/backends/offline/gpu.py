@@ -18,6 +18,8 @@ WARP_SIZE = 32
 class _AbsentDriver:
     """What Triton asks of a driver before it launches."""
 
+    launches = False  # so autotuning makes no trials
+
     def __init__(self, platform: str) -> None:
         self._capability = int(platform.removeprefix("sm_"))
 
