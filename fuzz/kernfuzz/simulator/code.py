@@ -65,6 +65,8 @@ def _needed_at_end(block: Block, live: dict[Block, set[int]]) -> set[int]:
     needed = {*block.results} if block.condition is None else {block.condition}
     for edge in block.edges:
         needed |= live[edge.target].difference(edge.target.parameters).union(edge.values)
+        if edge.repeats and not edge.repeats.counted:  # the scheduler looks whether the round changed them
+            needed.update(edge.target.parameters)
     return needed
 
 

@@ -20,8 +20,7 @@ _FILE = "kernfuzz.ttir"
 
 
 def parsed(options: dict[str, Any] | None) -> Any:
-    # Triton 3.9 warns that a default of its code generator will change, and none of that runs here.
-    return make_backend(TARGET).parse_options({"enable_fp_fusion": True} | (options or {}))
+    return make_backend(TARGET).parse_options(dict(options or {}))
 
 
 def _ttir(source: ASTSource, options: Any) -> str:
