@@ -105,6 +105,7 @@ CHECKS = (
     Check("field-alignment", _named("field_faults", "faulty_unaligned_attention"), cases=20, torch="2.11"),
     Check("field-pooling", _named("field_faults", "faulty_channels_last_pool"), torch="2.11"),
     Check("field-sums", _named("field_faults", "faulty_cumsum", "faulty_gather"), torch="2.11"),
+    Check("simulator", _named("agreement", "agrees_*"), ("--timeout", "2m"), cases=2, whole=True),
     Check("autotuning", _named("autotuned", "tuned*"), (*IMPATIENT, "--workers", "2"), whole=True),
     Check("autotuning-trials", _named("autotuned", "faulty_accumulating")),
     Check("stock-torch-a-f", ("torch_[a-f]*",), cases=100),

@@ -117,7 +117,9 @@ def last_one_sums(parts, counter, out, ORDER: tl.constexpr, ATOMIC: tl.constexpr
 def test_a_split_counter_needs_acquire_and_release(launch, atomic):
     for schedule in SCHEDULES:
         out, counter = ints(1), ints(1)
-        assert not launch(last_one_sums, 9, ints(16), counter, out, "acq_rel", atomic, schedule=schedule).faults
+        assert not launch(
+            last_one_sums, 9, ints(16), counter, out, "acq_rel", atomic, schedule=schedule
+        ).faults
         assert (out.item(), counter.item()) == (45, 0)
         flawed = launch(last_one_sums, 9, ints(16), counter, out, "relaxed", atomic, schedule=schedule)
         assert "parts[" in only(flawed)  # and not the counter, whose last value it has seen
@@ -243,7 +245,9 @@ def test_the_detector_agrees_with_a_look_at_every_pair(launch):
             for one, other in itertools.combinations(script, 2)
             for (first, here), (second, there) in itertools.product(one, other)
         )
-        watch = launch(scripted, programs, ints(cells), torch.tensor(script), ints(4), steps, schedule=schedule)
+        watch = launch(
+            scripted, programs, ints(cells), torch.tensor(script), ints(4), steps, schedule=schedule
+        )
         assert bool(watch.faults) == racy, script
         verdicts.add(racy)
     assert verdicts == {False, True}
