@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kernfuzz.campaign.failures import Failures, Terms
 from kernfuzz.campaign.findings import Findings
+from kernfuzz.campaign.lines import Lines
 from kernfuzz.campaign.pace import Pace, Turn
 from kernfuzz.campaign.reach import Reach
 from kernfuzz.campaign.retry import Retries
 from kernfuzz.campaign.tally import Tally
 from kernfuzz.data.events import Progress, Sighting
-from kernfuzz.data.recipe import Call
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.verdict import HANG, Kind, Outcome, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.sampler import Role, Step
@@ -36,6 +37,10 @@ class TargetCalls:
         self.tally, self.pace = Tally(Reach(self.profile.space)), Pace()
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self.warned: dict[
+            str, Case
+        ] = {}  # the simulator's warnings, each with the lightest case that gave it
+        self.lines = Lines()
         self.retries = Retries(self.notes, self.warnings)
         self.stopped_inside = ""  # the call that the end of the run cut off
         self.unsettled: dict[Call, str] = {}  # calls that may have failed, and why that is not known
@@ -134,6 +139,8 @@ class TargetCalls:
         """A timeout is counted later, once it is known whether it is a hang."""
         with self.lock:
             for step, verdict in zip(steps, verdicts, strict=False):
+                if step.role is not Role.BYSTANDER:
+                    self._note_simulated(step, verdict)
                 if verdict.outcome is Outcome.TOO_SLOW and step.role is not Role.BYSTANDER:
                     self.pace.too_slow(self._weight(step))
                 if verdict.too_large and step.role is not Role.BYSTANDER:
@@ -144,6 +151,13 @@ class TargetCalls:
                     and not verdict.shows(HANG)
                 ):
                     self.tally.add(step.call.case, verdict)
+
+    def _note_simulated(self, step: Step, verdict: Verdict) -> None:
+        self.lines.add(verdict)
+        for warning in verdict.warnings:
+            other = self.warned.get(warning)
+            if other is None or self._weight(step) < self.profile.space.weight(other.recipe.dims):
+                self.warned[warning] = step.call.case
 
     def examine(
         self, worker: Worker, steps: Sequence[Step], verdicts: Sequence[Verdict], turn: Turn
@@ -222,6 +236,7 @@ class TargetCalls:
         if timed_out and step.role is Role.CASE:
             with self.lock:
                 self.tally.add(step.call.case, settled)
+                self._note_simulated(step, settled)
         if settled is not verdict and settled.failure:  # given time, it returned something wrong
             return self._failed(worker, [], Step(step.call, Role.REPEAT), settled, turn)
         return sighting

@@ -141,7 +141,8 @@ def _serve(
 def _report(run: TargetRun, session: Session, reported: dict[TargetRun, int]) -> None:
     """Once, and again if it has since turned out to be the cause of another target's failure."""
     run.calls.failures.close()
-    if reported.get(run) != (news := len(run.calls.findings.sightings) + len(run.calls.warnings)):
+    news = len(run.calls.findings.sightings) + len(run.calls.warnings) + len(run.calls.warned)
+    if reported.get(run) != news:
         reported[run] = news
         session(run.result())
 

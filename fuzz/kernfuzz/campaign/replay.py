@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from kernfuzz.campaign import configurations
+from kernfuzz.campaign.lines import Lines
 from kernfuzz.campaign.selection import Selection, chosen_cases, is_orphan
 from kernfuzz.campaign.session import Session
 from kernfuzz.campaign.unexamined import of_the_device
@@ -167,6 +168,10 @@ def _replayed(
     verdicts = _rerun(worker, catalog, finding)
     last, (status, detail) = verdicts[-1], _judged(finding, verdicts)
     case = attrs.evolve(case, status=status, detail=detail, runs=len(verdicts), where=last.where)
+    lines, warnings = Lines(), {warning for verdict in verdicts for warning in verdict.warnings}
+    for verdict in verdicts:
+        lines.add(verdict)
+    case = attrs.evolve(case, warnings=tuple(sorted(warnings)), coverage=tuple(lines.covered()))
     if status == SKIPPED:
         return _skipped(case, detail, unguarded=against is None and _has_changed(worker, finding, last))
     if status not in (PASSED, FIXED):
@@ -210,6 +215,8 @@ def _result(name: str, cases: Sequence[Replayed]) -> TargetResult:
 
     ran, errors = having(PASSED, FAILED, KNOWN, FIXED), having(ERROR)
     status = FAILED if having(FAILED) else INCONCLUSIVE if errors else PASSED if ran else SKIPPED
+    lines = Lines()
+    lines.include(each for case in cases for each in case.coverage)
     return TargetResult(
         name=name,
         status=status,
@@ -222,6 +229,8 @@ def _result(name: str, cases: Sequence[Replayed]) -> TargetResult:
         where=dict(collections.Counter(case.where for case in ran if case.where)),
         left_out=dict(collections.Counter(LeftOut(Outcome.SKIPPED, c.detail) for c in having(SKIPPED))),
         unexamined=list(dict.fromkeys(gap for case in cases for gap in case.unexamined)),
+        warnings=sorted({warning for case in cases for warning in case.warnings}),
+        coverage=lines.covered(),
     )
 
 

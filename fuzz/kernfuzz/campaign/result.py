@@ -57,7 +57,8 @@ def result_of(
         left_out=dict(tally.left_out.most_common()),
         refused=dict(tally.refused.most_common()),
         unexamined=[Unexamined(f"everything: {reason}")] if status == SKIPPED else every_gap,
-        warnings=list(dict.fromkeys(calls.warnings)),
+        warnings=[*sorted(calls.warned), *dict.fromkeys(calls.warnings)],
         notes=list(dict.fromkeys([*calls.notes, *tally.hints()])),
         ratios=dict(sorted(tally.ratios.items())),
+        coverage=calls.lines.covered(),
     )

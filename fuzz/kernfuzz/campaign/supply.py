@@ -3,7 +3,7 @@
 import collections
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.generate.sampler import Role, Step
@@ -17,11 +17,18 @@ AHEAD = 6 * BATCH
 
 class Supply:
     def __init__(
-        self, calls: TargetCalls, steps: Iterator[Step], variants: Variants, max_cases: float, *, shared: bool
+        self,
+        calls: TargetCalls,
+        steps: Iterator[Step],
+        variants: Variants,
+        steered: Callable[[], list[Step]],
+        max_cases: float,
+        *,
+        shared: bool,
     ) -> None:
         self.shared = shared  # among several workers
         self.drawing = True  # False while Atheris alone gives the cases
-        self._calls, self._steps, self._max_cases = calls, steps, max_cases
+        self._calls, self._steps, self._steered, self._max_cases = calls, steps, steered, max_cases
         self._queue: collections.deque[Step] = collections.deque()
         self._waiting: collections.deque[Step] = collections.deque()  # the rest of the queue's batch
         self._drawn: list[Step] = []  # the batch after that
@@ -58,11 +65,18 @@ class Supply:
             finally:
                 self._drawing.release()
 
+    def _steer(self) -> bool:
+        """With one worker every verdict so far is known here, so timing changes nothing."""
+        with self._lock:
+            steps = self._steered() if self.drawing else []
+            self._queue.extendleft(reversed(steps))
+        return bool(steps)
+
     def _refill(self) -> None:
         low = len(self._queue) <= (AHEAD if self.shared else 0)
         if low and self._drawing.acquire(blocking=not self._queue):
             try:
-                if not self._waiting:
+                if not self._waiting and not self._steer():
                     steps, self._drawn = self._drawn or self._batch(), []
                     self._waiting.extend(steps)
                 self._release()

@@ -17,12 +17,14 @@ from kernfuzz.campaign.result import result_of
 from kernfuzz.campaign.supply import Supply
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.events import TargetResult
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.verdict import HANG, Outcome, Verdict
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.classes import Coverage, all_classes
 from kernfuzz.generate.sampler import Role, Sampler, Step
+from kernfuzz.generate.steering import Steering
 from kernfuzz.generate.variants import Variants
-from kernfuzz.options import DEFAULT_CASES, DEFAULT_SECONDS, Options
+from kernfuzz.options import DEFAULT_CASES, DEFAULT_SECONDS, ENGINES, Options
 from kernfuzz.state.record import TargetRecord, extended
 from kernfuzz.workers.worker import Worker, WorkerLost
 
@@ -46,12 +48,18 @@ class TargetRun:
         max_cases = DEFAULT_CASES if unlimited else options.cases or math.inf
         shared = options.workers > 1 or options.scheduler is not None
         self._variants = Variants(self.profile, sampler.seed)
-        self._supply = Supply(calls, sampler.steps, self._variants, max_cases, shared=shared)
+        self._steering = Steering(self.profile.space, f"{sampler.seed} {self.profile.name}")
+        self._steers = ENGINES[options.engine] < 1  # Hypothesis alone means just that
+        self._supply = Supply(calls, sampler.steps, self._variants, self._steered, max_cases, shared=shared)
         if atheris and atheris.alone:  # the sampler gives only the examples
             self._supply.add(itertools.takewhile(lambda step: step.call.case.pinned, sampler.steps))
             self._supply.drawing = False
         self._asked_support = False
         self._skipped = self._error = ""
+
+    def _steered(self) -> list[Step]:
+        recipes = self._steering.deal() if self._steers else ()
+        return [Step(Call(self.profile.name, Case(recipe))) for recipe in recipes]
 
     def resume(self, earlier: TargetRecord) -> None:
         """Take over what the campaign has learnt, as far as it fits the declaration as it is now."""
@@ -61,6 +69,10 @@ class TargetRun:
         for elite in earlier.elites:
             if admits(space, elite.recipe):
                 self._sampler.learn(elite.recipe, elite.ratio)
+        self.calls.lines.resume(earlier.coverage)
+        # A warning stands only while its case still gives it: the kernel may have been mended.
+        witnesses = (Case(recipe) for recipe in earlier.witnesses if admits(space, recipe))
+        self._supply.add(Step(Call(self.profile.name, case), Role.REPEAT) for case in witnesses)
         # Its findings run first: they count only while they still fail, and some are not shrunk yet.
         ids = {milestone.id for milestone in earlier.findings}
         for finding in (each for each in findings.saved if each.known is None and findings.is_loadable(each)):
@@ -74,7 +86,10 @@ class TargetRun:
         kept = [each for each in earlier.findings if each.id not in self.calls.failures.replaced]
         earlier = attrs.evolve(earlier, findings=kept)
         with self.calls.lock:
-            return extended(earlier, self.result(), start, self._coverage, self._sampler.elites)
+            # Examples run again in any case.
+            recipes = [case.recipe for case in self.calls.warned.values() if not case.pinned]
+            witnesses = list({id(recipe): recipe for recipe in (*recipes, *self._steering.kept)}.values())
+            return extended(earlier, self.result(), start, self._coverage, self._sampler.elites, witnesses)
 
     @property
     def score(self) -> float:
@@ -194,6 +209,8 @@ class TargetRun:
         for step, verdict in zip(steps, verdicts, strict=False):
             if step.role is Role.CASE:
                 self._variants.learn(verdict.tuned, simulated=verdict.where == SIMULATED)
+            if step.role is not Role.BYSTANDER and verdict.trace:
+                self._steering.learn(step.call.case, verdict.trace, passed=verdict.outcome is Outcome.PASSED)
             if step.role is Role.CASE and verdict.outcome in (Outcome.PASSED, Outcome.FAILED):
                 self._sampler.interpreted |= verdict.interpreted
                 if not step.call.case.pinned:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kernfuzz.backends.watching import disregarding
 from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
 from kernfuzz.checks.trial import Trial
 from kernfuzz.checks.values import check_form
@@ -47,7 +48,8 @@ def _rms(values: np.ndarray) -> float:
 
 def _baseline_call(trial: Trial, function: Function) -> KernelCall:
     try:
-        baseline = trial.caller.call_aside(trial.call.expectation, trial.case.dense(), function)
+        with disregarding():
+            baseline = trial.caller.call_aside(trial.call.expectation, trial.case.dense(), function)
     except (KernelRaised, Malformed) as fault:
         cause = fault.error if isinstance(fault, KernelRaised) else fault
         if trial.call.backend.is_out_of_memory(cause):

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from kernfuzz.data.finding import Finding
+from kernfuzz.data.trace import Covered
 from kernfuzz.data.verdict import Outcome
 
 PASSED, FAILED, SKIPPED, INCONCLUSIVE = "passed", "failed", "skipped", "inconclusive"
@@ -81,6 +82,7 @@ class TargetResult:
     classes_met: list[str] = attrs.field(factory=list)
     classes_missed: list[str] = attrs.field(factory=list)
     pairs: tuple[int, int] = (0, 0)  # pairs of classes: met, and conceivable
+    coverage: list[Covered] = attrs.field(factory=list)  # of the functions that were simulated
     sweep: SweepReport | None = None
 
 
@@ -98,6 +100,8 @@ class Replayed:
     where: str = ""
     unguarded: bool = False  # it is skipped because its target has changed, and not for want of hardware
     unexamined: tuple[Unexamined, ...] = ()
+    warnings: tuple[str, ...] = ()
+    coverage: tuple[Covered, ...] = ()
 
 
 @attrs.frozen

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
+from kernfuzz.data.trace import Trace
 from kernfuzz.data.tuning import Tuned
 
 # Symptoms with a meaning elsewhere: wrong elements forward or backward, and legal repeats that differ.
@@ -96,6 +97,8 @@ class Verdict:
     interpreted: bool = False
     limits: frozenset[str] = frozenset()  # what this way of running cannot show
     tuned: frozenset[Tuned] = frozenset()
+    warnings: tuple[str, ...] = ()  # the simulator's, each the same sentence in every case
+    trace: Trace | None = None  # if a kernel was simulated
     judged: dict[str, Judged] = attrs.field(factory=dict)  # by output
     undecided_at: str = ""  # the place in the truth where rounding could take either branch
     asserted: bool = False  # something other than the budget could have failed, and held

@@ -1,5 +1,6 @@
 """A corpus, and the campaign that feeds it, as one HTML file that loads nothing and runs no script."""
 
+import itertools
 import time
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -11,6 +12,7 @@ import markupsafe
 
 from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED
 from kernfuzz.data.finding import Finding
+from kernfuzz.data.trace import Covered
 from kernfuzz.reports import charts, text
 from kernfuzz.state.record import CampaignRecord, TargetRecord
 from kernfuzz.triage.scatter import describe_winners
@@ -49,6 +51,15 @@ def _contested(finding: Finding) -> list[tuple[int, dict[str, int]]]:
     return sorted(tallies, key=lambda tally: ("mixed" not in tally[1], -len(tally[1])))
 
 
+def _listing(covered: Covered) -> list[tuple[int, str, str, str]]:
+    """For each line of the source: its number, its text, the class that marks it, and the mark in words."""
+    marks = dict.fromkeys(covered.never_ran, ("unrun", "never ran"))
+    for line, ways in itertools.groupby(covered.never_taken, lambda way: way.line):
+        marks[line] = ("untaken", ", ".join(f"never {str(way.condition).lower()}" for way in ways))
+    lines = enumerate(covered.outline.source.rstrip().expandtabs().split("\n"), covered.outline.line)
+    return [(number, line, *marks.get(number, ("", ""))) for number, line in lines]
+
+
 def _legible(value: Any) -> Any:
     plain = isinstance(value, str) and not isinstance(value, markupsafe.Markup)
     return text.printable(value) if plain else value
@@ -78,7 +89,7 @@ def html_report(
     )
     environment.globals |= {"charts": charts, "text": text, "classes": _classes, "contested": _contested}
     environment.globals |= {"flags": flags, "SHOWN_ROWS": SHOWN_ROWS, "SHOWN_CALLS": SHOWN_CALLS}
-    environment.globals["describe_winners"] = describe_winners
+    environment.globals |= {"describe_winners": describe_winners, "listing": _listing}
     environment.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format, "moment": _moment}
     fresh = {each.id for target in (campaign.targets if campaign else ()) for each in target.findings}
     ordered = sorted(findings, key=lambda each: (each.known is not None, each.id not in fresh, each.target))

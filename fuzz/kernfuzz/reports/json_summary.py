@@ -7,6 +7,7 @@ import attrs
 
 from kernfuzz.data.events import Sighting, Summary, TargetResult
 from kernfuzz.data.rates import interval
+from kernfuzz.data.trace import Covered
 
 FORMAT = 1
 
@@ -39,11 +40,22 @@ def sighting_json(sighting: Sighting) -> dict[str, Any]:
     }
 
 
+def _covered(covered: Covered) -> dict[str, Any]:
+    return {
+        "function": covered.outline.name,
+        "file": covered.outline.file,
+        "line": covered.outline.line,
+        "never_ran": covered.never_ran,
+        "never_taken": [way._asdict() for way in covered.never_taken],
+    }
+
+
 def _target(result: TargetResult) -> dict[str, Any]:
     return attrs.asdict(result, recurse=False, filter=attrs.filters.exclude("sweep")) | {
         "left_out": {str(why): count for why, count in result.left_out.items()},
         "unexamined": [gap.text for gap in result.unexamined],
         "notes": [*result.warnings, *result.notes],
+        "coverage": [_covered(each) for each in result.coverage],
         "findings": [sighting_json(sighting) for sighting in result.findings],
         "known": [sighting_json(sighting) for sighting in result.known],
     }
@@ -60,13 +72,23 @@ def summary_json(summary: Summary) -> str:
         "targets": [_target(result) for result in summary.targets],
     }
     if summary.replayed is not None:
-        keys = ("id", "target", "status", "detail", "runs", "where", "unguarded")
+        keys = ("id", "target", "status", "detail", "runs", "where", "unguarded", "warnings")
         document["cases"] = [{key: getattr(case, key) for key in keys} for case in summary.replayed]
     return json.dumps(document, indent=1) + "\n"
 
 
 def sweeps_json(summary: Summary) -> str:
-    shared = ("status", "reason", "error", "left_out", "unexamined", "warnings", "findings", "known")
+    shared = {
+        "status",
+        "reason",
+        "error",
+        "left_out",
+        "unexamined",
+        "warnings",
+        "coverage",
+        "findings",
+        "known",
+    }
     sweeps = [
         {"target": result.name, "name": result.sweep.name, "seconds": round(result.seconds, 3)}
         | {key: value for key, value in _target(result).items() if key in shared}

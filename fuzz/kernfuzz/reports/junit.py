@@ -40,12 +40,15 @@ def junit_xml(summary: Summary) -> str:
         test = _add(
             suites[case.target], "testcase", classname=case.target, name=case.id, time=f"{case.seconds:.3f}"
         )
-        if case.status in _ELEMENTS:
+        warnings = text.warning_lines(case.warnings)
+        if summary.strict and warnings and case.status not in (FAILED, ERROR):
+            _add(test, "error", text.strict_warnings(case), message=warnings[0], type="warning")
+        elif case.status in _ELEMENTS:
             kind = case.finding.kind if case.status == FAILED and case.finding else case.status
             message = f"{'known: ' * (case.status == KNOWN)}{case.detail}".partition("\n")[0]
             _add(test, _ELEMENTS[case.status], failure_text(case), message=message, type=kind)
-        else:
-            _add(test, "system-out", text.replayed_line(case))
+        if warnings or case.status not in _ELEMENTS:
+            _add(test, "system-out", "\n".join([text.replayed_line(case), *warnings]))
     for group in (root, *suites.values()):
         group.attrib |= {name: str(len(group.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
     del root.attrib["skipped"]  # JUnit's schema allows it on a suite only

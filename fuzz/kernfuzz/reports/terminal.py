@@ -98,6 +98,9 @@ class Terminal:
         skipped = [target.name for target in summary.targets if target.status == events.SKIPPED]
         if summary.strict and skipped and not summary.problems:
             complain(f"--strict is set, and {', '.join(dict.fromkeys(skipped))} could not run")
+        warned = dict.fromkeys(case.target for case in cases if case.warnings)
+        if summary.strict and warned:
+            complain(f"--strict is set, and there is a warning in {', '.join(warned)}")
 
     def _sweep(self, result: events.TargetResult, sweep: events.SweepReport) -> None:
         headline = f"{result.name}  {sweep.name}  {result.status}  {sweep.line}"
@@ -149,5 +152,5 @@ class Terminal:
                 case.target,
                 case.status,
                 text.replayed_line(case),
-                [text.inputs_line(failing)] if failing else [],
+                [*([text.inputs_line(failing)] if failing else []), *text.warning_lines(case.warnings)],
             )

@@ -1,20 +1,24 @@
 """Findings and results as lines of text."""
 
+import itertools
 import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kernfuzz.data.events import INCONCLUSIVE, PASSED, SKIPPED, Replayed, Summary, TargetResult, Unexamined
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.needs import BY_VALUE
 from kernfuzz.data.rates import interval
 from kernfuzz.data.recipe import DENSE, Call
+from kernfuzz.data.trace import Covered
 from kernfuzz.data.verdict import Outcome
 from kernfuzz.wording import counted, duration
 
 SHOWN_CALLS, SHOWN_VALUES = 4, 6
 # With more gaps than the first figure, one line sums them up, and names as many as the second.
 SPELLED_GAPS, NAMED_GAPS = 3, 5
+# About what never ran: the lines on a terminal, and the places that one of them names.
+COVERAGE_LINES, NAMED_PLACES = 6, 8
 ONLY_WITH = "only with, and not always then"
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
@@ -167,11 +171,54 @@ def unexamined_lines(gaps: Sequence[Unexamined], *, in_full: bool = False) -> li
     return lines
 
 
+def _places(file: str, lines: Sequence[int], passable: Iterable[int] = ()) -> str:
+    """Such as `kernels.py:7, 12-15`. A range goes on over the `passable` lines."""
+    named, parts = set(lines), []
+    every = sorted(named.union(passable))
+    for _, run in itertools.groupby(enumerate(every), lambda pair: pair[1] - pair[0]):
+        if inside := [line for _, line in run if line in named]:
+            parts.append(f"{inside[0]}-{inside[-1]}" if len(inside) > 1 else str(inside[0]))
+    more = f" and {len(parts) - NAMED_PLACES} more" if len(parts) > NAMED_PLACES else ""
+    return f"{file}:{', '.join(parts[:NAMED_PLACES])}{more}"
+
+
+def _missed(covered: Covered) -> Iterator[str]:
+    outline = covered.outline
+    if never_ran := covered.never_ran:
+        busy = {line for first, last in outline.statements for line in range(first, last + 1)}
+        empty = set(range(never_ran[0], never_ran[-1])) - busy
+        yield f"no passing case ran {_places(outline.file, never_ran, empty)} in {outline.name}"
+    for condition in (True, False):
+        if lines := [way.line for way in covered.never_taken if way.condition is condition]:
+            what = "a condition" if len(lines) == 1 else "conditions"
+            place = f"{_places(outline.file, lines)} in {outline.name}"
+            yield f"no passing case made {what} {str(condition).lower()} at {place}"
+
+
+def coverage_lines(coverage: Sequence[Covered]) -> list[str]:
+    lines = [line for covered in coverage for line in _missed(covered)]
+    if len(lines) > COVERAGE_LINES:
+        lines[COVERAGE_LINES - 1 :] = [
+            "and more that no passing case ran (--json and the report give it all)"
+        ]
+    return lines
+
+
+def warning_lines(warnings: Iterable[str]) -> list[str]:
+    return [f"warning: {each}" for each in warnings]
+
+
+def strict_warnings(case: Replayed) -> str:
+    return "\n".join([*warning_lines(case.warnings), "a warning fails the case, as --strict is set"])
+
+
 def remarks(result: TargetResult) -> list[str]:
     """What a target's verdict leaves open."""
-    gaps = result.unexamined if result.status in (PASSED, INCONCLUSIVE) and not result.error else []
-    lines = unexamined_lines(gaps, in_full=result.status == INCONCLUSIVE) if result.cases else []
-    said = [*(f"warning: {each}" for each in result.warnings), *(f"note: {each}" for each in result.notes)]
+    lines = []
+    if result.cases and result.status in (PASSED, INCONCLUSIVE) and not result.error:
+        lines += unexamined_lines(result.unexamined, in_full=result.status == INCONCLUSIVE)
+        lines += coverage_lines(result.coverage)
+    said = [*warning_lines(result.warnings), *(f"note: {each}" for each in result.notes)]
     return lines + [line for remark in said for line in remark.splitlines()]
 
 

@@ -6,6 +6,7 @@ import attrs
 
 from kernfuzz.data.verdict import Failure
 from kernfuzz.errors import short_path
+from kernfuzz.simulator.probes import Readings
 
 
 class Line(NamedTuple):
@@ -39,6 +40,7 @@ class Report:
     # Sentences that name a line and no figure of the case, so that they are the same in every case.
     warnings: set[str] = attrs.field(factory=set)
     limits: set[str] = attrs.field(factory=set)  # each reads on from "not examined: "
+    readings: Readings = attrs.field(factory=Readings)
     # The lines of the ops that some program ran, with the lines of the calls that led to them.
     ran: frozenset[Line] = frozenset()
     # The ways that some program went: at an `if`, True is into its body; at a loop, True is into a round.

@@ -12,6 +12,7 @@ import cattrs
 
 from kernfuzz.data.events import FAILED, INCONCLUSIVE, TargetResult
 from kernfuzz.data.recipe import Recipe
+from kernfuzz.data.trace import Covered
 from kernfuzz.generate.classes import Coverage
 
 FORMAT = 1
@@ -53,6 +54,9 @@ class TargetRecord:
     pairs: list[str] = attrs.field(factory=list)
     possible_pairs: int = 0
     unexamined: list[str] = attrs.field(factory=list)  # by the latest run that reached it
+    warnings: list[str] = attrs.field(factory=list)  # likewise
+    coverage: list[Covered] = attrs.field(factory=list)
+    witnesses: list[Recipe] = attrs.field(factory=list)  # a resumed run repeats these first
     elites: list[Elite] = attrs.field(factory=list)
     findings: list[Milestone] = attrs.field(factory=list)
 
@@ -81,12 +85,21 @@ def _masks(classes: Sequence[str], coverage: Coverage) -> list[str]:
     return [f"{mask:x}" for mask in masks.values()]
 
 
+def _covered(earlier: Sequence[Covered], latest: Sequence[Covered]) -> list[Covered]:
+    """The latest run's, which include the earlier runs, and the functions that it did not meet."""
+    met = {(each.outline.file, each.outline.name) for each in latest}
+    keys = {each.outline.key for each in latest}
+    unmet = (each for each in earlier if (each.outline.file, each.outline.name) not in met)
+    return [*latest, *(each for each in unmet if each.outline.key not in keys)]
+
+
 def extended(
     earlier: TargetRecord,
     result: TargetResult,
     start: float,
     coverage: Coverage | None = None,
     elites: Sequence[tuple[float, Recipe]] = (),
+    witnesses: Sequence[Recipe] = (),
 ) -> TargetRecord:
     """The record with one more run, which began `start` seconds into the campaign."""
     old = {milestone.id for milestone in earlier.findings}
@@ -111,6 +124,9 @@ def extended(
         ratios=dict(collections.Counter(earlier.ratios) + collections.Counter(result.ratios)),
         findings=earlier.findings + new,
         unexamined=[gap.text for gap in result.unexamined] if result.cases else earlier.unexamined,
+        warnings=result.warnings if result.cases else earlier.warnings,
+        witnesses=list(witnesses) if result.cases else earlier.witnesses,
+        coverage=_covered(earlier.coverage, result.coverage),
     )
     if coverage is None:
         return record
@@ -148,4 +164,6 @@ def decode(content: bytes) -> CampaignRecord:
         raise ValueError(f"is malformed: {cattrs.transform_error(error)[0]}") from None
     except ValueError:
         raise ValueError("is malformed: its pairs do not fit its classes") from None
+    if not all(each.outline.is_whole for target in record.targets for each in target.coverage):
+        raise ValueError("is malformed: its coverage does not fit its source")
     return record

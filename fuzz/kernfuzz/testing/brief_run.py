@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import unittest
+import warnings
 from pathlib import Path
 from types import ModuleType
 
@@ -42,6 +43,7 @@ def fuzz(
 
     Raises AssertionError at a finding, unittest.SkipTest if nothing can run here, and RuntimeError where
     `kernfuzz run` would exit with 2. Findings are kept in `corpus`, or else in a temporary folder.
+    The warnings of a pass are issued as UserWarning.
     """
     __tracebackhide__ = True
     if getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "") == "kernfuzz.workers.launcher":
@@ -76,6 +78,9 @@ def fuzz(
         failure = AssertionError if any(result.findings for result in summary.targets) else RuntimeError
         replayable = isinstance(options.specs[0], str)
         raise failure(text.printable("\n".join(_account(summary, folder, replayable=replayable))))
+    for result in summary.targets:
+        for warning in result.warnings:
+            warnings.warn(text.printable(f"{result.name}: {warning}"), stacklevel=2)
 
 
 def _run(options: Options, *, scratch: bool) -> tuple[Summary, Path]:

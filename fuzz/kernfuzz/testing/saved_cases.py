@@ -16,7 +16,7 @@ from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.events import ERROR, FAILED, FIXED, KNOWN, SKIPPED, Replayed
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.junit import failure_text
-from kernfuzz.reports.text import printable, unguarded_lines
+from kernfuzz.reports.text import printable, strict_warnings, unguarded_lines
 from kernfuzz.workers.worker import Worker
 
 
@@ -45,9 +45,9 @@ class SavedCases(pytest.Collector):
             catalog = worker.catalog()
             if catalog.problems:
                 raise HarnessError("\n".join(catalog.problems))
+            strict = option.kernfuzz_strict or options.strict
             selection = Selection(
-                full=not option.kernfuzz_targets,
-                skips_as_errors=option.kernfuzz_skips_as_errors or option.kernfuzz_strict or options.strict,
+                full=not option.kernfuzz_targets, skips_as_errors=option.kernfuzz_skips_as_errors or strict
             )
             folders, _ = chosen_cases(corpus, catalog, selection)
         except HarnessError as error:
@@ -58,13 +58,14 @@ class SavedCases(pytest.Collector):
                 name=printable(f"{corpus.target_of(folder)}[{folder.name}]"),
                 folder=folder,
                 replay=functools.partial(replay_case, worker, catalog, corpus, folder, selection),
+                strict=strict,
             )
 
 
 class SavedCase(pytest.Item):
-    def __init__(self, *, folder: Path, replay: Callable[[], Replayed], **node: Any) -> None:
+    def __init__(self, *, folder: Path, replay: Callable[[], Replayed], strict: bool, **node: Any) -> None:
         super().__init__(**node)
-        self._folder, self._replay = folder, replay
+        self._folder, self._replay, self._strict = folder, replay, strict
         self.add_marker("kernfuzz")
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -75,6 +76,10 @@ class SavedCase(pytest.Item):
         detail = printable(case.detail)
         if case.status in (FAILED, ERROR):
             pytest.fail(printable(failure_text(case)), pytrace=False)
+        if case.warnings and self._strict:
+            pytest.fail(printable(strict_warnings(case)), pytrace=False)
+        for warning in case.warnings:
+            self.warn(pytest.PytestWarning(printable(f"{case.target}: {warning}")))
         if case.status == SKIPPED:
             if case.unguarded:
                 self.warn(pytest.PytestWarning(printable("\n".join(unguarded_lines([case])))))

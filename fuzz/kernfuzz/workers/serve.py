@@ -24,6 +24,7 @@ from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import Phase, PhaseClock
 from kernfuzz.workers.discover import catalog_of, load_targets
+from kernfuzz.workers.outlines import Outlines
 from kernfuzz.workers.settings import WorkerSettings
 
 # Slow to import, and known to start no thread and open no device on import, so safe to fork after.
@@ -69,10 +70,11 @@ def _own_process() -> psutil.Process:
     return psutil.Process()
 
 
-def _run_batch(runner: Runner, batch: Batch, connection: Connection) -> None:
+def _run_batch(runner: Runner, batch: Batch, connection: Connection, sent: Outlines) -> None:
     deadline, measured = time.monotonic() + batch.seconds, time.monotonic()
     for call, following in itertools.zip_longest(batch.calls, batch.calls[1:]):
         verdict = runner.run(call, detail=batch.detail, following=following)
+        sent.strip(verdict)
         connection.send_bytes(pickle.dumps(verdict))  # send would build a pickler in Python every time
         if verdict.spoiled or (verdict.failure and batch.until_failure) or time.monotonic() > deadline:
             return
@@ -94,7 +96,7 @@ def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -
     changed = {name: value for name, value in os.environ.items() if environment.get(name) != value}
     connection.send(Done(changed, modules=(*loaded.fork_safe, *Done().modules)))
     limit_memory(settings.memory_limit)
-    runner = Runner(loaded.targets, settings.device, clock)
+    runner, sent = Runner(loaded.targets, settings.device, clock), Outlines()
     while True:
         try:
             message = connection.recv()
@@ -103,7 +105,7 @@ def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -
         clock.set(Phase.HARNESS)
         try:
             if isinstance(message, Batch):
-                _run_batch(runner, message, connection)
+                _run_batch(runner, message, connection, sent)
                 done = Done()
             elif message.function is None:
                 done = Done(catalog_of(loaded, settings.memory_limit))

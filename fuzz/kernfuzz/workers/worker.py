@@ -19,6 +19,7 @@ from kernfuzz.errors import HarnessError
 from kernfuzz.phase import Phase
 from kernfuzz.workers import losses
 from kernfuzz.workers.discover import Catalog
+from kernfuzz.workers.outlines import Outlines
 from kernfuzz.workers.process import WorkerProcess
 from kernfuzz.workers.serve import Batch, Done, Request
 from kernfuzz.workers.settings import WorkerSettings
@@ -81,6 +82,7 @@ class Worker:
         self._recycle_bytes = math.inf
         self._first_seconds: dict[str, float] = {}  # what each target's first call took
         self._warm: set[str] = set()  # the targets that the latest process has called
+        self._outlines = Outlines()
 
     def __enter__(self) -> Self:
         return self
@@ -140,6 +142,7 @@ class Worker:
                 )
                 if not isinstance(message, Verdict):
                     break
+                self._outlines.restore(message)
                 verdicts.append(message)
                 if message.seconds:
                     self._first_seconds.setdefault(target, message.seconds)
@@ -192,6 +195,8 @@ class Worker:
                     returned = True
                 phase, age = self._process.clock.read()
         self._process.stop()
+        for verdict in verdicts:
+            self._outlines.restore(verdict)
         # Time in a compiler is not the kernel's.
         return Interrupted(verdicts, None if returned else {Phase.KERNEL: age, Phase.BUILD: 0.0}.get(phase))
 

@@ -8,6 +8,7 @@ import attrs
 from kernfuzz.backends import builds
 from kernfuzz.backends.cuda.compiler import CudaCompileError
 from kernfuzz.backends.watching import watches
+from kernfuzz.data.trace import Trace
 from kernfuzz.data.tuning import AS_A_PROGRAM, Tuned, Tuning
 from kernfuzz.data.verdict import Failure
 
@@ -41,6 +42,7 @@ class Watch:
     limits: set[str] = attrs.field(factory=set)
     tuned: set[Tuned] = attrs.field(factory=set)
     tuners: dict[tuple[str, ...], "Tuner"] = attrs.field(factory=dict)  # by name and configurations
+    trace: Trace = attrs.field(factory=Trace)  # what ran of the simulated kernels
 
     def __enter__(self) -> Self:
         builds.install()

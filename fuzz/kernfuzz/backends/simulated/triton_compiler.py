@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import pickle
 from typing import Any
 
 import triton
@@ -10,13 +11,15 @@ from triton._C import libtriton
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.cache import get_cache_manager
 
+from kernfuzz.backends.simulated.coverage import SourceMap
 from kernfuzz.backends.simulated.triton_driver import TARGET
+from kernfuzz.backends.simulated.triton_probes import fingerprint, with_probes
 from kernfuzz.simulator.ttir.kernel import Kernel
 
 LIBRARY = os.path.join(os.path.dirname(triton.__file__), "")
 # A campaign meets a new specialisation at each new block size, without end.
 KEPT_KERNELS = 1024
-_FILE = "kernfuzz.ttir"
+_FILE, _MAP_FILE = "kernfuzz.ttir", "kernfuzz.probes"
 
 
 def parsed(options: dict[str, Any] | None) -> Any:
@@ -40,8 +43,14 @@ def _key(source: ASTSource, options: Any) -> str:
     """Triton's own key would hash its library, which takes a second in each new process."""
     build = (triton.__version__, LIBRARY, os.stat(libtriton.__file__).st_mtime_ns)
     variables = sorted(libtriton.get_cache_invalidating_env_vars().items())
-    file = source.fn.fn.__code__.co_filename  # which the text names
-    parts = (build, variables, triton.knobs.language.fp32_default, file, source.hash(), options)
+    parts = (
+        build,
+        variables,
+        triton.knobs.language.fp32_default,
+        fingerprint(source.fn),
+        source.hash(),
+        options,
+    )
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
@@ -50,14 +59,16 @@ def kernel_of(text: str) -> Kernel:
     return Kernel(text, LIBRARY)
 
 
-def text_of(source: ASTSource, options: Any) -> str:
+def compiled(source: ASTSource, options: Any) -> tuple[str, SourceMap]:
     """Raises Triton's own error for a kernel that does not compile."""
     # What is divisible by 16 matters only to later stages, and would multiply the specialisations.
     source = ASTSource(source.fn, source.signature, source.constants)
     cache = get_cache_manager(_key(source, options))
-    if (path := cache.get_file(_FILE)) and not triton.knobs.compilation.always_compile:
-        with open(path, encoding="utf-8") as file:
-            return file.read()
-    text = _ttir(source, options)
+    path, map_path = cache.get_file(_FILE), cache.get_file(_MAP_FILE)
+    if path and map_path and not triton.knobs.compilation.always_compile:
+        with open(path, encoding="utf-8") as file, open(map_path, "rb") as map_file:
+            return file.read(), pickle.load(map_file)
+    text, source_map = with_probes(source.fn, functools.partial(_ttir, source, options))
     cache.put(text.encode(), _FILE)
-    return text
+    cache.put(pickle.dumps(source_map), _MAP_FILE)
+    return text, source_map

@@ -11,7 +11,9 @@ from triton.runtime.errors import OutOfResources
 
 from kernfuzz.backends import poison
 from kernfuzz.backends.simulated import device, launches, tensors, triton_compiler
+from kernfuzz.backends.simulated.coverage import Tracer
 from kernfuzz.backends.simulated.triton_driver import TARGET
+from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import skip
 from kernfuzz.phase import building
 from kernfuzz.simulator.grid import Grid
@@ -52,7 +54,8 @@ class SimulatedKernel:
         options = triton_compiler.parsed(options)
         self.metadata = types.SimpleNamespace(**vars(options), name=self.name, target=TARGET, shared=0)
         with building(), poison.paused():
-            text = triton_compiler.text_of(source, options)
+            text, source_map = triton_compiler.compiled(source, options)
+            self._tracer = Tracer(source_map)
             with launches.ours():
                 self._kernel = triton_compiler.kernel_of(text)
 
@@ -88,6 +91,10 @@ class SimulatedKernel:
         def simulate(terms: Terms, report: Report) -> None:
             named = zip(self.src.signature.items(), values, strict=True)
             arguments = [each for (name, kind), value in named for each in _flattened(name, kind, value)]
-            self._kernel.launch(Grid((x, y, z)), arguments, terms, report, tensors.region_at)
+            try:
+                self._kernel.launch(Grid((x, y, z)), arguments, terms, report, tensors.region_at)
+            finally:
+                for watch in watches:
+                    self._tracer.add_launch(watch.trace, report.readings)
 
         launches.watched(simulate, LIMIT)

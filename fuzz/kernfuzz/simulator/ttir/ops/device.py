@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from kernfuzz.simulator.group import Group
+from kernfuzz.simulator.probes import PROBE
 from kernfuzz.simulator.report import Stopped
 from kernfuzz.simulator.ttir.ir import Op
 from kernfuzz.simulator.ttir.ops.numbers import unsigned
@@ -43,6 +44,9 @@ def _assert(op: Op) -> Function:
 @effect("tt.print")
 def _print(op: Op) -> Function:
     prefix, in_hex, signs = (op.attributes[name] for name in ("prefix", "hex", "isSigned"))
+    if prefix.startswith(PROBE):
+        number = int(prefix.removeprefix(PROBE))
+        return lambda group, *operands: group.scheduler.memory.report.readings.note(number, *operands)
 
     def show(group: Group, *operands: np.ndarray) -> None:
         grid, count = group.scheduler.memory.grid, len(group.programs)

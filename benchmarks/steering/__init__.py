@@ -1,0 +1,1 @@
+"""How soon a run reaches a rare branch of a simulated kernel, with steering and without."""
