@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernfuzz.backends import DEVICE_TYPES
+from kernfuzz.backends import DEVICE_TYPES, SIMULATED
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.options import DEFAULT_STATE, ENGINES, Options
@@ -59,10 +59,10 @@ def _devices(value: Any) -> tuple[str, ...]:
     devices = tuple(part.strip().lower() for item in _strings(value) for part in item.split(","))
     for device in devices:
         kind, colon, index = device.partition(":")
-        if kind not in DEVICE_TYPES or (colon and not index.isdecimal()):
+        if device != SIMULATED and (kind not in DEVICE_TYPES or (colon and not index.isdecimal())):
             raise ValueError(
                 f"names the unknown device {device!r}; known: {', '.join(DEVICE_TYPES)}, "
-                "with an optional :index"
+                f"with an optional :index, and {SIMULATED}"
             )
     return devices
 

@@ -40,6 +40,8 @@ class Backend:
     device = "cpu"
     # Whether its arrays can be written in place, and so be outputs, or be overwritten by a later call.
     writable = True
+    # Whether host code sees a CUDA device that is not there.
+    simulated = False
 
     def place(self, values: np.ndarray, layout: str, guard: int) -> Buffer:
         """Put values on the device in `layout`, with the byte `guard` in the gaps and on both sides."""
@@ -88,6 +90,10 @@ class Backend:
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError)
+
+    def excuse(self, error: BaseException) -> str | None:
+        """Why an error out of a kernel is this backend's doing, if it is."""
+        return None
 
     def own_dtype(self, name: str) -> Any:
         raise NotImplementedError

@@ -57,6 +57,8 @@ def _target_runs(
         saved = list(saved_findings(corpus, profile, emit))
         # A bystander from another framework would only cost its import.
         others = [other for other in profiles if other is not profile and other.backend == profile.backend]
+        apart = profile.name in catalog.apart  # and one in another process would leave no state
+        others = [other for other in others if (other.name in catalog.apart) == apart]
         sampler = Sampler(
             profile,
             seed,

@@ -8,6 +8,7 @@ import psutil
 
 from kernfuzz.errors import HarnessError
 from kernfuzz.options import Options
+from kernfuzz.workers.paired import PairedWorker
 from kernfuzz.workers.worker import Interrupted, Worker
 
 # What a worker and its launcher take before they import any framework.
@@ -32,8 +33,8 @@ class LocalPool:
         if options.workers > (most := psutil.virtual_memory().total // LEAST_WORKER_BYTES):
             raise HarnessError(f"--workers {options.workers} is too many: this machine's memory holds {most}")
         with contextlib.ExitStack() as stack:
-            self._waiting = [
-                stack.enter_context(Worker(options.worker_settings(index), stopping))
+            self._waiting: list[Worker] = [
+                stack.enter_context(PairedWorker(options.worker_settings(index), stopping))
                 for index in range(options.workers)
             ]
             self._stack = stack.pop_all()

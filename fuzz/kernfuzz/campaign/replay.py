@@ -48,6 +48,7 @@ from kernfuzz.triage.fitting import fitted, retargeted
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
+from kernfuzz.workers.paired import PairedWorker
 from kernfuzz.workers.worker import Worker
 
 
@@ -242,7 +243,7 @@ def replay(
     replayed, notes, loaded = list[Replayed](), list[str](), set[str]()
     with session.running(), contextlib.ExitStack() as stack:
         corpus.require_present()
-        worker = stack.enter_context(Worker(options.worker_settings(), session.stopping))
+        worker = stack.enter_context(PairedWorker(options.worker_settings(), session.stopping))
         catalog = worker.catalog()
         loaded.update(catalog.profiles)
         for problem in catalog.problems:

@@ -11,7 +11,7 @@ from kernfuzz.checks.caller import Caller, as_watched
 from kernfuzz.checks.expectations import blaming, same_answer, two_answers
 from kernfuzz.checks.memory import check_buffers
 from kernfuzz.checks.raised import caught
-from kernfuzz.checks.support import require_support
+from kernfuzz.checks.support import require_launch, require_support
 from kernfuzz.checks.trial import Trial
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.checks.values import check_form
@@ -137,7 +137,9 @@ class _Configuration:
         with caller.watching(target, case) as watch:
             watch.any_order = expectation.any_order
             verdict = caught(attempt, caller, target, case)
-        return as_watched(verdict, watch)
+        verdict = as_watched(verdict, watch)
+        # A plain function among the paths is a reference, which need launch nothing.
+        return require_launch(target, backend, verdict) if route.function is target.kernel else verdict
 
 
 def _configuration(caller: Caller, target: Target, case: Case) -> _Configuration:

@@ -12,6 +12,7 @@ from kernfuzz.checks.call import KernelRaised, Malformed
 from kernfuzz.checks.caller import Caller
 from kernfuzz.data.recipe import DENSE, Case
 from kernfuzz.data.verdict import CRASH, EXHAUSTS_MEMORY, Failure, Kind, Outcome, Verdict, failed
+from kernfuzz.declare.options import skip
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, describe, foreign_frames
 from kernfuzz.phase import Phase
@@ -37,6 +38,8 @@ def _verdict_on(error: BaseException, caller: Caller, target: Target, case: Case
         return failed(Failure(Kind.EXCEPTION, EXHAUSTS_MEMORY, message, log=log), spoiled=True)
     if isinstance(error, Discard):
         raise error
+    if excuse := backend.excuse(error):
+        skip(excuse)
     if isinstance(error, ImportError):
         raise HarnessError(f"the kernel could not import what it needs: {describe(error)}")
     try:

@@ -11,7 +11,7 @@ from kernfuzz.checks.expectations import Expectations
 from kernfuzz.checks.judge import Judge
 from kernfuzz.checks.paths import run_paths
 from kernfuzz.checks.raised import allowing_refusal, caught
-from kernfuzz.checks.support import require_support
+from kernfuzz.checks.support import require_launch, require_support
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.verdict import Outcome, Verdict
@@ -83,7 +83,7 @@ class Runner(Caller):
                 if not watch.faults:  # which stand, and may have sent the kernel where it was skipped
                     raise
                 verdict = Verdict(Outcome.SKIPPED)
-        return as_watched(verdict, watch)
+        return require_launch(target, self.backend_of(target), as_watched(verdict, watch))
 
     def _note_shape(self, target: Target, case: Case, backend: Backend) -> None:
         shapes = self._shapes.setdefault(target.backend, set())

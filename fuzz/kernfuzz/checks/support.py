@@ -8,6 +8,7 @@ from typing import Any
 from kernfuzz.backends import DEVICE_TYPES
 from kernfuzz.backends.interface import Backend
 from kernfuzz.data.recipe import Recipe
+from kernfuzz.data.verdict import Kind, Outcome, Verdict
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.target import Target
@@ -16,6 +17,7 @@ from kernfuzz.generate.expand import dim_values, scalar_inputs
 
 # A state may hold a model's weights. This many let a shape that comes back find its own again.
 KEPT_STATES = 8
+NO_LAUNCH = "it requires cuda and launched no kernel that the simulator runs, so only torch's CPU code ran"
 
 
 @functools.cache
@@ -39,7 +41,14 @@ def _called(function: Function, offer: dict[str, Any], backend: Backend, role: s
     except BaseException as error:
         if backend.is_out_of_memory(error):
             raise MemoryError from error
+        if excuse := backend.excuse(error):
+            skip(excuse)
         raise HarnessError(f"{role} raised {describe(error)}") from error
+
+
+def needs_simulator(target: Target) -> bool:
+    """Whether, where there is no GPU, the target can run only under the illusion of one."""
+    return target.backend == "torch" and "cuda" in target.requires
 
 
 def lacking(target: Target, backend: Backend) -> str | None:
@@ -47,7 +56,8 @@ def lacking(target: Target, backend: Backend) -> str | None:
     names = [name for name in target.requires if isinstance(name, str)]
     devices = [name for name in names if name in DEVICE_TYPES]
     if devices and not any(backend.has_device(kind) for kind in devices):
-        return f"needs a {' or '.join(devices)} device, and this is {backend.device}"
+        here = "a simulated GPU" if backend.simulated else backend.device
+        return f"needs a {' or '.join(devices)} device, and this is {here}"
     missing = [name for name in names if name not in devices and not _installed(name)]
     return f"needs {missing[0]}, which is not installed" if missing else None
 
@@ -59,6 +69,17 @@ def require_support(target: Target, recipe: Recipe, backend: Backend) -> None:
         ):
             name = getattr(function.function, "__name__", "<lambda>")
             skip("a function in requires= is false" if name == "<lambda>" else f"requires {name}")
+
+
+def require_launch(target: Target, backend: Backend, verdict: Verdict) -> Verdict:
+    """Without a launch, a target that requires CUDA ran only torch's code for the CPU, right or wrong.
+
+    What it raised on the way to a launch is still its own.
+    """
+    raised = verdict.failure and verdict.failure.kind in (Kind.EXCEPTION, Kind.LOWERING)
+    if backend.simulated and needs_simulator(target) and not (verdict.interpreted or raised):
+        return Verdict(Outcome.SKIPPED, NO_LAUNCH, spoiled=verdict.spoiled)
+    return verdict
 
 
 class States:

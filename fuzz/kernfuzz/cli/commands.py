@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kernfuzz.cli import corpus, init, listing, lower, replay, report, repro, run, sweep, triage
+from kernfuzz.cli import corpus, init, listing, lower, replay, report, repro, run, simulate, sweep, triage
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import complain
 from kernfuzz.workers.worker import Interrupted
@@ -23,6 +23,7 @@ app.command("replay")(replay.replay)
 app.command("list")(listing.list_targets)
 app.command("sweep")(sweep.sweep)
 app.command("lower")(lower.lower)
+app.command("simulate", context_settings=simulate.PARSING)(simulate.simulate)
 app.command("triage")(triage.triage)
 app.command("repro")(repro.repro)
 app.command("report")(report.report)

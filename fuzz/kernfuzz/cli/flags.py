@@ -27,7 +27,9 @@ Targets = Annotated[
 Device = Annotated[
     str | None,
     typer.Option(
-        metavar="D", help="cpu, cuda, cuda:1, npu, mps, xpu or tpu. Default: an accelerator if there is one."
+        metavar="D",
+        help="cpu, cuda, cuda:1, npu, mps, xpu, tpu, or sim for a simulated CUDA device. "
+        "Default: an accelerator if there is one.",
     ),
 ]
 CorpusFolder = Annotated[Path | None, typer.Option("--corpus", metavar="DIR", help="Default: corpus.")]

@@ -18,7 +18,8 @@ import distributed
 from kernfuzz.cluster.bundle import Bundle
 from kernfuzz.errors import HarnessError
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.worker import Interrupted, Worker
+from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.worker import Interrupted
 
 
 @attrs.frozen
@@ -35,6 +36,7 @@ class Answer:
     error: str | None
     logged: int  # the length of the worker's log
     stopped: Interrupted | None = None
+    simulating: bool = False  # which of the worker's two processes that log belongs to
 
 
 class Lease:
@@ -50,7 +52,7 @@ class _Host:
         directory, settings = bundle.unpack(self._root), bundle.options.worker_settings(index)
         import_path = tuple(str((directory / path).resolve()) for path in settings.import_path)
         settings = attrs.evolve(settings, directory=str(directory), import_path=import_path)
-        self._worker = Worker(settings, self._stopping)
+        self._worker = PairedWorker(settings, self._stopping)
 
     def _as_at_home(self, catalog: Catalog) -> Catalog:
         profiles = {
@@ -70,9 +72,12 @@ class _Host:
             except Interrupted as stop:
                 return Answer(None, None, len(self._worker.log), stop)
             except HarnessError as error:
-                return Answer(None, str(error).replace(str(self._root), ""), len(self._worker.log))
+                return self._answer(None, str(error).replace(str(self._root), ""))
             value = self._as_at_home(value) if isinstance(value, Catalog) else value
-            return Answer(value, None, len(self._worker.log))
+            return self._answer(value, None)
+
+    def _answer(self, value: Any, error: str | None) -> Answer:
+        return Answer(value, error, len(self._worker.log), simulating=self._worker.is_simulating)
 
     def stop(self) -> None:
         self._stopping.set()

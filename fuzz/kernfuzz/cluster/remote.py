@@ -42,6 +42,7 @@ class RemoteWorker(Worker):
         self._client, self._stopping, self._is_there = client, stopping, is_there
         self._name, self._begun = uuid.uuid4().hex, False
         self._first: set[str] = set()
+        self._simulating, self._other_log = False, list[Call]()  # the worker's process that was not used last
         self._lease = self._submit(host.begin, importlib.metadata.version("kernfuzz"), bundle, index)
 
     def close(self) -> None:
@@ -116,6 +117,8 @@ class RemoteWorker(Worker):
         if answer is None or answer.stopped is not None:
             self.close()
             raise WorkerLost
+        if answer.simulating != self._simulating:
+            self.log, self._other_log, self._simulating = self._other_log, self.log, answer.simulating
         if method == "run" and answer.error is None:
             self.log += arguments[0][: len(answer.value)]
         if len(self.log) > answer.logged:  # the process was replaced

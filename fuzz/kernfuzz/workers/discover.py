@@ -35,6 +35,7 @@ class Catalog:
     broken: dict[str, str]  # targets whose declaration cannot be used, and why
     problems: list[str]  # TARGETS that could not be loaded
     whole_files: list[str]  # files of which every target was asked for
+    apart: frozenset[str] = frozenset()  # targets that run in a process of their own, on the simulated GPU
 
 
 @attrs.define

@@ -20,6 +20,7 @@ import numpy as np
 import threadpoolctl
 
 from kernfuzz.backends import interpreters, sharing
+from kernfuzz.backends.simulated import illusion
 from kernfuzz.phase import PhaseClock
 from kernfuzz.workers.discover import entry_modules
 from kernfuzz.workers.serve import serve
@@ -82,6 +83,7 @@ def main() -> None:
     try:
         settings: WorkerSettings = connection.recv()
         interpreters.prepare(settings.device)
+        illusion.prepare(settings.device)
         sharing.prepare(settings.device)
         while True:
             modules, environment = connection.recv()

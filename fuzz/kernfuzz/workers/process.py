@@ -13,6 +13,7 @@ from typing import IO
 
 import psutil
 
+from kernfuzz.backends import JOURNAL_VARIABLE, SIMULATED
 from kernfuzz.backends.poison import WORKER_ENVIRONMENT
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import SIZE, Phase, PhaseClock
@@ -21,6 +22,9 @@ from kernfuzz.workers.settings import WorkerSettings
 OUTPUT_TAIL_BYTES, MAX_OUTPUT_BYTES = 16 * 2**10, 2**24
 # The launcher ends as soon as it reads that its pipe has closed, unless it is in the middle of an import.
 LAUNCHER_EXIT_SECONDS = 5
+# Under -O, the asserts of the user's checks would be gone, and every check would pass. A run that is started
+# under `kernfuzz simulate` has its own device, and its own findings.
+_UNSET = {"PYTHONOPTIMIZE": "", JOURNAL_VARIABLE: ""}
 
 
 def _pipe() -> tuple[Connection, socket.socket]:
@@ -51,7 +55,7 @@ class WorkerProcess:
             # Between kernel calls, spinning OpenMP threads would take the cores from the truth.
             "OMP_WAIT_POLICY": "PASSIVE",
         }
-        if settings.device == "cpu":
+        if settings.device in ("cpu", SIMULATED):
             environment["JAX_PLATFORMS"] = "cpu"
         with theirs:
             self._launcher = subprocess.Popen(
@@ -63,8 +67,7 @@ class WorkerProcess:
                     str(theirs.fileno()),
                     str(shared.fileno()),
                 ],
-                # Under -O, the asserts of the user's checks would be gone, and every check would pass.
-                env=environment | dict(os.environ) | settings.environment | {"PYTHONOPTIMIZE": ""},
+                env=environment | dict(os.environ) | settings.environment | _UNSET,
                 cwd=settings.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,

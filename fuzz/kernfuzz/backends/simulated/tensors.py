@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernfuzz.backends.simulated import illusion
+from kernfuzz.backends.simulated.torch_places import Place, place_of
 from kernfuzz.backends.torch_backend import OWN_VIEW
 from kernfuzz.simulator.regions import BITS, Region, View
 from kernfuzz.simulator.report import NotModelled
@@ -31,6 +33,14 @@ def region_of(name: str, tensor: Any) -> Region:
     if own is None:
         return Region(name, view, dtype, base, base, storage.nbytes())
     return Region(name, view, dtype, base, own.address, own.span(), own if own.has_gaps() else None)
+
+
+def require_reachable(name: str, value: Any) -> None:
+    """Where tensors have places, Triton's launcher refuses those of the host, as on a GPU."""
+    if isinstance(value, torch.Tensor) and illusion.is_active():
+        with torch._C.DisableTorchFunction():
+            if place_of(value) is Place.HOST and value.data_ptr():
+                raise ValueError(f"Pointer argument {name} cannot be accessed from Triton: a CPU tensor")
 
 
 def region_at(address: int) -> Region | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from triton.backends.compiler import GPUTarget
 
-from kernfuzz.backends.simulated import device
+from kernfuzz.backends.simulated import device, illusion
 
 TARGET = GPUTarget("cuda", 10 * device.CAPABILITY[0] + device.CAPABILITY[1], device.WARP_SIZE)
 
@@ -47,7 +47,7 @@ class SimulatedDriver:
     def get_active_torch_device(self) -> Any:
         import torch
 
-        return torch.device("cpu")
+        return torch.device("cuda:0" if illusion.is_active() else "cpu")
 
     def get_device_interface(self) -> Any:
         import torch

@@ -87,6 +87,9 @@ class SimulatedKernel:
             return
         if any(size > most for size, most in zip((x, y, z), LARGEST_GRID, strict=True)):
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument: a grid is at most {LARGEST_GRID}")
+        for (name, kind), value in zip(self.src.signature.items(), values, strict=False):
+            if kind != "constexpr":
+                tensors.require_reachable(name, value)
 
         def simulate(terms: Terms, report: Report) -> None:
             named = zip(self.src.signature.items(), values, strict=True)

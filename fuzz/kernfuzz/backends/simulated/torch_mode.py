@@ -1,0 +1,250 @@
+"""Every call of torch passes through here: "cuda" becomes the host, and each result gets its place.
+
+While a call is being served the mode is off the stack, so torch's own code sees plain CPU tensors.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch.overrides import TorchFunctionMode
+
+from kernfuzz.backends.simulated import illusion, torch_autocast
+from kernfuzz.backends.simulated.torch_places import Place, copied, highest_place, moved, place_of, settle
+from kernfuzz.declare.options import skip
+
+GPU, HOST = torch.device("cuda", 0), torch.device("cpu")
+_Tensor = torch.Tensor
+_Function = Callable[..., Any]
+# In every call's path, so they are looked up once.
+_autocasts = torch._C._is_any_autocast_enabled
+_MAY_HOLD_TENSORS = (_Tensor, tuple, list)
+# Calls that ask about devices or move tensors. A rule takes torch's function, and then its arguments.
+_RULES: dict[Any, _Function] = {}
+
+
+def _rule(*functions: Any) -> Callable[[_Function], _Function]:
+    def register(rule: _Function) -> _Function:
+        _RULES.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return register
+
+
+def as_device(device: Any) -> Any:
+    return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+
+
+def named_place(device: Any) -> Place | None:
+    """None for a device that is no part of the illusion, such as "meta"."""
+    device = as_device(device)
+    if device.type == "cuda" and device.index:
+        skip(f"it asks for {device}, and there is one simulated GPU")
+    return {"cuda": Place.GPU, "cpu": Place.HOST}.get(device.type)
+
+
+def _claims_gpu(tensor: Any) -> bool:
+    return place_of(tensor).claims_gpu and tensor.is_cpu
+
+
+def _device_of(tensor: Any) -> Any:
+    return GPU if _claims_gpu(tensor) else tensor.device
+
+
+def _answering(function: Any, answer: Any) -> None:
+    _RULES[function] = lambda ask, tensor: answer if _claims_gpu(tensor) else ask(tensor)
+
+
+_answering(_Tensor.device.__get__, GPU)
+_answering(_Tensor.is_cuda.__get__, True)
+_answering(_Tensor.is_cpu.__get__, False)
+_answering(_Tensor.get_device, 0)
+
+
+@_rule(torch.device)
+def _device(make: _Function, *args: Any, **options: Any) -> Any:
+    return as_device(args[0]) if len(args) == 1 and not options else make(*args, **options)
+
+
+@_rule(torch._C._nn._parse_to)
+def _parse_to(parse: _Function, *args: Any, **options: Any) -> Any:
+    """`Module.to` reads its arguments with this."""
+    if args and isinstance(args[0], _Tensor):
+        return (_device_of(args[0]), *parse(*args, **options)[1:])
+    if args and type(args[0]) is int:
+        args = (as_device(args[0]), *args[1:])
+    return parse(*args, **options)
+
+
+def _convert(tensor: Any, device: Any, *args: Any, **options: Any) -> Any:
+    if (place := named_place(device)) is None:
+        return tensor.to(device, *args, **options)
+    return moved(tensor.to(HOST, *args, **options), tensor, place)
+
+
+@_rule(_Tensor.to)
+def _to(to: _Function, tensor: Any, *args: Any, **options: Any) -> Any:
+    if args and isinstance(args[0], _Tensor):
+        return _convert(tensor, _device_of(args[0]), args[0].dtype, *args[1:], **options)
+    if args and isinstance(args[0], (str, int, torch.device)):
+        return _convert(tensor, *args, **options)
+    if options.get("device") is not None:
+        return _convert(tensor, options.pop("device"), *args, **options)
+    return _ordinary(to, (tensor, *args), options)
+
+
+@_rule(_Tensor.cuda)
+def _cuda(_: _Function, tensor: Any, device: Any = None, *args: Any, **options: Any) -> Any:
+    options.pop("non_blocking", None)
+    return _convert(tensor, GPU if device is None else device, **options)
+
+
+@_rule(_Tensor.cpu)
+def _cpu(_: _Function, tensor: Any, **options: Any) -> Any:
+    return _convert(tensor, HOST, **options)
+
+
+@_rule(_Tensor.type_as)
+def _type_as(_: _Function, tensor: Any, other: Any) -> Any:
+    return _convert(tensor, _device_of(other), other.dtype)
+
+
+@_rule(_Tensor.type)
+def _type(cast: _Function, tensor: Any, dtype: Any = None, *args: Any, **options: Any) -> Any:
+    """The old names of types, such as "torch.cuda.FloatTensor", say where a tensor is."""
+    if dtype is None:
+        return cast(tensor).replace("torch.", "torch.cuda.", 1) if _claims_gpu(tensor) else cast(tensor)
+    if isinstance(dtype, torch.dtype):
+        return _ordinary(cast, (tensor, dtype, *args), options)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    result = cast(tensor, name.replace(".cuda.", "."), *args, **options)
+    return moved(result, tensor, Place.GPU if ".cuda." in name else Place.HOST)
+
+
+@_rule(_Tensor.numpy, _Tensor.__array__)
+def _numpy(export: _Function, tensor: Any, *args: Any, **options: Any) -> Any:
+    if place_of(tensor) is not Place.GPU:
+        return export(tensor, *args, **options)
+    if options.get("force"):
+        return export(tensor, *args, **options).copy()
+    raise illusion.as_on_a_gpu(TypeError("a tensor on cuda:0 cannot become a numpy array: call .cpu() first"))
+
+
+@_rule(_Tensor.pin_memory)
+def _pin_memory(_: _Function, tensor: Any, device: Any = None) -> Any:
+    return tensor if place_of(tensor) is Place.PINNED else copied(tensor, Place.PINNED)
+
+
+@_rule(_Tensor.is_pinned)
+def _is_pinned(_: _Function, tensor: Any, device: Any = None) -> bool:
+    return place_of(tensor) is Place.PINNED
+
+
+@_rule(_Tensor.record_stream)
+def _record_stream(_: _Function, tensor: Any, stream: Any) -> None:
+    """Every stream is idle by the time that a call returns, so no memory needs to be held for one."""
+
+
+@_rule(_Tensor.__repr__)
+def _repr(show: _Function, tensor: Any, **options: Any) -> str:
+    text: str = show(tensor, **options)
+    return f"{text[:-1]}, device='{GPU}')" if _claims_gpu(tensor) and text.endswith(")") else text
+
+
+@_rule(_Tensor.grad.__get__)
+def _grad(read: _Function, tensor: Any) -> Any:
+    settle(gradient := read(tensor), place_of(tensor))
+    return gradient
+
+
+@_rule(torch.autograd.grad)
+def _gradients(differentiate: _Function, outputs: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+    gradients = differentiate(outputs, inputs, *args, **options)
+    for gradient, tensor in zip(gradients, inputs, strict=False):
+        if isinstance(tensor, _Tensor):
+            settle(gradient, place_of(tensor))
+    return gradients
+
+
+def _created(function: _Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """A call that is told where to put its result."""
+    device, pinned = options.get("device"), options.get("pin_memory")
+    place = Place.HOST if device is None else named_place(device)
+    if place is None:
+        return function(*args, **options)
+    result = function(*args, **options | {"device": HOST} | ({"pin_memory": False} if pinned else {}))
+    place = Place.PINNED if pinned and place is Place.HOST else place
+    if function in (torch.as_tensor, torch.asarray):  # these hand back their argument's memory if they can
+        source = args[0] if args and isinstance(args[0], _Tensor) else result
+        if source is not result or (args and args[0] is result) or place_of(result) is not Place.UNKNOWN:
+            return moved(result, source, place)
+    settle(result, place)
+    return result
+
+
+def _ordinary(function: _Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if _autocasts() and (highest_place((*args, *options.values())) or Place.HOST).claims_gpu:
+        result = torch_autocast.call_on_gpu(function, *args, **options)
+    else:
+        result = function(*args, **options)
+    if isinstance(result, _MAY_HOLD_TENSORS) and type(result) is not torch.Size:
+        place = highest_place((*args, *options.values()) if options else args)
+        settle(result, Place.HOST if place is None or place is Place.PINNED else place)
+    return result
+
+
+class _Mode(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...] = (), options: dict[str, Any] | None = None
+    ) -> Any:
+        options = options or {}
+        try:
+            if rule := _RULES.get(function):
+                return rule(function, *args, **options)
+            # The default device's own mode lies under this one, and would name "cuda" when it is too late.
+            default = torch.utils._device.CURRENT_DEVICE
+            if default and options.get("device") is None and function in _constructors():
+                options = options | {"device": default}
+            if options and (options.get("device") is not None or options.get("pin_memory")):
+                return _created(function, args, options)
+            return _ordinary(function, args, options)
+        except RuntimeError as error:
+            if (highest_place((*args, *options.values())) or Place.HOST).claims_gpu or "device" in options:
+                illusion.skip_if_the_cpu_lacks_it(error, getattr(function, "__name__", str(function)))
+            raise
+
+
+_constructors = torch.utils._device._device_constructors
+_MODE = _Mode()
+
+
+def enter() -> bool:
+    """Put the mode in force on this thread. False if it was already."""
+    if _MODE in torch.overrides._get_current_function_mode_stack():
+        return False
+    _MODE.__enter__()
+    return True
+
+
+@contextlib.contextmanager
+def _entered() -> Iterator[None]:
+    pushed = enter()
+    try:
+        yield
+    finally:
+        if pushed:
+            _MODE.__exit__(None, None, None)
+
+
+def seeing_the_gpu(function: _Function) -> _Function:
+    """For the user's code that torch calls back while it serves a call."""
+
+    @functools.wraps(function)
+    def within(*args: Any, **options: Any) -> Any:
+        with _entered():
+            return function(*args, **options)
+
+    return within

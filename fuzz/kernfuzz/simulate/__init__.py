@@ -1,0 +1,1 @@
+"""Running any Python program on the simulated GPU, with no declaration."""

@@ -1,0 +1,76 @@
+"""In a process of the simulated program: setting up the device, and passing on what the simulator sees."""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from kernfuzz.backends import SIMULATED, interpreters
+from kernfuzz.backends.interpreters.imports import wrap
+from kernfuzz.backends.simulated import illusion, launches
+from kernfuzz.backends.watching import watches
+from kernfuzz.declare.options import Skip
+from kernfuzz.errors import user_line
+from kernfuzz.simulate import journal
+from kernfuzz.simulate.journal import Topic
+
+_watch = interpreters.Watch("cpu", stress=False, schedule=int(os.environ.get(journal.SEED_VARIABLE, "0")))
+_told: set[str] = set()  # the limits, which every launch would repeat
+
+
+def why_skipped(error: BaseException) -> str | None:
+    """What the simulator lacks, if that is what an exception comes from."""
+    _pass_on()
+    return str(error) if isinstance(error, Skip) else illusion.excuse(error)
+
+
+def _pass_on() -> None:
+    while _watch.faults:
+        fault = _watch.faults.pop(0)
+        identity = f"{fault.symptom} {fault.place or fault.message}"
+        journal.write(Topic.FAULT, fault.message, kind=fault.kind, identity=identity)
+    while _watch.warnings:
+        journal.write(Topic.WARNING, _watch.warnings.pop())
+    for limit in sorted(_watch.limits - _told):
+        _told.add(limit)
+        journal.write(Topic.LIMIT, limit)
+    if _watch.broken:
+        journal.write(Topic.BROKEN, _watch.broken)
+        _watch.broken = None
+
+
+def _launch(launch: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    modelled = True
+    try:
+        return launch(*args, **options)
+    except Skip as reason:
+        modelled = False
+        journal.write(Topic.SKIPPED, str(reason))  # even if the program catches everything
+        raise
+    finally:
+        if modelled:
+            journal.write(Topic.LAUNCH)
+        _pass_on()
+
+
+def _uncaught(
+    show: Callable[..., None], kind: type[BaseException], error: BaseException, frames: TracebackType | None
+) -> None:
+    if (reason := why_skipped(error)) is None:
+        show(kind, error, frames)
+    else:
+        journal.write(
+            Topic.ENDED, f"{reason} (at {line})" if (line := user_line(error)) else reason, identity=reason
+        )
+
+
+def start() -> None:
+    """Before the process imports torch or Triton."""
+    interpreters.prepare(SIMULATED)
+    illusion.prepare(SIMULATED)
+    watches.append(_watch)
+    wrap(launches, "watched", _launch)
+    wrap(sys, "excepthook", _uncaught)
+    atexit.register(_pass_on)

@@ -1,0 +1,55 @@
+"""What the processes of a simulated program tell the command: one line of JSON for each event, at once.
+
+So nothing is lost when a process crashes or leaves by `os._exit`.
+"""
+
+import contextlib
+import enum
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from kernfuzz.backends import JOURNAL_VARIABLE
+
+SEED_VARIABLE = "KERNFUZZ_SCHEDULE"
+
+
+class Topic(enum.StrEnum):
+    LAUNCH = "launch"
+    FAULT = "fault"
+    WARNING = "warning"
+    LIMIT = "not examined"
+    SKIPPED = "not modelled"  # a launch or a test, and the program went on
+    ENDED = "stopped"  # a process, by what is not modelled
+    BROKEN = "error"  # the simulator itself
+
+
+@attrs.frozen
+class Entry:
+    topic: Topic = attrs.field(converter=Topic)
+    text: str = ""
+    kind: str = ""  # of a fault
+    identity: str = ""  # equal for the same fault at other elements, and in other launches
+    test: str = ""
+
+
+def write(topic: Topic, text: str = "", *, kind: str = "", identity: str = "", test: str = "") -> None:
+    test = test or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+    line = json.dumps(attrs.asdict(Entry(topic, text, kind, identity or text, test))) + "\n"
+    # One write to a file that is open for appending is not mixed with another process's.
+    with contextlib.suppress(FileNotFoundError), open(_PATH, "ab", buffering=0) as file:
+        file.write(line.encode())
+
+
+def read(path: Path) -> Iterator[Entry]:
+    with path.open(encoding="ascii") as file:
+        for line in file:
+            if line.endswith("\n"):  # a process that the program left behind may be writing
+                yield Entry(**json.loads(line))
+
+
+# Read once, since tests clear and patch their environment.
+_PATH = os.environ.get(JOURNAL_VARIABLE) or os.devnull

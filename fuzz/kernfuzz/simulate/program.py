@@ -1,0 +1,124 @@
+"""Starting the program, and adding up what its processes wrote."""
+
+import collections
+import importlib.machinery
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import attrs
+
+from kernfuzz.backends import JOURNAL_VARIABLE
+from kernfuzz.errors import HarnessError
+from kernfuzz.simulate import journal
+from kernfuzz.simulate.journal import Entry, Topic
+
+_USAGE = "name a script, or a module after -m: `kernfuzz simulate train.py`, `kernfuzz simulate -m pytest`"
+
+
+@attrs.frozen
+class Seen:
+    """One distinct fault, warning or reason."""
+
+    first: Entry
+    times: int
+    tests: int
+
+
+@attrs.frozen
+class Simulation:
+    code: int  # the program's exit code, or minus its signal
+    launches: int
+    seen: list[Seen]
+
+    def about(self, *topics: Topic) -> list[Seen]:
+        return [each for topic in topics for each in self.seen if each.first.topic is topic]
+
+    def exit_code(self, *, strict: bool) -> int:
+        if self.about(Topic.FAULT) or (self.code and not self.about(Topic.ENDED)):
+            return 1
+        incomplete = not self.launches or self.about(Topic.WARNING, Topic.SKIPPED)
+        return 2 if self.about(Topic.ENDED, Topic.BROKEN) or (strict and incomplete) else 0
+
+
+def _is_module(name: str) -> bool:
+    """Only its package is looked for, as finding the rest would run the user's code here."""
+    package = name.partition(".")[0]
+    return package.isidentifier() and bool(
+        importlib.machinery.PathFinder.find_spec(package, [os.getcwd()]) or importlib.util.find_spec(package)
+    )
+
+
+def _require_runnable(arguments: Sequence[str]) -> None:
+    if not arguments or list(arguments) == ["-m"]:
+        raise HarnessError(_USAGE)
+    first = arguments[0]
+    if first == "-m":
+        if not _is_module(arguments[1]):
+            raise HarnessError(f"no module is named {arguments[1]!r}")
+    elif first.startswith("-"):
+        raise HarnessError(f"simulate has no option {first}; {_USAGE}")
+    elif not os.path.exists(first):
+        is_module = not first.endswith(".py") and _is_module(first)
+        hint = f"; for the module, write -m {first}" if is_module else ""
+        raise HarnessError(f"no such file: {first}{hint}")
+    elif os.path.isdir(first) and not Path(first, "__main__.py").exists():
+        raise HarnessError(f"{first} is a folder; for the tests in it, write -m pytest {first}")
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        raise HarnessError("TRITON_INTERPRET=1 selects Triton's interpreter, so nothing would be simulated")
+
+
+def _added_up(code: int, entries: Iterable[Entry]) -> Simulation:
+    firsts: dict[tuple[Topic, str], Entry] = {}
+    times: collections.Counter[tuple[Topic, str]] = collections.Counter()
+    tests = collections.defaultdict(set)
+    for entry in entries:
+        firsts.setdefault(key := (entry.topic, entry.identity), entry)
+        times[key] += 1
+        tests[key].add(entry.test)
+    seen = [
+        Seen(first, times[key], len(tests[key] - {""}))
+        for key, first in firsts.items()
+        if first.topic is not Topic.SKIPPED or (Topic.ENDED, first.identity) not in firsts
+    ]
+    return Simulation(code, times[Topic.LAUNCH, ""], seen)
+
+
+def _listing(variable: str, ours: str, separator: str) -> dict[str, str]:
+    return {variable: separator.join(filter(None, [ours, os.environ.get(variable)]))}
+
+
+def _run(command: Sequence[str], environment: dict[str, str]) -> int:
+    """The terminal sends Ctrl-C to the program itself. What was seen until then is still told."""
+    with subprocess.Popen(command, env=environment) as process:
+        previous = {
+            signal.SIGINT: signal.signal(signal.SIGINT, lambda number, frame: None),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, frame: process.terminate()),
+        }
+        try:
+            return process.wait()
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+
+def simulate(arguments: Sequence[str], seed: int) -> Simulation:
+    """`arguments` are as `python` takes them: a script, or -m and a module; and then the program's own."""
+    _require_runnable(arguments)
+    with tempfile.TemporaryDirectory(prefix="kernfuzz-simulate-") as folder:
+        path = Path(folder, "journal")
+        path.touch()
+        environment = {
+            **os.environ,
+            **_listing("PYTHONPATH", str(Path(__file__).with_name("startup")), os.pathsep),
+            **_listing("PYTEST_PLUGINS", f"{__package__}.plugin", ","),
+            JOURNAL_VARIABLE: str(path),
+            journal.SEED_VARIABLE: str(seed),
+        }
+        code = _run([sys.executable, *arguments], environment)
+        return _added_up(code, journal.read(path))

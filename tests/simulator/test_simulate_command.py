@@ -1,0 +1,139 @@
+"""`kernfuzz simulate`: a user's own program on the simulated GPU."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+KERNELS = """
+import torch
+import triton
+import triton.language as tl
+
+@triton.jit
+def count(total, ATOMIC: tl.constexpr):
+    if ATOMIC:
+        tl.atomic_add(total, 1.0)
+    else:
+        tl.store(total, tl.load(total) + 1.0)
+
+@triton.jit
+def pad(x, out):
+    lanes = tl.arange(0, 4)
+    tl.store(out + lanes, tl.load(x + lanes, mask=lanes < 3))
+
+@triton.jit
+def halt(x):
+    tl.store(x, tl.inline_asm_elementwise("mov.u32 $0, %pm0;", "=r", [], tl.int32, False, 1))
+
+@triton.jit
+def queue(tickets, order):
+    tl.store(order + tl.atomic_add(tickets, 1), tl.program_id(0))
+
+def zeros(size, **options):
+    return torch.zeros(size, device="cuda", **options)
+"""
+SUITE = """
+import pytest
+from kernels import *
+
+@pytest.mark.parametrize("programs", [2, 3, 5])
+def test_racy(programs):
+    count[(programs,)](zeros(1), False)
+
+def test_atomic():
+    count[(3,)](total := zeros(1), True)
+    assert total.item() == 3
+
+def test_short():
+    pad[(1,)](zeros(3), zeros(3))
+
+def test_unknown_assembly():
+    halt[(1,)](zeros(1, dtype=torch.int32))
+
+def test_forgotten_device():
+    with pytest.raises(ValueError, match="total.*CPU tensor"):
+        count[(1,)](torch.zeros(1), True)
+    count[(1,)](torch.zeros(1).pin_memory(), True)
+"""
+SCRIPT = """
+import sys
+from kernels import *
+
+order = zeros(16, dtype=torch.int32)
+queue[(16,)](zeros(1, dtype=torch.int32), order)
+print(__name__, sys.argv[1:], "order", order.tolist())
+pad[(1,)](zeros(3), zeros(4))
+"""
+
+
+def test_the_device_that_host_code_sees(kernfuzz):
+    checks = Path(__file__).with_name("illusion_checks.py")
+    result = kernfuzz("simulate", "-m", "pytest", "-q", "-p", "no:cacheprovider", checks)
+    assert result.code == 0 and " passed in " in result.output, result.output
+    assert "skipped" not in result.output and "no launch was simulated" in result.output
+
+
+def test_a_suite_that_passes_fails_by_its_faults(kernfuzz):
+    kernfuzz.write(KERNELS)
+    kernfuzz.write(SUITE, "test_suite.py")
+    kernfuzz.write("import torch\ntorch.cuda.CUDAGraph()", "test_graphs.py")
+    result = kernfuzz("simulate", "-m", "pytest", "-q")
+    assert result.code == 1 and "6 passed, 2 skipped" in result.output, result.output
+    assert result.output.count("nothing orders them") == 1 and "race  simulated GPU, 3 times" in result.output
+    assert "kernels.py:13" in result.output
+    assert "test_suite.py::test_racy[2] and 2 other tests" in result.output
+    assert "out-of-bounds" in result.output and "test_atomic" not in result.output
+    assert "assembly" in result.output and "CUDA graphs" in result.output
+    assert "6 launches on the simulated GPU, with seed 0: 2 faults" in result.output
+
+
+def test_a_script_with_its_arguments_a_seed_and_a_warning(kernfuzz):
+    kernfuzz.write(KERNELS)
+    kernfuzz.write(SCRIPT, "script.py")
+    plain = kernfuzz("simulate", "script.py", "--strict", "--help")
+    assert plain.code == 0 and "__main__ ['--strict', '--help']" in plain.output, plain.output
+    assert "2 launches" in plain.output and "0 faults, 1 warning" in plain.output
+    strict = kernfuzz("simulate", "--seed", 1, "--strict", "script.py")
+    assert strict.code == 2 and "warning: " in strict.output and "kernels.py:18" in strict.output
+    first, second = (each.output.partition("order")[2].partition("]")[0] for each in (plain, strict))
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "code", "words"),
+    [
+        ("print('fine')", [], 0, "no pass of any kernel"),
+        ("print('fine')", ["--strict"], 2, "no pass of any kernel"),
+        ("raise SystemExit(3)", [], 1, "failed with exit code 3"),
+        ("import os; os.kill(os.getpid(), 9)", [], 1, "ended by a signal"),
+        ("import torch; torch.cuda.graph(None)", [], 2, "does not model CUDA graphs (at script.py:1)"),
+    ],
+)
+def test_how_a_script_ends(kernfuzz, source, flags, code, words):
+    (kernfuzz.path / "script.py").write_text(source)
+    result = kernfuzz("simulate", *flags, "script.py")
+    assert result.code == code and words in result.output and "Traceback" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "name a script"),
+        (["-m"], "name a script"),
+        (["-m", "no_such_module"], "no module is named"),
+        (["missing.py"], "no such file"),
+        (["pytest"], "write -m pytest"),
+        (["."], "is a folder"),
+        (["--sed", "1", "-m", "pytest"], "no option --sed"),
+        (["-m", "pytest"], "TRITON_INTERPRET=1"),
+    ],
+)
+def test_bad_input(arguments, words, tmp_path, monkeypatch):
+    from kernfuzz.errors import HarnessError
+    from kernfuzz.simulate.program import simulate
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(os.environ, "TRITON_INTERPRET", "1")
+    with pytest.raises(HarnessError, match=words):
+        simulate(arguments, 0)
