@@ -65,7 +65,7 @@ def rows_of(out, results, N: tl.constexpr):
 def _integers(x, y, out):
     a, b = tl.load(x + tl.arange(0, 64)), tl.load(y + tl.arange(0, 64))
     shift = b & 7
-    results = (a + b, a - b, a * b, a // b, a % b, a << shift, a >> shift, a & b, a | b, a ^ b, ~a)
+    results = (a + b, a - b, a * b, a // b, a % b, a << shift, a >> shift, a & b, a | b, a ^ b, -a)
     rows_of(out, results + (tl.maximum(a, b), tl.minimum(a, b), a < b, a >= b, (a < b) & (a != 3)), 64)  # noqa: RUF005
 
 
