@@ -43,7 +43,7 @@ def main() -> None:
     for seed, part in itertools.product(arguments.seeds, arguments.parts):
         if part == "usual":
             for kernel, test in itertools.product(chosen, usual.TESTS):
-                if not kernel.is_deep and (test, kernel.target.name, seed) not in done:
+                if not kernel.family and (test, kernel.target.name, seed) not in done:
                     shrink = seed == arguments.seeds[0] and kernel.twin is not None
                     keep(usual.run(test, kernel, seed, arguments.seconds, shrink))
             continue

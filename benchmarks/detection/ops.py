@@ -46,6 +46,22 @@ def row_sum(x):
     return x.sum(-1)
 
 
+@kf.op(x=kf.Tensor(kf.Dim("rows", 1, 2**20), COLS))
+def vast_row_sum(x):
+    """Its declared sizes pass 2**31 elements."""
+    return x.sum(-1)
+
+
+@kf.op(x=MATRIX)
+def running_sum(x):
+    return np.cumsum(x, -1)
+
+
+@kf.op(x=MATRIX)
+def differences(x):
+    return np.diff(x, append=0)
+
+
 @kf.op(x=MATRIX, reverse=kf.Choice(False, True), exclusive=kf.Choice(False, True))
 def cumsum(x, reverse, exclusive):
     x = x[:, ::-1] if reverse else x

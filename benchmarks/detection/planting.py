@@ -23,7 +23,10 @@ TRIGGERS = (
     "overflow",
     "order",
     "empty",
+    "overlap",
 )
+# Recurrences and stacks of blocks, and faults that only the simulator shows. A name starts with its family.
+FAMILIES = ("deep", "simulated")
 
 
 @attrs.frozen
@@ -36,9 +39,9 @@ class Kernel:
     when: Callable[[Any], Any] | None = None
 
     @property
-    def is_deep(self) -> bool:
-        """A recurrence or a stack of blocks. The usual tests have no fair tolerance for those."""
-        return self.target.name.startswith("deep_")
+    def family(self) -> str:
+        """Empty for the kernels that the usual tests are given too."""
+        return next((each for each in FAMILIES if self.target.name.startswith(f"{each}_")), "")
 
 
 _KERNELS: dict[str, Kernel] = {}

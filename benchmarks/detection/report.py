@@ -4,7 +4,7 @@ import collections
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from .planting import TRIGGERS, Kernel
+from .planting import FAMILIES, TRIGGERS, Kernel
 from .results import FIRST, ONWARD, Trial
 
 
@@ -63,8 +63,9 @@ def _shortfall(trial: Trial, kernel: Kernel) -> str:
 def report(trials: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: float) -> Iterator[str]:
     by_test = collections.defaultdict(list)
     for trial in trials:
-        by_test[trial.test + ", deep" * kernels[trial.kernel].is_deep].append(trial)
-    sized = {FIRST + kind: by_test.pop(ONWARD + kind, []) for kind in ("", ", deep")}
+        by_test[", ".join(filter(None, [trial.test, kernels[trial.kernel].family]))].append(trial)
+    kinds = ["", *(f", {family}" for family in FAMILIES)]
+    sized = {FIRST + kind: by_test.pop(ONWARD + kind, []) for kind in kinds}
     onward = [trial for own in sized.values() for trial in own]
     columns = {test: _column(own, sized.get(test, own), kernels, seconds) for test, own in by_test.items()}
     labels = next(iter(columns.values()), {})

@@ -13,8 +13,8 @@ KERNELS = ["row_sum_two_stage", "row_sum_two_stage.halving*", "pool_unfolded.*"]
 CENSUS = """
 import json
 from benchmarks.detection.planting import TRIGGERS, all_kernels
-kernels = [[k.language, k.triggers] for k in all_kernels().values() if not k.is_deep]
-deep = [[k.target.dtypes, k.target.grads, bool(k.twin)] for k in all_kernels().values() if k.is_deep]
+kernels = [[k.language, k.triggers] for k in all_kernels().values() if k.family != "deep"]
+deep = [[k.target.dtypes, k.target.grads, bool(k.twin)] for k in all_kernels().values() if k.family == "deep"]
 print(json.dumps([TRIGGERS, kernels, deep]))
 """
 

@@ -1,0 +1,124 @@
+"""The simulator's speed over that of Triton's interpreter, as ratios within one run. docs/simulator.md has them.
+
+    python -m benchmarks.simulator_speed [launches] [runs] [scaling]
+
+The simulator's checks are on. The interpreter is as kernfuzz tunes it. Times are CPU seconds.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from pathlib import Path
+
+from kernfuzz.backends import interpreters
+
+PARTS = ("launches", "runs", "scaling")
+LAUNCHES = {
+    "softmax 4 × 50": ("softmax", 4, 50),
+    "matmul 40³": ("matmul", 40),
+    "scatter of 64 rows": ("scatter", 64),
+    "softmax 1024 × 500": ("softmax", 1024, 500),
+    "matmul 250³": ("matmul", 250),
+    "scatter of 65,536": ("flat_scatter", 65_536),
+}
+# Each at a size, and at ten times that.
+SCALING = {
+    "softmax": (1000, 500),
+    "flat_scatter": (100_000,),
+    "racing_scatter": (2000,),
+    "locked_sum": (300,),
+}
+LEAST_SECONDS, LEAST_ROUNDS = 0.5, 3
+CASES, SEED = 300, 1
+
+
+def _seconds(launch):
+    """The median of several, after one that compiles."""
+    times = []
+    while len(times) <= LEAST_ROUNDS or sum(times[1:]) < LEAST_SECONDS:
+        start = time.process_time()
+        with interpreters.Watch("cpu", False, schedule=len(times)) as watch:
+            launch()
+        times.append(time.process_time() - start)
+        assert watch.interpreter is not None
+    return statistics.median(times[1:])
+
+
+def _launch_times():
+    from . import simulator_kernels as kernels
+
+    return {name: _seconds(getattr(kernels, kernel)(*sizes)) for name, (kernel, *sizes) in LAUNCHES.items()}
+
+
+def _run_times():
+    """Whole runs, from the first case to the last, with Triton's cache as a second run finds it."""
+    from .detection import fuzzing
+    from .detection.planting import all_kernels
+
+    correct = [each for each in all_kernels().values() if each.language == "triton" and not each.twin]
+    chosen = [each for each in correct if not each.family or each.target.name == "simulated_scatter"]
+    trials = {}
+    for kernel in chosen:
+        for _ in range(1 if os.environ["TRITON_INTERPRET"] == "1" else 2):
+            fuzzing.run([kernel], SEED, CASES, None, lambda trial: trials.update({trial.kernel: trial}))
+    return {name: trial.seconds / trial.cases for name, trial in trials.items()}
+
+
+def _compare(part):
+    def measured(interpret):
+        command = [sys.executable, "-m", __spec__.name, "--measure", part]
+        environment = os.environ | {"TRITON_INTERPRET": interpret}
+        return json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1]))
+
+    slow, quick = measured("1"), measured("0")
+    print(f"| ms a {'launch' if part == 'launches' else 'case'} | interpreter | simulator | ratio |")
+    for name in slow:
+        print(
+            f"| {name} | {1e3 * slow[name]:,.1f} | {1e3 * quick[name]:.2f} | {slow[name] / quick[name]:.1f} |"
+        )
+    print(f"median ratio: {statistics.median(slow[name] / quick[name] for name in slow):.1f}\n")
+
+
+def _peak_bytes(launch):
+    with contextlib.ExitStack() as stack:
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        launch()
+        return tracemalloc.get_traced_memory()[1]
+
+
+def _scale():
+    from . import simulator_kernels as kernels
+
+    print("| ten times the data | time | memory |")
+    for name, (size, *rest) in SCALING.items():
+        small, large = (getattr(kernels, name)(each, *rest) for each in (size, 10 * size))
+        print(
+            f"| {name} | {_seconds(large) / _seconds(small):.1f} | {_peak_bytes(large) / _peak_bytes(small):.1f} |"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.simulator_speed", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
+    parser.add_argument("--measure", choices=PARTS[:2], help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # waiting threads would count as CPU time
+    interpreters.prepare("cpu")
+    if arguments.measure:
+        print(json.dumps(_launch_times() if arguments.measure == "launches" else _run_times()))
+        return
+    for part in arguments.parts or PARTS:
+        _scale() if part == "scaling" else _compare(part)
+
+
+if __name__ == "__main__":
+    main()
