@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernfuzz.backends import sharing, torch_flags
+from kernfuzz.backends import sharing, torch_flags, vast
 from kernfuzz.backends.guarded import GuardedBytes
 from kernfuzz.backends.interface import Arrays, Backend, Buffer, Forward, Pullback
 from kernfuzz.backends.launch_errors import Runtime
 from kernfuzz.backends.watching import note_limits
+from kernfuzz.data.recipe import DENSE, VAST
 from kernfuzz.declare.options import skip
+from kernfuzz.patterns.layouts import placement
 from kernfuzz.simulator.regions import View
 from kernfuzz_oracles import numpy_dtype
 
@@ -67,6 +69,28 @@ class TorchBuffer(GuardedBytes):
         return self.memory if self._remote is None else self._remote.cpu().numpy()
 
 
+class VastBuffer(GuardedBytes):
+    """The checks read a dense copy of its elements. Its gaps are the simulator's to watch."""
+
+    def __init__(self, values: np.ndarray, guard: int) -> None:
+        super().__init__(values, DENSE, guard)
+        spread, dense = placement(VAST, values.shape), self.elements(self.memory)
+        memory = vast.untouched(spread.span(values.shape) * values.itemsize)
+        steps = [stride * values.itemsize for stride in spread.strides]
+        self._spread: np.ndarray = np.ndarray(values.shape, dense.dtype, memory, 0, steps)
+        self._spread[...] = dense
+        self.array: Any = torch.empty(0, dtype=_torch_dtype(values.dtype), device=_HOST)
+        self.array.set_(torch.from_numpy(memory).untyped_storage(), 0, values.shape, spread.strides)
+        mark_own(self.array)
+
+    def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
+        return False
+
+    def current(self) -> np.ndarray:
+        self.elements(self.memory)[...] = self._spread
+        return self.memory
+
+
 def _cuda_runtime() -> Runtime | None:
     """The one that torch shares with its extensions; None where it is linked in statically."""
     with contextlib.suppress(AttributeError):
@@ -88,7 +112,9 @@ class TorchBackend(Backend):
     def place(self, values: np.ndarray, layout: str, guard: int) -> Buffer:
         if self.device.startswith("mps") and values.dtype.name.startswith(("float64", "float8")):
             skip(f"mps has no {values.dtype.name}")
-        return TorchBuffer(values, layout, guard, self._device)
+        return (
+            VastBuffer(values, guard) if layout == VAST else TorchBuffer(values, layout, guard, self._device)
+        )
 
     def to_numpy(self, value: Any) -> np.ndarray:
         if not isinstance(value, torch.Tensor):

@@ -10,6 +10,7 @@ from kernfuzz.data.recipe import Case
 from kernfuzz.data.tuning import Tuned
 from kernfuzz.data.verdict import Judged, Outcome, Verdict
 from kernfuzz.generate.space import Space
+from kernfuzz.generate.vast import is_telling
 
 # With less of it judged than this, on ordinary inputs, a pass says next to nothing about an output.
 LEAST_JUDGED = 0.1
@@ -63,6 +64,7 @@ class Reach:
         self.drawn: dict[str, int] = {}  # the greatest, examined or not
         self.limits: set[str] = set()
         self.tuned: set[Tuned] = set()
+        self.vast: set[str] = set()  # the arrays that were judged with offsets past 32 bits
         self._covered: set[str] = set()
         self._shares: dict[tuple[str, str, bool], _Mean] = collections.defaultdict(_Mean)
         self._axes: dict[tuple[str, int, int], _Axis] = collections.defaultdict(_Axis)
@@ -86,6 +88,8 @@ class Reach:
         if judged:
             self.dtypes.add(recipe.dtype)
             self.tuned |= verdict.tuned
+            if (vast := recipe.vast) and not verdict.refused and is_telling(self.space, vast, recipe.dims):
+                self.vast.add(vast)
         self.limits |= verdict.limits
         self._covered.update(verdict.covered)
         plain = is_plain(case)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 
+from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.campaign import configurations
 from kernfuzz.campaign.lines import Lines
 from kernfuzz.campaign.selection import Selection, chosen_cases, is_orphan
@@ -168,6 +169,10 @@ def _replayed(
         return _skipped(case, f"{case.target} does not take the case: {objection}", unguarded=against is None)
     verdicts = _rerun(worker, catalog, finding)
     last, (status, detail) = verdicts[-1], _judged(finding, verdicts)
+    if finding.victim.case.recipe.vast and status in (PASSED, FIXED) and last.where != SIMULATED:
+        return _skipped(
+            case, f"only the simulator runs its vast array, and this is {last.where}", unguarded=False
+        )
     case = attrs.evolve(case, status=status, detail=detail, runs=len(verdicts), where=last.where)
     lines, warnings = Lines(), {warning for verdict in verdicts for warning in verdict.warnings}
     for verdict in verdicts:

@@ -213,7 +213,7 @@ class TargetRun:
                 self._steering.learn(step.call.case, verdict.trace, passed=verdict.outcome is Outcome.PASSED)
             if step.role is Role.CASE and verdict.outcome in (Outcome.PASSED, Outcome.FAILED):
                 self._sampler.interpreted |= verdict.interpreted
-                if not step.call.case.pinned:
+                if not (step.call.case.pinned or step.call.case.recipe.vast):
                     self._coverage.add(step.call.case.recipe)
                     if not verdict.failure:
                         # Which close cases have a ratio depends on the worker, and must not steer.

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable, Iterator
 
+from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.campaign.configurations import never_run
 from kernfuzz.campaign.reach import LEAST_JUDGED
 from kernfuzz.campaign.tally import Tally
@@ -12,6 +13,8 @@ from kernfuzz.data.verdict import Outcome
 from kernfuzz.declare.sizes import position_of
 from kernfuzz.generate.classes import Coverage
 from kernfuzz.generate.sizes import raised
+from kernfuzz.generate.vast import declared_elements
+from kernfuzz.patterns.layouts import OFFSET_LIMIT
 from kernfuzz.wording import counted
 
 LOSSES = (Outcome.OUT_OF_MEMORY, Outcome.TOO_SLOW, Outcome.NOT_RUN)
@@ -46,6 +49,15 @@ def _sizes(tally: Tally) -> Iterator[Unexamined]:
         if least > space.smallest[name] and name not in later_axes:
             what = f"{name} = {dim.lo}" if position_of(dim, least) == 1 else f"{name} below {least}"
             yield Unexamined(f"{what}: it is declared from {dim.lo}, but no such case was judged")
+
+
+def _offsets(tally: Tally) -> Iterator[Unexamined]:
+    """Not every kernel takes the strides that this needs, so no longer run is sure to examine it."""
+    space = tally.reach.space
+    for name in space.slots if SIMULATED in tally.where else ():
+        if (count := declared_elements(space, name)) > OFFSET_LIMIT and name not in tally.reach.vast:
+            reason = f"it is declared with up to {count:,} elements, but no case with it vast was judged"
+            yield Unexamined(f"offsets past 2^31 in {name}: {reason}", True)
 
 
 def _outputs(tally: Tally) -> Iterator[Unexamined]:
@@ -91,7 +103,7 @@ def of_the_calls(tally: Tally) -> list[Unexamined]:
 def of_the_space(tally: Tally, coverage: Coverage) -> list[Unexamined]:
     """The gaps of a run, which is meant to reach all that the target declares."""
     gaps = [*of_dtypes(tally, tally.reach.space.dtypes), *_options(tally), *_sizes(tally)]
-    gaps += never_run(tally.reach.tuned)
+    gaps += [*_offsets(tally), *never_run(tally.reach.tuned)]
     if (missed := len(coverage.missed())) > len(coverage.met):
         what = f"{missed} of {missed + len(coverage.met)} classes of size, value and layout"
         gaps.append(Unexamined(f"{what}: too few cases ran to meet them"))

@@ -9,8 +9,9 @@ from kernfuzz.checks.call import KernelCall
 from kernfuzz.checks.caller import Caller, as_watched
 from kernfuzz.checks.expectations import Expectations
 from kernfuzz.checks.judge import Judge
+from kernfuzz.checks.offsets import judged_vast
 from kernfuzz.checks.paths import run_paths
-from kernfuzz.checks.raised import allowing_refusal, caught
+from kernfuzz.checks.raised import Attempt, allowing_refusal, caught
 from kernfuzz.checks.support import require_launch, require_support
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.data.recipe import Call, Case
@@ -75,15 +76,26 @@ class Runner(Caller):
                 self._expectations.prepare, self.targets[following.target], following.case
             )
         judge = functools.partial(self._judge.verdict, expectation, detail=detail, meanwhile=meanwhile)
-        with self.watching(target, case) as watch:
+        attempt = functools.partial(caught, judge, self, target)
+        lenient = functools.partial(self._watched, functools.partial(allowing_refusal, attempt), expectation)
+        if name := case.recipe.vast:
+            return judged_vast(
+                lenient, functools.partial(self._watched, attempt, expectation), target, case, name
+            )
+        return lenient(case)
+
+    def _watched(self, attempt: Attempt, expectation: Expectation, case: Case) -> Verdict:
+        with self.watching(expectation.target, case) as watch:
             watch.any_order = expectation.any_order
             try:
-                verdict = allowing_refusal(functools.partial(caught, judge, self, target), case)
+                verdict = attempt(case)
             except Skip:
                 if not watch.faults:  # which stand, and may have sent the kernel where it was skipped
                     raise
                 verdict = Verdict(Outcome.SKIPPED)
-        return require_launch(target, self.backend_of(target), as_watched(verdict, watch))
+        return require_launch(
+            expectation.target, self.backend_of(expectation.target), as_watched(verdict, watch)
+        )
 
     def _note_shape(self, target: Target, case: Case, backend: Backend) -> None:
         shapes = self._shapes.setdefault(target.backend, set())

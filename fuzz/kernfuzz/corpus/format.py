@@ -14,7 +14,7 @@ import safetensors.numpy
 from kernfuzz.backends.poison import FILLS
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.needs import FIRST_CALL, Trigger
-from kernfuzz.data.recipe import RECIPE_VERSION, Call, Case, Recipe, Swept
+from kernfuzz.data.recipe import RECIPE_VERSION, VAST, Call, Case, Recipe, Swept
 from kernfuzz.data.tuning import AS_A_PROGRAM
 from kernfuzz.patterns.indices import INDEX_PATTERNS, OFFSET_PATTERNS
 from kernfuzz.patterns.layouts import LAYOUTS
@@ -121,13 +121,15 @@ def _validate(recipe: Recipe) -> None:
     for array in recipe.arrays.values():
         names += [
             (array.pattern, ("", *PATTERNS, *INDEX_PATTERNS, *OFFSET_PATTERNS)),
-            (array.layout, LAYOUTS),
+            (array.layout, (*LAYOUTS, VAST)),
         ]
     for name, known in names:
         if name not in known:
             raise Unreadable(f"has a recipe with the unknown {name!r}, perhaps from a newer kernfuzz")
     if min(recipe.schedule, 0, *recipe.dims.values(), *(array.seed for array in recipe.arrays.values())) < 0:
         raise Unreadable("has a recipe with a negative size or seed")
+    if sum(array.layout == VAST for array in recipe.arrays.values()) > 1:
+        raise Unreadable("has a recipe with several vast arrays")
 
 
 def _call(index: int, stored: _StoredCall, tensors: dict[str, Any]) -> Call:

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.data.recipe import DENSE, Recipe, json_text
+from kernfuzz.data.recipe import DENSE, VAST, Recipe, json_text
 from kernfuzz.data.tuning import Trials, told_apart
 
 # The aspects that only expanding a recipe can show.
@@ -164,6 +164,7 @@ def one_of_configurations(
 
 def one_of_values(aspect: str, name: str, values: list[Any], untested: Sequence[Any] = ()) -> Need:
     """The need for a dtype, a value of an option, or a layout."""
-    shown = " or ".join(map(repr if aspect == "option" else str, values))
+    values_shown = ["spanning over 2^31 elements" if aspect == "layout" and v == VAST else v for v in values]
+    shown = " or ".join(map(repr if aspect == "option" else str, values_shown))
     text = {"option": f"{name} = {shown}", "layout": f"{name} {shown}"}.get(aspect, shown)
     return Need(aspect, name, text, failing=values, untested=list(untested))

@@ -10,7 +10,7 @@ from kernfuzz.data.tuning import FIRST_CONFIGURATION, Tuning
 
 # The version of the code that expands a recipe, which is all in kernfuzz.patterns.
 RECIPE_VERSION = 1
-DENSE = "dense"
+DENSE, VAST = "dense", "vast"
 
 
 # What crosses to a worker for every case has no slots, which attrs would pickle in Python.
@@ -35,6 +35,11 @@ class Recipe:
     stress: bool = False  # on a GPU, a side stream under load; in the TPU interpreter, the other DMA order
     schedule: int = 0  # seeds the order in which the simulator runs programs
     tuning: Tuning = FIRST_CONFIGURATION
+
+    @property
+    def vast(self) -> str | None:
+        """The array in the vast layout. A case has at most one, so that a wrap is known to be in it."""
+        return next((name for name, array in self.arrays.items() if array.layout == VAST), None)
 
 
 @attrs.frozen

@@ -7,9 +7,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kernfuzz.data.recipe import Recipe, json_text
+from kernfuzz.data.recipe import VAST, Recipe, json_text
 from kernfuzz.declare.inputs import Indices, Offsets
 from kernfuzz.declare.sizes import Axis, Dim, Shape, shape_of, size_of
+from kernfuzz.patterns.layouts import VAST_ROWS
 
 # The product of the dims bounds the work or the output, so it may be this much above the largest input.
 PRODUCT_PER_ELEMENT = 16
@@ -33,6 +34,12 @@ class Slot:
         return next(
             (name for name in ("normal", "random", "unique", *self.patterns) if name in self.patterns), ""
         )
+
+    def can_be_vast(self, dims: Mapping[str, int]) -> bool:
+        """Whether it may have any stride along its first axis, and has the rows for that layout."""
+        shape = shape_of(self.shape or (), dims)
+        strided = "stepped_rows" in self.layouts or ("sliced" in self.layouts and len(shape) == 2)
+        return strided and len(shape) > 1 and shape[0] in VAST_ROWS and 0 not in shape
 
 
 @attrs.frozen
@@ -96,7 +103,11 @@ class Space:
                 return f"{name} = {recipe.options[name]!r} is not among its choices"
         for name, array in recipe.arrays.items():
             slot = self.slots.get(name)
-            if slot and array.layout not in slot.layouts:
+            if (
+                slot
+                and array.layout not in slot.layouts
+                and not (array.layout == VAST and slot.can_be_vast(recipe.dims))
+            ):
                 return f"it does not take {name} in the layout {array.layout}"
             if slot and array.special not in slot.specials:
                 return f"it does not take non-finite values or sentinels in {name}"

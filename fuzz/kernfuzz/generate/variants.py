@@ -1,7 +1,8 @@
-"""What only a kernel's own calls reveal that it has: autotune configurations, and a simulator's schedule.
+"""What only a kernel's own calls reveal that it has: autotune configurations; a simulator's schedules
+and vast arrays.
 
 They are laid over the sampler's steps, from a stream of their own, so a seed draws the same sizes and values
-whatever is learnt. The steps of a kernel that has neither pass through untouched.
+whatever is learnt. The steps of a kernel that has none pass through untouched.
 """
 
 import random
@@ -9,10 +10,11 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from kernfuzz.data.recipe import Call
+from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.tuning import FIRST_CONFIGURATION, Trials, Tuned, Tuning, in_order
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sampler import Role, Step
+from kernfuzz.generate.vast import draw_vast
 
 # A choice lasts for this many cases at one shape, so that they share its compilation.
 CASES_PER_CHOICE = 4
@@ -20,6 +22,8 @@ CASES_PER_CHOICE = 4
 FIRST_CALL_EVERY = 12
 # A configuration that has not run yet is dealt this often before it waits for its turn like the others.
 EAGER_DEALS = 3
+# A vast case comes before one case in so many: often at first, and seldom after this many of them.
+FIRST_VAST_EVERY, VAST_EVERY, FIRST_VAST_CASES = 6, 48, 12
 
 
 @attrs.define
@@ -53,6 +57,7 @@ class Variants:
         self._tuning, self._schedule = FIRST_CONFIGURATION, 0
         self._shape: object = None
         self._choices = self._left = 0  # made so far; cases that the latest still serves
+        self._vast_cases = self._since_vast = 0
 
     def learn(self, tuned: Iterable[Tuned], *, simulated: bool) -> None:
         self._simulated |= simulated
@@ -60,10 +65,36 @@ class Variants:
             self._kernels.setdefault(each.kernel, _Kernel()).learn(each)
 
     def applied(self, steps: Iterable[Step]) -> Iterator[Step]:
+        follows = True  # a call that is meant to come just before this one
         for step in steps:
-            yield step if step.role is Role.BYSTANDER else self.of(step)
+            if self._simulated and step.role is Role.CASE and not follows:
+                yield from self._vast(step)
+            follows = step.role is Role.BYSTANDER
+            yield step if follows else self.of(step)
+
+    def _vast(self, before: Step) -> Iterator[Step]:
+        """When one is due: the values of the coming case, with the next array in turn vast."""
+        space, case = self._profile.space, before.call.case
+        self._since_vast += 1
+        every = FIRST_VAST_EVERY if self._vast_cases < FIRST_VAST_CASES else VAST_EVERY
+        if self._since_vast < every or case.pinned or case.recipe.reuse:
+            return
+        names = list(space.slots)
+        turn = self._vast_cases % max(len(names), 1)
+        self._since_vast, self._vast_cases = 0, self._vast_cases + 1
+        drawn = (
+            draw_vast(self._random.randrange, space, case.recipe, n) for n in names[turn:] + names[:turn]
+        )
+        if recipe := next(filter(None, drawn), None):
+            yield self._chosen(Step(Call(before.call.target, Case(recipe))))
 
     def of(self, step: Step) -> Step:
+        if name := step.call.case.recipe.vast:  # a mutation of a saved case, whose sizes may not suit it
+            case = step.call.case.with_array(name, layout=self._profile.space.slots[name].layouts[0])
+            step = Step(Call(step.call.target, case), step.role)
+        return self._chosen(step)
+
+    def _chosen(self, step: Step) -> Step:
         """A repeat keeps the choices of the case before it, or its results could differ by right."""
         case = step.call.case
         recipe = case.recipe

@@ -5,7 +5,13 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from kernfuzz.data.recipe import DENSE
+from kernfuzz.data.recipe import DENSE, VAST
+
+OFFSET_LIMIT = 2**31  # the first that does not fit 32 bits
+# In the vast layout the first row beyond that limit is the last, or else this one.
+WIDEST_TILE = 1024
+# With two rows the stride would itself be 64 bits wide. With more, the span would outgrow unsigned offsets.
+VAST_ROWS = range(3, 2001)
 
 
 @attrs.frozen
@@ -53,6 +59,12 @@ def _repeated(axes: slice) -> Callable[[tuple[int, ...]], Placement]:
     return place
 
 
+def _vast(shape: tuple[int, ...]) -> Placement:
+    """An odd multiple of 256 keeps the rows aligned. A power of two would wrap onto other elements."""
+    stride = -(-OFFSET_LIMIT // (256 * min(shape[0] - 1, WIDEST_TILE))) | 1
+    return Placement((256 * stride, *_strides(shape)[1:]))
+
+
 # Each layout, the least rank at which it differs from the ones before it, and its weight in a draw.
 LAYOUTS: dict[str, tuple[Callable[[tuple[int, ...]], Placement], int, int]] = {
     DENSE: (lambda shape: Placement(_strides(shape)), 0, 0),
@@ -75,7 +87,8 @@ STRIDE_ZERO = ("broadcast", "broadcast_last", "broadcast_all")
 
 
 def placement(layout: str, shape: tuple[int, ...]) -> Placement:
-    return LAYOUTS[layout][0](shape)
+    """The vast layout is not in the table, as it is never drawn with the others."""
+    return _vast(shape) if layout == VAST else LAYOUTS[layout][0](shape)
 
 
 def as_layout_holds(array: np.ndarray, layout: str) -> np.ndarray:

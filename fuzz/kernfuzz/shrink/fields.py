@@ -55,6 +55,11 @@ def shrink_layouts(search: Search, index: int) -> None:
     search.offer({index: search.case(index).dense()})
     for name, slot in search.space(index).slots.items():
         search.offer({index: search.case(index).with_array(name, layout=slot.layouts[0])})
+    if vast := search.case(index).recipe.vast:  # any gap between the rows may do
+        any(
+            search.offer({index: search.case(index).with_array(vast, layout=n)})
+            for n in ("stepped_rows", "sliced")
+        )
 
 
 def _shrink_scale(search: Search, index: int, name: str) -> None:

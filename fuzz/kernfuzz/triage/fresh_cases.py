@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from kernfuzz.data.needs import BY_VALUE, Need, SizeRule
-from kernfuzz.data.recipe import DENSE, Case, json_text
+from kernfuzz.data.recipe import DENSE, VAST, Case, json_text
 from kernfuzz.data.tuning import Tuning
 from kernfuzz.declare.sizes import position_of, shape_of
 from kernfuzz.generate.draw import draw_arrays
@@ -74,7 +74,11 @@ class FreshCases:
         case, space = self.probe.case, self.probe.space
         ranks = [shape.rank.name for shape in space.shapes]
         first = broken.name if broken and broken.sizes else None
-        names = [name for name in space.active(case.recipe.dims) if name not in (*ranks, first)]
+        names = [
+            name
+            for name in space.active(case.recipe.dims)
+            if name not in (*ranks, first, *self.probe.fixed_dims)
+        ]
         for name in (*filter(None, [first]), *self.generator.sample(names, len(names))):
             sizes = self._sizes(name, broken, number)
             fitting = (n for n in sizes if self.probe.affordable(case.recipe.dims | {name: n}, FRESH_WEIGHT))
@@ -96,7 +100,8 @@ class FreshCases:
         slot, recipe = self.probe.space.slots[name], self.probe.case.recipe
         rank = 2 if slot.shape is None else len(shape_of(slot.shape, recipe.dims))
         own = (slot.layouts[0], recipe.arrays[name].layout)
-        return [layout for layout in slot.layouts if LAYOUTS[layout][1] <= rank or layout in own]
+        layouts = [layout for layout in slot.layouts if LAYOUTS[layout][1] <= rank or layout in own]
+        return [*layouts, VAST] if recipe.vast == name else layouts
 
     def draw(self, broken: Need | None, number: int) -> Case | None:
         """A case that meets every need but `broken`, and is otherwise drawn anew. It keeps its values."""
@@ -228,6 +233,8 @@ class FreshCases:
         """Whether a layout that is needed makes no difference at these sizes, as a transpose of one row."""
         for need in (need for need in self.needs if need.aspect == "layout"):
             layout, declared = case.recipe.arrays[need.name].layout, self.probe.space.slots[need.name].shape
+            if layout == VAST:
+                continue
             if declared is None:
                 shape = tuple(self.probe.space.active(case.recipe.dims).values())
                 if min(shape, default=2) < 2:

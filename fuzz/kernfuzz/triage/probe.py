@@ -24,6 +24,7 @@ from kernfuzz.data.verdict import CRASH, HANG, Outcome
 from kernfuzz.declare.inputs import Indices
 from kernfuzz.declare.sizes import Dim, position_of, shape_of
 from kernfuzz.generate.space import Space
+from kernfuzz.generate.vast import row_dims
 from kernfuzz.shrink.fields import SMALL_SCHEDULES
 from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
@@ -119,6 +120,12 @@ class Probe:
     @property
     def space(self) -> Space:
         return self.spaces[self.reproducer.victim.target]
+
+    @property
+    def fixed_dims(self) -> list[str]:
+        """The rows of a vast array stand for any number that reaches as far, so theirs is no need."""
+        recipe = self.case.recipe
+        return row_dims(self.space, recipe.vast, recipe.dims) if recipe.vast else []
 
     def affordable(self, dims: dict[str, int], small: int = SMALL_WEIGHT) -> bool:
         space, weight = self.space, self.space.weight(self.case.recipe.dims)
@@ -255,6 +262,9 @@ class Probe:
     def sizes(self, noisy: bool) -> Iterator[Need]:
         ranks = [shape.rank.name for shape in self.space.shapes]
         for name, size in self.space.active(self.case.recipe.dims).items():
+            if name in self.fixed_dims:
+                self.untested.add("size")
+                continue
             # Where each attempt is slow, only the threshold that shrinking found is known.
             seen = (
                 {size: True}
