@@ -88,7 +88,7 @@ class Reach:
         if judged:
             self.dtypes.add(recipe.dtype)
             self.tuned |= verdict.tuned
-            if (vast := recipe.vast) and not verdict.refused and is_telling(self.space, vast, recipe.dims):
+            if (vast := recipe.vast) and verdict.vast and is_telling(self.space, vast, recipe.dims):
                 self.vast.add(vast)
         self.limits |= verdict.limits
         self._covered.update(verdict.covered)

@@ -88,6 +88,8 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
         return SKIPPED, last.reason if last.outcome is Outcome.SKIPPED else str(
             LeftOut(last.outcome, last.reason)
         )
+    if (vast := finding.victim.case.recipe.vast) and not (last.vast or last.refused):
+        return SKIPPED, f"it ran, but no launch is given {vast} as a vast array any more"
     if blind := _unjudged(finding, last):
         return SKIPPED, f"it ran, but {blind} any more"
     details = ["it was known to fail, and passes here"] if finding.known is not None else []
@@ -169,7 +171,7 @@ def _replayed(
         return _skipped(case, f"{case.target} does not take the case: {objection}", unguarded=against is None)
     verdicts = _rerun(worker, catalog, finding)
     last, (status, detail) = verdicts[-1], _judged(finding, verdicts)
-    if finding.victim.case.recipe.vast and status in (PASSED, FIXED) and last.where != SIMULATED:
+    if finding.victim.case.recipe.vast and last.outcome is Outcome.PASSED and last.where != SIMULATED:
         return _skipped(
             case, f"only the simulator runs its vast array, and this is {last.where}", unguarded=False
         )

@@ -56,7 +56,7 @@ def _offsets(tally: Tally) -> Iterator[Unexamined]:
     space = tally.reach.space
     for name in space.slots if SIMULATED in tally.where else ():
         if (count := declared_elements(space, name)) > OFFSET_LIMIT and name not in tally.reach.vast:
-            reason = f"it is declared with up to {count:,} elements, but no case with it vast was judged"
+            reason = f"it is declared with up to {count:,} elements, but no launch with it vast was judged"
             yield Unexamined(f"offsets past 2^31 in {name}: {reason}", True)
 
 

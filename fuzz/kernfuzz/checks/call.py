@@ -1,5 +1,6 @@
 """Calling a kernel: guarded arguments in, named numpy outputs out."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import numpy as np
 
 from kernfuzz.backends.interface import Arrays, Backend, Buffer, Pullback
 from kernfuzz.backends.poison import FILLS, WRITABLE_GUARDS, poison_heap, stop_poisoning
+from kernfuzz.backends.vast import no_second_span
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
 from kernfuzz.data.recipe import DENSE, Recipe
 from kernfuzz.declare.arguments import Function
@@ -113,7 +115,8 @@ class KernelCall:
         self.clock.set(Phase.KERNEL)
         try:
             poison_heap(fill, sizes)
-            result = action(*arguments)
+            with no_second_span() if self.recipe.vast else contextlib.nullcontext():
+                result = action(*arguments)
             self.backend.wait()
             return result
         except (Malformed, Skip):

@@ -121,5 +121,6 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch) -> Verdict:
         verdict.outcome, verdict.failure = Outcome.FAILED, watch.faults[0]
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)
+    verdict.vast = watch.vast
     verdict.warnings, verdict.trace = tuple(sorted(watch.warnings)), watch.trace if watch.trace.ran else None
     return verdict

@@ -1,10 +1,8 @@
 """Calling a kernel and putting the call through the checks, with what they need of earlier calls."""
 
 import collections
-import contextlib
 import copy
 
-from kernfuzz.backends.vast import no_second_span
 from kernfuzz.checks.baseline import bias_of, is_plain
 from kernfuzz.checks.call import KernelCall, Work
 from kernfuzz.checks.caller import Caller
@@ -67,8 +65,7 @@ class Judge:
             reused.hold()
         if not call.backend.writable or (reused and call.writable):
             before = None
-        with no_second_span() if case.recipe.vast else contextlib.nullcontext():
-            call.run(expectation.target.kernel, meanwhile=meanwhile)
+        call.run(expectation.target.kernel, meanwhile=meanwhile)
         return call, before
 
     def _has_passed(self, trial: Trial, detail: bool) -> bool:

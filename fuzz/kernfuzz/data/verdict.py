@@ -97,6 +97,7 @@ class Verdict:
     interpreted: bool = False
     limits: frozenset[str] = frozenset()  # what this way of running cannot show
     tuned: frozenset[Tuned] = frozenset()
+    vast: bool = False  # a simulated launch was given the case's vast array, and no dense copy of it
     warnings: tuple[str, ...] = ()  # the simulator's, each the same sentence in every case
     trace: Trace | None = None  # if a kernel was simulated
     judged: dict[str, Judged] = attrs.field(factory=dict)  # by output

@@ -40,6 +40,7 @@ class Report:
     # Sentences that name a line and no figure of the case, so that they are the same in every case.
     warnings: set[str] = attrs.field(factory=set)
     limits: set[str] = attrs.field(factory=set)  # each reads on from "not examined: "
+    vast: bool = False  # some tensor spans more elements than a 32-bit offset reaches
     readings: Readings = attrs.field(factory=Readings)
     # The lines of the ops that some program ran, with the lines of the calls that led to them.
     ran: frozenset[Line] = frozenset()

@@ -40,6 +40,7 @@ class Watch:
     broken: str | None = None  # a fault of the simulator itself
     # What this way of running cannot show, each as a sentence. No longer run would lift these.
     limits: set[str] = attrs.field(factory=set)
+    vast: bool = False  # a simulated launch was given a vast array
     tuned: set[Tuned] = attrs.field(factory=set)
     tuners: dict[tuple[str, ...], "Tuner"] = attrs.field(factory=dict)  # by name and configurations
     trace: Trace = attrs.field(factory=Trace)  # what ran of the simulated kernels

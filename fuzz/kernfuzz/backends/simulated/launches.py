@@ -42,4 +42,5 @@ def watched(launch: Callable[[Terms, Report], None], limit: str) -> Report:
             watch.faults += report.faults
             watch.warnings |= report.warnings
             watch.limits |= report.limits
+            watch.vast |= report.vast
     return report

@@ -9,7 +9,7 @@ from kernfuzz.simulator.code import Block, Edge, Step, assemble
 from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.memory import Finder, Memory
 from kernfuzz.simulator.races import races_in
-from kernfuzz.simulator.regions import Region
+from kernfuzz.simulator.regions import VAST, Region
 from kernfuzz.simulator.report import Report, Terms
 from kernfuzz.simulator.scheduler import Scheduler
 from kernfuzz.simulator.ttir.flatten import Flattener
@@ -89,6 +89,7 @@ class Kernel:
         written = {region.allocation for position, region in regions.items() if position in self._written}
         for region in regions.values():
             region.written = anywhere or region.allocation in written
+            memory.report.vast |= region.size > VAST * region.view.itemsize
         return [
             np.array([memory.add(each)]) if isinstance(each, Region) else _scalar(each, type)
             for each, type in zip(arguments, self._types, strict=True)
