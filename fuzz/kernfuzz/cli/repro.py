@@ -26,7 +26,7 @@ def repro(
     timeout: flags.Timeout = None,
     corpus: flags.CorpusFolder = None,
 ) -> None:
-    """Write a script that shows a saved failure without kernfuzz."""
+    """Write a script that shows a saved failure, without kernfuzz where it can."""
     from kernfuzz.repro.verify import failing_script
 
     options = flags.with_installed(
@@ -49,6 +49,7 @@ def repro(
         sys.stdout.buffer.write(draft.text.encode())
     else:
         flags.write_report(path, draft.text)
-        say(f"wrote {path} ({len(draft.text.splitlines()):,} lines); it was run without kernfuzz, and fails")
+        how = f"under `{' '.join(draft.command)}`" if draft.command else "without kernfuzz"
+        say(f"wrote {path} ({len(draft.text.splitlines()):,} lines); it was run {how}, and fails")
     if draft.whole_modules:
         say("note: it holds whole modules, as the kernel cannot be cut out of them", error=True)

@@ -66,6 +66,10 @@ def simulate(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the order in which a launch's programs run.")] = 0,
+    any_order: Annotated[
+        bool,
+        typer.Option("--any-order", help="Plain stores to one element are no race: any of them may win."),
+    ] = False,
     strict: Annotated[
         bool,
         typer.Option("--strict", help="Exit with 2 on a warning, on a skip, or if nothing was launched."),
@@ -75,7 +79,7 @@ def simulate(
 
     Exits with 1 if the program fails, or the simulator sees a fault.
     """
-    simulation = program.simulate(arguments or [], seed)
+    simulation = program.simulate(arguments or [], seed, any_order=any_order)
     for seen in simulation.about(*_STYLES):
         _show(seen)
     code = simulation.exit_code(strict=strict)

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 
 import attrs
 
+# Of a first call. Each costs a compilation, and what trials do to the buffers shows after one.
+MAX_TRIALS = 4
 # A longer list of configurations ends in a count.
 SHOWN_CONFIGURATIONS = 4
 # Configurations are told apart by up to this many of their settings, or else by all that vary.

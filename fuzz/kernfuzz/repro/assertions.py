@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 
+from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.checks.baseline import BASELINE_FACTOR, ORDER_FLOOR
 from kernfuzz.checks.truth import rule_for
 from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind
@@ -196,6 +197,19 @@ def _property(writer: CallWriter, symptom: str) -> Assertion:
             f"expect_holds({symptom!r}, {writer.name_of(function, path)}, {first}, **{dictionary(given)})"
         )
     return _failed(symptom, *lines, before=before)
+
+
+def simulated_assertion(writer: CallWriter, failure: Failure) -> Assertion:
+    """For a fault that the simulator reports itself. The values are what a GPU can show of it."""
+    sign, lines = f"{failure.kind}  {SIMULATED}", list[str]()
+    if writer.observed.case.raises:
+        return Assertion([], sign)
+    gradients = writer.gradients() if writer.observed.expectation.gradients else {}
+    for symptom, sources in ((VALUES, writer.outputs()), (GRADIENTS, gradients)):
+        for name in sources:
+            wrong = Failure(Kind.MISMATCH, symptom, "", (name,))
+            lines += _values(writer, wrong, sources, steady=False).lines
+    return Assertion(lines, sign)
 
 
 def assertion_of(writer: CallWriter, failure: Failure, *, steady: bool) -> Assertion:

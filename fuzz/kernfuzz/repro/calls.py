@@ -9,7 +9,8 @@ import numpy as np
 from kernfuzz.backends.guarded import GuardedBytes
 from kernfuzz.backends.poison import FILLS, NUMPY_CACHE_BYTES, WRITABLE_GUARDS
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
-from kernfuzz.data.recipe import DENSE, Case, slot_of
+from kernfuzz.data.recipe import DENSE, VAST, Case, slot_of
+from kernfuzz.data.tuning import MAX_TRIALS, Trials
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import shape_of
@@ -36,6 +37,7 @@ class Observed:
     expectation: Expectation
     case: Case
     device: str
+    simulated: bool = False  # the script's device may be the simulator's, whose memory is the host's
     returned: type | None = None
     outputs: dict[str, np.ndarray] = attrs.field(factory=dict)
 
@@ -70,6 +72,7 @@ class CallWriter:
     source: Source
     guards: bool
     dirty: bool
+    autotuned: bool  # some call of the script names a configuration
 
     @property
     def target(self) -> Target:
@@ -116,6 +119,9 @@ class CallWriter:
     def placed(self, name: str, values: np.ndarray) -> str:
         backend = self.target.backend
         source = self.on_device(array_source(values, backend))
+        if self.layout_of(name) == VAST:
+            spread = placement(VAST, values.shape)
+            return f"place_vast({source},\n    strides={spread.strides}, length={spread.span(values.shape)})"
         if backend == "jax" or not (self.guards or self.layout_of(name) != DENSE):
             return source
         strides, start, length, fill = self.memory_of(name, values)
@@ -225,10 +231,23 @@ class CallWriter:
         block = f"jnp.full(size, {fill}, np.uint8).block_until_ready()"
         if self.target.backend == "torch":
             block = f"torch.full((size,), {fill}, dtype=torch.uint8, device={device!r})"
-        return [f"[{block} for size in {sizes}]  # freed at once, and so handed out again"]
+        heap = [f"dirty_heap({fill}, [])"] if self.observed.simulated else []
+        return [*heap, f"[{block} for size in {sizes}]  # freed at once, and so handed out again"]
+
+    def _pinning(self) -> list[str]:
+        tuning = self.observed.case.recipe.tuning
+        if not self.autotuned:
+            return []
+        # Namesakes are told apart by their configurations.
+        chosen = [(kernel.partition(" #")[0], name) for kernel, name in tuning.chosen.items()]
+        trials = f", trials={MAX_TRIALS}" if tuning.trials is Trials.FIRST_CALL else ""
+        return [f"pin_autotuning({chosen!r}{trials})"]
 
     def run(self, *, backward: bool) -> list[str]:
         """Leaves `result`, and after a backward pass `gradients`."""
+        return self._pinning() + self._calling(backward)
+
+    def _calling(self, backward: bool) -> list[str]:
         target, dirtying = self.target, self._dirtying()
         backward = backward and bool(self.observed.expectation.gradients)
         forward = [*dirtying, f"result = {self.invoke(target.kernel, 'kernel')}"]

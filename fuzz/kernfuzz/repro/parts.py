@@ -7,6 +7,7 @@ import base64
 import contextlib
 import ctypes
 import itertools
+import mmap
 import os
 import subprocess
 import sys
@@ -15,6 +16,8 @@ import zlib
 from typing import Any
 
 import numpy as np
+
+from kernfuzz.backends.builds.configurations import name_configuration
 
 
 def unpack(dtype: Any, shape: Any, text: str) -> Any:
@@ -41,10 +44,56 @@ def place_tensor(values: Any, strides: Any, start: int, length: int, fill: int) 
     return refill_tensor(memory.view(values.dtype).as_strided(values.shape, strides, start), values)
 
 
+def place_vast(values: Any, strides: Any, length: int) -> Any:
+    """The values at these strides. On the host only their pages take memory, and a wrapped offset faults."""
+    import torch
+
+    if values.is_cuda:
+        return refill_tensor(values.new_empty(length).as_strided(values.shape, strides), values)
+    fence, no_reserve = 2**31 * values.itemsize, 0x4000
+    memory = mmap.mmap(-1, fence + length * values.itemsize, mmap.MAP_PRIVATE | no_reserve)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    start = ctypes.byref(ctypes.c_char.from_buffer(memory))
+    ctypes.CDLL(None).mprotect(start, ctypes.c_size_t(fence), 0)
+    elements = torch.frombuffer(memory, dtype=values.dtype, offset=fence)
+    return refill_tensor(elements.as_strided(values.shape, strides), values)
+
+
 def refill_tensor(tensor: Any, values: Any) -> Any:
     distinct = tuple(slice(None if stride else 1) for stride in tensor.stride())
     tensor[distinct] = values[distinct]
     return tensor
+
+
+def require_gpu(command: str) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        print(f"nothing was run: this needs a GPU, or `{command} {sys.argv[0]}`")
+        sys.exit(2)
+
+
+def pin_autotuning(chosen: Any, trials: int = 1) -> None:
+    """Triton's autotuner takes these configurations, or the first where one is gone, after so many trials."""
+    from triton.runtime.autotuner import Autotuner
+
+    run = Autotuner.unpinned = getattr(Autotuner, "unpinned", Autotuner.run)
+    caches: Any = {}
+
+    def pinned(tuner: Any, *args: Any, **options: Any) -> Any:
+        listed, tuner.nargs = tuner.configs, dict(zip(tuner.arg_names, args, strict=False))
+        offered = type(tuner).prune_configs(tuner, options) if len(listed) > 1 else listed
+        kernel = tuner.base_fn.__name__
+        group = sorted(offered, key=lambda each: (kernel, name_configuration(each)) not in chosen)[:trials]
+        tuner.configs, tuner.prune_configs = group, lambda options: group
+        tuner.cache, tuner.cache_results = caches.setdefault(tuner, {}), False
+        tuner.do_bench = lambda launch, quantiles: (launch(), [0.0] * len(quantiles))[1]
+        try:
+            return run(tuner, *args, **options)
+        finally:
+            tuner.configs = listed
+
+    Autotuner.run = pinned
 
 
 def torch_gradients(outputs: Any, grad_out: Any, leaves: Any) -> Any:

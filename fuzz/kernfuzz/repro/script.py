@@ -13,21 +13,24 @@ from types import ModuleType
 import attrs
 import numpy as np
 
+from kernfuzz.backends.builds import configurations
 from kernfuzz.backends.interpreters import pallas_interpreter, triton_interpreter, triton_libdevice
+from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
-from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind
+from kernfuzz.data.verdict import CRASH, GRADIENTS, VALUES, VARIES, Failure, Kind
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import Phase
 from kernfuzz.reports import text
 from kernfuzz.repro import parts
-from kernfuzz.repro.assertions import Assertion, assertion_of
-from kernfuzz.repro.calls import CallWriter, Observed, indented, jax_device
+from kernfuzz.repro.assertions import Assertion, assertion_of, simulated_assertion
+from kernfuzz.repro.calls import CallWriter, Observed, Source, indented, jax_device
 from kernfuzz.repro.embedding import Embedding, Installed
 from kernfuzz.repro.literals import docstring, with_data_last
 from kernfuzz.repro.modules import home_of
 from kernfuzz.repro.slicing import Slice, Unsliceable, global_names
+from kernfuzz.simulator.strays import WRAP
 from kernfuzz_oracles import Discard
 
 _FRAMEWORKS = ("jax", "ml_dtypes", "numpy", "torch", "triton")
@@ -36,7 +39,7 @@ _IMPORTS = {"np": "import numpy as np", "jnp": "import jax.numpy as jnp"} | {
     for name in (
         *_FRAMEWORKS,
         *("base64", "contextlib", "copy", "ctypes", "faulthandler", "importlib", "itertools"),
-        *("os", "subprocess", "sys", "tempfile", "zlib"),
+        *("mmap", "os", "re", "subprocess", "sys", "tempfile", "zlib"),
     )
 }
 _LIBRARIES_OF = {"torch": ("torch", "triton", "torch_npu"), "jax": ("jax", "jaxlib")}
@@ -65,6 +68,17 @@ class Order:
     where: str
     timeout: float
     folder: Path  # where the script will lie
+    sees_gpu: bool = False  # its host code saw the simulated CUDA device
+    any_order: bool = False  # its truth lets plain stores collide
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """What runs the script without a GPU, where Python alone does not."""
+        if self.where != SIMULATED and not self.sees_gpu:
+            return ()
+        schedule = self.finding.victim.case.recipe.schedule
+        seed = ("--seed", str(schedule)) if schedule else ()
+        return ("kernfuzz", "simulate", *seed, *(("--any-order",) if self.any_order else ()))
 
 
 @attrs.frozen
@@ -73,6 +87,7 @@ class Draft:
     sign: str
     exact_sign: str
     whole_modules: bool
+    command: tuple[str, ...]  # its order's
 
 
 def _observed(runner: Runner, calls: Sequence[Call], seen: Seen | None = None) -> list[Observed]:
@@ -90,6 +105,11 @@ def _observed(runner: Runner, calls: Sequence[Call], seen: Seen | None = None) -
                 )
             )
     return found
+
+
+def _writers(observed: list[Observed], source: Source, *, guards: bool, dirty: bool) -> list[CallWriter]:
+    autotuned = any(each.case.recipe.tuning.chosen for each in observed)
+    return [CallWriter(each, source, guards, dirty, autotuned) for each in observed]
 
 
 def _state(writer: CallWriter, states: dict[str, str]) -> tuple[str, list[str]]:
@@ -130,17 +150,26 @@ def _surroundings(order: Order, writers: list[CallWriter]) -> list[str]:
         lines.append(f"interpret_for_tpu({'eager' if last.case.recipe.stress else 'on_wait'!r})")
     elif order.where == pallas_interpreter.GENERIC_NAME:
         lines.append("interpret_generically()")
-    return [*lines, "faulthandler.enable()"] if order.failure.symptom == CRASH else lines
+    elif order.command:
+        lines.append(f"require_gpu({' '.join(order.command)!r})")
+        if not order.sees_gpu:  # a wrapper that was fuzzed on the host need not name a device
+            lines.append("torch.set_default_device('cuda')")
+    return [*lines, "faulthandler.enable()"] if order.failure.symptom in (CRASH, WRAP) else lines
 
 
 def _main(order: Order, writers: list[CallWriter], *, careful: bool) -> tuple[list[str], Assertion]:
     finding, failure, victim = order.finding, order.failure, writers[-1]
     steady = finding.repeats == 1 and finding.kind not in (Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
-    assertion, states = assertion_of(victim, failure, steady=steady), dict[str, str]()
+    assertion = (
+        simulated_assertion(victim, failure)
+        if failure.place
+        else assertion_of(victim, failure, steady=steady)
+    )
+    states: dict[str, str] = {}
     wrong = set(failure.outputs)
     backward = not wrong or not wrong & victim.observed.expectation.outputs.keys()
     run = victim.run(backward=backward and not failure.symptom.startswith(("check ", "relation ")))
-    if failure.symptom == HANG:
+    if failure.kind is Kind.HANG:
         run = [f"faulthandler.dump_traceback_later({order.timeout}, exit=True)", *run]
         run.append("faulthandler.cancel_dump_traceback_later()")
     if raises := victim.observed.case.raises:
@@ -176,13 +205,27 @@ def _parts(module: ModuleType = parts) -> dict[str, str]:
 
 
 def _with_parts(code: str, *wanted: str) -> str:
-    while missing := ((names := global_names(code))[1].union(wanted) - names[0]) & _parts().keys():
-        code = "\n\n\n".join([code, *(_parts()[name] for name in sorted(missing))])
+    known = _parts() | _parts(configurations)
+    while missing := ((names := global_names(code))[1].union(wanted) - names[0]) & known.keys():
+        code = "\n\n\n".join([code, *(known[name] for name in sorted(missing))])
     return code
 
 
 def _imports_for(code: str) -> dict[str, str]:
     return {name: _IMPORTS[name] for name in sorted(global_names(code)[1] & _IMPORTS.keys())}
+
+
+def _how_to_run(order: Order) -> list[str]:
+    if order.command:
+        lines = [f"It needs a GPU, or the simulator: `{' '.join(order.command)} SCRIPT`."]
+        if order.failure.kind is Kind.HANG:
+            lines.append("On a GPU the launch may never end.")
+        elif order.failure.place:
+            lines.append("A GPU shows the fault only if it changes the result or raises an error.")
+        return lines
+    if order.failure.symptom == WRAP:
+        return ["In Triton's interpreter the wrapped offset ends the process with a segmentation fault."]
+    return []
 
 
 def _header(order: Order, backend: str) -> str:
@@ -203,6 +246,7 @@ def _header(order: Order, backend: str) -> str:
         *([f"needs: {needs}"] if needs else []),
         "",
         *([_LEGEND] if order.failure.symptom in (VALUES, GRADIENTS) else []),
+        *_how_to_run(order),
         f"Exits with 0 once the fault is fixed. Found by kernfuzz as {finding.id}, with:",
         *(", ".join(facts[part]) for part in (slice(3), slice(3, None))),
     ]
@@ -219,10 +263,15 @@ def _import_order(line: str) -> tuple[int, bool, str]:
 def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *, careful: bool) -> Draft:
     kind, whole = order.finding.kind, isinstance(source, Embedding)
     guards, dirty = careful or kind is Kind.OUT_OF_BOUNDS, careful or kind is Kind.UNINITIALIZED
-    lines, assertion = _main(
-        order, [CallWriter(each, source, guards, dirty) for each in observed], careful=careful
+    if any(each.case.recipe.vast for each in observed):  # the fill would touch every byte of its span
+        dirty = False
+    # The simulator lets a kernel touch all of a storage, so bands would hide from it what it is to report.
+    writers = _writers(observed, source, guards=guards and not order.failure.place, dirty=dirty)
+    lines, assertion = _main(order, writers, careful=careful)
+    ending = "the values are right" if order.command and order.failure.place else "passed"
+    main = "\n".join(
+        line.rstrip() for line in ["def reproduce():", *indented([*lines, f"print({ending!r})"])]
     )
-    main = "\n".join(line.rstrip() for line in ["def reproduce():", *indented([*lines, "print('passed')"])])
     main, kernel = _with_parts(with_data_last(main), *["install"] * whole), source.text()
     preamble = (
         ["os.environ.setdefault('TRITON_INTERPRET', '1')"] if order.where == triton_interpreter.NAME else []
@@ -257,7 +306,7 @@ def _draft(order: Order, observed: list[Observed], source: Slice | Embedding, *,
     )
     body = [main, kernel, libraries] if whole else [kernel, main]
     script = "\n\n\n".join(filter(None, [head, *body, "if __name__ == '__main__':\n    reproduce()\n"]))
-    return Draft(script, assertion.sign, assertion.exact_sign, whole)
+    return Draft(script, assertion.sign, assertion.exact_sign, whole, order.command)
 
 
 def observed_outputs(runner: Runner, victim: Call) -> Seen | None:
@@ -273,9 +322,17 @@ def observed_outputs(runner: Runner, victim: Call) -> Seen | None:
     return Seen(returned, latest.outputs, bool(triton_libdevice.called))
 
 
+def simulator_terms(runner: Runner, victim: Call) -> tuple[bool, bool]:
+    """An order's `sees_gpu` and `any_order`."""
+    target = runner.targets[victim.target]
+    return runner.backend_of(target).simulated, runner.expectation_of(target, victim.case).any_order
+
+
 def draft(runner: Runner, order: Order, whole_modules: bool, careful: bool) -> Draft | None:
     """With a slice of the kernel's source or all of it; plain, or with guard bands and dirty memory."""
     observed = _observed(runner, order.finding.calls, order.seen)
+    if order.command:
+        observed = [attrs.evolve(each, device="cuda", simulated=True) for each in observed]
     homes = frozenset(home_of(each.expectation.target) for each in observed)
     try:
         with runner.clock.during(Phase.IMPORT), np.errstate(all="ignore"):
@@ -290,7 +347,9 @@ def bare_calls(runner: Runner, finding: Finding, source: Installed) -> str:
     observed = _observed(runner, finding.calls)
     if not observed:
         raise HarnessError("the truth discards the case")
-    lines = _history([CallWriter(each, source, False, False) for each in observed], {}, tolerant=False)
+    if finding.victim.case.recipe.vast:
+        raise HarnessError("only the simulator runs its vast array")
+    lines = _history(_writers(observed, source, guards=False, dirty=False), {}, tolerant=False)
     if finding.victim.case.recipe.dtype == "float64" and observed[-1].expectation.target.backend == "jax":
         lines.insert(0, "jax.config.update('jax_enable_x64', True)")
     code = _with_parts("\n".join(["def reproduce():", *indented(lines)]))

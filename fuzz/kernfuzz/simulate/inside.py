@@ -16,7 +16,12 @@ from kernfuzz.errors import user_line
 from kernfuzz.simulate import journal
 from kernfuzz.simulate.journal import Topic
 
-_watch = interpreters.Watch("cpu", stress=False, schedule=int(os.environ.get(journal.SEED_VARIABLE, "0")))
+_watch = interpreters.Watch(
+    "cpu",
+    stress=False,
+    schedule=int(os.environ.get(journal.SEED_VARIABLE, "0")),
+    any_order=os.environ.get(journal.ANY_ORDER_VARIABLE) == "1",
+)
 _told: set[str] = set()  # the limits, which every launch would repeat
 
 

@@ -14,7 +14,7 @@ import attrs
 
 from kernfuzz.backends import JOURNAL_VARIABLE
 
-SEED_VARIABLE = "KERNFUZZ_SCHEDULE"
+SEED_VARIABLE, ANY_ORDER_VARIABLE = "KERNFUZZ_SCHEDULE", "KERNFUZZ_ANY_ORDER"
 
 
 class Topic(enum.StrEnum):

@@ -18,15 +18,13 @@ import attrs
 from kernfuzz.backends.builds.configurations import name_configuration
 from kernfuzz.backends.interpreters.imports import when_imported, wrap
 from kernfuzz.backends.watching import note_limits, watches
-from kernfuzz.data.tuning import Trials, Tuned
+from kernfuzz.data.tuning import MAX_TRIALS, Trials, Tuned
 from kernfuzz.phase import building, launching
 
 if TYPE_CHECKING:
     from kernfuzz.backends.interpreters import Watch
 
 _AUTOTUNER = "triton.runtime.autotuner"
-# Each trial costs a compilation, and what trials do to the buffers shows after one.
-MAX_TRIALS = 4
 _DROPPING = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 INDUCTOR_LIMIT = "other configurations of Triton kernels under torch.compile: it runs only its own choice"
 
