@@ -103,6 +103,11 @@ REFERENCES = {
     "normcdf": (FLOATS, torch.special.ndtr),
     "normcdfinv": (FLOATS, torch.special.ndtri),
     "cyl_bessel_i0": (FLOATS, torch.i0),
+    "cyl_bessel_i1": (FLOATS, torch.special.i1),
+    "j0": (FLOATS, torch.special.bessel_j0),
+    "y1": (FLOATS, torch.special.bessel_y1),
+    "erfcx": (FLOATS, torch.special.erfcx),
+    "ilogb": (FLOATS, lambda x: x.abs().log2().floor()),
     "fast_expf": (FLOATS, torch.exp),
     "sinpi": (FLOATS[:7], lambda x: torch.sin(math.pi * x)),
     "saturatef": (FLOATS, lambda x: x.clamp(0, 1)),
@@ -143,3 +148,56 @@ def test_directed_rounding_brackets_the_exact_result(launch):
     exact = x.double() / y.double()
     assert ((out[0] < exact) & (exact < out[1])).all()
     assert torch.equal(torch.nextafter(out[0], out[1]), out[1])
+
+
+@triton.jit
+def nudged(x, out):
+    one, tiny = tl.load(x), tl.load(x + 1)
+    tl.store(out, libdevice.add_ru(one, tiny))
+    tl.store(out + 1, libdevice.sub_rz(one, tiny))
+    tl.store(out + 2, libdevice.add_rd(one, tiny))
+
+
+def test_directed_rounding_sees_a_term_however_small(launch):
+    launch(nudged, 1, torch.tensor([1, 1e-30]), out := torch.zeros(3))
+    assert out.tolist() == [1 + 2**-23, 1 - 2**-24, 1]
+
+
+@triton.jit
+def of_words(x, out):
+    a, b, c = tl.load(x), tl.load(x + 1), tl.load(x + 2)
+    tl.store(out, libdevice.hadd(a, b))
+    tl.store(out + 1, libdevice.rhadd(a, b))
+    tl.store(out + 2, libdevice.mul24(a, c))
+    tl.store(out + 3, libdevice.byte_perm(a, b, c))
+
+
+def test_libdevice_on_several_words(launch):
+    launch(of_words, 1, torch.tensor([0x7FFFFFFE, 0x70605041, 0x4560]).int(), out := torch.zeros(4).int())
+    assert out.tolist() == [0x7830281F, 0x78302820, -2 * 0x4560, 0x415060FE]
+
+
+@triton.jit(repr=lambda specialisation: "named_by_its_author")
+def from_constant(x: tl.const, out):
+    tl.store(out, tl.load(x + 1))
+
+
+def test_a_pointer_to_constants_is_read(launch):
+    launch(from_constant, 1, torch.tensor([1.0, 2.0]), out := torch.zeros(1))
+    assert out.item() == 2
+
+
+def test_a_compiled_kernel_has_the_name_that_triton_gives_it(simulated_triton):
+    kernel = from_constant.warmup(torch.zeros(2), torch.zeros(1), grid=(1,))
+    assert kernel.name == kernel.metadata.name == "named_by_its_author"
+
+
+@triton.jit
+def misspelt(x):
+    tl.store(x, tl.lod(x))
+
+
+def test_a_compile_error_hides_the_frames_that_triton_hides(launch):
+    with pytest.raises(triton.CompilationError, match="lod") as caught:
+        launch(misspelt, 1, torch.zeros(1))
+    assert not any(entry.path.name == "code_generator.py" for entry in caught.traceback)

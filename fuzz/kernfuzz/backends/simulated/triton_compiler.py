@@ -9,6 +9,7 @@ from typing import Any
 import triton
 from triton._C import libtriton
 from triton.compiler import ASTSource, make_backend
+from triton.compiler.compiler import filter_traceback
 from triton.runtime.cache import get_cache_manager
 
 from kernfuzz.backends.simulated.coverage import SourceMap
@@ -31,7 +32,11 @@ def _ttir(source: ASTSource, options: Any) -> str:
     libtriton.ir.load_dialects(context)
     backend.load_dialects(context)
     functions = backend.get_codegen_implementation(options)
-    module = source.make_ir(TARGET, options, functions, backend.get_module_map(), context)
+    try:
+        module = source.make_ir(TARGET, options, functions, backend.get_module_map(), context)
+    except Exception as error:
+        filter_traceback(error)  # as Triton does, so that the kernel's own lines stand out
+        raise
     module = backend.make_ttir(module, {}, options, TARGET.arch)
     # The bindings have no flag for the generic form, but MLIR prints it for a module that does not verify,
     # and a module's attribute must name its dialect.

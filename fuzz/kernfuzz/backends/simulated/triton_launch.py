@@ -50,14 +50,15 @@ class SimulatedKernel:
     def __init__(self, source: Any, options: Any, compile_for_real: Callable[[], Any]) -> None:
         if type(source) is not ASTSource:
             skip("the simulator does not model kernels in Gluon, or those that are given as IR")
-        self.src, self.name, self._for_real = source, source.name, functools.cache(compile_for_real)
+        self.src, self._for_real = source, functools.cache(compile_for_real)
         options = triton_compiler.parsed(options)
-        self.metadata = types.SimpleNamespace(**vars(options), name=self.name, target=TARGET, shared=0)
         with building(), poison.paused():
             text, source_map = triton_compiler.compiled(source, options)
             self._tracer = Tracer(source_map)
             with launches.ours():
                 self._kernel = triton_compiler.kernel_of(text)
+        self.name = self._kernel.name
+        self.metadata = types.SimpleNamespace(**vars(options), name=self.name, target=TARGET, shared=0)
 
     @property
     def asm(self) -> Any:

@@ -1,6 +1,7 @@
 """TTIR as data."""
 
 import math
+import re
 from typing import Any
 
 import attrs
@@ -27,6 +28,7 @@ DTYPES: dict[str, np.dtype] = {
     }.items()
 }
 _POINTER = "!tt.ptr<"
+_ADDRESS_SPACE = re.compile(r', "?\d+"?$')  # a number, or a name that the parser has set aside
 UNKNOWN_LINE = Line("an unknown line", 0)
 
 
@@ -41,7 +43,7 @@ class Type:
 
     @property
     def pointee(self) -> "Type":
-        return Type(self.shape, self.element[len(_POINTER) : -1].removesuffix(", 1").removesuffix(", 4"))
+        return Type(self.shape, _ADDRESS_SPACE.sub("", self.element[len(_POINTER) : -1]))
 
     @property
     def dtype(self) -> np.dtype:

@@ -48,6 +48,7 @@ class Kernel:
         """From TTIR in generic form. Files whose path starts with `library` are Triton's own."""
         functions = {op.attributes["sym_name"]: op for op in parse(text, library)}
         entry = next(op for op in functions.values() if op.attributes.get("sym_visibility") != "private")
+        self.name: str = entry.attributes["sym_name"]
         flat = Flattener(functions)
         with np.errstate(all="ignore"):
             flat.function(entry.regions[0])

@@ -2,6 +2,7 @@
 
 from kernfuzz.simulator.ttir.ops import (  # noqa: F401
     arithmetic,
+    assembly,
     casts,
     device,
     external,

@@ -27,7 +27,9 @@ def _programs(op: Op) -> Function:
 
 
 # A program's lanes move in step here, so a barrier between its threads has nothing to do.
+# A launch ends before the next begins, so there is none to wait for.
 @effect("gpu.barrier", "ttg.barrier", "llvm.intr.assume")
+@effect("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
 def _nothing(op: Op) -> Function:
     return lambda group, *operands: None
 

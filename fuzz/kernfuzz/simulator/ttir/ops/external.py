@@ -1,8 +1,11 @@
-"""libdevice, and the few lines of inline assembly that only name a function.
+"""The functions of libdevice.
 
 Each is computed in float64 and rounded once. A GPU's own may be a few ulps off, and its fast forms more.
 """
 
+import ctypes
+import ctypes.util
+import functools
 import math
 import re
 import statistics
@@ -13,7 +16,18 @@ import numpy as np
 from kernfuzz.simulator.regions import BITS
 from kernfuzz.simulator.ttir.ir import Op
 from kernfuzz.simulator.ttir.ops.arithmetic import fused, in_double, lanewise
-from kernfuzz.simulator.ttir.ops.numbers import as_tf32, directed, high_product, saturated, unsigned
+from kernfuzz.simulator.ttir.ops.numbers import (
+    TO_WHOLE,
+    directed,
+    high_product,
+    leading_zeros,
+    permuted_bytes,
+    reversed_bits,
+    saturated,
+    signed_high_product,
+    sticky_sum,
+    unsigned,
+)
 from kernfuzz.simulator.ttir.ops.table import Function
 
 
@@ -48,20 +62,42 @@ def _norm(*parts: np.ndarray) -> np.ndarray:
     return np.hypot.reduce(np.broadcast_arrays(*parts))
 
 
-def _leading_zeros(x: np.ndarray) -> np.ndarray:
-    smeared = unsigned(x)
-    for shift in (1, 2, 4, 8, 16, 32):
-        smeared = smeared | smeared >> shift
-    return np.bitwise_count(~smeared)
+def _scaled_erfc(x: np.ndarray) -> np.ndarray:
+    """Before erfc underflows, its asymptotic series has become exact."""
+    series = sum(math.prod(range(1, 2 * n, 2)) / (-2 * x**2) ** n for n in range(9))
+    return np.where(x > 25, series / x / math.sqrt(math.pi), np.exp(x**2) * _erfc(x))
 
 
-def _reversed_bits(x: np.ndarray) -> np.ndarray:
-    bits = np.unpackbits(x.byteswap()[..., None].view(np.uint8), -1)
-    return np.packbits(bits, -1, bitorder="little").view(x.dtype)[..., 0]
+@functools.cache
+def _of_c(name: str) -> Function:
+    """A function of an int and a double in C's own library."""
+    function = ctypes.CDLL(ctypes.util.find_library("m"))[name]
+    function.argtypes, function.restype = [ctypes.c_int, ctypes.c_double], ctypes.c_double
+    return np.frompyfunc(function, 2, 1)
 
 
-def _signed_high(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return high_product(unsigned(a), unsigned(b)).view(a.dtype) - b * (a < 0) - a * (b < 0)
+def _bessel(name: str, order: np.ndarray | int, x: np.ndarray) -> np.ndarray:
+    """libdevice has no negative orders."""
+    return np.where(order < 0, np.nan, _of_c(name)(order, x).astype(float))
+
+
+def _bessel_i1(x: np.ndarray) -> np.ndarray:
+    """Its series, whose terms have one sign. It overflows before 720."""
+    term = total = x / 2
+    for n in range(1, 30 + int(np.fmin(np.abs(x), 720).max())):
+        term = term * (x**2 / (4 * n * (n + 1)))
+        total = total + term
+    return total
+
+
+def _exponent(x: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x)))
+
+
+def _wide(x: np.ndarray, bits: int = 32, sign: bool = True) -> np.ndarray:
+    """The low bits of a word, in 64."""
+    top = x.astype(np.int64) << 64 - bits
+    return top >> 64 - bits if sign else (unsigned(top) >> 64 - bits).view(np.int64)
 
 
 _IN_NUMPY = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor
@@ -71,6 +107,9 @@ _OF_FLOATS: dict[str, Function] = {name: getattr(np, name) for name in _IN_NUMPY
     "cospi": lambda x: np.where(x % 1 == 0.5, 0, np.cos(np.pi * (x % 2))),
     "sinpi": lambda x: np.where(x % 1 == 0, 0 * x, np.sin(np.pi * np.fmod(x, 2))),
     "cyl_bessel_i0": np.i0,
+    "cyl_bessel_i1": _bessel_i1,
+    **{f"{kind}n": functools.partial(_bessel, f"{kind}n") for kind in "jy"},
+    **{f"{kind}{n}": functools.partial(_bessel, f"{kind}n", n) for kind in "jy" for n in (0, 1)},
     "erf": _erf,
     "erfc": _erfc,
     "erfinv": _inverse_erf,
@@ -85,7 +124,9 @@ _OF_FLOATS: dict[str, Function] = {name: getattr(np, name) for name in _IN_NUMPY
     "fma": fused,
     "lgamma": _total(math.lgamma, lambda x: math.inf),
     "tgamma": _total(math.gamma, lambda x: math.copysign(math.inf, x) if x >= 0 else math.nan),
-    "logb": lambda x: np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x))),
+    "logb": _exponent,
+    "ilogb": lambda x: np.where(np.isnan(x), -np.inf, _exponent(x)),
+    "erfcx": _scaled_erfc,
     "nearbyint": np.rint,
     "round": _half_away,
     "llrint": np.rint,
@@ -102,8 +143,8 @@ _OF_FLOATS: dict[str, Function] = {name: getattr(np, name) for name in _IN_NUMPY
     "remainder": lambda a, b: np.where(np.isinf(b) & np.isfinite(a), a, a - b * np.rint(a / b)),
     "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
     "scalbn": np.ldexp,
-    "add": np.add,
-    "sub": np.subtract,
+    "add": sticky_sum,
+    "sub": lambda a, b: sticky_sum(a, -b),
     "mul": np.multiply,
     "div": np.divide,
 }
@@ -113,20 +154,28 @@ _OF_BITS: dict[str, Function] = {
     "llabs": np.abs,
     "nextafter": np.nextafter,
     "popc": lambda x: np.bitwise_count(unsigned(x)),
-    "clz": _leading_zeros,
+    "clz": leading_zeros,
     "ffs": lambda x: np.bitwise_count(unsigned(x ^ (x - 1))) * (x != 0),
-    "brev": _reversed_bits,
-    "mulhi": _signed_high,
-    "mul64hi": _signed_high,
+    "brev": reversed_bits,
+    "mulhi": signed_high_product,
+    "mul64hi": signed_high_product,
     "umulhi": lambda a, b: high_product(unsigned(a), unsigned(b)),
     "umul64hi": lambda a, b: high_product(unsigned(a), unsigned(b)),
+    "mul24": lambda a, b: _wide(a, 24) * _wide(b, 24),
+    "umul24": lambda a, b: _wide(a, 24, False) * _wide(b, 24, False),
+    "hadd": lambda a, b: _wide(a) + _wide(b) >> 1,
+    "rhadd": lambda a, b: _wide(a) + _wide(b) + 1 >> 1,
+    "uhadd": lambda a, b: _wide(a, sign=False) + _wide(b, sign=False) >> 1,
+    "urhadd": lambda a, b: _wide(a, sign=False) + _wide(b, sign=False) + 1 >> 1,
+    "sad": lambda a, b, c: np.abs(_wide(a) - _wide(b)) + c,
+    "usad": lambda a, b, c: np.abs(_wide(a, sign=False) - _wide(b, sign=False)) + c,
+    "byte_perm": lambda a, b, which: permuted_bytes(*(x.astype(np.uint64) for x in (a, b, which & 0x7777))),
+    "double2hiint": lambda x: x.view(np.int64) >> 32,
+    "double2loint": lambda x: x.view(np.int64),
+    "hiloint2double": lambda high, low: (_wide(high) << 32 | _wide(low, sign=False)).view(float),
 }
 _CONVERSION = re.compile(r"(float|double|u?int|u?ll)2(float|double|u?int|u?ll)_(r[nzud])")
 _DIRECTED = re.compile(r"[fd]?(add|sub|mul|div|rcp|sqrt|rsqrt|fma)f?_(r[nzud])")
-_TO_WHOLE = {"rn": np.rint, "rz": np.trunc, "ru": np.ceil, "rd": np.floor}
-_INSTRUCTION = re.compile(r"(\w+)\.(?:approx|full)(?:\.ftz)?\.f32 \$0, ?\$1(?:, ?\$2)?;?")
-_PTX_NAMES = {"ex2": "exp2", "lg2": "log2"}
-_TO_TF32 = re.compile(r"cvt\.rna\.tf32\.f32 \$0, ?\$1;?")
 
 
 def _named(table: dict[str, Function], name: str) -> Function | None:
@@ -148,7 +197,7 @@ def _converting(source: str, target: str, mode: str, dtype: np.dtype) -> Functio
     if dtype.kind == "f":
         return lambda x: directed((unsigned(x) if source[0] == "u" else x).astype(np.longdouble), dtype, mode)
     through = BITS[dtype.itemsize] if target[0] == "u" else dtype
-    return lambda x: saturated(_TO_WHOLE[mode](x), through).view(dtype)
+    return lambda x: saturated(TO_WHOLE[mode](x), through).view(dtype)
 
 
 @lanewise("tt.extern_elementwise")
@@ -166,16 +215,3 @@ def _libdevice(op: Op) -> Function:
     if function := _named(_OF_FLOATS, name):
         return _of_floats(function, dtype)
     raise op.refused(f"the external function {symbol}")
-
-
-@lanewise("tt.elementwise_inline_asm")
-def _assembly(op: Op) -> Function:
-    text = " ".join(op.attributes["asm_string"].strip("{} \n\t").split())
-    types = {value.type.element for value in (*op.operands, *op.results)}
-    if types == {"f32"} and len(op.results) == op.attributes["packed_element"] == 1:
-        if _TO_TF32.fullmatch(text):
-            return lambda x: as_tf32(unsigned(x) + np.uint32(0x1000) * np.isfinite(x))
-        match = _INSTRUCTION.fullmatch(text)
-        if match and (function := _OF_FLOATS.get(_PTX_NAMES.get(match[1], match[1]))):
-            return _of_floats(function, op.type.dtype)
-    raise op.refused(f"the inline assembly {text[:60]!r}")

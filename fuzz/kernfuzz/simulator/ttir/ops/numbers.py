@@ -5,6 +5,8 @@ import numpy as np
 
 from kernfuzz.simulator.regions import BITS
 
+TO_WHOLE = {"rn": np.rint, "rz": np.trunc, "ru": np.ceil, "rd": np.floor}
+
 
 def unsigned(array: np.ndarray) -> np.ndarray:
     return array.view(BITS[array.itemsize])
@@ -61,6 +63,42 @@ def high_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     (a, b), (c, d) = ((each >> 32, each & 0xFFFFFFFF) for each in (left, right))
     middle = a * d + (b * d >> 32)
     return a * c + (middle >> 32) + ((middle & 0xFFFFFFFF) + b * c >> 32)
+
+
+def leading_zeros(x: np.ndarray) -> np.ndarray:
+    smeared = unsigned(x)
+    for shift in (1, 2, 4, 8, 16, 32):
+        smeared = smeared | smeared >> shift
+    return np.bitwise_count(~smeared)
+
+
+def reversed_bits(x: np.ndarray) -> np.ndarray:
+    bits = np.unpackbits(x.byteswap()[..., None].view(np.uint8), -1)
+    return np.packbits(bits, -1, bitorder="little").view(x.dtype)[..., 0]
+
+
+def signed_high_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return high_product(unsigned(a), unsigned(b)).view(a.dtype) - b * (a < 0) - a * (b < 0)
+
+
+def permuted_bytes(low: np.ndarray, high: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """Each of four nibbles picks a byte of two words, or by its top bit that byte's sign. In uint64."""
+    both, result = high << 32 | low & 0xFFFFFFFF, np.zeros(1, np.uint64)
+    for place in range(4):
+        nibble = which >> 4 * place
+        byte = both >> 8 * (nibble & 7) & 255
+        result = result | np.where(nibble & 8, (byte >> 7) * 255, byte) << 8 * place
+    return result
+
+
+def sticky_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """In long double, a term too small to show still moves the sum, so that directed rounding sees it."""
+    total = a + b
+    if total.itemsize <= 8:
+        return np.asarray(total)
+    lost = (a - (total - (total - a))) + (b - (total - a))
+    hidden = (np.abs(lost) > 0) & (total.astype(float) == total)
+    return np.where(hidden, np.nextafter(total, np.copysign(np.inf, lost)), total)
 
 
 def as_tf32(array: np.ndarray) -> np.ndarray:
