@@ -201,3 +201,24 @@ def test_a_compile_error_hides_the_frames_that_triton_hides(launch):
     with pytest.raises(triton.CompilationError, match="lod") as caught:
         launch(misspelt, 1, torch.zeros(1))
     assert not any(entry.path.name == "code_generator.py" for entry in caught.traceback)
+
+
+@triton.jit
+def talkative(x):
+    if tl.program_id(1) == 1:
+        pair = tl.load(x + tl.arange(0, 2))
+        tl.device_print("here")
+        tl.device_print("bits", tl.sum(pair).to(tl.int16), hex=True)
+        tl.device_print("both", pair[None, :], pair.to(tl.int8).to(tl.uint8))
+
+
+def test_a_print_has_a_line_for_each_lane(launch, capsys):
+    launch(talkative, (1, 2), torch.tensor([-2.0, 0.5]))
+    assert [line.removeprefix("pid (0, 1, 0) ") for line in capsys.readouterr().out.splitlines()] == [
+        "here",
+        "idx () bits: 0xffff",
+        "idx (0, 0) both: (operand 0) -2.000000",
+        "idx (0, 1) both: (operand 0) 0.500000",
+        "idx (0) both: (operand 1) 254",
+        "idx (1) both: (operand 1) 0",
+    ]

@@ -8,6 +8,7 @@ from kernfuzz.simulator.ttir.ops import (  # noqa: F401
     external,
     matrix,
     memory,
+    printing,
     reductions,
     shapes,
 )

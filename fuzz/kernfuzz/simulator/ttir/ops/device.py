@@ -1,15 +1,13 @@
-"""A program's place in the grid, assertions, printing, and ops that only guide the compiler."""
+"""A program's place in the grid, assertions, and ops that only guide the compiler."""
 
 import functools
 
 import numpy as np
 
 from kernfuzz.simulator.group import Group
-from kernfuzz.simulator.probes import PROBE
 from kernfuzz.simulator.report import Stopped
 from kernfuzz.simulator.ttir.ir import Op
-from kernfuzz.simulator.ttir.ops.numbers import unsigned
-from kernfuzz.simulator.ttir.ops.table import Function, Nature, models, whole
+from kernfuzz.simulator.ttir.ops.table import Function, Nature, models
 
 effect = functools.partial(models, nature=Nature.EFFECT)
 
@@ -41,24 +39,3 @@ def _assert(op: Op) -> Function:
             raise Stopped(f"device-side assert triggered at {op.line}: {op.attributes['message']}")
 
     return check
-
-
-@effect("tt.print")
-def _print(op: Op) -> Function:
-    prefix, in_hex, signs = (op.attributes[name] for name in ("prefix", "hex", "isSigned"))
-    if prefix.startswith(PROBE):
-        number = int(prefix.removeprefix(PROBE))
-        return lambda group, *operands: group.scheduler.memory.report.readings.note(number, *operands)
-
-    def show(group: Group, *operands: np.ndarray) -> None:
-        grid, count = group.scheduler.memory.grid, len(group.programs)
-        arrays = [
-            whole(unsigned(x) if in_hex or (x.dtype.kind == "i" and not sign) else x, value.type.shape, count)
-            for x, value, sign in zip(operands, op.operands, signs, strict=True)
-        ]
-        for row, program in enumerate(group.programs.tolist()):
-            with np.printoptions(threshold=2**31, formatter={"int": hex} if in_hex else None):
-                shown = " ".join(np.array2string(np.asarray(array[row])) for array in arrays)
-            print(f"{grid.name(program)}:{prefix}{shown}")
-
-    return show
