@@ -12,26 +12,25 @@ DTYPES = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2, "bf16": torch.
 
 
 @triton.jit
-def tile(x, SHAPE: tl.constexpr):
-    return x + tl.arange(0, SHAPE[0])[:, None] * SHAPE[1] + tl.arange(0, SHAPE[1])
+def tile(x, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    return x + tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)
 
 
 @triton.jit
-def product(
-    a, a_scales, b, b_scales, out, FORMATS: tl.constexpr, SHAPES: tl.constexpr, ALONG_K: tl.constexpr
-):
+def product(a, a_scales, b, b_scales, out, A: tl.constexpr, B: tl.constexpr, SIZES, ALONG_K: tl.constexpr):
     if a_scales is not None:
-        a_scales = tl.load(tile(a_scales, (16, 2)))
+        a_scales = tl.load(tile(a_scales, 16, 2))
     if b_scales is not None:
-        b_scales = tl.load(tile(b_scales, (32, 2)))
-    a, b, place = tl.load(tile(a, SHAPES[0])), tl.load(tile(b, SHAPES[1])), tile(out, (16, 32))
+        b_scales = tl.load(tile(b_scales, 32, 2))
+    a, b = tl.load(tile(a, SIZES[0], SIZES[1])), tl.load(tile(b, SIZES[2], SIZES[3]))
+    place = tile(out, 16, 32)
     total = tl.dot_scaled(
         a,
         a_scales,
-        FORMATS[0],
+        A,
         b,
         b_scales,
-        FORMATS[1],
+        B,
         tl.load(place),
         lhs_k_pack=ALONG_K,
         rhs_k_pack=ALONG_K,
@@ -71,5 +70,16 @@ def test_a_scaled_product(launch, formats, scaled, along_k):
     a, a_scales, left = side(M, formats[0], scaled[0], along_k)
     b, b_scales, right = side(N, formats[1], scaled[1], along_k)
     b, out = b.T.contiguous(), torch.ones(M, N)
-    launch(product, 1, a, a_scales, b, b_scales, out, formats, (tuple(a.shape), tuple(b.shape)), along_k)
+    launch(
+        product,
+        1,
+        a,
+        a_scales,
+        b,
+        b_scales,
+        out,
+        *formats,
+        tuple(map(tl.constexpr, (*a.shape, *b.shape))),
+        along_k,
+    )
     torch.testing.assert_close(out, left @ right.T + 1, rtol=0, atol=0, equal_nan=True)
