@@ -107,7 +107,11 @@ CHECKS = (
     Check("field-sums", _named("field_faults", "faulty_cumsum", "faulty_gather"), torch="2.11"),
     Check("simulator", _named("agreement", "agrees_*"), ("--timeout", "2m"), cases=2, whole=True),
     Check("autotuning", _named("autotuned", "tuned*"), (*IMPATIENT, "--workers", "2"), whole=True),
-    Check("autotuning-trials", _named("autotuned", "faulty_accumulating")),
+    Check(
+        "autotuning-faults",
+        _named("autotuned", "faulty_*"),
+        needs={"faulty_accumulating": "trials", "faulty_grid": "tuned to"},
+    ),
     Check("stock-torch-a-f", ("torch_[a-f]*",), cases=100),
     Check("stock-torch-g-m", ("torch_[g-m]*",), cases=100),
     Check("stock-torch-n-z", ("torch_[n-z]*",), cases=100),

@@ -73,7 +73,7 @@ def test_a_wrong_gradient_fails_its_script_until_it_is_fixed(backend, kernfuzz, 
         (verdict,) = worker.run([call])
         finding = capture(worker, profile, [call], verdict.failure, verdict.where)
         draft = failing_script(worker, finding, kernfuzz.path, threading.Event())
-    assert not draft.whole_modules
+    assert not draft.whole_modules and not draft.command
     assert "dirty_heap" not in draft.text
     (script := kernfuzz.path / "script.py").write_text(draft.text, encoding="utf-8")
     assert "FAILED (gradients): grad_x" in run_alone(script).stdout

@@ -7,8 +7,7 @@ from doubling import DENSE, double
 
 import kernfuzz as kf
 
-# Timed, the first would seldom win.
-CONFIGURATIONS = [triton.Config({"BLOCK": block}, num_warps=1) for block in (32, 256, 1024)]
+CONFIGURATIONS = [triton.Config({"BLOCK": block}, num_warps=1) for block in (1024, 256, 32)]
 
 
 @triton.jit
@@ -36,9 +35,7 @@ class BothWays(torch.autograd.Function):
 
 @kf.target(double, **ORDINARY)
 def tuned(x):
-    out = launch(resetting, x)
-    assert resetting.best_config is CONFIGURATIONS[0]
-    return out
+    return launch(resetting, x)
 
 
 @kf.target(double, grads=["x"], inputs={"grad_out": kf.Input(values="integers")}, **DENSE)
@@ -49,3 +46,11 @@ def tuned_in_the_backward_pass(x):
 @kf.target(double, **ORDINARY)
 def faulty_accumulating(x):
     return launch(accumulating, x)
+
+
+@kf.target(double, **ORDINARY)
+def faulty_grid(x):
+    """Its grid suits only the first configuration, whose block is the largest."""
+    out = torch.zeros_like(x)
+    resetting[(triton.cdiv(len(x), 1024),)](x, out, len(x))
+    return out
