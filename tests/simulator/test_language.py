@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from kernfuzz.declare.options import Skip
+
 triton = pytest.importorskip("triton")
 tl = triton.language
 libdevice = pytest.importorskip("triton.language.extra.libdevice")
@@ -222,3 +224,26 @@ def test_a_print_has_a_line_for_each_lane(launch, capsys):
         "idx (0) both: (operand 1) 254",
         "idx (1) both: (operand 1) 0",
     ]
+
+
+@triton.jit
+def through_pointers(x, out, MIXED: tl.constexpr):
+    lane = tl.arange(0, 2)
+    pointers = tl.load(x + lane).to(tl.pointer_type(tl.int64)) + 1
+    if MIXED:
+        pointers = tl.where(lane == 0, pointers, x)
+    tl.store(out + lane, pointers.to(tl.int64))
+
+
+def test_an_integer_keeps_every_bit_through_a_pointer(launch):
+    x, out = torch.tensor([2**62 + 5, -(2**60)]), torch.zeros(2, dtype=torch.int64)
+    launch(through_pointers, 1, x, out, False)
+    assert torch.equal(out, x + 8)
+
+
+def test_among_pointers_to_tensors_it_must_be_an_address(launch):
+    x, out = torch.tensor([4096, 0]), torch.zeros(2, dtype=torch.int64)
+    launch(through_pointers, 1, x, out, True)
+    assert out.tolist() == [4104, x.data_ptr()]
+    with pytest.raises(Skip, match="a pointer that is no address"):
+        launch(through_pointers, 1, x + 2**62, out, True)

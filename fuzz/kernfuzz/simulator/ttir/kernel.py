@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernfuzz.simulator.code import Block, Edge, Step, assemble
+from kernfuzz.simulator.code import Block, Edge, assemble
 from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.memory import Finder, Memory
 from kernfuzz.simulator.races import races_in
@@ -13,26 +13,16 @@ from kernfuzz.simulator.regions import VAST, Region
 from kernfuzz.simulator.report import Report, Terms
 from kernfuzz.simulator.scheduler import Scheduler
 from kernfuzz.simulator.ttir.flatten import Flattener
-from kernfuzz.simulator.ttir.flow import Facts, of_reads, spread
+from kernfuzz.simulator.ttir.flow import Facts
 from kernfuzz.simulator.ttir.ir import Type
 from kernfuzz.simulator.ttir.ops.memory import WRITING
 from kernfuzz.simulator.ttir.parse import parse
+from kernfuzz.simulator.ttir.pointers import ANYWHERE, keep_made_pointers_whole, origins
 from kernfuzz.simulator.ttir.undefined import watch_undefined_lanes
 
-_ANYWHERE = -1
 
-
-def _pointed_into(step: Step, facts: Facts[int]) -> frozenset[int]:
-    if step.op is None or any(result.type.is_pointer for result in step.op.results):
-        made = step.op is not None and step.op.name in ("tt.int_to_ptr", "tt.load")
-        return frozenset([_ANYWHERE]) if made else of_reads(step, facts)
-    return frozenset()
-
-
-def _written_arguments(blocks: Sequence[Block]) -> frozenset[int]:
+def _written_arguments(blocks: Sequence[Block], facts: Facts[int]) -> frozenset[int]:
     """Loads from the others cannot race, and are not recorded."""
-    own = {number: frozenset([position]) for position, number in enumerate(blocks[0].parameters)}
-    facts = spread(blocks, own, _pointed_into)
     writes = [step for block in blocks for step in block.steps if step.op and step.op.name in WRITING]
     return frozenset().union(*(facts[step.reads[1]] for step in writes))
 
@@ -52,7 +42,9 @@ class Kernel:
         flat = Flattener(functions)
         with np.errstate(all="ignore"):
             flat.function(entry.regions[0])
-            self._written = _written_arguments(flat.blocks)
+            pointed_into = origins(flat.blocks)
+            self._written = _written_arguments(flat.blocks, pointed_into)
+            keep_made_pointers_whole(flat.blocks, pointed_into)
             watch_undefined_lanes(flat)
         self._code, self._lanes = assemble(flat.blocks, flat.registers), flat.lanes
         self._types = [value.type for value in entry.regions[0][0].parameters]
@@ -86,7 +78,7 @@ class Kernel:
 
     def _bound(self, arguments: Sequence[Any], memory: Memory) -> list[np.ndarray]:
         regions = {position: each for position, each in enumerate(arguments) if isinstance(each, Region)}
-        anywhere = _ANYWHERE in self._written or not self._written <= regions.keys()
+        anywhere = ANYWHERE in self._written or not self._written <= regions.keys()
         written = {region.allocation for position, region in regions.items() if position in self._written}
         for region in regions.values():
             region.written = anywhere or region.allocation in written

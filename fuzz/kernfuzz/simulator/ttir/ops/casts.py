@@ -61,4 +61,4 @@ def _reinterpret(op: Op) -> Function:
 
 @lanewise("tt.ptr_to_int")
 def _address(op: Op) -> Function:
-    return addresses_of
+    return addresses_of if op.operand(0).is_pointer else np.asarray
