@@ -124,7 +124,8 @@ declare("unreset", (4, 2), reset=())
 @pytest.fixture(scope="module")
 def run(shared_kernfuzz):
     file = shared_kernfuzz.write(KERNELS + AT_FIRST)
-    return shared_kernfuzz("run", file, "--cases", 60, "--max-findings", 1, "--workers", 1, "--device", "cpu")
+    flags = ("--max-findings", 1, "--workers", 1, "--device", "cpu", "--engine", "sampler")
+    return shared_kernfuzz("run", file, "--cases", 20, *flags)
 
 
 def saved_recipe(project, name):

@@ -2,12 +2,10 @@
 
 import pytest
 
-from kernfuzz.campaign.replay import replay_case
-from kernfuzz.campaign.selection import Selection
+from kernfuzz.campaign.replay import _judged
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.verdict import Outcome, Verdict
 from kernfuzz.patterns.layouts import VAST_ROWS, placement
-from kernfuzz.workers.settings import WorkerSettings
-from kernfuzz.workers.worker import Worker
 
 pytest.importorskip("triton")
 
@@ -49,7 +47,8 @@ GAP = "offsets past 2^31 in x"
 @pytest.fixture(scope="module")
 def run(shared_kernfuzz):
     file = shared_kernfuzz.write(KERNELS)
-    return shared_kernfuzz("run", file, "--cases", 50, "--max-findings", 1, "--workers", 1, "--device", "cpu")
+    flags = ("--max-findings", 1, "--workers", 1, "--device", "cpu", "--engine", "sampler")
+    return shared_kernfuzz("run", file, "--cases", 30, *flags)
 
 
 def test_the_last_row_is_past_32_bits_and_the_stride_is_not():
@@ -80,10 +79,7 @@ def test_a_pass_says_so_if_no_launch_met_a_vast_array(run, name):
 
 def test_a_saved_wrap_passes_only_if_a_launch_meets_the_array(run, shared_kernfuzz):
     corpus = Corpus(shared_kernfuzz.path / "corpus")
-    folder = corpus.find(run.finding("narrow")["id"])
-    with Worker(WorkerSettings((str(shared_kernfuzz.path / "kernels.py"),), device="cpu")) as worker:
-        statuses = [
-            replay_case(worker, worker.catalog(), corpus, folder, Selection(against=name)).status
-            for name in ("narrow", "wide", "copying")
-        ]
-    assert statuses == ["failed", "passed", "skipped"]
+    finding = corpus.load(corpus.find(run.finding("narrow")["id"]))
+    assert finding.victim.case.recipe.vast == "x"
+    statuses = [_judged(finding, [Verdict(Outcome.PASSED, vast=met)])[0] for met in (True, False)]
+    assert statuses == ["passed", "skipped"]

@@ -142,7 +142,8 @@ def _rerun(worker: Worker, finding: Finding) -> tuple[Finding, list[Verdict]]:
         for kernel, name in stand_ins(case.recipe.tuning, verdicts[0].tuned):
             other = _with_victim(finding, case.with_recipe(tuning=case.recipe.tuning.choosing(kernel, name)))
             if (theirs := rerun(worker, other))[-1].failure:
-                return other, theirs
+                lines = [*other.explanation.lines, f"that configuration is gone; it now fails with {name}"]
+                return attrs.evolve(other, explanation=attrs.evolve(other.explanation, lines=lines)), theirs
     return finding, verdicts
 
 

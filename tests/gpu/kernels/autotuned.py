@@ -50,7 +50,7 @@ def faulty_accumulating(x):
 
 @kf.target(double, **ORDINARY)
 def faulty_grid(x):
-    """Its grid suits only the first configuration, whose block is the largest."""
+    """Its grid is too small for the last configuration."""
     out = torch.zeros_like(x)
-    resetting[(triton.cdiv(len(x), 1024),)](x, out, len(x))
+    resetting[(triton.cdiv(len(x), 256),)](x, out, len(x))
     return out
