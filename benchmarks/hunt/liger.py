@@ -1,6 +1,6 @@
-"""Triton kernels of the liger-kernel package, against the ready-made ops and a few more.
+"""The Triton kernels of liger-kernel, as it ships, forward and backward. Without a GPU they run in the simulator.
 
-kernfuzz run benchmarks/hunt/liger.py
+kernfuzz run benchmarks/hunt/liger.py --corpus benchmarks/hunt/corpus
 """
 
 import importlib
@@ -11,13 +11,14 @@ import kernfuzz as kf
 from kernfuzz_oracles.truths.normalization import EPSILON
 from kernfuzz_targets import ops
 
-# The interpreter runs one program at a time, and liger is not meant for an empty batch.
-ROWS, COLS = kf.Dim("rows", 1, 9), kf.Dim("cols", 1, 8192)
-FEW_ROWS, MATRIX, ROW = {"rows": ROWS}, kf.Tensor(ROWS, COLS), kf.Tensor(COLS)
+# liger is not meant for an empty batch. Each power of two of a row's length is one more compilation.
+ROWS, COLS = kf.Dim("rows", 1, 33), kf.Dim("cols", 1, 1100)
+MATRIX, ROW, SIZES = kf.Tensor(ROWS, COLS), kf.Tensor(COLS), {"rows": ROWS, "cols": COLS}
+IGNORED = -100
 
 
-def liger(op, *grads, dims=FEW_ROWS, **options):
-    dtypes, needs = ["float32", "float16"], ["triton", "liger_kernel"]
+def liger(op, *grads, dims=SIZES, **options):
+    dtypes, needs = ["float32", "bfloat16"], ["cuda", "liger_kernel"]
     return kf.target(op, backend="torch", dtypes=dtypes, grads=grads, dims=dims, requires=needs, **options)
 
 
@@ -30,7 +31,7 @@ def liger_softmax(x):
     return function("softmax", "Softmax")(x)
 
 
-@liger(ops.rms_norm, "x", "weight", mutates=["grad_out"])
+@liger(ops.rms_norm, "x", "weight", mutates="grad_out")  # `in_place` is its default
 def liger_rms_norm(x, weight):
     return function("rms_norm", "RMSNorm")(x, weight, EPSILON)
 
@@ -40,24 +41,64 @@ def liger_layer_norm(x, weight, bias):
     return function("layer_norm", "LayerNorm")(x, weight, bias, EPSILON)
 
 
-@liger(ops.swiglu, "gate", "up")
+GROUP_SIZES = {name: kf.Dim(name, 1, 5) for name in ("batch", "groups", "group_size", "height", "width")}
+
+
+@liger(ops.group_norm, "x", "weight", "bias", dims=GROUP_SIZES)
+def liger_group_norm(x, weight, bias, groups):
+    return function("group_norm", "GroupNorm")(x, weight, bias, x.shape[1], groups, EPSILON)
+
+
+@liger(ops.swiglu, "gate", "up", mutates=["gate", "up"])  # the backward pass writes their gradients into them
 def liger_swiglu(gate, up):
-    return function("swiglu", "SiLUMul")(gate.clone(), up.clone())  # the backward pass writes to both
+    return function("swiglu", "SiLUMul")(gate, up)
 
 
-@liger(ops.cross_entropy, "logits", mutates=["logits"], contiguous=True)
-def liger_cross_entropy(logits, labels):
-    return function("cross_entropy", "CrossEntropy")(logits, labels, None, -100, 0.0, 0.0, "none")[0]
-
-
-@liger(ops.rotary, "x", dims={"length": kf.Dim("length", 1, 9)}, mutates=["grad_out"])
-def liger_rotary(x, cos, sin):
-    return function("rope", "Rope")(x.clone(), x.clone(), cos.repeat(1, 1, 2), sin.repeat(1, 1, 2))[0]
-
-
-@liger(ops.geglu, "gate", "up")
+@liger(ops.geglu, "gate", "up", mutates=["gate", "up"])
 def liger_geglu(gate, up):
-    return function("geglu", "GELUMul")(gate.clone(), up.clone())
+    return function("geglu", "GELUMul")(gate, up)
+
+
+@liger(ops.cross_entropy, "logits", dims={"rows": ROWS, "classes": kf.Dim("classes", 1, 1100)}, mutates="logits")
+def liger_cross_entropy(logits, labels):
+    return function("cross_entropy", "CrossEntropy")(logits, labels, None, IGNORED, 0.0, 0.0, "none")[0]
+
+
+HIDDEN, CLASSES = kf.Dim("hidden", 1, 40), kf.Dim("classes", 1, 300)
+
+
+@kf.op(
+    x=kf.Tensor(ROWS, HIDDEN),
+    weight=kf.Tensor(CLASSES, HIDDEN),
+    labels=kf.Indices(ROWS, below=CLASSES, sentinel=IGNORED),
+)
+def linear_cross_entropy(x, weight, labels):
+    return ops.cross_entropy(x @ weight.T, labels).sum()
+
+
+@liger(linear_cross_entropy, "x", "weight", dims={})
+def liger_linear_cross_entropy(x, weight, labels):
+    fused = function("fused_linear_cross_entropy", "FusedLinearCrossEntropy")
+    return fused(x, weight, labels, None, None, IGNORED, 0.0, 0.0, "sum")[0]
+
+
+BATCH, LENGTH, HALF = kf.Dim("batch", 1, 3), kf.Dim("length", 1, 9), kf.Dim("half", 1, 20)
+TABLE = kf.Tensor(LENGTH, HALF, low=-1, high=1)
+
+
+@kf.op(
+    q=kf.Tensor(BATCH, kf.Dim("heads", 1, 4), LENGTH, 2 * HALF),
+    k=kf.Tensor(BATCH, kf.Dim("kv_heads", 1, 2), LENGTH, 2 * HALF),
+    cos=TABLE,
+    sin=TABLE,
+)
+def rotary_pair(q, k, cos, sin):
+    return ops.rotary(q, cos, sin), ops.rotary(k, cos, sin)
+
+
+@liger(rotary_pair, "q", "k", dims={}, mutates=["q", "k", "grad_out"])  # it rotates in place where it can
+def liger_rotary(q, k, cos, sin):
+    return function("rope", "Rope")(q, k, cos.repeat(1, 1, 2), sin.repeat(1, 1, 2))
 
 
 @kf.op(x=MATRIX)
@@ -85,7 +126,7 @@ def dynamic_tanh(x, alpha, gamma, beta):
     return np.tanh(alpha * x) * gamma + beta
 
 
-@liger(dynamic_tanh)  # its backward pass asks a GPU for its size
+@liger(dynamic_tanh, "x", "alpha", "gamma", "beta")
 def liger_dynamic_tanh(x, alpha, gamma, beta):
     return function("dyt", "DyT")(x, alpha, gamma, beta)
 
@@ -95,9 +136,9 @@ def poly_norm(x, weight, bias):
     return sum(weight[index] * ops.rms_norm(x ** (3 - index), 1.0) for index in range(3)) + bias
 
 
-@liger(poly_norm, "x", "weight", "bias")
+@liger(poly_norm, "x", "weight", "bias", mutates="grad_out")  # `in_place` is its default
 def liger_poly_norm(x, weight, bias):
-    return function("poly_norm", "PolyNorm")(x, weight, bias[0], EPSILON, False)
+    return function("poly_norm", "PolyNorm")(x, weight, bias[0], EPSILON)
 
 
 @kf.op(x=MATRIX)
@@ -108,12 +149,12 @@ def sparsemax(x):
     return np.maximum(x - threshold, 0)
 
 
-@liger(sparsemax)
+@liger(sparsemax, "x")
 def liger_sparsemax(x):
     return function("sparsemax", "Sparsemax")(x, -1)
 
 
-PROBABILITIES = kf.Tensor(ROWS, COLS, low=0, high=1)
+PROBABILITIES, LOGS = kf.Tensor(ROWS, COLS, low=0, high=1), kf.Tensor(ROWS, COLS, low=-30, high=0)
 
 
 @kf.op(p=PROBABILITIES, q=PROBABILITIES)
@@ -126,7 +167,7 @@ def liger_total_variation(p, q):
     return function("tvd", "TVDLoss")(p, q, None, "sum")
 
 
-@kf.op(log_q=kf.Tensor(ROWS, COLS, low=-30, high=0), log_p=kf.Tensor(ROWS, COLS, low=-30, high=0))
+@kf.op(log_q=LOGS, log_p=LOGS)
 def kl_divergence(log_q, log_p):
     return (np.exp(log_p) * (log_p - log_q)).sum()
 
@@ -134,3 +175,16 @@ def kl_divergence(log_q, log_p):
 @liger(kl_divergence, "log_q")
 def liger_kl_divergence(log_q, log_p):
     return function("kl_div", "KLDivLoss")(log_q, log_p, "sum", True)
+
+
+@kf.op(log_q=LOGS, log_p=LOGS)
+def jensen_shannon(log_q, log_p):
+    """The mean over the rows."""
+    p, q = np.exp(log_p), np.exp(log_q)
+    log_mean = np.log((p + q) / 2)
+    return (p * (log_p - log_mean) + q * (log_q - log_mean)).sum() / (2 * len(p))
+
+
+@liger(jensen_shannon, "log_q")
+def liger_jensen_shannon(log_q, log_p):
+    return function("jsd", "JSD")(log_q, log_p)
