@@ -257,6 +257,27 @@ def test_tf32_passes_only_when_it_is_declared(expect, passes):
     assert passes(truncated @ truncated.T, expect(lambda x: x @ x.T, x, matmul="tf32"))
 
 
+@pytest.mark.parametrize("added", [False, True])
+def test_whole_operands_may_be_rounded_to_tf32_only_where_a_later_factor_can_go_into_them(
+    expect, passes, added
+):
+    x, base = np.ones((4, 3), np.float32), np.zeros((4, 4), np.float32)
+    decay = np.exp(-np.arange(1, 5, dtype=np.float32))[:, None]
+
+    def product(x, base):
+        return base + x @ x.T if added else x @ x.T
+
+    def truth(x, base, decay):
+        return product(x, base) * decay
+
+    folded = ((x * decay).view(np.uint32) & 0xFFFFE000).view(np.float32) @ x.T
+    declared = expect(truth, x, base, decay, matmul="tf32")
+    assert passes(folded, declared)
+    assert not passes(folded * 1.01, declared)
+    assert not passes(folded, expect(truth, x, base, decay))
+    assert not passes(x @ x.T * 1.0001, expect(product, x, base, matmul="tf32"))
+
+
 def test_fp8_is_computed_in_float32(expect, passes):
     x = oracles.round_to(NORMAL, "float8_e4m3fn")
     expected, exact = expect(lambda x: x @ x.T, x, dtype="float8_e4m3fn"), x.astype(float) @ x.astype(float).T

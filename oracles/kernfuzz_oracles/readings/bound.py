@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from ..graph import patterns
-from ..graph.ball import Ball, finite_part, peak, unjudge, widen
+from ..graph.ball import Ball, finite_part, peak, radius_of, unjudge, widen
 from ..graph.node import PRIMITIVES, Node, ancestors, current, read
 from ..graph.rules import HEADROOM, Rules
 from ..primitives.sums import term_rounding
@@ -68,11 +68,32 @@ def _folds(scale: Node) -> bool:
     return not patterns.is_mask(scale) and (value.ndim < 2 or 1 in value.shape[-2:])
 
 
+def _scaled_later(nodes: Sequence[Node]) -> set[Node]:
+    """The matrix products that reach a factor which could go into an operand, through sums and moves alone."""
+    scaled: set[Node] = set()
+    for node in reversed(nodes):
+        if node.op in ("multiply", "divide"):
+            pairs = (node.args, node.args[::-1]) if node.op == "multiply" else (node.args,)
+            scaled.update(term for term, scale in pairs if node in scaled or _folds(scale))
+        elif node in scaled and node.op in ("add", "subtract", "negative", "sum", "total"):
+            scaled.update(node.args)
+        elif node in scaled and (source := patterns.passed_on(node)) is not None:
+            scaled.add(source)
+    return {node for node in scaled if node.op == "matmul"}
+
+
 def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[..., Ball]:
     reordered = _reordered(nodes, rules)
+    operand_unit = 0.0 if rules.matmul is None else rules.matmul.unit_roundoff
+    scaled = _scaled_later(nodes) if operand_unit > rules.unit else ()
 
     def step(node: Node, *operands: Ball) -> Ball:
         ball = ball_from(rules, extra, node, *operands)
+        if node in scaled:
+            # Operands that the declared format holds exactly are rounded too, once the factor is in them.
+            # This is a floor, because any other two operands have had their roundings counted.
+            least = finite_part(abs(operands[0].value) @ abs(operands[1].value)) * (2 * operand_unit)
+            ball = widen(ball, np.maximum(least - radius_of(ball), 0.0))
         if node not in reordered:
             return ball
         x, y = operands
