@@ -21,6 +21,20 @@ LIBRARY = os.path.join(os.path.dirname(triton.__file__), "")
 # A campaign meets a new specialisation at each new block size, without end.
 KEPT_KERNELS = 1024
 _FILE, _MAP_FILE = "kernfuzz.ttir", "kernfuzz.probes"
+# Autotuned configurations often differ only in these. They are for later stages, so all share one TTIR,
+# unless the kernel asks for one, as `tl.extra.cuda.num_warps()` does.
+_LATE_OPTIONS = frozenset({"num_warps", "num_stages", "maxnreg"})
+
+
+class _Watched:
+    """Triton's options, which note the names that are read."""
+
+    def __init__(self, options: Any) -> None:
+        self._options, self.read = options, set[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        self.read.add(name)
+        return getattr(self._options, name)
 
 
 def parsed(options: dict[str, Any] | None) -> Any:
@@ -44,7 +58,7 @@ def _ttir(source: ASTSource, options: Any) -> str:
     return str(module.str())
 
 
-def _key(source: ASTSource, options: Any) -> str:
+def _key(source: ASTSource, options: dict[str, Any]) -> str:
     """Triton's own key would hash its library, which takes a second in each new process."""
     build = (triton.__version__, LIBRARY, os.stat(libtriton.__file__).st_mtime_ns)
     variables = sorted(libtriton.get_cache_invalidating_env_vars().items())
@@ -64,16 +78,25 @@ def kernel_of(text: str) -> Kernel:
     return Kernel(text, LIBRARY)
 
 
+def _kept(cache: Any) -> tuple[str, SourceMap] | None:
+    path, map_path = cache.get_file(_FILE), cache.get_file(_MAP_FILE)
+    if not (path and map_path) or triton.knobs.compilation.always_compile:
+        return None
+    with open(path, encoding="utf-8") as file, open(map_path, "rb") as map_file:
+        return file.read(), pickle.load(map_file)
+
+
 def compiled(source: ASTSource, options: Any) -> tuple[str, SourceMap]:
     """Raises Triton's own error for a kernel that does not compile."""
     # What is divisible by 16 matters only to later stages, and would multiply the specialisations.
     source = ASTSource(source.fn, source.signature, source.constants)
-    cache = get_cache_manager(_key(source, options))
-    path, map_path = cache.get_file(_FILE), cache.get_file(_MAP_FILE)
-    if path and map_path and not triton.knobs.compilation.always_compile:
-        with open(path, encoding="utf-8") as file, open(map_path, "rb") as map_file:
-            return file.read(), pickle.load(map_file)
-    text, source_map = with_probes(source.fn, functools.partial(_ttir, source, options))
+    early = {name: value for name, value in vars(options).items() if name not in _LATE_OPTIONS}
+    shared = get_cache_manager(_key(source, early))
+    if kept := _kept(shared) or _kept(own := get_cache_manager(_key(source, vars(options)))):
+        return kept
+    watched = _Watched(options)
+    text, source_map = with_probes(source.fn, functools.partial(_ttir, source, watched))
+    cache = own if watched.read & _LATE_OPTIONS else shared
     cache.put(text.encode(), _FILE)
     cache.put(pickle.dumps(source_map), _MAP_FILE)
     return text, source_map
