@@ -16,7 +16,7 @@ from kernfuzz_targets import ops
 
 # Every size but the batch and the length is a constexpr there, so each combination is compiled anew.
 BATCH, TOKENS, HEADS = kf.Dim("batch", 1, 2), kf.Dim("tokens", 1, 70), kf.Dim.of("heads", 2)
-DEPTH, WIDTH = kf.Dim.of("depth", 16, 20), kf.Dim.of("width", 12)
+DEPTH, WIDTH = kf.Dim.of("depth", 20), kf.Dim.of("width", 12)
 FEW_TOKENS = {"tokens": kf.Dim("tokens", 1, 20)}  # enough for a kernel that takes one at a time
 # The chunked kernels leave `tl.dot` at its default, which rounds float32 operands to tf32.
 CHUNKED = kf.Precision(matmul="tf32")
@@ -36,7 +36,7 @@ def activations(*shape, dtype=None):
 
 
 def log_gates(*shape):
-    return kf.Tensor(*shape, low=-8, high=0)
+    return kf.Tensor(*shape, low=-2, high=0)
 
 
 PER_HEAD = (BATCH, TOKENS, HEADS)
@@ -53,23 +53,39 @@ def unit(x):
     return x / np.sqrt((x * x).sum(-1, keepdims=True) + L2_EPSILON)
 
 
-def linear_attention(q, k, v, h, decays=None, beta=None):
+def linear_attention(q, k, v, h, decays=None, beta=None, k_written=None):
     """The outputs and the last state. With `beta`, a token writes only what the state lacks of its value."""
-    outputs = []
+    k_written, outputs = k if k_written is None else k_written, []
     for t in range(q.shape[1]):
         if decays is not None:
             h = h * decays[:, t, :, :, None]
         written = v[:, t, :, None]
         if beta is not None:
             written = beta[:, t, :, None, None] * (written - k[:, t, :, None] @ h)
-        h = h + k[:, t, :, :, None] @ written
+        h = h + k_written[:, t, :, :, None] @ written
         outputs.append((q[:, t, :, None] @ h)[:, :, 0])
     return np.stack(outputs, 1) / np.sqrt(q.shape[-1]), h
 
 
-@kf.op(**ATTENTION, g=log_gates(*PER_HEAD, DEPTH))
-def gla(q, k, v, h, g):
-    return linear_attention(q, k, v, h, np.exp(g))
+def gates(*shape):
+    return {"g": log_gates(*shape), "g_fixed": kf.Derived(lambda g: g)}
+
+
+def gated(q, k, v, h, g, g_fixed, beta=None):
+    """The same with log gates, grouped so that their gradient is taken as the kernels take it.
+
+    They see the gates as a running sum G, in q·exp(G) and k·exp(-G). So a gate's gradient is the sum of
+    q·dq - k·dk over the later tokens, and keeps the rounding errors of those terms however far they cancel.
+    `g_fixed` is a copy of `g` with no gradient. It decays the state, and the rest, a factor of 1, goes their way.
+    """
+    rest = np.exp(np.cumsum(g - g_fixed, axis=1))
+    out, last = linear_attention(q * rest, k * rest, v, h, np.exp(g_fixed), beta, k / rest)
+    return out, last * rest[:, -1, :, :, None]
+
+
+@kf.op(**ATTENTION, **gates(*PER_HEAD, DEPTH))
+def gla(q, k, v, h, g, g_fixed):
+    return gated(q, k, v, h, g, g_fixed)
 
 
 @fla(gla, "q", "k", "v", "h", "g", precision=CHUNKED)
@@ -82,9 +98,9 @@ def fla_recurrent_gla(q, k, v, h, g):
     return function("ops.gla", "fused_recurrent_gla")(q, k, v, g, initial_state=h, output_final_state=True)
 
 
-@kf.op(**ATTENTION, g=log_gates(*PER_HEAD))
-def simple_gla(q, k, v, h, g):
-    return linear_attention(q, k, v, h, np.exp(g)[..., None])
+@kf.op(**ATTENTION, **gates(*PER_HEAD))
+def simple_gla(q, k, v, h, g, g_fixed):
+    return gated(q, k, v, h, g[..., None], g_fixed[..., None])
 
 
 @fla(simple_gla, "q", "k", "v", "h", "g", precision=CHUNKED)
@@ -107,21 +123,36 @@ def fla_chunk_delta_rule(q, k, v, h, beta):
     return function("ops.delta_rule", "chunk_delta_rule")(q, k, v, beta, initial_state=h, **NORMALISING)
 
 
-@fla(delta_rule, "q", "k", "v", "h", "beta", dims=FEW_TOKENS)
+@fla(delta_rule, "q", "k", "v", "h", "beta", dims=FEW_TOKENS, inputs={"h": kf.Input(contiguous=True)})
 def fla_recurrent_delta_rule(q, k, v, h, beta):
     recurrent = function("ops.delta_rule", "fused_recurrent_delta_rule")
     return recurrent(q, k, v, beta, initial_state=h, **NORMALISING)
 
 
-@kf.op(**ATTENTION, g=log_gates(*PER_HEAD), beta=BETA)
-def gated_delta_rule(q, k, v, h, g, beta):
-    return linear_attention(unit(q), unit(k), v, h, np.exp(g)[..., None], beta)
+@kf.op(**ATTENTION, **gates(*PER_HEAD), beta=BETA)
+def gated_delta_rule(q, k, v, h, g, g_fixed, beta):
+    return gated(unit(q), unit(k), v, h, g[..., None], g_fixed[..., None], beta)
 
 
 @fla(gated_delta_rule, "q", "k", "v", "h", "g", "beta", precision=CHUNKED)
 def fla_chunk_gated_delta_rule(q, k, v, h, g, beta):
     chunked = function("ops.gated_delta_rule", "chunk_gated_delta_rule")
     return chunked(q, k, v, g, beta, initial_state=h, **NORMALISING)
+
+
+@kf.op(**ATTENTION, g=kf.Tensor(*PER_HEAD, DEPTH, low=-8, high=0))
+def plain_gla(q, k, v, h, g):
+    return linear_attention(q, k, v, h, np.exp(g))
+
+
+@fla(plain_gla, "g", dtypes=["float32"], dims=FEW_TOKENS)
+def faulty_fla_gate_gradient(q, k, v, h, g):
+    return fla_recurrent_gla(q, k, v, h, g)
+
+
+@fla(delta_rule, "h", dtypes=["float32"], dims=FEW_TOKENS)
+def faulty_fla_strided_state(q, k, v, h, beta):
+    return fla_recurrent_delta_rule(q, k, v, h, beta)
 
 
 CHANNELS = kf.Dim.of("channels", 1, 33)
@@ -157,7 +188,9 @@ def fla_token_shift(x):
     return function("modules.token_shift", "token_shift")(x)
 
 
-@kf.op(x=kf.Tensor(*SEQUENCE), weight=kf.Tensor(CHANNELS, kf.Dim.of("window", 3, 4)), bias=kf.Tensor(CHANNELS))
+@kf.op(
+    x=kf.Tensor(*SEQUENCE), weight=kf.Tensor(CHANNELS, kf.Dim.of("window", 3, 4)), bias=kf.Tensor(CHANNELS)
+)
 def causal_conv1d(x, weight, bias):
     tokens, window = x.shape[1], weight.shape[1]
     padded = np.pad(x, [(0, 0), (window - 1, 0), (0, 0)])

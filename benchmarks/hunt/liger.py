@@ -59,7 +59,9 @@ def liger_geglu(gate, up):
     return function("geglu", "GELUMul")(gate, up)
 
 
-@liger(ops.cross_entropy, "logits", dims={"rows": ROWS, "classes": kf.Dim("classes", 1, 1100)}, mutates="logits")
+@liger(
+    ops.cross_entropy, "logits", dims={"rows": ROWS, "classes": kf.Dim("classes", 1, 1100)}, mutates="logits"
+)
 def liger_cross_entropy(logits, labels):
     return function("cross_entropy", "CrossEntropy")(logits, labels, None, IGNORED, 0.0, 0.0, "none")[0]
 
