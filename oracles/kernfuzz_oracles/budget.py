@@ -33,7 +33,8 @@ ROW_ELEMENTS = 8
 # No estimate is below this share of the median of them all.
 ORDINARY_SHARE = 0.75
 
-# Nor is any below this many roundings of its row's size: in the registers, and in compute.
+# Nor is any below this many roundings of its row's size: in the registers, and in the coarsest
+# step. Equal values get equal noise, so a loop that subtracts what it then adds can lose all of it.
 FLOOR_FINE, FLOOR_UNITS = 256, 2
 
 # Below this, the square of a float64 error underflows, and a spread would read as zero.
@@ -96,6 +97,14 @@ class Results:
         return set(self.targets.values())
 
     @functools.cached_property
+    def coarsest_unit(self) -> float:
+        """The most that one step may round by: a matrix product may round both of its operands."""
+        rules = self.rules
+        if rules.matmul is None or not any(node.op == "matmul" for node in self.nodes):
+            return rules.unit
+        return max(rules.unit, 2 * rules.matmul.unit_roundoff)
+
+    @functools.cached_property
     def radii(self) -> dict[Node, Any]:
         """By the forward bound. None where a result is exact."""
         balls = bounds(self.nodes, self.kept, self.rules, self.extra)
@@ -143,8 +152,7 @@ class Budget:
 
     @property
     def _floor(self) -> float:
-        rules = self.results.rules
-        return (FLOOR_FINE * rules.fine + FLOOR_UNITS * rules.unit) / REACH
+        return (FLOOR_FINE * self.results.rules.fine + FLOOR_UNITS * self.results.coarsest_unit) / REACH
 
     @functools.cached_property
     def _row_size(self) -> Any:

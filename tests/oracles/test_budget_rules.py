@@ -278,6 +278,21 @@ def test_whole_operands_may_be_rounded_to_tf32_only_where_a_later_factor_can_go_
     assert not passes(x @ x.T * 1.0001, expect(product, x, base, matmul="tf32"))
 
 
+def test_reruns_whose_noise_cancels_still_leave_room_for_a_declared_matmul(expect, passes):
+    def corrected(keys):
+        """Each step reads back the very product that it has just subtracted."""
+        keys, state, out = keys / np.sqrt(keys.shape[1]), np.zeros((keys.shape[1], 12)), []
+        for key in keys[:, None]:
+            state = state + key.T @ (1 - key @ state)
+            out.append(key @ state)
+        return np.concatenate(out)
+
+    keys = np.ones((5, 20))
+    assert passes(1 - 2**-11, expect(corrected, keys, matmul="tf32"))
+    assert not passes(1 - 2**-4, expect(corrected, keys, matmul="tf32"))
+    assert not passes(1 - 2**-11, expect(corrected, keys))
+
+
 def test_fp8_is_computed_in_float32(expect, passes):
     x = oracles.round_to(NORMAL, "float8_e4m3fn")
     expected, exact = expect(lambda x: x @ x.T, x, dtype="float8_e4m3fn"), x.astype(float) @ x.astype(float).T

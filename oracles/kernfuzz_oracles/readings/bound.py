@@ -69,7 +69,7 @@ def _folds(scale: Node) -> bool:
 
 
 def _scaled_later(nodes: Sequence[Node]) -> set[Node]:
-    """The matrix products that reach a factor which could go into an operand, through sums and moves alone."""
+    """The matrix products that reach, through sums and moves, a factor that could go into an operand."""
     scaled: set[Node] = set()
     for node in reversed(nodes):
         if node.op in ("multiply", "divide"):
