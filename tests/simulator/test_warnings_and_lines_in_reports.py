@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import pytest
 
 import kernfuzz as kf
+from kernfuzz.reports import text
 
 WARNING = "<b>lanes</b> \x1b[31mare undefined"
 SHOWN = WARNING.replace("\x1b", "\\x1b")
@@ -75,6 +76,11 @@ def kernels(kernfuzz):
 def record(kernfuzz):
     (path,) = kernfuzz.path.glob(".kernfuzz/campaigns/*.json")
     return path
+
+
+def test_the_lines_of_an_installed_library_are_named_without_its_environment():
+    assert text._places("/env/lib/python3.11/site-packages/fast/norm.py", [3]) == "fast/norm.py:3"
+    assert text._places("/elsewhere/fast/norm.py", [3]) == "/elsewhere/fast/norm.py:3"
 
 
 def test_a_pass_shows_its_warning_and_the_lines_that_never_ran(kernfuzz):

@@ -179,7 +179,8 @@ def _places(file: str, lines: Sequence[int], passable: Iterable[int] = ()) -> st
         if inside := [line for _, line in run if line in named]:
             parts.append(f"{inside[0]}-{inside[-1]}" if len(inside) > 1 else str(inside[0]))
     more = f" and {len(parts) - NAMED_PLACES} more" if len(parts) > NAMED_PLACES else ""
-    return f"{file}:{', '.join(parts[:NAMED_PLACES])}{more}"
+    installed = file.rpartition("site-packages/")[2]  # a library's file, named as it is imported
+    return f"{installed}:{', '.join(parts[:NAMED_PLACES])}{more}"
 
 
 def _missed(covered: Covered) -> Iterator[str]:
