@@ -76,7 +76,8 @@ def gated(q, k, v, h, g, g_fixed, beta=None):
 
     They see the gates as a running sum G, in q·exp(G) and k·exp(-G). So a gate's gradient is the sum of
     q·dq - k·dk over the later tokens, and keeps the rounding errors of those terms however far they cancel.
-    `g_fixed` is a copy of `g` with no gradient. It decays the state, and the rest, a factor of 1, goes their way.
+    `g_fixed` is a copy of `g` with no gradient. It decays the state, and the rest, which is 1,
+    goes their way. `faulty_fla_gate_gradient` has the plain recurrence.
     """
     rest = np.exp(np.cumsum(g - g_fixed, axis=1))
     out, last = linear_attention(q * rest, k * rest, v, h, np.exp(g_fixed), beta, k / rest)

@@ -1,6 +1,6 @@
-"""The Triton kernels of liger-kernel, as it ships, forward and backward. Without a GPU they run in the simulator.
+"""The Triton kernels of liger-kernel as it ships, forward and backward. With no GPU, they are simulated.
 
-kernfuzz run benchmarks/hunt/liger.py --corpus benchmarks/hunt/corpus
+kernfuzz run benchmarks/hunt/liger.py
 """
 
 import importlib
@@ -17,8 +17,8 @@ MATRIX, ROW, SIZES = kf.Tensor(ROWS, COLS), kf.Tensor(COLS), {"rows": ROWS, "col
 IGNORED = -100
 
 
-def liger(op, *grads, dims=SIZES, **options):
-    dtypes, needs = ["float32", "bfloat16"], ["cuda", "liger_kernel"]
+def liger(op, *grads, dims=SIZES, dtypes=("float32", "bfloat16"), **options):
+    needs = ["cuda", "liger_kernel"]
     return kf.target(op, backend="torch", dtypes=dtypes, grads=grads, dims=dims, requires=needs, **options)
 
 
@@ -41,15 +41,40 @@ def liger_layer_norm(x, weight, bias):
     return function("layer_norm", "LayerNorm")(x, weight, bias, EPSILON)
 
 
-GROUP_SIZES = {name: kf.Dim(name, 1, 5) for name in ("batch", "groups", "group_size", "height", "width")}
+GROUPS, GROUP_SIZE = kf.Dim("groups", 1, 3), kf.Dim.of("group_size", 1, 3)
+CHANNELS = kf.Tensor(GROUPS * GROUP_SIZE)
 
 
-@liger(ops.group_norm, "x", "weight", "bias", dims=GROUP_SIZES)
+@kf.op(
+    x=kf.Tensor(kf.Dim("batch", 1, 4), GROUPS * GROUP_SIZE, kf.Dim.of("length", 1, 8, 17)),
+    weight=CHANNELS,
+    bias=CHANNELS,
+    groups=GROUPS,
+)
+def one_pass_group_norm(x, weight, bias, groups):
+    """With the kernel's variance, whose lost digits are known: see `faulty_liger_group_norm`."""
+    grouped = x.reshape(len(x), groups, -1)
+    mean = grouped.mean(-1, keepdims=True)
+    variance = (grouped * grouped).mean(-1, keepdims=True) - mean * mean
+    return ((grouped - mean) / np.sqrt(variance + EPSILON)).reshape(x.shape) * weight[:, None] + bias[:, None]
+
+
+@liger(one_pass_group_norm, "x", "weight", "bias", dims={}, dtypes=["float32"])
 def liger_group_norm(x, weight, bias, groups):
     return function("group_norm", "GroupNorm")(x, weight, bias, x.shape[1], groups, EPSILON)
 
 
-@liger(ops.swiglu, "gate", "up", mutates=["gate", "up"])  # the backward pass writes their gradients into them
+# Its backward pass sums in 16 bits, which is known too: see `faulty_liger_group_norm_sums`.
+NARROW_SUMS = {"dtypes": ["bfloat16"], "precision": kf.Precision(accumulate="bfloat16")}
+
+
+@liger(one_pass_group_norm, "x", "weight", "bias", dims={}, **NARROW_SUMS)
+def liger_group_norm_bfloat16(x, weight, bias, groups):
+    return liger_group_norm(x, weight, bias, groups)
+
+
+# The backward passes of these two write the gradients into the inputs.
+@liger(ops.swiglu, "gate", "up", mutates=["gate", "up"])
 def liger_swiglu(gate, up):
     return function("swiglu", "SiLUMul")(gate, up)
 
@@ -59,19 +84,39 @@ def liger_geglu(gate, up):
     return function("geglu", "GELUMul")(gate, up)
 
 
-@liger(
-    ops.cross_entropy, "logits", dims={"rows": ROWS, "classes": kf.Dim("classes", 1, 1100)}, mutates="logits"
+@kf.op(
+    logits=MATRIX,
+    labels=kf.Indices(ROWS, below=COLS, sentinel=IGNORED),
+    smoothing=kf.Choice(0.0, 0.125),
+    cap=kf.Choice(None, 30.0),
 )
-def liger_cross_entropy(logits, labels):
-    return function("cross_entropy", "CrossEntropy")(logits, labels, None, IGNORED, 0.0, 0.0, "none")[0]
+def cross_entropy(logits, labels, smoothing, cap):
+    """The loss of each row. `smoothing` is the share of the label that is spread over all classes."""
+    logits = logits if cap is None else cap * np.tanh(logits / cap)
+    loss = ops.cross_entropy(logits, labels)
+    if not smoothing:
+        return loss
+    return (1 - smoothing) * loss - smoothing * np.where(
+        labels == IGNORED, 0, ops.log_softmax(logits).mean(-1)
+    )
+
+
+# It keeps the gradient in the logits. Strided ones are `faulty_liger_cross_entropy`.
+@liger(cross_entropy, "logits", mutates="logits", inputs={"logits": kf.Input(contiguous=True)})
+def liger_cross_entropy(logits, labels, smoothing, cap):
+    return function("cross_entropy", "CrossEntropy")(
+        logits, labels, None, IGNORED, 0.0, smoothing, "none", cap
+    )[0]
 
 
 HIDDEN, CLASSES = kf.Dim("hidden", 1, 40), kf.Dim("classes", 1, 300)
 
 
 @kf.op(
-    x=kf.Tensor(ROWS, HIDDEN),
-    weight=kf.Tensor(CLASSES, HIDDEN),
+    x=kf.Tensor(ROWS, HIDDEN, low=-4, high=4),
+    weight=kf.Tensor(
+        CLASSES, HIDDEN, low=-1, high=1
+    ),  # larger ones saturate the softmax, and little is judged
     labels=kf.Indices(ROWS, below=CLASSES, sentinel=IGNORED),
 )
 def linear_cross_entropy(x, weight, labels):

@@ -94,6 +94,11 @@ def faulty_liger_group_norm(x: Any, weight: Any, bias: Any, groups: int) -> Any:
     return LigerGroupNormFunction.apply(x, weight, bias, x.shape[1], groups, EPSILON)
 
 
+@kf.target(ops.group_norm, backend="torch", dtypes="bfloat16", dims=FEW_GROUPS, grads="bias", requires=LIGER)
+def faulty_liger_group_norm_sums(x: Any, weight: Any, bias: Any, groups: int) -> Any:
+    return faulty_liger_group_norm(x, weight, bias, groups)
+
+
 @kf.target(
     ops.cross_entropy, backend="torch", dims=FEW_ROWS, grads="logits", mutates="logits", requires=LIGER
 )
