@@ -20,7 +20,7 @@ DEPTH, WIDTH = kf.Dim.of("depth", 20), kf.Dim.of("width", 12)
 FEW_TOKENS = {"tokens": kf.Dim("tokens", 1, 20)}  # enough for a kernel that takes one at a time
 # The chunked kernels leave `tl.dot` at its default, which rounds float32 operands to tf32.
 CHUNKED = kf.Precision(matmul="tf32")
-L2_EPSILON = 1e-6
+CHUNK, L2_EPSILON = 64, 1e-6
 
 
 def fla(op, *grads, dtypes=("float32", "bfloat16"), **options):
@@ -53,16 +53,16 @@ def unit(x):
     return x / np.sqrt((x * x).sum(-1, keepdims=True) + L2_EPSILON)
 
 
-def linear_attention(q, k, v, h, decays=None, beta=None, k_written=None):
+def linear_attention(q, k, v, h, decays=None, beta=None):
     """The outputs and the last state. With `beta`, a token writes only what the state lacks of its value."""
-    k_written, outputs = k if k_written is None else k_written, []
+    outputs = []
     for t in range(q.shape[1]):
         if decays is not None:
             h = h * decays[:, t, :, :, None]
         written = v[:, t, :, None]
         if beta is not None:
             written = beta[:, t, :, None, None] * (written - k[:, t, :, None] @ h)
-        h = h + k_written[:, t, :, :, None] @ written
+        h = h + k[:, t, :, :, None] @ written
         outputs.append((q[:, t, :, None] @ h)[:, :, 0])
     return np.stack(outputs, 1) / np.sqrt(q.shape[-1]), h
 
@@ -71,16 +71,22 @@ def gates(*shape):
     return {"g": log_gates(*shape), "g_fixed": kf.Derived(lambda g: g)}
 
 
-def gated(q, k, v, h, g, g_fixed, beta=None):
-    """The same with log gates, grouped so that their gradient is taken as the kernels take it.
+def rest_of(g, g_fixed):
+    """A factor of 1 through which the gates get their gradient, in the way that the kernels take it.
 
-    They see the gates as a running sum G, in q·exp(G) and k·exp(-G). So a gate's gradient is the sum of
-    q·dq - k·dk over the later tokens, and keeps the rounding errors of those terms however far they cancel.
-    `g_fixed` is a copy of `g` with no gradient. It decays the state, and the rest, which is 1,
-    goes their way. `faulty_fla_gate_gradient` has the plain recurrence.
+    `g_fixed` is a copy of `g` with no gradient, and decays the state. The kernels see the gates as a running
+    sum G, in q·exp(G) and k·exp(-G). So a gate's gradient is the sum of q·dq - k·dk over the later tokens,
+    which the chunked ones take as that over all tokens less that over the earlier ones. It keeps the rounding
+    errors of all those terms, however far they cancel. `faulty_fla_gate_gradient` has the plain recurrence.
     """
-    rest = np.exp(np.cumsum(g - g_fixed, axis=1))
-    out, last = linear_attention(q * rest, k * rest, v, h, np.exp(g_fixed), beta, k / rest)
+    change = g - g_fixed
+    later = np.cumsum(change[:, ::-1], axis=1)[:, ::-1] - change
+    return np.exp(change.sum(1, keepdims=True) - later)
+
+
+def gated(q, k, v, h, g, g_fixed):
+    rest = rest_of(g, g_fixed)
+    out, last = linear_attention(q * rest, k / rest, v, h, np.exp(g_fixed))
     return out, last * rest[:, -1, :, :, None]
 
 
@@ -130,9 +136,28 @@ def fla_recurrent_delta_rule(q, k, v, h, beta):
     return recurrent(q, k, v, beta, initial_state=h, **NORMALISING)
 
 
+def delta_chunk(h, q, k, k_written, v, beta, g):
+    """A chunk's outputs and last state, by one triangular system. Heads come before tokens here."""
+    tokens = q.shape[-2]
+    since_start = np.exp(np.cumsum(g, axis=-2))
+    between = np.tril(np.exp(np.cumsum(g * np.tri(tokens, k=-1), axis=-2)))  # from token j to token i
+    inverse = np.linalg.inv(np.eye(tokens) + np.tril((beta * k) @ k_written.swapaxes(-1, -2) * between, -1))
+    written = inverse @ (beta * v) - inverse @ (beta * since_start * k) @ h
+    out = (q * since_start) @ h + (q @ k_written.swapaxes(-1, -2) * between) @ written
+    return out, h * since_start[..., -1:, :] + (k_written.swapaxes(-1, -2) * between[..., -1:, :]) @ written
+
+
 @kf.op(**ATTENTION, **gates(*PER_HEAD), beta=BETA)
 def gated_delta_rule(q, k, v, h, g, g_fixed, beta):
-    return gated(unit(q), unit(k), v, h, g[..., None], g_fixed[..., None], beta)
+    """In chunks, as its kernel is. A chunk keeps rounding errors of the size of the state before it, which
+    the recurrence corrects at the next token."""
+    rest = rest_of(g, g_fixed)[..., None]
+    per_token = (unit(q) * rest, unit(k) * rest, unit(k) / rest, v, beta[..., None], g_fixed[..., None])
+    outputs = []
+    for start in range(0, q.shape[1], CHUNK):
+        out, h = delta_chunk(h, *(each[:, start : start + CHUNK].swapaxes(1, 2) for each in per_token))
+        outputs.append(out.swapaxes(1, 2))
+    return np.concatenate(outputs, 1) / np.sqrt(q.shape[-1]), h * rest[:, -1, :, :, None]
 
 
 @fla(gated_delta_rule, "q", "k", "v", "h", "g", "beta", precision=CHUNKED)
