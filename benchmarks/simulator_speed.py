@@ -1,4 +1,4 @@
-"""The simulator's speed over that of Triton's interpreter, as ratios within one run. docs/simulator.md has them.
+"""The simulator's speed over that of Triton's interpreter, as ratios within one run.
 
     python -m benchmarks.simulator_speed [launches] [runs] [scaling]
 
@@ -99,9 +99,8 @@ def _scale():
     print("| ten times the data | time | memory |")
     for name, (size, *rest) in SCALING.items():
         small, large = (getattr(kernels, name)(each, *rest) for each in (size, 10 * size))
-        print(
-            f"| {name} | {_seconds(large) / _seconds(small):.1f} | {_peak_bytes(large) / _peak_bytes(small):.1f} |"
-        )
+        times, memory = _seconds(large) / _seconds(small), _peak_bytes(large) / _peak_bytes(small)
+        print(f"| {name} | {times:.1f} | {memory:.1f} |")
 
 
 def main():

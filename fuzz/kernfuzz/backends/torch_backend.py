@@ -13,6 +13,7 @@ from kernfuzz.backends import sharing, torch_flags, vast
 from kernfuzz.backends.guarded import GuardedBytes
 from kernfuzz.backends.interface import Arrays, Backend, Buffer, Forward, Pullback
 from kernfuzz.backends.launch_errors import Runtime
+from kernfuzz.backends.simulated.device import STATE as SIMULATED_GPU
 from kernfuzz.backends.watching import note_limits
 from kernfuzz.data.recipe import DENSE, VAST
 from kernfuzz.declare.options import skip
@@ -195,6 +196,7 @@ class TorchBackend(Backend):
 
     def dirty(self, byte: int, sizes: Collection[int]) -> None:
         if self._module is None:
+            SIMULATED_GPU.dirty(byte)
             return
         self._forget_launch_error()
         blocks = [

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 
 from kernfuzz.backends import interpreters, open_backend
@@ -13,7 +14,7 @@ from kernfuzz.checks.call import KernelCall
 from kernfuzz.checks.support import States, lacking
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.data.recipe import Case
-from kernfuzz.data.verdict import Failure, Kind, Outcome, Verdict
+from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Failure, Kind, Outcome, Verdict
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import Skip, skip
 from kernfuzz.declare.target import Target
@@ -119,6 +120,10 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch) -> Verdict:
         verdict.outcome, verdict.failure = Outcome.FAILED, Failure(Kind.RACE, "race", watch.race + also)
     elif watch.faults:  # likewise, and the first may have caused the later ones
         verdict.outcome, verdict.failure = Outcome.FAILED, watch.faults[0]
+    elif watch.hints and verdict.failure and verdict.failure.symptom in (VALUES, GRADIENTS, VARIES):
+        verdict.failure = attrs.evolve(
+            verdict.failure, message=f"{verdict.failure.message}\n{watch.hints[0]}"
+        )
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)
     verdict.vast = watch.vast

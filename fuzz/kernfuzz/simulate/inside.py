@@ -9,7 +9,8 @@ from typing import Any
 
 from kernfuzz.backends import SIMULATED, interpreters
 from kernfuzz.backends.interpreters.imports import wrap
-from kernfuzz.backends.simulated import illusion, launches
+from kernfuzz.backends.poison import FILLS
+from kernfuzz.backends.simulated import device, illusion, launches
 from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import Skip
 from kernfuzz.errors import user_line
@@ -75,6 +76,7 @@ def start() -> None:
     """Before the process imports torch or Triton."""
     interpreters.prepare(SIMULATED)
     illusion.prepare(SIMULATED)
+    device.STATE.dirty(FILLS["nan"])
     watches.append(_watch)
     wrap(launches, "watched", _launch)
     wrap(sys, "excepthook", _uncaught)

@@ -28,6 +28,7 @@ class Site:
     acquires: bool = False
     releases: bool = False
     observes: bool = False  # an atomic whose result is used, and so may be what a program waits on
+    overwrites: bool = False  # an atomic that makes no use of what was there
 
 
 @attrs.define(eq=False, slots=False)
@@ -42,6 +43,7 @@ class Access:
     mask: np.ndarray | None
     values: np.ndarray | None = None  # the bits that a plain access loaded or stored
     changed: np.ndarray | None = None  # flat: the lanes of an update that changed memory, where that is known
+    time: int = 0
 
     def flat(self, array: np.ndarray) -> np.ndarray:
         """A value for each active lane, program by program."""
@@ -66,4 +68,4 @@ class Access:
         return self.flat(self.programs.reshape(-1, *[1] * (len(self.shape) - 1)))
 
     def addresses(self) -> np.ndarray:
-        return self.cells * self.site.width + self.region.start
+        return self.cells * self.site.width + self.region.origin(self.site.width)

@@ -15,6 +15,8 @@ from kernfuzz.simulator.report import Line
 GROUP, NOWHERE = 0, 1
 RESERVED_REGISTERS = 2
 
+Plan = tuple[tuple[Callable[..., Any], tuple[int, ...], int, tuple[int, ...]], ...]
+
 
 class Step(NamedTuple):
     function: Callable[..., Any]
@@ -50,7 +52,7 @@ class Block:
     # `assemble` fills in the rest.
     position: int = 0
     live: tuple[int, ...] = ()  # the registers that hold something needed on entry, constants aside
-    plan: tuple[tuple[Callable[..., Any], tuple[int, ...], int, tuple[int, ...]], ...] = ()
+    plan: Plan = ()
 
 
 @attrs.frozen(eq=False)
@@ -70,7 +72,7 @@ def _needed_at_end(block: Block, live: dict[Block, set[int]]) -> set[int]:
     return needed
 
 
-def _live_registers(blocks: Sequence[Block]) -> dict[Block, set[int]]:
+def live_registers(blocks: Sequence[Block]) -> dict[Block, set[int]]:
     live: dict[Block, set[int]] = {block: set() for block in blocks}
     growing = True
     while growing:
@@ -86,15 +88,20 @@ def _live_registers(blocks: Sequence[Block]) -> dict[Block, set[int]]:
     return live
 
 
+def planned(steps: Sequence[Step], needed: set[int]) -> Plan:
+    """Each step also lists what it was the last to read: freed at once, that memory is reused."""
+    plan = []
+    for function, reads, write, _ in reversed(steps):
+        plan.append((function, reads, write, tuple(set(reads) - needed)))
+        needed.update(reads)
+    return tuple(reversed(plan))
+
+
 def assemble(blocks: Sequence[Block], registers: Iterable[Any]) -> Code:
-    """Each step of a plan also lists what it was the last to read: freed at once, that memory is reused."""
-    registers, live = list(registers), _live_registers(blocks)
+    registers, live = list(registers), live_registers(blocks)
     kept = {GROUP, *(number for number, value in enumerate(registers) if value is not None)}
     for position, block in enumerate(blocks):
-        needed, plan = _needed_at_end(block, live) | kept, []
-        for function, reads, write, _ in reversed(block.steps):
-            plan.append((function, reads, write, tuple(set(reads) - needed)))
-            needed.update(reads)
-        block.position, block.live, block.plan = position, tuple(live[block] - kept), tuple(reversed(plan))
+        block.plan = planned(block.steps, _needed_at_end(block, live) | kept)
+        block.position, block.live = position, tuple(live[block] - kept)
     polls = any(edge.repeats and edge.repeats.polls for block in blocks for edge in block.edges)
     return Code(blocks, registers, polls)

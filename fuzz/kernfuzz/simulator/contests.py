@@ -11,8 +11,6 @@ from kernfuzz.simulator.regions import BITS
 # A table with an entry for every cell is used while it is at most so many times longer than the record.
 SPARSENESS = 16
 
-Timed = tuple[int, Access]  # with its position in the record
-
 
 class Touches(NamedTuple):
     """A row for each touch of a contested cell, sorted by cell and then in the order of events."""
@@ -42,14 +40,15 @@ def _spread(access: Access, width: int, array: np.ndarray) -> np.ndarray:
 
 def _numbered(accesses: Sequence[Access], width: int) -> tuple[list[np.ndarray], int]:
     """The cells of each access, under one numbering for the whole allocation, and a bound on the numbers."""
-    start = min(access.region.start for access in accesses)
+    start = min(access.region.origin(width) for access in accesses)
     count = (max(access.region.start + access.region.size for access in accesses) - start) // width
     cells = []
     for access in accesses:
         own, parts = access.cells, access.site.width // width
         if parts > 1:
             own = (own[:, None] * parts + np.arange(parts)).reshape(-1)
-        cells.append(own if access.region.start == start else own + (access.region.start - start) // width)
+        lead = (access.region.origin(access.site.width) - start) // width
+        cells.append(own + lead if lead else own)
     lengths = [len(each) for each in cells]
     if count > SPARSENESS * sum(lengths) + 2**12:
         distinct, numbers = np.unique(np.concatenate(cells), return_inverse=True)
@@ -80,9 +79,8 @@ def _contested(accesses: Sequence[Access], cells: Sequence[np.ndarray], count: i
     return contested
 
 
-def touches_of(timed: Sequence[Timed]) -> Touches | None:
+def touches_of(accesses: Sequence[Access]) -> Touches | None:
     """For the accesses to one allocation. None where they cannot race, which is quick to tell."""
-    accesses = [access for _, access in timed]
     if not any(map(_writes, accesses)) or not any(map(_is_plain, accesses)):
         return None
     width = min(access.site.width for access in accesses)
@@ -93,14 +91,15 @@ def touches_of(timed: Sequence[Timed]) -> Touches | None:
     if not contested.any():
         return None
     parts = []
-    for (time, access), own in zip(timed, cells, strict=True):
+    for access, own in zip(accesses, cells, strict=True):
         kept = np.flatnonzero(contested[own])
         lanes, plain = kept // (access.site.width // width), _is_plain(access)
         values = np.zeros(len(kept), np.uint64)
         if plain and access.values is not None:
             values[:] = np.ascontiguousarray(access.flat(access.values)).view(BITS[width])[kept]
         writes = _writes(access) if access.changed is None else access.changed[lanes]
-        columns = (own[kept], time, lanes, access.actors[lanes], values, writes, plain, access.site.observes)
+        who = (own[kept], access.time, lanes, access.actors[lanes])
+        columns = (*who, values, writes, plain, access.site.observes)
         parts.append([np.broadcast_to(column, len(kept)) for column in columns])
     table = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(table[0], kind="stable")

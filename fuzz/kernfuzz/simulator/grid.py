@@ -34,22 +34,28 @@ class Grid:
             return np.zeros(1, np.int32)
         return programs if size == self.count else programs // math.prod(self.sizes[:axis]) % size
 
-    def name(self, program: int) -> str:
+    def place(self, program: int) -> str:
         place = [int(each) for each in np.unravel_index(program, self.sizes, order="F")]
         rank = max((axis + 1 for axis, size in enumerate(self.sizes) if size > 1), default=1)
-        return f"program {tuple(place[:rank]) if rank > 1 else place[0]}"
+        return str(tuple(place[:rank]) if rank > 1 else place[0])
+
+    def name(self, program: int) -> str:
+        return f"program {self.place(program)}"
 
     def waves(self, lanes: int, polls: bool, schedule: int) -> Iterator[np.ndarray]:
-        """The programs that start together, each of `lanes` lanes. Schedule 0 is the order of the numbers."""
+        """The programs that start together, each of `lanes` lanes."""
         count = self.count
         if count > MOST_PROGRAMS or count * lanes > MOST_LANES:
             raise NotModelled(
                 f"the grid is beyond the simulator's limit of {MOST_PROGRAMS:,} programs"
                 f" and {MOST_LANES:,} lanes in all"
             )
-        order, size = np.arange(count, dtype=np.int32), max(1, WAVE_LANES // lanes)
-        if polls:
-            size = min(size, POLLING_WAVE)
+        size = max(1, WAVE_LANES // lanes)
+        return self.in_waves(min(size, POLLING_WAVE) if polls else size, schedule)
+
+    def in_waves(self, size: int, schedule: int) -> Iterator[np.ndarray]:
+        """Of at most `size` programs. Schedule 0 is the order of the numbers."""
+        count, order = self.count, np.arange(self.count, dtype=np.int32)
         if schedule and count > 1:
             random = np.random.default_rng(schedule % 2**64)
             random.shuffle(order)

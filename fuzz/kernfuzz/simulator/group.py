@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernfuzz.simulator.code import GROUP
+from kernfuzz.simulator.code import GROUP, Plan
 
 if TYPE_CHECKING:
     from kernfuzz.simulator.scheduler import Scheduler
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 class Group:
     __slots__ = ("programs", "registers", "scheduler")
 
-    def __init__(self, scheduler: "Scheduler", programs: np.ndarray, registers: list[Any]) -> None:
+    def __init__(self, scheduler: "Scheduler", programs: np.ndarray, registers: Any) -> None:
         self.scheduler, self.programs, self.registers = scheduler, programs, registers
 
-    def run(self, plan: Sequence[tuple[Any, tuple[int, ...], int, tuple[int, ...]]]) -> None:
+    def run(self, plan: Plan) -> None:
         registers = self.registers
         registers[GROUP], read = self, registers.__getitem__
         for function, reads, write, spent in plan:

@@ -6,13 +6,14 @@ therefore seen even where it lands in another tensor. A stray load gives zero, a
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from kernfuzz.simulator import atomics, strays
 from kernfuzz.simulator.accesses import Access, Site
 from kernfuzz.simulator.grid import Grid
-from kernfuzz.simulator.regions import BITS, Region
+from kernfuzz.simulator.regions import BITS, VAST, Region
 from kernfuzz.simulator.report import NotModelled, Report
 
 TAG_SHIFT = 52
@@ -28,6 +29,13 @@ Mask = np.ndarray | None
 Located = list[tuple[Region, np.ndarray, Mask]]
 # The tensor that holds an address which the kernel did not get from an argument.
 Finder = Callable[[int], Region | None]
+
+
+class Space(Protocol):
+    """A way of reading pointers. `Memory` itself is that of global memory."""
+
+    def locate(self, site: Site, programs: np.ndarray, pointers: np.ndarray, mask: Mask) -> Located:
+        """Each region that is touched, the cell of every lane (0 if idle), and the lanes that touch it."""
 
 
 def tags_of(pointers: np.ndarray) -> np.ndarray:
@@ -51,7 +59,8 @@ class Memory:
         self.changes = 0  # grows whenever memory may have changed
         self.compares_stores = False  # so that a store of what is already there is no change
         self.checks_alignment = False
-        self._recorded = 0
+        self.time = 0  # of the latest access, or other event
+        self._recorded, self._full = 0, False
         self._strayed: set[Site] = set()
 
     @property
@@ -63,12 +72,27 @@ class Memory:
         if len(self.regions) == MOST_TENSORS:
             raise NotModelled(f"the launch passes the simulator's limit of {MOST_TENSORS:,} tensors")
         self.regions.append(region)
+        self.report.vast |= region.size > VAST * region.view.itemsize
         return (len(self.regions) << TAG_SHIFT) + region.view.address
 
-    def load(self, site: Site, programs: np.ndarray, pointers: np.ndarray, mask: Mask) -> np.ndarray:
+    def region_of(self, pointer: int) -> Region | None:
+        tag = (pointer + _HALF_TAG) >> TAG_SHIFT
+        if tag == 0 and self._finder and pointer >= NULL_PAGE:
+            return self._finder(pointer)
+        return self.regions[tag - 1] if 0 < tag <= len(self.regions) else None
+
+    def untagged(self, words: np.ndarray) -> np.ndarray:
+        """For 64 bits that PTX stores, which have no type. In the next launch a tag would mean another."""
+        region = self.region_of(pointer) if (pointer := words.item(0)) >> TAG_SHIFT else None
+        addresses = addresses_of(words.view(np.int64)).view(np.uint64) if region else words
+        return addresses if region and 0 <= addresses.item(0) - region.start <= region.size else words
+
+    def load(
+        self, site: Site, programs: np.ndarray, pointers: np.ndarray, mask: Mask, space: Space | None = None
+    ) -> np.ndarray:
         """The bits. Those of lanes that are masked off mean nothing."""
         result = None
-        for region, index, lanes in self._locate(site, programs, pointers, mask):
+        for region, index, lanes in (space or self).locate(site, programs, pointers, mask):
             values = region.cells(site.width).take(index)
             if region.written:
                 self._note(Access(site, region, programs, _shape(programs, index), index, lanes, values))
@@ -78,9 +102,15 @@ class Memory:
         return np.zeros((1,) * pointers.ndim, BITS[site.width]) if result is None else result
 
     def store(
-        self, site: Site, programs: np.ndarray, pointers: np.ndarray, mask: Mask, values: np.ndarray
+        self,
+        site: Site,
+        programs: np.ndarray,
+        pointers: np.ndarray,
+        mask: Mask,
+        values: np.ndarray,
+        space: Space | None = None,
     ) -> None:
-        for region, index, lanes in self._locate(site, programs, pointers, mask):
+        for region, index, lanes in (space or self).locate(site, programs, pointers, mask):
             access = Access(site, region, programs, _shape(programs, index, values), index, lanes, values)
             cells, flat = region.cells(site.width), access.flat(values)
             self.changes += not self.compares_stores or bool((cells[access.cells] != flat).any())
@@ -96,11 +126,12 @@ class Memory:
         function: Callable[..., np.ndarray],
         operands: Sequence[np.ndarray],
         tile: tuple[int, ...],
+        space: Space | None = None,
     ) -> np.ndarray:
         """Atomically, lane after lane: `cell = function(cell, *operands)`. Gives what each lane found."""
         shape, dtype = (len(programs), *tile), operands[0].dtype
         found = np.zeros(shape if site.observes else (1,) * len(shape), dtype)
-        for region, index, lanes in self._locate(site, programs, pointers, mask):
+        for region, index, lanes in (space or self).locate(site, programs, pointers, mask):
             access = Access(site, region, programs, shape, index, lanes)
             cells, flat = region.cells(site.width).view(dtype), [access.flat(each) for each in operands]
             if isinstance(function, np.ufunc) and not (site.observes or self.compares_stores):
@@ -115,15 +146,29 @@ class Memory:
             self._note(access)
         return found
 
+    def tick(self) -> int:
+        self.time += 1
+        return self.time
+
+    def forget(self, since: int, kind: type[Region]) -> list[Access]:
+        """Takes the accesses to such regions out of the record, from that position on."""
+        latest = self.record[since:]
+        self.record[since:] = [access for access in latest if not isinstance(access.region, kind)]
+        taken = [access for access in latest if isinstance(access.region, kind)]
+        self._recorded -= sum(math.prod(access.shape) for access in taken)
+        return taken
+
     def _note(self, access: Access) -> None:
-        self._recorded += math.prod(access.shape)
-        if self._recorded <= MOST_RECORDED:
+        if access.region.private:
+            return
+        if (recorded := self._recorded + math.prod(access.shape)) <= MOST_RECORDED and not self._full:
+            self._recorded, access.time = recorded, self.tick()
             self.record.append(access)
-        else:
+        else:  # for good: a record with a hole might lack what orders two accesses
+            self._full = True
             self.report.limits.add(UNRECORDED)
 
-    def _locate(self, site: Site, programs: np.ndarray, pointers: np.ndarray, mask: Mask) -> Located:
-        """Each tensor that is touched, the cell of every lane (0 if idle), and the lanes that touch it."""
+    def locate(self, site: Site, programs: np.ndarray, pointers: np.ndarray, mask: Mask) -> Located:
         if mask is not None:
             active = np.count_nonzero(mask)
             if not active:
@@ -133,12 +178,12 @@ class Memory:
         tag, width = (pointers.item(0) + _HALF_TAG) >> TAG_SHIFT, site.width
         if 0 < tag <= len(self.regions):
             region = self.regions[tag - 1]
-            index = pointers - ((tag << TAG_SHIFT) + region.start)
+            index = pointers - ((tag << TAG_SHIFT) + region.origin(width))
             if mask is not None:
                 index = index * mask
             if not (self.checks_alignment and (index & (width - 1)).any()):
                 index >>= width.bit_length() - 1
-                if index.view(np.uint64).max() < region.size // width and (
+                if index.view(np.uint64).max() < region.count(width) and (
                     region.gapped is None or region.allows(index, width).all()
                 ):
                     return [(region, index, mask)]
@@ -154,13 +199,9 @@ class Memory:
             allowed = np.zeros_like(lanes)
             if 0 < tag <= len(self.regions):
                 region = self.regions[tag - 1]
-                index = (addresses - region.start) // width
+                index = (addresses - region.origin(width)) // width
                 allowed = lanes & region.allows(index, width) & (addresses % width == 0)
                 if allowed.any():
-                    if region.start % width:
-                        raise NotModelled(
-                            f"the simulator does not model a wide access to unaligned {region.name}"
-                        )
                     located.append((region, index * allowed, allowed))
             stray = lanes & ~allowed
             if stray.any() and site not in self._strayed:

@@ -8,15 +8,17 @@ their updates happened to take is luck.
 
 import bisect
 import collections
+import functools
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kernfuzz.simulator.accesses import Access, Action
 
 Clock = dict[int, int]  # by address: the number of the latest release that is known
-_TIME = operator.itemgetter(0)
+TIME = operator.itemgetter(0)
 
 
 def _joined(one: Clock, other: Clock) -> Clock:
@@ -25,24 +27,30 @@ def _joined(one: Clock, other: Clock) -> Clock:
     return one | news if news else one
 
 
-class Ordering:
-    """A time is a position in the record."""
+class Release(NamedTuple):
+    time: int
+    program: int
+    cell: int
+    number: int
 
-    def __init__(self, record: Sequence[Access]) -> None:
-        self._releases: dict[int, list[tuple[int, int, int]]] = collections.defaultdict(list)
-        self._clocks: dict[int, list[tuple[int, Clock]]] = collections.defaultdict(lambda: [(-1, {})])
-        watched = [access.addresses() for access in record if access.site.observes]
-        if watched:
-            self._follow(record, np.unique(np.concatenate(watched)))
 
-    def __bool__(self) -> bool:
-        return bool(self._releases)
+class Chains:
+    """Each run of `team` programs shares one clock, and is known by its own number."""
 
-    def _follow(self, record: Sequence[Access], watched: np.ndarray) -> None:
+    def __init__(self, record: Sequence[Access], team: int) -> None:
+        self.releases: dict[int, list[Release]] = collections.defaultdict(list)
+        self.clocks: dict[int, list[tuple[int, Clock]]] = collections.defaultdict(lambda: [(-1, {})])
+        # The time and the program of each acquire that told that program something new.
+        self.acquires: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+        if watched := [access.addresses() for access in record if access.site.observes]:
+            self._follow(record, np.unique(np.concatenate(watched)), team)
+
+    def _follow(self, record: Sequence[Access], watched: np.ndarray, size: int) -> None:
         published: dict[int, Clock] = {}
+        seen: dict[tuple[int, int], int] = {}
         number = 0
-        for time, access in enumerate(record):
-            site = access.site
+        for access in record:
+            site, time = access.site, access.time
             if not (site.acquires or site.releases):
                 continue
             addresses = access.addresses()
@@ -53,19 +61,46 @@ class Ordering:
             kept = watched.take(np.searchsorted(watched, addresses), mode="clip") == addresses
             lanes = (each[kept].tolist() for each in (access.actors, addresses, releasing))
             for program, cell, releases in zip(*lanes, strict=True):
-                history = self._clocks[program]
-                clock = history[-1][1]
-                if site.acquires and cell in published and published[cell][cell] > clock.get(cell, 0):
-                    clock = _joined(clock, published[cell])
-                    history.append((time, clock))
+                team = program // size
+                history = self.clocks[team]
+                clock, latest = history[-1][1], published[cell][cell] if cell in published else 0
+                if site.acquires and latest > seen.get((program, cell), 0):
+                    seen[program, cell] = latest
+                    self.acquires[team].append((time, program))
+                    if latest > clock.get(cell, 0):
+                        clock = _joined(clock, published[cell])
+                        history.append((time, clock))
                 if releases:
                     number += 1
-                    self._releases[program].append((time, cell, number))
+                    self.releases[team].append(Release(time, program, cell, number))
                     published[cell] = _joined(published.get(cell, {}), clock) | {cell: number}
 
-    def orders(self, first: int, first_time: int, second: int, second_time: int) -> bool:
-        """Whether what one program did at one time happens before what another did at a later one."""
-        history, releases = self._clocks[second], self._releases[first]
-        clock = history[bisect.bisect_left(history, second_time, key=_TIME) - 1][1]
-        later = range(bisect.bisect_left(releases, first_time, key=_TIME), len(releases))
-        return any(clock.get(releases[each][1], 0) >= releases[each][2] for each in later)
+    def known(self, team: int, start: int, other: int, end: int) -> list[Release]:
+        """The releases of one team from `start` on that another has learnt of before `end`."""
+        history, releases = self.clocks[other], self.releases[team]
+        clock = history[bisect.bisect_left(history, end, key=TIME) - 1][1]
+        later = releases[
+            bisect.bisect_left(releases, start, key=TIME) : bisect.bisect(releases, end, key=TIME)
+        ]
+        return [each for each in later if clock.get(each.cell, 0) >= each.number]
+
+
+class Ordering:
+    def __init__(self, record: Sequence[Access], team: int = 1) -> None:
+        self._record, self._team = record, team
+
+    @functools.cached_property
+    def chains(self) -> Chains:
+        return Chains(self._record, self._team)
+
+    def first_unordered(
+        self, first: np.ndarray, start: np.ndarray, second: np.ndarray, end: np.ndarray
+    ) -> int | None:
+        """Of pairs of accesses, each given by its program and time, the earlier one first."""
+        if not len(first):
+            return None
+        if not self.chains.releases:
+            return 0
+        moments = np.stack([first, start, second, end], 1)  # the cells of a tile are alike in these
+        distinct = np.sort(np.unique(moments, axis=0, return_index=True)[1]).tolist()
+        return next((each for each in distinct if not self.chains.known(*moments[each].tolist())), None)

@@ -5,13 +5,13 @@ is a race in every schedule that gives the same synchronisation, whatever the va
 """
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from kernfuzz.data.verdict import Failure, Kind
 from kernfuzz.simulator.accesses import Access
-from kernfuzz.simulator.contests import Timed, Touches, touches_of
+from kernfuzz.simulator.contests import Touches, touches_of
 from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.ordering import Ordering
 
@@ -83,15 +83,12 @@ def _unordered(touches: Touches, pairs: Pairs, ordering: Ordering) -> tuple[int,
     first, second = pairs
     program, time = touches.program, touches.time
     order = np.lexsort((program[first] + program[second], touches.cell[first]))
-    if ordering:  # the cells of a tile are alike in this
-        moments = np.stack([program[first], time[first], program[second], time[second]], 1)[order]
-        distinct = np.sort(np.unique(moments, axis=0, return_index=True)[1])
-        racing = (each for each in distinct.tolist() if not ordering.orders(*moments[each].tolist()))
-        order = order[[each] if (each := next(racing, None)) is not None else []]
-    return (int(first[order[0]]), int(second[order[0]])) if len(order) else None
+    first, second = first[order], second[order]
+    found = ordering.first_unordered(program[first], time[first], program[second], time[second])
+    return None if found is None else (int(first[found]), int(second[found]))
 
 
-def _consequence(touches: Touches, pair: tuple[int, int], record: Sequence[Access], grid: Grid) -> str:
+def _consequence(touches: Touches, pair: tuple[int, int], record: Mapping[int, Access], grid: Grid) -> str:
     """A schedule in which it matters."""
     write, other = pair if touches.writes[pair[0]] else pair[::-1]
     writer, rival = (grid.name(int(touches.program[row])) for row in (write, other))
@@ -113,7 +110,7 @@ def _shown(access: Access, lane: int) -> str:
     return str(bits.view(dtype)) if dtype.itemsize == bits.itemsize else hex(bits)
 
 
-def _failure(touches: Touches, pair: tuple[int, int], record: Sequence[Access], grid: Grid) -> Failure:
+def _failure(touches: Touches, pair: tuple[int, int], record: Mapping[int, Access], grid: Grid) -> Failure:
     rows = sorted(pair, key=lambda row: (not touches.writes[row], touches.program[row]))
     one, two = (record[touches.time[row]] for row in rows)
     who, rival = (grid.name(int(touches.program[row])) for row in rows)
@@ -129,24 +126,22 @@ def _failure(touches: Touches, pair: tuple[int, int], record: Sequence[Access], 
     return Failure(Kind.RACE, RACE, f"{what}; nothing orders them\n{consequence}", place=str(one.site.line))
 
 
-def races_in(record: Sequence[Access], grid: Grid, any_order: bool) -> Iterator[Failure]:
+def races_in(record: Sequence[Access], grid: Grid, any_order: bool, ordering: Ordering) -> Iterator[Failure]:
     """At most one for each allocation. With `any_order`, two plain stores are none."""
-    by_allocation: dict[int, list[Timed]] = collections.defaultdict(list)
-    for time, access in enumerate(record):
-        by_allocation[access.region.allocation].append((time, access))
-    ordering = None
-    for timed in by_allocation.values():
-        if (touches := touches_of(timed)) is None:
+    by_allocation: dict[int, list[Access]] = collections.defaultdict(list)
+    for access in record:
+        by_allocation[access.region.allocation].append(access)
+    for accesses in by_allocation.values():
+        if (touches := touches_of(accesses)) is None:
             continue
         first, second = _conflicts(touches)
         harmful = ~_harmless(touches, first, second)
         if not harmful.any():
             continue
-        ordering = Ordering(record) if ordering is None else ordering
         stores = touches.writes & touches.plain
         colliding = stores[first] & stores[second]
         # A load in the pair says more of what is lost.
         for chosen in (harmful & ~colliding, harmful & colliding & (not any_order)):
             if pair := _unordered(touches, (first[chosen], second[chosen]), ordering):
-                yield _failure(touches, pair, record, grid)
+                yield _failure(touches, pair, {access.time: access for access in accesses}, grid)
                 break

@@ -66,24 +66,34 @@ class Region:
     size: int
     gapped: View | None = None  # where the bytes between elements may not be touched either
     written: bool = True  # by some op of the kernel, for all that is known before it runs
+    private: bool = False  # each cell is one program's, so no access is recorded
     _cells: dict[int, np.ndarray] = attrs.field(factory=dict)
 
+    def origin(self, width: int) -> int:
+        """The address of its first cell of this many bytes. Cells are aligned."""
+        return self.start + -self.start % width
+
+    def count(self, width: int) -> int:
+        return max(self.size - -self.start % width, 0) // width
+
     def cells(self, width: int) -> np.ndarray:
-        """The memory itself, from `start`, as unsigned integers of this many bytes."""
+        """The memory itself, as unsigned integers of this many bytes."""
         if width not in self._cells:
-            raw: Any = (ctypes.c_char * 0) if not self.size else _BYTES
-            self._cells[width] = np.frombuffer(raw.from_address(self.start), BITS[width], self.size // width)
+            raw: Any = _BYTES if self.count(width) else ctypes.c_char * 0
+            self._cells[width] = np.frombuffer(
+                raw.from_address(self.origin(width)), BITS[width], self.count(width)
+            )
         return self._cells[width]
 
     def allows(self, index: np.ndarray, width: int) -> np.ndarray:
         """Which of these cells may be touched."""
-        inside = index.view(np.uint64) < self.size // width
+        inside = index.view(np.uint64) < self.count(width)
         if self.gapped:
             size = self.gapped.itemsize
             if width == size:
                 return inside & self.gapped.holds(index)
             for byte in range(0, width, size):
-                inside &= self.gapped.holds((index * width + byte) // size)
+                inside &= self.gapped.holds((index * width + -self.start % width + byte) // size)
         return inside
 
     def element(self, address: int) -> str:

@@ -39,6 +39,8 @@ class Report:
     faults: list[Failure] = attrs.field(factory=list)  # in the order in which they happened
     # Sentences that name a line and no figure of the case, so that they are the same in every case.
     warnings: set[str] = attrs.field(factory=set)
+    # Undefined values that a thread came by. One explains a wrong result, and is no fault without one.
+    hints: list[str] = attrs.field(factory=list)
     limits: set[str] = attrs.field(factory=set)  # each reads on from "not examined: "
     vast: bool = False  # some tensor spans more elements than a 32-bit offset reaches
     readings: Readings = attrs.field(factory=Readings)

@@ -15,7 +15,7 @@ from kernfuzz.data.verdict import Failure, Kind
 from kernfuzz.simulator.code import Block, Code, Edge, Loop
 from kernfuzz.simulator.group import Group, merged
 from kernfuzz.simulator.memory import Memory
-from kernfuzz.simulator.report import NotModelled, Stopped
+from kernfuzz.simulator.report import Line, NotModelled, Stopped
 
 STUCK = "stuck"  # the symptom of a hang that is seen, not timed
 # After this many rounds, a loop is endless if that is also more than the square of all that it could be
@@ -60,9 +60,13 @@ class Scheduler:
                 self._ready[block] += groups
             self._aside.clear()
             self._moved, changes = False, memory.changes
-            while self._ready:
+            while self._ready or self._resume():
                 block = min(self._ready, key=_position)
                 self._run_block(block, merged(self._ready.pop(block), block.live))
+
+    def _resume(self) -> bool:
+        """When nothing is ready: whether programs that an executor held back now are."""
+        return False
 
     def _start(self, programs: np.ndarray, arguments: Sequence[np.ndarray]) -> None:
         entry, registers = self.code.blocks[0], self.code.registers.copy()
@@ -116,10 +120,13 @@ class Scheduler:
     def _count_round(self, loop: Loop) -> None:
         rounds = self._rounds[loop] = self._rounds[loop] + 1
         if rounds == SUSPECT_ROUNDS and not loop.counted:
+            if faults := self.memory.report.faults:  # which may be why it does not end
+                raise Stopped(faults[0].message)
             countable = self._distances.get(loop, np.inf) + self.memory.elements + self.memory.grid.count
             if countable**2 < rounds:
                 self.hang(
-                    loop, f"the loop at {loop.line} is endless: it went round {rounds:,} times on a tiny case"
+                    loop.line,
+                    f"the loop at {loop.line} is endless: it went round {rounds:,} times on a tiny case",
                 )
         if rounds > MOST_ROUNDS:
             raise too_long(loop)
@@ -130,12 +137,12 @@ class Scheduler:
         if len(programs) > 1:
             who += f" and {len(programs) - 1} more"
         self.hang(
-            self._waits_at,
+            self._waits_at.line,
             f"no program can go on: nothing changes for {who} in the loop at {self._waits_at.line}",
         )
 
-    def hang(self, loop: Loop, message: str) -> NoReturn:
-        self.memory.report.faults.append(Failure(Kind.HANG, STUCK, message, place=str(loop.line)))
+    def hang(self, line: Line, message: str) -> NoReturn:
+        self.memory.report.faults.append(Failure(Kind.HANG, STUCK, message, place=str(line)))
         raise Stopped(message)
 
 

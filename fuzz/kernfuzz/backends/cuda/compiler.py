@@ -1,4 +1,4 @@
-"""From CUDA C++ to a cubin through NVRTC, which needs no GPU."""
+"""From CUDA C++ to PTX and a cubin through NVRTC, which needs no GPU."""
 
 import functools
 import os
@@ -14,6 +14,8 @@ _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)\s[^,\[]
 # From here on, instructions such as wgmma need the architecture's own variant, such as sm_90a. Its cubin
 # runs on that architecture alone, which is the one that it is compiled for.
 FIRST_WITH_VARIANT = 90
+# What messages call the source.
+FILE = "kernel.cu"
 
 
 class CudaCompileError(Exception):
@@ -28,7 +30,8 @@ class Parameter:
 
 @attrs.frozen
 class Compiled:
-    cubin: bytes
+    ptx: str
+    cubin: bytes  # empty for a virtual architecture
     symbol: str
     parameters: tuple[Parameter, ...]
 
@@ -89,13 +92,18 @@ def _parameters(ptx: str, symbol: str) -> tuple[Parameter, ...]:
 
 @functools.cache
 def compile_source(source: str, name: str, architecture: str) -> Compiled:
-    """Compile the `__global__` function `name` for an architecture such as "sm_90"."""
+    """Compile the `__global__` function `name` for an architecture such as "sm_90" or "compute_89"."""
     if not has_nvrtc():
         skip("NVRTC is not installed: pip install 'kernfuzz[cuda]'")
     from cuda.bindings import nvrtc
 
-    options = [f"--gpu-architecture={_variant(architecture)}", "--std=c++17", *_include_options()]
-    program = unwrap(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    options = [
+        f"--gpu-architecture={_variant(architecture)}",
+        "--std=c++17",
+        "-lineinfo",
+        *_include_options(),
+    ]
+    program = unwrap(nvrtc.nvrtcCreateProgram(source.encode(), FILE.encode(), 0, [], []))
     try:
         unwrap(nvrtc.nvrtcAddNameExpression(program, name.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
@@ -105,8 +113,8 @@ def compile_source(source: str, name: str, architecture: str) -> Compiled:
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             raise CudaCompileError(log.decode(errors="replace").strip("\0\n ") or status.name)
         symbol = unwrap(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode()
-        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode(errors="replace")
+        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode(errors="replace").rstrip("\0")
         cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    return Compiled(cubin, symbol, _parameters(ptx, symbol))
+    return Compiled(ptx, cubin, symbol, _parameters(ptx, symbol))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Self
 import attrs
 
 from kernfuzz.backends import builds
-from kernfuzz.backends.cuda.compiler import CudaCompileError
 from kernfuzz.backends.watching import watches
 from kernfuzz.data.trace import Trace
 from kernfuzz.data.tuning import AS_A_PROGRAM, Tuned, Tuning
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 # Each has `prepare(device)`, `begin(watch)`, `end(watch)` and `kind_of(error)`.
 # Only the last may raise in `end`.
-_MODULES = ("triton_simulator", "triton_interpreter", "pallas_interpreter")
+_MODULES = ("triton_simulator", "cuda_simulator", "triton_interpreter", "pallas_interpreter")
 _INTERPRETERS = [importlib.import_module(f"kernfuzz.backends.interpreters.{name}") for name in _MODULES]
 
 
@@ -37,6 +36,7 @@ class Watch:
     race: str | None = None  # a race that it detected, in words
     faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first
     warnings: set[str] = attrs.field(factory=set)  # the simulator's, each a sentence
+    hints: list[str] = attrs.field(factory=list)  # undefined values, which may explain a wrong result
     broken: str | None = None  # a fault of the simulator itself
     # What this way of running cannot show, each as a sentence. No longer run would lift these.
     limits: set[str] = attrs.field(factory=set)
@@ -69,6 +69,4 @@ def prepare(device: str | None) -> None:
 
 def kind_of(error: BaseException) -> str:
     """The kind of finding that an exception from a kernel is: "out-of-bounds", "lowering" or "exception"."""
-    if isinstance(error, CudaCompileError):
-        return "lowering"
     return next(filter(None, (interpreter.kind_of(error) for interpreter in _INTERPRETERS)), "exception")

@@ -53,8 +53,12 @@ def _install() -> None:
     when_imported("triton.compiler", _adapt_compiler)
 
 
+def simulates(device: str | None) -> bool:
+    return device.partition(":")[0] in ("cpu", "sim") if device else not has_gpu()
+
+
 def prepare(device: str | None) -> None:
-    if device.partition(":")[0] in ("cpu", "sim") if device else not has_gpu():
+    if simulates(device):
         _install()
 
 

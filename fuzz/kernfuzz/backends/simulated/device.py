@@ -1,5 +1,7 @@
 """The GPU that the simulator claims to be."""
 
+from kernfuzz.simulator.multiprocessors import Multiprocessors
+
 WHERE = "simulated GPU"  # in results
 # Ada has bfloat16 and fp8 but no TMA or wgmma, so libraries choose paths that are modelled.
 CAPABILITY = (8, 9)
@@ -11,3 +13,5 @@ MULTIPROCESSORS = 4
 SHARED_BYTES = 101_376
 REGISTERS = 65_536
 MEMORY_BYTES = 24 * 2**30
+
+STATE = Multiprocessors(MULTIPROCESSORS, SHARED_BYTES)

@@ -40,9 +40,9 @@ def is_active() -> bool:
 
 
 def is_offered() -> bool:
-    """Whether, with no device named, Triton's kernels run in the simulator."""
+    """Whether, with no device named, kernels run in the simulator."""
     interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-    return not interpreted and not has_gpu() and all(map(importlib.util.find_spec, ("torch", "triton")))
+    return not interpreted and not has_gpu() and importlib.util.find_spec("torch") is not None
 
 
 def as_on_a_gpu(error: _Error) -> _Error:

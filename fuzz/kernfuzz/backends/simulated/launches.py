@@ -40,6 +40,7 @@ def watched(launch: Callable[[Terms, Report], None], limit: str) -> Report:
         for watch in watches:
             watch.interpreter = WHERE
             watch.faults += report.faults
+            watch.hints += report.hints
             watch.warnings |= report.warnings
             watch.limits |= report.limits
             watch.vast |= report.vast

@@ -35,12 +35,12 @@ def region_of(name: str, tensor: Any) -> Region:
     return Region(name, view, dtype, base, own.address, own.span(), own if own.has_gaps() else None)
 
 
-def require_reachable(name: str, value: Any) -> None:
-    """Where tensors have places, Triton's launcher refuses those of the host, as on a GPU."""
+def require_reachable(name: str, value: Any, language: str = "Triton") -> None:
+    """Where tensors have places, a launch refuses those of the host, as on a GPU."""
     if isinstance(value, torch.Tensor) and illusion.is_active():
         with torch._C.DisableTorchFunction():
             if place_of(value) is Place.HOST and value.data_ptr():
-                raise ValueError(f"Pointer argument {name} cannot be accessed from Triton: a CPU tensor")
+                raise ValueError(f"Pointer argument {name} cannot be accessed from {language}: a CPU tensor")
 
 
 def region_at(address: int) -> Region | None:

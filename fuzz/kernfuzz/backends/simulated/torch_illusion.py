@@ -7,12 +7,10 @@ from typing import Any
 
 import torch
 
-from kernfuzz.backends.cuda import kernel as cuda_kernel
 from kernfuzz.backends.interpreters.imports import wrap
 from kernfuzz.backends.simulated import torch_cuda, torch_library, torch_mode
 from kernfuzz.backends.simulated.torch_places import Place, highest_place, settle
 from kernfuzz.backends.watching import note_limits
-from kernfuzz.declare.options import skip
 
 NOT_COMPILED = "the code of torch.compile: on the simulated GPU, the function runs eagerly"
 
@@ -54,14 +52,10 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return eagerly
 
 
-def _launch_cuda_kernel(*launch: Any, **options: Any) -> None:
-    skip("a CUDA kernel needs an NVIDIA GPU; `kernfuzz lower --for sm_90` compiles it without one")
-
-
 def install() -> None:
     torch_cuda.install()
     torch_library.install()
-    torch.compile, cuda_kernel.dispatch = _compile, _launch_cuda_kernel
+    torch.compile = _compile
     torch.Tensor.__init__ = _constructed
     # The engine runs each node under the modes that were in force when it was started.
     torch.autograd._engine_run_backward = torch_mode.seeing_the_gpu(torch.autograd._engine_run_backward)

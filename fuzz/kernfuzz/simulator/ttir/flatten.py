@@ -42,7 +42,7 @@ def _enter_counted(loop: Loop, group: Group, start: np.ndarray, stop: np.ndarray
     beyond = np.subtract(stop, start, dtype=float) > np.maximum(step, 0.0) * MOST_ROUNDS
     if np.count_nonzero(beyond):
         if (beyond & (step == 0)).any():
-            group.scheduler.hang(loop, f"the loop at {loop.line} is endless: its step is 0")
+            group.scheduler.hang(loop.line, f"the loop at {loop.line} is endless: its step is 0")
         raise too_long(loop)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from kernfuzz.simulator.code import Block, Edge, assemble
 from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.memory import Finder, Memory
+from kernfuzz.simulator.ordering import Ordering
 from kernfuzz.simulator.races import races_in
-from kernfuzz.simulator.regions import VAST, Region
+from kernfuzz.simulator.regions import Region
 from kernfuzz.simulator.report import Report, Terms
 from kernfuzz.simulator.scheduler import Scheduler
 from kernfuzz.simulator.ttir.flatten import Flattener
@@ -72,7 +73,7 @@ class Kernel:
         waves = grid.waves(self._lanes, self._code.polls, terms.schedule)
         with np.errstate(all="ignore"):  # a GPU overflows in silence, and idle lanes often do
             scheduler.run(waves, self._bound(arguments, memory))
-            report.faults += races_in(memory.record, grid, terms.any_order)
+            report.faults += races_in(memory.record, grid, terms.any_order, Ordering(memory.record))
         if grid.count:
             report.ran, report.branches = self._reached_by(frozenset(scheduler.taken))
 
@@ -82,7 +83,6 @@ class Kernel:
         written = {region.allocation for position, region in regions.items() if position in self._written}
         for region in regions.values():
             region.written = anywhere or region.allocation in written
-            memory.report.vast |= region.size > VAST * region.view.itemsize
         return [
             np.array([memory.add(each)]) if isinstance(each, Region) else _scalar(each, type)
             for each, type in zip(arguments, self._types, strict=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kernfuzz.simulator.numbers import high_product, nearest, signed, unsigned, widened, wrapped
 from kernfuzz.simulator.ttir.ir import Op
-from kernfuzz.simulator.ttir.ops.numbers import high_product, nearest, signed, unsigned, widened, wrapped
 from kernfuzz.simulator.ttir.ops.table import Function, Nature, models
 
 lanewise = functools.partial(models, nature=Nature.LANEWISE)

@@ -3,10 +3,7 @@
 import numpy as np
 
 from kernfuzz.simulator.memory import addresses_of
-from kernfuzz.simulator.regions import BITS
-from kernfuzz.simulator.ttir.ir import Op
-from kernfuzz.simulator.ttir.ops.arithmetic import lanewise
-from kernfuzz.simulator.ttir.ops.numbers import (
+from kernfuzz.simulator.numbers import (
     directed,
     nearest,
     saturated,
@@ -15,6 +12,9 @@ from kernfuzz.simulator.ttir.ops.numbers import (
     widened,
     wrapped,
 )
+from kernfuzz.simulator.regions import BITS
+from kernfuzz.simulator.ttir.ir import Op
+from kernfuzz.simulator.ttir.ops.arithmetic import lanewise
 from kernfuzz.simulator.ttir.ops.table import Function
 
 _TOWARDS_ZERO = 0

@@ -13,10 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernfuzz.simulator.regions import BITS
-from kernfuzz.simulator.ttir.ir import Op
-from kernfuzz.simulator.ttir.ops.arithmetic import fused, in_double, lanewise
-from kernfuzz.simulator.ttir.ops.numbers import (
+from kernfuzz.simulator.numbers import (
     TO_WHOLE,
     directed,
     high_product,
@@ -28,6 +25,9 @@ from kernfuzz.simulator.ttir.ops.numbers import (
     sticky_sum,
     unsigned,
 )
+from kernfuzz.simulator.regions import BITS
+from kernfuzz.simulator.ttir.ir import Op
+from kernfuzz.simulator.ttir.ops.arithmetic import fused, in_double, lanewise
 from kernfuzz.simulator.ttir.ops.table import Function
 
 

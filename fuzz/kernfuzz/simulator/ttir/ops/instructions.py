@@ -11,8 +11,7 @@ import attrs
 import ml_dtypes
 import numpy as np
 
-from kernfuzz.simulator.regions import BITS
-from kernfuzz.simulator.ttir.ops.numbers import (
+from kernfuzz.simulator.numbers import (
     TO_WHOLE,
     as_tf32,
     directed,
@@ -25,6 +24,7 @@ from kernfuzz.simulator.ttir.ops.numbers import (
     sticky_sum,
     unsigned,
 )
+from kernfuzz.simulator.regions import BITS
 from kernfuzz.simulator.ttir.ops.table import Function
 
 

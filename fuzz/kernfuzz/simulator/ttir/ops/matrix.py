@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
+from kernfuzz.simulator.numbers import as_tf32, nearest, unsigned, widened
 from kernfuzz.simulator.ttir.ir import DTYPES, Op
-from kernfuzz.simulator.ttir.ops.numbers import as_tf32, nearest, unsigned, widened
 from kernfuzz.simulator.ttir.ops.shapes import pure
 from kernfuzz.simulator.ttir.ops.table import Function, whole
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from kernfuzz.simulator.accesses import Action, Site
+from kernfuzz.simulator.atomics import swapped
 from kernfuzz.simulator.group import Group
 from kernfuzz.simulator.memory import addresses_of
+from kernfuzz.simulator.numbers import signed, unsigned
 from kernfuzz.simulator.regions import BITS
 from kernfuzz.simulator.ttir.ir import Op
 from kernfuzz.simulator.ttir.ops.arithmetic import lanewise
-from kernfuzz.simulator.ttir.ops.numbers import signed, unsigned
 from kernfuzz.simulator.ttir.ops.table import Function, Nature, models
 
 in_memory = functools.partial(models, nature=Nature.EFFECT, in_memory=True)
@@ -109,16 +110,12 @@ def _update(op: Op) -> Function:
     return update
 
 
-def _swapped(old: np.ndarray, expected: np.ndarray, new: np.ndarray) -> np.ndarray:
-    return old ^ ((old ^ new) * (old == expected))
-
-
 @in_memory("tt.atomic_cas")
 def _compare_and_swap(op: Op) -> Function:
     site, tile, dtype = _site(op, Action.ATOMIC_UPDATE), op.type.shape, op.type.dtype
 
     def swap(group: Group, pointers: np.ndarray, expected: np.ndarray, new: np.ndarray) -> np.ndarray:
         memory, operands = group.scheduler.memory, [unsigned(expected), unsigned(new)]
-        return memory.update(site, group.programs, pointers, None, _swapped, operands, tile).view(dtype)
+        return memory.update(site, group.programs, pointers, None, swapped, operands, tile).view(dtype)
 
     return swap

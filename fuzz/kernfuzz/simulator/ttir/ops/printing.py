@@ -6,10 +6,10 @@ import numpy as np
 
 from kernfuzz.simulator.group import Group
 from kernfuzz.simulator.memory import addresses_of
+from kernfuzz.simulator.numbers import unsigned
 from kernfuzz.simulator.probes import PROBE
 from kernfuzz.simulator.ttir.ir import Op, Type
 from kernfuzz.simulator.ttir.ops.device import effect
-from kernfuzz.simulator.ttir.ops.numbers import unsigned
 from kernfuzz.simulator.ttir.ops.table import Function, whole
 
 

@@ -1,0 +1,134 @@
+"""Arithmetic on floats. An approximate op gives the rounded true value, which a GPU may just miss."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+
+from kernfuzz.simulator.numbers import directed, widened
+from kernfuzz.simulator.ptx.ir import PRED, Op
+from kernfuzz.simulator.ptx.ops.table import Form, Function, alike, models
+
+floating = functools.partial(models, floats=True)
+MODES = {"rn": "rn", "rz": "rz", "rm": "rd", "rp": "ru"}
+_UPPER_HALF = np.uint64(2**64 - 2**27)
+# From here on, the reciprocal that an approximate division multiplies by is flushed to zero.
+_VAST_DIVISOR = 2.0**126
+
+
+def flushed(x: np.ndarray) -> np.ndarray:
+    small = np.abs(x) < ml_dtypes.finfo(x.dtype).smallest_normal
+    return np.where(small, x * x.dtype.type(0), x) if small.any() else x
+
+
+def finished(op: Op, function: Function, dtype: np.dtype, mode: str = "") -> Function:
+    """With the op's words applied: rounding to `dtype`, flushing subnormals to zero, and clamping."""
+    flushes, saturates, rectifies = op.word("ftz"), op.word("sat"), op.word("relu")
+    mode = MODES[mode or "rn"]
+    if not (flushes or saturates or rectifies) and mode == "rn":
+        return function
+
+    def finish(*values: np.ndarray) -> np.ndarray:
+        result = directed(function(*(map(flushed, values) if flushes else values)), dtype, mode)
+        if saturates:
+            return np.fmin(np.fmax(widened(result), 0), 1)
+        if rectifies:
+            result = np.maximum(result, dtype.type(0))
+        return flushed(result) if flushes else result
+
+    return finish
+
+
+def _halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    high = (x.view(np.uint64) & _UPPER_HALF).view(float)
+    return high, x - high
+
+
+def _fused(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """In a wider type. For float64 that cannot hold the product, so its error is carried beside it."""
+    if a.itemsize < 8:
+        return np.multiply(widened(a), widened(b), dtype=float) + widened(c)
+    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
+    error = a1 * b1 - product + a1 * b2 + a2 * b1 + a2 * b2
+    total = product + c
+    part = total - product
+    rest = (product - (total - part)) + (c - part) + error
+    exact = total.astype(np.longdouble) + rest
+    return np.where(
+        np.isfinite(exact) & (rest != 0),
+        exact,
+        np.where(np.isfinite(product), total, a.astype(np.longdouble) * b + c),
+    )
+
+
+def _in_wider(function: Function) -> Function:
+    return lambda *values: function(*(x.astype(np.longdouble if x.itemsize == 8 else float) for x in values))
+
+
+_ROUNDED: dict[str, Function] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+}
+_APPROXIMATE: dict[str, Function] = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+}
+
+
+@floating(*_ROUNDED, "fma", "mad")
+def _rounded(op: Op) -> Form:
+    mode, quick = op.word(*MODES), op.word("approx", "full")
+    function = _ROUNDED.get(op.name, _fused)
+    if op.name == "div" and quick == "approx":
+        function = lambda a, b: np.where(np.abs(b) > _VAST_DIVISOR, a * (0 / b), a / b)  # noqa: E731
+    elif mode not in ("", "rn") and op.name in _ROUNDED:
+        function = _in_wider(function)
+    return alike(op, finished(op, function, op.type.dtype, mode))
+
+
+@floating(*_APPROXIMATE)
+def _approximate(op: Op) -> Form:
+    op.word("approx")
+    return alike(op, finished(op, _in_wider(_APPROXIMATE[op.name]), op.type.dtype))
+
+
+@floating("abs", "neg", "copysign", "min", "max")
+def _exact(op: Op) -> Form:
+    keeps_nan = op.word("NaN")
+    functions: dict[str, Function] = {
+        "abs": np.abs,
+        "neg": np.negative,
+        "copysign": lambda sign, size: np.copysign(size, sign),
+        "min": np.minimum if keeps_nan else np.fmin,
+        "max": np.maximum if keeps_nan else np.fmax,
+    }
+    if len(op.sources) > 2:
+        raise op.refused()
+    return alike(op, finished(op, functions[op.name], op.type.dtype))
+
+
+def _is_subnormal(x: np.ndarray) -> np.ndarray:
+    return (x != 0) & (np.abs(x) < np.finfo(x.dtype).smallest_normal)
+
+
+_TESTS: dict[str, Function] = {
+    "finite": np.isfinite,
+    "infinite": np.isinf,
+    "number": lambda x: ~np.isnan(x),
+    "notanumber": np.isnan,
+    "normal": lambda x: np.isfinite(x) & ~_is_subnormal(x),
+    "subnormal": _is_subnormal,
+}
+
+
+@floating("testp")
+def _test(op: Op) -> Form:
+    return Form(_TESTS[op.word(*_TESTS)], [op.type], [PRED])
