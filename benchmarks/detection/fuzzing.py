@@ -68,6 +68,7 @@ def run(
                 cases=event.cases,
                 seconds=round(_cpu_seconds() - start, 3),
                 sizes=[size_of(sighting.finding.dims) for sighting in event.findings],
+                kinds=[str(sighting.finding.kind) for sighting in event.findings],
                 notes=[_described(sighting) for sighting in event.findings],
             )
             trial.found_at, trial.found_seconds = first or (None, None)

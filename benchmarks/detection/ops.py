@@ -170,6 +170,11 @@ def segment_reduce(x, offsets, mode):
     return out
 
 
+@kf.op(keys=kf.Indices(COUNT, below=ROWS, dtype="int32"), bins=ROWS)
+def histogram(keys, bins):
+    return np.bincount(keys, minlength=bins)
+
+
 @kf.op(experts=kf.Indices(COUNT, below=SEGMENTS), total=SEGMENTS)
 def expert_slots(experts, total):
     """For each token, how many before it chose its expert."""

@@ -25,8 +25,9 @@ TRIGGERS = (
     "empty",
     "overlap",
 )
-# Recurrences and stacks of blocks, and faults that only the simulator shows. A name starts with its family.
-FAMILIES = ("deep", "simulated")
+# Recurrences and stacks of blocks; faults that only the simulator shows; CUDA C++.
+# A name starts with its family.
+FAMILIES = ("deep", "simulated", "cuda")
 
 
 @attrs.frozen
@@ -37,6 +38,7 @@ class Kernel:
     triggers: tuple[str, ...] = ()
     smallest: int = 0
     when: Callable[[Any], Any] | None = None
+    kind: str = ""  # of the finding that names its fault rightly, where that is recorded
 
     @property
     def family(self) -> str:
@@ -53,18 +55,20 @@ def size_of(dims: Mapping[str, int]) -> int:
     return math.prod(max(size, 1) for size in dims.values())
 
 
-def needs(triggers: str, when: Callable[[Any], Any] = lambda case: True, **dims: int) -> tuple[Any, ...]:
+def needs(
+    triggers: str, when: Callable[[Any], Any] = lambda case: True, *, kind: str = "", **dims: int
+) -> tuple[Any, ...]:
     """A fault's triggers, and the least sizes at which its code can go wrong: by default, the lowest.
 
     `when` says whether some values, and some earlier call, make it go wrong at a case's sizes, options, dtype
-    and layouts. It takes a `claims.Facts`.
+    and layouts. It takes a `claims.Facts`. `kind` is what its finding should be called.
     """
-    return tuple(triggers.split()), when, dims
+    return tuple(triggers.split()), when, kind, dims
 
 
 def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **options: Any) -> Callable:
     """One target for the function as it stands, and one for each fault. All have the same declaration."""
-    backend = {"triton": "torch", "pallas": "jax"}.get(language, language)
+    backend = {"triton": "torch", "cuda": "torch", "pallas": "jax"}.get(language, language)
 
     def declare(function: Callable) -> Callable:
         def target(name: str, kernel: Callable) -> Any:
@@ -72,10 +76,10 @@ def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **o
 
         twin = _KERNELS[function.__name__] = Kernel(target(function.__name__, function), language)
         lowest = {name: dim.lo for name, dim in twin.target.dims.items()}
-        for fault, (triggers, when, dims) in (faults or {}).items():
+        for fault, (triggers, when, kind, dims) in (faults or {}).items():
             name = f"{function.__name__}.{fault}"
             faulty = target(name, functools.partial(function, fault=fault))
-            _KERNELS[name] = Kernel(faulty, language, twin, triggers, size_of(lowest | dims), when)
+            _KERNELS[name] = Kernel(faulty, language, twin, triggers, size_of(lowest | dims), when, kind)
         return function
 
     return declare

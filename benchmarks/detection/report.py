@@ -23,6 +23,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str
     yield ""
 
 
+def _rightly_named(trial: Trial, kernel: Kernel) -> bool:
+    """One finding of another kind sends its reader the wrong way, whatever the others say."""
+    return set(trial.kinds) == {kernel.kind}
+
+
 def _column(
     trials: Sequence[Trial], sized: Sequence[Trial], kernels: Mapping[str, Kernel], seconds: float
 ) -> dict[str, str]:
@@ -36,6 +41,9 @@ def _column(
     return {
         f"faults found in {seconds:g} s": _share(map(in_time, faulty)),
         "faults found by the trial's end": _share(bool(trial.found_at) for trial in faulty),
+        "faults rightly named": _share(
+            _rightly_named(t, kernels[t.kernel]) for t in sized if t.test == ONWARD and kernels[t.kernel].kind
+        ),
         "correct kernels failed": _share(bool(trial.found_at) for trial in correct),
         "cases on correct kernels": f"{sum(trial.cases for trial in correct):,}",
         "median cases to a finding": _median(trial.found_at for trial in found),
@@ -55,6 +63,8 @@ def _shortfall(trial: Trial, kernel: Kernel) -> str:
         return "false alarm" if trial.found_at else ""
     if not trial.found_at:
         return "missed"
+    if kernel.kind and trial.test == ONWARD and not _rightly_named(trial, kernel):
+        return f"named {trial.kinds}, and not {kernel.kind}"
     # A finding below the recorded size shows that the record is wrong.
     near = all(kernel.smallest <= size <= 2 * kernel.smallest for size in trial.sizes)
     return "" if near and len(trial.sizes) <= 1 else f"sizes {trial.sizes}, smallest {kernel.smallest}"

@@ -20,6 +20,7 @@ class Trial:
     found_at: int | None = None
     found_seconds: float | None = None
     sizes: list[int] = attrs.field(factory=list)  # of each finding
+    kinds: list[str] = attrs.field(factory=list)  # likewise
     needs: int = 0  # printed as such, in all its findings
     only_with: int = 0  # printed as necessary, but not enough
     false_needs: list[str] = attrs.field(factory=list)
