@@ -3,6 +3,8 @@
 import pytest
 
 TRITON = """
+import os
+os.environ["TRITON_INTERPRET"] = "1"
 import torch, triton, triton.language as tl
 
 @triton.autotune([triton.Config({"BLOCK": 16}), triton.Config({"BLOCK": 32})], key=[])

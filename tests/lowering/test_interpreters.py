@@ -1,6 +1,7 @@
 """Interpreters find a kernel's faults, and their own defects are skips."""
 
 import json
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -196,7 +197,8 @@ PALLAS_SKIPS = {"generator": "hardware generator", "rounding": "stochastic_round
 
 def observed(project, source, names):
     project.write(source)
-    subprocess.run([sys.executable, "-c", HARNESS, *names], cwd=project.path, check=True, timeout=300)
+    command, environment = [sys.executable, "-c", HARNESS, *names], os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run(command, cwd=project.path, env=environment, check=True, timeout=300)
     return json.loads((project.path / "seen.json").read_text())
 
 

@@ -59,10 +59,11 @@ CASES = [
     ("cvt.s32.s8 $0, $1;", (0x180, 0, 0), -128),
     ("cvt.rn.bf16x2.f32 $0, $1, $2;", (1.0, -2.0, 0), 0x3F80C000),
     ("{ .reg .b16 h; cvt.rn.satfinite.e4m3x2.f32 h, $1, $2; mov.b32 $0, {h, 0}; }", (1e9, 1.0, 0), 0x7E38),
+    ("add.cc.u32 $0, $1, $2; addc.u32 $0, $3, 0;", (-1, 1, 5), 6),
     (
-        "{ .reg .b8 q; cvt.rn.satfinite.e2m1x2.f32 q, $1, $2; cvt.rn.f16x2.e2m1x2 $0, q; }",
-        (-9.0, 2.5, 0),
-        0xC6004000,
+        "{ .reg .pred p; mov.b32 $0, $1; again: shl.b32 $0, $0, 1; setp.lt.s32 p, $0, $2; @p bra again; }",
+        (3, 40, 0),
+        48,
     ),
 ]
 
@@ -107,10 +108,9 @@ def test_several_results(launch):
     ("text", "named"),
     [
         ("shfl.sync.bfly.b32 $0, $1, 1, 31, -1;", "shfl.sync.bfly.b32"),
-        ("add.cc.u32 $0, $1, $2;", "add.cc.u32"),
+        ("ld.shared.u32 $0, [$1];", "ld.shared.u32"),
         ("cvt.rs.f16x2.f32 $0, $1, $2, $3;", "cvt.rs.f16x2.f32"),
         ("add.s32 $0, $1, %clock;", "%clock"),
-        ("again: add.s32 $0, $1, 1; bra again;", "again"),
     ],
 )
 def test_what_is_not_modelled_is_named(launch, text, named):

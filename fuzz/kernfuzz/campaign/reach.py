@@ -5,6 +5,8 @@ import re
 
 import attrs
 
+from kernfuzz.backends.simulated.device import NO_THREADS
+from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.checks.baseline import is_plain
 from kernfuzz.data.recipe import Case
 from kernfuzz.data.tuning import Tuned
@@ -65,6 +67,7 @@ class Reach:
         self.limits: set[str] = set()
         self.tuned: set[Tuned] = set()
         self.vast: set[str] = set()  # the arrays that were judged with offsets past 32 bits
+        self._saw_threads = False
         self._covered: set[str] = set()
         self._shares: dict[tuple[str, str, bool], _Mean] = collections.defaultdict(_Mean)
         self._axes: dict[tuple[str, int, int], _Axis] = collections.defaultdict(_Axis)
@@ -90,7 +93,15 @@ class Reach:
             self.tuned |= verdict.tuned
             if (vast := recipe.vast) and verdict.vast and is_telling(self.space, vast, recipe.dims):
                 self.vast.add(vast)
+        self._saw_threads |= (
+            bool(judged)
+            and verdict.where == SIMULATED
+            and recipe.threads
+            and NO_THREADS not in verdict.limits
+        )
         self.limits |= verdict.limits
+        if self._saw_threads:
+            self.limits.discard(NO_THREADS)
         self._covered.update(verdict.covered)
         plain = is_plain(case)
         for name, output in verdict.judged.items():

@@ -208,7 +208,9 @@ class TargetRun:
     def _learn(self, steps: list[Step], verdicts: list[Verdict]) -> None:
         for step, verdict in zip(steps, verdicts, strict=False):
             if step.role is Role.CASE:
-                self._variants.learn(verdict.tuned, simulated=verdict.where == SIMULATED)
+                self._variants.learn(
+                    verdict.tuned, simulated=verdict.where == SIMULATED, in_place=verdict.in_place
+                )
             if step.role is not Role.BYSTANDER and verdict.trace:
                 self._steering.learn(step.call.case, verdict.trace, passed=verdict.outcome is Outcome.PASSED)
             if step.role is Role.CASE and verdict.outcome in (Outcome.PASSED, Outcome.FAILED):

@@ -80,10 +80,12 @@ class Caller:
     @contextlib.contextmanager
     def watching(self, target: Target, case: Case) -> Iterator[interpreters.Watch]:
         """Surrounds all the calls of one case."""
-        backend, stress = self.backend_of(target), case.recipe.stress
+        backend, recipe, stress = self.backend_of(target), case.recipe, case.recipe.stress
         with (
-            backend.running(case.recipe.dtype, stress and not target.default_stream),
-            interpreters.Watch(backend.device, stress, case.recipe.schedule, case.recipe.tuning) as watch,
+            backend.running(recipe.dtype, stress and not target.default_stream),
+            interpreters.Watch(
+                backend.device, stress, recipe.schedule, recipe.tuning, recipe.threads
+            ) as watch,
             np.errstate(all="ignore"),
         ):
             try:
@@ -124,6 +126,7 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch) -> Verdict:
         verdict.failure = attrs.evolve(
             verdict.failure, message=f"{verdict.failure.message}\n{watch.hints[0]}"
         )
+    verdict.in_place = watch.in_place
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)
     verdict.vast = watch.vast

@@ -77,4 +77,9 @@ def specified(expectation: Expectation, name: str, got: np.ndarray) -> np.ndarra
 
 def _manner(call: KernelCall) -> list[object]:
     recipe = call.recipe
-    return [recipe.tuning, recipe.schedule, *(array.layout for array in recipe.arrays.values())]
+    return [
+        recipe.tuning,
+        recipe.schedule,
+        recipe.threads,
+        *(array.layout for array in recipe.arrays.values()),
+    ]

@@ -70,6 +70,10 @@ def simulate(
         bool,
         typer.Option("--any-order", help="Plain stores to one element are no race: any of them may win."),
     ] = False,
+    threads: Annotated[
+        bool,
+        typer.Option("--threads", help="Also run each Triton kernel thread by thread, from its PTX. Slower."),
+    ] = False,
     strict: Annotated[
         bool,
         typer.Option("--strict", help="Exit with 2 on a warning, on a skip, or if nothing was launched."),
@@ -79,7 +83,7 @@ def simulate(
 
     Exits with 1 if the program fails, or the simulator sees a fault.
     """
-    simulation = program.simulate(arguments or [], seed, any_order=any_order)
+    simulation = program.simulate(arguments or [], seed, any_order=any_order, threads=threads)
     for seen in simulation.about(*_STYLES):
         _show(seen)
     code = simulation.exit_code(strict=strict)

@@ -34,6 +34,7 @@ class Recipe:
     reuse: bool = False  # write the inputs into the previous call's buffers, where they fit
     stress: bool = False  # on a GPU, a side stream under load; in the TPU interpreter, the other DMA order
     schedule: int = 0  # seeds the order in which the simulator runs programs
+    threads: bool = False  # the simulator also runs Triton's kernels thread by thread, from their PTX
     tuning: Tuning = FIRST_CONFIGURATION
 
     @property

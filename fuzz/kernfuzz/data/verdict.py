@@ -95,6 +95,7 @@ class Verdict:
     failure: Failure | None = None
     where: str = ""  # the device, or the interpreter
     interpreted: bool = False
+    in_place: bool = False  # a launch of a Triton kernel both loaded and stored some tensor
     limits: frozenset[str] = frozenset()  # what this way of running cannot show
     tuned: frozenset[Tuned] = frozenset()
     vast: bool = False  # a simulated launch was given the case's vast array, and no dense copy of it

@@ -1,5 +1,5 @@
-"""What only a kernel's own calls reveal that it has: autotune configurations; a simulator's schedules
-and vast arrays.
+"""What only a kernel's own calls reveal that it has: autotune configurations; a simulator's schedules,
+vast arrays and runs thread by thread.
 
 They are laid over the sampler's steps, from a stream of their own, so a seed draws the same sizes and values
 whatever is learnt. The steps of a kernel that has none pass through untouched.
@@ -24,6 +24,9 @@ FIRST_CALL_EVERY = 12
 EAGER_DEALS = 3
 # A vast case comes before one case in so many: often at first, and seldom after this many of them.
 FIRST_VAST_EVERY, VAST_EVERY, FIRST_VAST_CASES = 6, 48, 12
+# A case that runs thread by thread costs a whole compilation. Threads race mostly where a kernel works in
+# place, so there one case in few does, until there have been so many.
+THREADS_EVERY, IN_PLACE_EVERY, FIRST_IN_PLACE_CASES = 96, 4, 16
 
 
 @attrs.define
@@ -53,14 +56,16 @@ class Variants:
     def __init__(self, profile: Profile, seed: int) -> None:
         self._profile, self._random = profile, random.Random(f"{seed} {profile.name} variants")
         self._kernels: dict[str, _Kernel] = {}
-        self._simulated = False
+        self._simulated = self._in_place = self._threads = False
         self._tuning, self._schedule = FIRST_CONFIGURATION, 0
         self._shape: object = None
         self._choices = self._left = 0  # made so far; cases that the latest still serves
         self._vast_cases = self._since_vast = 0
+        self._thread_cases, self._since_threads = 0, THREADS_EVERY * 3 // 4
 
-    def learn(self, tuned: Iterable[Tuned], *, simulated: bool) -> None:
+    def learn(self, tuned: Iterable[Tuned], *, simulated: bool, in_place: bool = False) -> None:
         self._simulated |= simulated
+        self._in_place |= in_place
         for each in in_order(tuned):
             self._kernels.setdefault(each.kernel, _Kernel()).learn(each)
 
@@ -100,13 +105,22 @@ class Variants:
         recipe = case.recipe
         if step.role is Role.CASE:
             self._schedule = self._random.getrandbits(32) if self._simulated else 0
+            self._threads = self._simulated and not recipe.vast and self._threads_are_due()
             if self._kernels:
                 self._choose((recipe.dtype, recipe.dims))
         # A mutation brings its parent's choices.
-        if (recipe.tuning, recipe.schedule) == (self._tuning, self._schedule):
+        if (recipe.tuning, recipe.schedule, recipe.threads) == (self._tuning, self._schedule, self._threads):
             return step
-        case = case.with_recipe(tuning=self._tuning, schedule=self._schedule)
+        case = case.with_recipe(tuning=self._tuning, schedule=self._schedule, threads=self._threads)
         return Step(Call(step.call.target, case), step.role)
+
+    def _threads_are_due(self) -> bool:
+        self._since_threads += 1
+        often = self._in_place and self._thread_cases < FIRST_IN_PLACE_CASES
+        if self._since_threads < (IN_PLACE_EVERY if often else THREADS_EVERY):
+            return False
+        self._thread_cases, self._since_threads = self._thread_cases + 1, 0
+        return True
 
     def _choose(self, shape: object) -> None:
         self._left -= 1

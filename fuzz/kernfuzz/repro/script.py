@@ -76,9 +76,10 @@ class Order:
         """What runs the script without a GPU, where Python alone does not."""
         if self.where != SIMULATED and not self.sees_gpu:
             return ()
-        schedule = self.finding.victim.case.recipe.schedule
-        seed = ("--seed", str(schedule)) if schedule else ()
-        return ("kernfuzz", "simulate", *seed, *(("--any-order",) if self.any_order else ()))
+        recipe = self.finding.victim.case.recipe
+        seed = ("--seed", str(recipe.schedule)) if recipe.schedule else ()
+        flags = {"--any-order": self.any_order, "--threads": recipe.threads}
+        return ("kernfuzz", "simulate", *seed, *(flag for flag, given in flags.items() if given))
 
 
 @attrs.frozen

@@ -15,6 +15,7 @@ def poison_with_nan(search: Search, index: int) -> None:
 
 
 def shrink_schedule(search: Search, index: int) -> None:
+    search.offer({index: search.case(index).with_recipe(threads=False)})
     for schedule in range(min(search.case(index).recipe.schedule, SMALL_SCHEDULES)):
         if search.offer({index: search.case(index).with_recipe(schedule=schedule)}):
             return

@@ -21,6 +21,7 @@ _watch = interpreters.Watch(
     "cpu",
     stress=False,
     schedule=int(os.environ.get(journal.SEED_VARIABLE, "0")),
+    threads=os.environ.get(journal.THREADS_VARIABLE) == "1",
     any_order=os.environ.get(journal.ANY_ORDER_VARIABLE) == "1",
 )
 _told: set[str] = set()  # the limits, which every launch would repeat

@@ -15,6 +15,7 @@ import attrs
 from kernfuzz.backends import JOURNAL_VARIABLE
 
 SEED_VARIABLE, ANY_ORDER_VARIABLE = "KERNFUZZ_SCHEDULE", "KERNFUZZ_ANY_ORDER"
+THREADS_VARIABLE = "KERNFUZZ_THREADS"
 
 
 class Topic(enum.StrEnum):

@@ -107,7 +107,9 @@ def _run(command: Sequence[str], environment: dict[str, str]) -> int:
                 signal.signal(number, handler)
 
 
-def simulate(arguments: Sequence[str], seed: int, *, any_order: bool = False) -> Simulation:
+def simulate(
+    arguments: Sequence[str], seed: int, *, any_order: bool = False, threads: bool = False
+) -> Simulation:
     """`arguments` are as `python` takes them: a script, or -m and a module; and then the program's own."""
     _require_runnable(arguments)
     with tempfile.TemporaryDirectory(prefix="kernfuzz-simulate-") as folder:
@@ -120,6 +122,7 @@ def simulate(arguments: Sequence[str], seed: int, *, any_order: bool = False) ->
             JOURNAL_VARIABLE: str(path),
             journal.SEED_VARIABLE: str(seed),
             journal.ANY_ORDER_VARIABLE: str(int(any_order)),
+            journal.THREADS_VARIABLE: str(int(threads)),
         }
         code = _run([sys.executable, *arguments], environment)
         return _added_up(code, journal.read(path))

@@ -1,5 +1,7 @@
 """Conversions and readings of bits that several ops share."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -91,13 +93,13 @@ def permuted_bytes(low: np.ndarray, high: np.ndarray, which: np.ndarray) -> np.n
     return result
 
 
-def sticky_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """In long double, a term too small to show still moves the sum, so that directed rounding sees it."""
+def sticky_sum(a: np.ndarray, b: np.ndarray, narrower: Any = float) -> np.ndarray:
+    """A term too small to show still moves the sum, so that directed rounding to a narrower type sees it."""
     total = a + b
-    if total.itemsize <= 8:
+    if total.dtype == narrower:
         return np.asarray(total)
     lost = (a - (total - (total - a))) + (b - (total - a))
-    hidden = (np.abs(lost) > 0) & (total.astype(float) == total)
+    hidden = (np.abs(lost) > 0) & (total.astype(narrower) == total)
     return np.where(hidden, np.nextafter(total, np.copysign(np.inf, lost)), total)
 
 

@@ -24,6 +24,7 @@ class Terms(NamedTuple):
 
     schedule: int = 0
     any_order: bool = False  # plain stores to one element are no race
+    threads: bool = False  # a Triton kernel also runs from its PTX
 
 
 class NotModelled(Exception):

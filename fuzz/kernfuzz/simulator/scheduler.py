@@ -152,9 +152,9 @@ def too_long(loop: Loop) -> NotModelled:
     )
 
 
-def evaluate(code: Code, arguments: Sequence[np.ndarray], memory: Memory) -> list[Any]:
+def evaluate(code: Code, arguments: Sequence[np.ndarray], memory: Memory, count: int = 0) -> list[Any]:
     """A function of scalars on each element of flat arrays, which take the place of programs."""
-    scheduler, count = Scheduler(code, memory), len(arguments[0])
+    scheduler, count = Scheduler(code, memory), count or len(arguments[0])
     scheduler.run(iter([np.arange(count)]), arguments)
     results = [np.empty(count, value.dtype) for value in scheduler.ended[0][1]]
     for elements, values in scheduler.ended:

@@ -94,7 +94,11 @@ def _portable(text: str) -> str:
 
 def _identifying(recipe: Recipe) -> dict[str, Any]:
     """A case that makes no use of a later field keeps the id that the first release gave it."""
-    unused = {"schedule": recipe.schedule == 0, "tuning": recipe.tuning == FIRST_CONFIGURATION}
+    unused = {
+        "schedule": recipe.schedule == 0,
+        "threads": not recipe.threads,
+        "tuning": recipe.tuning == FIRST_CONFIGURATION,
+    }
     return {name: value for name, value in attrs.asdict(recipe).items() if not unused.get(name)}
 
 

@@ -31,12 +31,14 @@ class Watch:
     stress: bool
     schedule: int = 0  # seeds the order in which the simulator runs programs
     tuning: Tuning = AS_A_PROGRAM
+    threads: bool = False  # Triton's kernels also run from their PTX
     any_order: bool = False  # plain stores to one element are no race
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
     race: str | None = None  # a race that it detected, in words
     faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first
     warnings: set[str] = attrs.field(factory=set)  # the simulator's, each a sentence
     hints: list[str] = attrs.field(factory=list)  # undefined values, which may explain a wrong result
+    in_place: bool = False  # as in a verdict
     broken: str | None = None  # a fault of the simulator itself
     # What this way of running cannot show, each as a sentence. No longer run would lift these.
     limits: set[str] = attrs.field(factory=set)

@@ -3,6 +3,7 @@
 from kernfuzz.simulator.multiprocessors import Multiprocessors
 
 WHERE = "simulated GPU"  # in results
+NO_THREADS = "races between the threads of one Triton program: they show only where its PTX runs"
 # Ada has bfloat16 and fp8 but no TMA or wgmma, so libraries choose paths that are modelled.
 CAPABILITY = (8, 9)
 # Libraries tell the vendor by this word.

@@ -3,12 +3,16 @@
 import contextlib
 import traceback
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from kernfuzz.backends import poison
 from kernfuzz.backends.simulated.device import WHERE
 from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import skip
 from kernfuzz.simulator.report import NotModelled, Report, Stopped, Terms
+
+if TYPE_CHECKING:
+    from kernfuzz.backends.interpreters import Watch
 
 TRACEBACK_FRAMES = 6
 
@@ -30,12 +34,16 @@ def ours() -> Iterator[None]:
         skip(message)
 
 
+def _terms(watch: "Watch") -> Terms:
+    return Terms(watch.schedule, watch.any_order, watch.threads)
+
+
 def watched(launch: Callable[[Terms, Report], None], limit: str) -> Report:
     """`limit` is what no launch of its kind can show."""
     report = Report(limits={limit})
     try:
         with poison.paused(), ours():
-            launch(Terms(watches[-1].schedule, watches[-1].any_order) if watches else Terms(), report)
+            launch(_terms(watches[-1]) if watches else Terms(), report)
     finally:
         for watch in watches:
             watch.interpreter = WHERE

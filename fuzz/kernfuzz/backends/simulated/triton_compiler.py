@@ -1,7 +1,8 @@
-"""Triton's own front end, stopped at TTIR. The text is kept in Triton's cache, for other processes."""
+"""Triton's own compiler, stopped at TTIR or at PTX. Its cache keeps the text for other processes."""
 
 import functools
 import hashlib
+import json
 import os
 import pickle
 from typing import Any
@@ -24,6 +25,7 @@ _FILE, _MAP_FILE = "kernfuzz.ttir", "kernfuzz.probes"
 # Autotuned configurations often differ only in these. They are for later stages, so all share one TTIR,
 # unless the kernel asks for one, as `tl.extra.cuda.num_warps()` does.
 _LATE_OPTIONS = frozenset({"num_warps", "num_stages", "maxnreg"})
+_PTX_FILE = "kernfuzz.ptx.json"
 
 
 class _Watched:
@@ -41,7 +43,8 @@ def parsed(options: dict[str, Any] | None) -> Any:
     return make_backend(TARGET).parse_options(dict(options or {}))
 
 
-def _ttir(source: ASTSource, options: Any) -> str:
+def _front_end(source: ASTSource, options: Any) -> tuple[Any, Any, Any]:
+    """The backend, the module, and the context that must outlive it."""
     backend, context = make_backend(TARGET), libtriton.ir.context()
     libtriton.ir.load_dialects(context)
     backend.load_dialects(context)
@@ -51,6 +54,11 @@ def _ttir(source: ASTSource, options: Any) -> str:
     except Exception as error:
         filter_traceback(error)  # as Triton does, so that the kernel's own lines stand out
         raise
+    return backend, module, context
+
+
+def _ttir(source: ASTSource, options: Any) -> str:
+    backend, module, context = _front_end(source, options)
     module = backend.make_ttir(module, {}, options, TARGET.arch)
     # The bindings have no flag for the generic form, but MLIR prints it for a module that does not verify,
     # and a module's attribute must name its dialect.
@@ -100,3 +108,22 @@ def compiled(source: ASTSource, options: Any) -> tuple[str, SourceMap]:
     cache.put(text.encode(), _FILE)
     cache.put(pickle.dumps(source_map), _MAP_FILE)
     return text, source_map
+
+
+def lowered(source: ASTSource, options: Any) -> dict[str, Any]:
+    """The PTX, with the kernel's name and the bytes of shared and scratch memory that it needs."""
+    cache = get_cache_manager(_key(source, vars(options)))
+    if (path := cache.get_file(_PTX_FILE)) and not triton.knobs.compilation.always_compile:
+        with open(path, encoding="utf-8") as file:
+            return dict(json.load(file))
+    backend, module, _context = _front_end(source, options)
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, source.language)
+    found = {"target": TARGET, **vars(options)}
+    for stage in ("ttir", "ttgir", "llir", "ptx"):
+        module = stages[stage](module, found)
+    kept = {"ptx": module} | {
+        key: found[key] for key in ("name", "num_warps", "shared", "global_scratch_size")
+    }
+    cache.put(json.dumps(kept).encode(), _PTX_FILE)
+    return kept

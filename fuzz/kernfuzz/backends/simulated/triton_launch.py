@@ -13,15 +13,15 @@ from kernfuzz.backends import poison
 from kernfuzz.backends.simulated import device, launches, tensors, triton_compiler
 from kernfuzz.backends.simulated.coverage import Tracer
 from kernfuzz.backends.simulated.triton_driver import TARGET
+from kernfuzz.backends.simulated.triton_threads import SecondOpinion, works_in_place
 from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import skip
 from kernfuzz.phase import building
 from kernfuzz.simulator.grid import Grid
+from kernfuzz.simulator.ptx.kernel import LARGEST_GRID, MOST_THREADS
 from kernfuzz.simulator.report import Report, Terms
 
-LIMIT = "races between the threads of one program, and the machine code: the simulator runs Triton's IR"
-# CUDA's own limits.
-LARGEST_GRID, MOST_THREADS = (2**31 - 1, 65_535, 65_535), 1024
+LIMIT = "the machine code: the simulator runs the compiler's earlier stages"
 
 
 def _flattened(name: str, kind: Any, value: Any) -> Iterator[Any]:
@@ -57,7 +57,7 @@ class SimulatedKernel:
             self._tracer = Tracer(source_map)
             with launches.ours():
                 self._kernel = triton_compiler.kernel_of(text)
-        self.name = self._kernel.name
+        self.name, self._opinion = self._kernel.name, SecondOpinion(source, options, self._kernel)
         self.metadata = types.SimpleNamespace(**vars(options), name=self.name, target=TARGET, shared=0)
 
     @property
@@ -95,10 +95,15 @@ class SimulatedKernel:
         def simulate(terms: Terms, report: Report) -> None:
             named = zip(self.src.signature.items(), values, strict=True)
             arguments = [each for (name, kind), value in named for each in _flattened(name, kind, value)]
+            before = self._opinion.snapshot(arguments) if terms.threads else None
             try:
-                self._kernel.launch(Grid((x, y, z)), arguments, terms, report, tensors.region_at)
+                memory = self._kernel.launch(Grid((x, y, z)), arguments, terms, report, tensors.region_at)
             finally:
                 for watch in watches:
                     self._tracer.add_launch(watch.trace, report.readings)
+            for watch in watches:
+                watch.in_place = watch.in_place or works_in_place(memory)
+            if before is None or report.faults or not self._opinion.give(memory, arguments, before, terms):
+                report.limits.add(device.NO_THREADS)
 
         launches.watched(simulate, LIMIT)

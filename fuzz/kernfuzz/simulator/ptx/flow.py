@@ -27,6 +27,7 @@ class Run:
     targets: list["Run"] = attrs.field(factory=list)  # for true, and for false
     effect: Line | None = None  # of its first load that is `common`
     polls: bool = False
+    results: list[int] = attrs.field(factory=list)  # where it has no target
 
 
 @attrs.frozen(eq=False)
@@ -64,6 +65,7 @@ def _runs_from(entry: Run) -> list[Run]:
 def _reads(runs: Sequence[Run]) -> collections.Counter[int]:
     reads = collections.Counter(number for run in runs for step in run.steps for number in step.reads)
     reads.update(run.condition for run in runs if run.condition is not None)
+    reads.update(number for run in runs for number in run.results)
     return reads
 
 
@@ -96,6 +98,7 @@ class _Straightener:
         if len(run.targets) != 1 or not self._is_inner(after := run.targets[0]):
             return False
         run.steps += after.steps
+        run.results = after.results
         run.condition, run.targets, run.line = after.condition, after.targets, after.line
         self._absorb(run, after)
         return True
@@ -191,7 +194,10 @@ def _with_comparisons(steps: Sequence[Step], loop: Loop) -> Iterator[Step]:
 def program_of(entry: Run, parameters: list[int], registers: Registers) -> Program:
     _Straightener(entry, registers).apply()
     bodies = _loops(entry)
-    blocks = {run: Block(steps=run.steps, condition=run.condition) for run in _in_order(entry, bodies)}
+    blocks = {
+        run: Block(steps=run.steps, condition=run.condition, results=run.results)
+        for run in _in_order(entry, bodies)
+    }
     for run, block in blocks.items():
         block.edges = [Edge(blocks[target], []) for target in run.targets]
     ordered, loops = list(blocks.values()), []

@@ -37,6 +37,8 @@ class Launch(NamedTuple):
     shared: int = 0  # dynamic, in bytes
     allowed: int | None = None  # the most dynamic shared memory, where the host has raised that limit
     cooperative: bool = False
+    in_step: bool = False  # the threads of a warp never race with one another
+    noun: str = "block"  # in messages
 
 
 def _aligned(size: int, alignment: int) -> np.ndarray:
@@ -205,7 +207,9 @@ class Kernel:
         The first finder is asked about every word of the parameters, and so must be quick. The second is
         asked about other addresses, when a thread uses them.
         """
-        threads = Threads.of(Grid(launch.grid), Grid(launch.block), self._program.code.polls, terms.schedule)
+        threads = Threads.of(
+            Grid(launch.grid), Grid(launch.block), self._program.code.polls, terms.schedule, launch.noun
+        )
         memory = Memory(
             threads, report, lambda address: self._module.region_at(address) or finders[1](address)
         )
@@ -227,5 +231,6 @@ class Kernel:
         machine = Machine(
             self._program, memory, threads, (shared, local), settings, any_order=terms.any_order, skew=skew
         )
+        machine.history.in_step = launch.in_step
         with np.errstate(all="ignore"):
             machine.launch(arguments)

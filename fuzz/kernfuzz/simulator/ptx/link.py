@@ -60,7 +60,8 @@ def _labels(function: Function) -> Iterator[dict[str, Named]]:
 
 
 class _Linker:
-    def __init__(self, text: Text, is_library: Callable[[str], bool]) -> None:
+    def __init__(self, text: Text, is_library: Callable[[str], bool], given: dict[str, Named]) -> None:
+        self._given = given
         self.code: list[Op | Label] = []
         self._text, self._carry = text, Register(PRED.held)
         self._files = {number: file for number, file in text.files.items() if not is_library(file)}
@@ -72,7 +73,7 @@ class _Linker:
     def function(self, function: Function, actual: list[Variable]) -> None:
         formal = [each.name for each in (*function.results, *function.parameters)]
         outer, labels, end = self._scopes, _labels(function), Label()
-        self._scopes = [_Scope(dict(zip(formal, actual, strict=True)))]
+        self._scopes = [_Scope(self._given | dict(zip(formal, actual, strict=True)))]
         self._calling.append(function.name)
         for kind, text in function.body:
             if kind == "note":
@@ -180,7 +181,10 @@ class _Linker:
         self._line = op.line
 
 
-def linked(text: Text, kernel: Function, is_library: Callable[[str], bool]) -> list[Op | Label]:
-    linker = _Linker(text, is_library)
+def linked(
+    text: Text, kernel: Function, is_library: Callable[[str], bool], given: dict[str, Named] | None = None
+) -> list[Op | Label]:
+    """`given` are names that the text uses and does not declare."""
+    linker = _Linker(text, is_library, given or {})
     linker.function(kernel, list(kernel.parameters))
     return linker.code

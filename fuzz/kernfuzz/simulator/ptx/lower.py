@@ -90,9 +90,12 @@ class Lowering:
         self._unguard()
         self._open(self._end)
 
-    def program(self) -> Program:
+    def program(self, inputs: Sequence[Register] = (), outputs: Sequence[Register] = ()) -> Program:
+        self._end.results = [*map(self._registers.of, outputs)]
         self._entry.steps.append(Step(tuple, (), NOWHERE))  # so that no loop begins with the entry
-        return program_of(self._entry, list(self.arguments.values()), self._registers)
+        return program_of(
+            self._entry, [*self.arguments.values(), *map(self._registers.of, inputs)], self._registers
+        )
 
     def _open(self, run: Run) -> None:
         self._run.targets, self._run = self._run.targets or [run], run

@@ -21,6 +21,7 @@ Events = list[tuple[int, np.ndarray]]  # each a time, and the threads that took 
 
 @attrs.define
 class History:
+    in_step: bool = False  # as if each warp met after every op
     barriers: Events = attrs.field(factory=list)
     whole_warps: Events = attrs.field(factory=list)
     parts_of_warps: Events = attrs.field(factory=list)
@@ -60,7 +61,8 @@ class ThreadOrdering(Ordering):
 
     def _in_block(self, one: np.ndarray, start: np.ndarray, other: np.ndarray, end: np.ndarray) -> np.ndarray:
         """Without atomics. Parts of a warp that met at the same time count as having met each other."""
-        ordered = (one == other) & (start <= end)
+        unit = WARP if self._history.in_step else 1
+        ordered = (one // unit == other // unit) & (start <= end)
         same = one // self._team == other // self._team
         ordered |= same & (self._times("barriers", self._team).next(one, start) <= end)
         if (same := (one // WARP == other // WARP) & ~ordered).any():

@@ -28,15 +28,16 @@ class Threads(Grid):
     order: np.ndarray  # the blocks' own numbers
     wave: int  # in blocks
     stride: int
+    noun: str  # for a block
 
     @classmethod
-    def of(cls, grid: Grid, block: Grid, polls: bool, schedule: int) -> "Threads":
+    def of(cls, grid: Grid, block: Grid, polls: bool, schedule: int, noun: str) -> "Threads":
         stride = -(-block.count // WARP) * WARP
         if grid.count * stride > MOST_THREADS:
             raise NotModelled(f"the grid is beyond the simulator's limit of {MOST_THREADS:,} threads")
         size = max(1, (POLLING_THREADS if polls else WAVE_THREADS) // stride)
         waves = list(grid.in_waves(size, schedule))
-        return cls(grid.sizes, block, np.concatenate(waves), len(waves[0]), stride)
+        return cls(grid.sizes, block, np.concatenate(waves), len(waves[0]), stride, noun)
 
     def started(self) -> Iterator[np.ndarray]:
         within = np.arange(self.block.count, dtype=np.int32)
@@ -54,7 +55,7 @@ class Threads(Grid):
 
     def name(self, program: int) -> str:
         position, thread = divmod(program, self.stride)
-        return f"thread {self.block.place(thread)} of block {self.place(int(self.order[position]))}"
+        return f"thread {self.block.place(thread)} of {self.noun} {self.place(int(self.order[position]))}"
 
 
 class Warps:

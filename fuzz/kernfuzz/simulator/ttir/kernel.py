@@ -65,7 +65,7 @@ class Kernel:
         terms: Terms,
         report: Report,
         finder: Finder | None = None,
-    ) -> None:
+    ) -> Memory:
         """Tensors are given as regions. The report holds what was seen even if this raises."""
         memory = Memory(grid, report, finder)
         memory.checks_alignment = self._retypes_pointers
@@ -76,6 +76,11 @@ class Kernel:
             report.faults += races_in(memory.record, grid, terms.any_order, Ordering(memory.record))
         if grid.count:
             report.ran, report.branches = self._reached_by(frozenset(scheduler.taken))
+        return memory
+
+    def as_bytes(self, arguments: Sequence[Any]) -> list[bytes]:
+        values = (each.view.address if isinstance(each, Region) else each for each in arguments)
+        return [_scalar(value, type).tobytes() for value, type in zip(values, self._types, strict=True)]
 
     def _bound(self, arguments: Sequence[Any], memory: Memory) -> list[np.ndarray]:
         regions = {position: each for position, each in enumerate(arguments) if isinstance(each, Region)}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernfuzz.simulator.numbers import unsigned
+from kernfuzz.simulator.numbers import leading_zeros, permuted_bytes, reversed_bits
 from kernfuzz.simulator.ptx.ir import S32, U32, Number, Op
 from kernfuzz.simulator.ptx.ops.table import Form, Function, alike, models
 
@@ -13,7 +13,6 @@ _LOGIC: dict[str, Function] = {
     "not": np.invert,
 }
 _NONE = 2**32 - 1
-_REVERSED = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
 
 
 @models(*_LOGIC)
@@ -60,28 +59,21 @@ def _funnel(op: Op) -> Form:
     return alike(op, shifted)
 
 
-def _length(a: np.ndarray) -> np.ndarray:
-    """Up to the highest bit that is set."""
-    for shift in (1, 2, 4, 8, 16, 32):
-        a = a | a >> shift
-    return np.bitwise_count(a).astype(np.uint32)
-
-
 @models("popc", "clz", "bfind")
 def _count(op: Op) -> Form:
     width, as_shift = 8 * op.type.size, op.word("shiftamt")
 
     def highest(a: np.ndarray) -> np.ndarray:
-        length = _length(unsigned(np.where(a < 0, ~a, a)))
+        length = width - leading_zeros(np.where(a < 0, ~a, a)).astype(np.uint32)
         return np.where(length == 0, _NONE, width - length if as_shift else length - 1)
 
-    functions = {"popc": np.bitwise_count, "clz": lambda a: width - _length(a), "bfind": highest}
+    functions = {"popc": np.bitwise_count, "clz": leading_zeros, "bfind": highest}
     return Form(functions[op.name], [op.type], [U32])  # type: ignore[arg-type]
 
 
 @models("brev")
 def _reverse(op: Op) -> Form:
-    return alike(op, lambda a: _REVERSED[a.byteswap().view(np.uint8)].view(a.dtype))
+    return alike(op, reversed_bits)
 
 
 def _ones(count: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -143,14 +135,4 @@ def _find_nth_set(op: Op) -> Form:
 
 @models("prmt")
 def _permute(op: Op) -> Form:
-    def picked(low: np.ndarray, high: np.ndarray, selector: np.ndarray) -> np.ndarray:
-        both, result = high.astype(np.uint64) << 32 | low, np.uint64(0)
-        for position in range(4):
-            nibble = selector >> 4 * position
-            byte = both >> 8 * (nibble & 7) & 255
-            if (signs := nibble & 8).any():
-                byte = np.where(signs, (byte >> 7) * 255, byte)
-            result = result | byte << 8 * position
-        return np.asarray(result)
-
-    return alike(op, picked)
+    return alike(op, lambda *words: permuted_bytes(*(each.astype(np.uint64) for each in words)))

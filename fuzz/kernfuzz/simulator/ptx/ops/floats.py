@@ -5,7 +5,7 @@ import functools
 import ml_dtypes
 import numpy as np
 
-from kernfuzz.simulator.numbers import directed, widened
+from kernfuzz.simulator.numbers import directed, sticky_sum, widened
 from kernfuzz.simulator.ptx.ir import PRED, Op
 from kernfuzz.simulator.ptx.ops.table import Form, Function, alike, models
 
@@ -73,6 +73,12 @@ _ROUNDED: dict[str, Function] = {
     "rcp": np.reciprocal,
     "sqrt": np.sqrt,
 }
+# As the two terms of a sum.
+_TERMS: dict[str, Function] = {
+    "add": lambda a, b: (a, b),
+    "sub": lambda a, b: (a, -b),
+    "fma": lambda a, b, c: (a * b, c),
+}
 _APPROXIMATE: dict[str, Function] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "ex2": np.exp2,
@@ -89,8 +95,11 @@ def _rounded(op: Op) -> Form:
     function = _ROUNDED.get(op.name, _fused)
     if op.name == "div" and quick == "approx":
         function = lambda a, b: np.where(np.abs(b) > _VAST_DIVISOR, a * (0 / b), a / b)  # noqa: E731
-    elif mode not in ("", "rn") and op.name in _ROUNDED:
+    elif mode not in ("", "rn") and function is not _fused and op.name not in _TERMS:
         function = _in_wider(function)
+    elif mode not in ("", "rn") and (function is not _fused or op.type.size < 8):
+        terms = _TERMS.get(op.name, _TERMS["fma"])
+        function = _in_wider(lambda *values: sticky_sum(*terms(*values), narrower=op.type.dtype))  # type: ignore[misc]
     return alike(op, finished(op, function, op.type.dtype, mode))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernfuzz.simulator.numbers import high_product, unsigned
+from kernfuzz.simulator.numbers import high_product, signed_high_product, unsigned
 from kernfuzz.simulator.ptx.ir import PRED, S32, U32, Op, Type
 from kernfuzz.simulator.ptx.ops.table import Form, Function, alike, models
 
@@ -38,12 +38,6 @@ def _sum(op: Op) -> Form:
     return alike(op, _saturating(function)) if op.word("sat") else alike(op, function)._replace(on_bits=True)
 
 
-def _upper_half(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    x, y = unsigned(a), unsigned(b)
-    high = high_product(x, y)
-    return high - x * (b < 0) - y * (a < 0) if a.dtype.kind == "i" else high
-
-
 def _product(op: Op) -> tuple[Function, Type]:
     """A function of the op's type that gives bits, and the type of those."""
     half, wide = op.word("lo", "hi", "wide"), _wider(op.type) if op.type.size < 8 else op.type
@@ -54,7 +48,8 @@ def _product(op: Op) -> tuple[Function, Type]:
         ), U32
     if half == "wide":
         return lambda a, b: unsigned(np.multiply(a, b, dtype=wide.dtype)), Type(wide.held)
-    return _upper_half if half == "hi" else lambda a, b: unsigned(a * b), Type(op.type.held)
+    high = signed_high_product if op.type.dtype.kind == "i" else high_product
+    return lambda a, b: unsigned(high(a, b) if half == "hi" else a * b), Type(op.type.held)
 
 
 @integer("mul", "mul24")

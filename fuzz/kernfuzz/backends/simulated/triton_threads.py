@@ -1,0 +1,129 @@
+"""A second opinion on a Triton launch: the same launch again, thread by thread, from its PTX.
+
+Triton gives one element to several threads where a tile is small, and all but one drop what they loaded. So
+a race between threads counts only if it changes the result when the warps run one by one.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from kernfuzz.backends.simulated import device, ptx_launch, tensors, triton_compiler
+from kernfuzz.data.verdict import Failure, Kind
+from kernfuzz.phase import building
+from kernfuzz.simulator.accesses import Action
+from kernfuzz.simulator.memory import Memory
+from kernfuzz.simulator.ptx.kernel import Kernel, Launch, Module
+from kernfuzz.simulator.regions import Region
+from kernfuzz.simulator.report import NotModelled, Report, Terms
+from kernfuzz.simulator.ttir import kernel as ttir
+
+# Each tensor that a launch writes is copied several times.
+MOST_BYTES = 2**28
+RAN_AS_PTX = "the kernel ran from its PTX, after the compiler's later passes"
+
+Contents = list[tuple[Region, np.ndarray]]
+
+
+def works_in_place(memory: Memory) -> bool:
+    loaded = {access.region.allocation for access in memory.record if access.site.action is Action.LOAD}
+    return any(
+        each.site.action is Action.STORE and each.region.allocation in loaded for each in memory.record
+    )
+
+
+def _now(regions: Sequence[Region]) -> Contents:
+    return [(region, region.cells(1).copy()) for region in regions]
+
+
+def _restore(contents: Contents) -> None:
+    for region, content in contents:
+        region.cells(1)[:] = content
+
+
+@functools.lru_cache(maxsize=64)
+def _kernel_of(ptx: str, name: str) -> Kernel:
+    return Module(ptx, lambda path: path.startswith(triton_compiler.LIBRARY)).kernel(name)
+
+
+@attrs.define(slots=False)
+class SecondOpinion:
+    _source: Any
+    _options: Any
+    _first: ttir.Kernel
+
+    @functools.cached_property
+    def _lowered(self) -> dict[str, Any] | None:
+        """None for what would not launch on this GPU, whatever the cause. `kernfuzz lower` reports that."""
+        try:
+            with building():
+                found = triton_compiler.lowered(self._source, self._options)
+        except RuntimeError:
+            return None
+        return None if found["global_scratch_size"] or found["shared"] > device.SHARED_BYTES else found
+
+    def snapshot(self, arguments: Sequence[Any]) -> Contents | None:
+        regions = [each for each in arguments if isinstance(each, Region)]
+        return _now(regions) if sum(region.size for region in regions) <= MOST_BYTES else None
+
+    def give(self, first: Memory, arguments: Sequence[Any], before: Contents, terms: Terms) -> bool:
+        """After a launch with no fault. It leaves its own results, or gives False and leaves the first's."""
+        if len(first.regions) > len(before) or (found := self._lowered) is None:  # it found further tensors
+            return False
+        before = [(region, content) for region, content in before if region.written]
+        regions = [region for region, _ in before]
+        shape = Launch(
+            first.grid.sizes,
+            (found["num_warps"] * device.WARP_SIZE, 1, 1),
+            found["shared"],
+            in_step=True,
+            noun="program",
+        )
+        finders, after = (ptx_launch.among(first.regions), tensors.region_at), _now(regions)
+
+        def run(report: Report, skew: int = 0) -> Contents:
+            with building():
+                kernel = _kernel_of(found["ptx"], found["name"])
+            given = iter(self._first.as_bytes(arguments))  # the rest are pointers to scratch memory
+            parameters = [next(given, b"").ljust(size, b"\0")[:size] for size in kernel.parameter_sizes]
+            _restore(before)
+            kernel.launch(shape, parameters, finders, device.STATE, terms, report, skew)
+            return _now(regions)
+
+        report, own = first.report, Report()
+        try:
+            results = run(own)
+            races = [fault for fault in own.faults if fault.kind is Kind.RACE]
+            # Where programs take turns, or any store may win, another order gives other results by right.
+            unsure = bool(races) and (terms.any_order or any(each.site.observes for each in first.record))
+            summed = {
+                each.region.allocation for each in first.record if each.site.action is Action.ATOMIC_UPDATE
+            }
+            for skew in (1, -1) if races and not unsure else ():
+                if race := _shown(races[-1], results, run(Report(), skew), summed, skew):
+                    report.faults.append(race)
+                    break
+        except NotModelled:
+            _restore(after)
+            return False
+        finally:
+            report.faults += [fault for fault in own.faults if fault.kind is not Kind.RACE]
+        _restore(results)
+        report.hints.append(RAN_AS_PTX)
+        return not unsure
+
+
+def _shown(race: Failure, usual: Contents, skewed: Contents, summed: set[int], skew: int) -> Failure | None:
+    for (region, one), (_, other) in zip(usual, skewed, strict=True):
+        if region.allocation not in summed and len(changed := np.flatnonzero(one != other)):
+            address = region.start + int(changed[0]) // region.view.itemsize * region.view.itemsize
+            order = "first to last" if skew > 0 else "last to first"
+            pair = race.message.partition("\n")[0]
+            message = (
+                f"{pair}\n{region.element(address)} ends otherwise when the warps run one by one, {order}"
+            )
+            return attrs.evolve(race, message=message)
+    return None

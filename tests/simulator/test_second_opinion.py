@@ -1,0 +1,100 @@
+"""Triton's kernels thread by thread, from their PTX."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+from kernfuzz.backends import interpreters
+from kernfuzz.backends.simulated.device import NO_THREADS
+from kernfuzz.backends.simulated.triton_threads import RAN_AS_PTX
+
+triton = pytest.importorskip("triton")
+tl = triton.language
+scenarios = runpy.run_path(str(Path(__file__).parents[1] / "gpu" / "kernels" / "scenarios.py"))
+
+
+@pytest.fixture
+def threads(simulated_triton):
+    with interpreters.Watch("cpu", False, threads=True) as watch:
+        yield watch
+    assert watch.broken is None, watch.broken
+
+
+@triton.jit
+def reverse(x, N: tl.constexpr, BARRIER: tl.constexpr):
+    lane = tl.arange(0, N)
+    values = tl.load(x + lane)
+    if BARRIER:
+        tl.debug_barrier()
+    tl.store(x + N - 1 - lane, values)
+
+
+@pytest.mark.parametrize("barrier", [False, True])
+def test_a_store_over_what_another_warp_has_yet_to_load_needs_a_barrier(threads, barrier):
+    x = torch.arange(128.0)
+    reverse[(1,)](x, 128, barrier)
+    assert x.equal(torch.arange(128.0).flip(0)) and NO_THREADS not in threads.limits and threads.in_place
+    assert [fault.symptom for fault in threads.faults] == ([] if barrier else ["race"])
+    assert barrier or "of program 0 stores x[0]" in threads.faults[0].message
+
+
+def test_without_it_the_race_is_named_as_not_examined(launch):
+    watch = launch(reverse, 1, torch.arange(128.0), 128, False)
+    assert watch.faults == [] and NO_THREADS in watch.limits
+
+
+@triton.jit
+def doubled(x, total):
+    lane = tl.program_id(0) * 16 + tl.arange(0, 16)
+    values = tl.load(x + lane)
+    tl.store(x + lane, 2 * values)
+    tl.atomic_add(total, 0.1)
+
+
+def test_warps_that_load_a_copy_and_drop_it_are_no_race(threads):
+    x, total = torch.arange(1.0, 49), torch.zeros(1)
+    doubled[(3,)](x, total)
+    assert threads.faults == [] and NO_THREADS not in threads.limits
+    assert x.equal(2 * torch.arange(1.0, 49)) and total.item() == pytest.approx(0.3)
+
+
+@triton.jit
+def hinted(x, y, start):
+    tl.store(y + tl.arange(0, 512), tl.load(x + tl.multiple_of(tl.load(start), 4) + tl.arange(0, 512)))
+
+
+@pytest.mark.parametrize(("start", "symptoms"), [(4, []), (3, ["misaligned"])])
+def test_a_false_hint_to_the_compiler_shows(threads, start, symptoms):
+    with pytest.raises(RuntimeError) if symptoms else torch.no_grad():
+        hinted[(1,)](torch.ones(516), torch.empty(512), torch.tensor([start]))
+    assert [fault.symptom for fault in threads.faults] == symptoms
+
+
+@triton.jit
+def product(a, b, c, depth):
+    i, total = tl.arange(0, 32), tl.zeros([32, 32], tl.float32)
+    for start in range(0, depth, 32):
+        k = start + i
+        left = tl.load(a + i[:, None] * depth + k, k < depth, 0.0)
+        total += tl.dot(left, tl.load(b + k[:, None] * 32 + i, k[:, None] < depth, 0.0))
+    tl.store(c + i[:, None] * 32 + i, total)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_pipelined_product_on_tensor_cores_is_exact_on_integers(threads, dtype):
+    """Its PTX has asynchronous copies, `ldmatrix` and `mma`, in layouts that the compiler chose."""
+    generator, c = torch.Generator().manual_seed(0), torch.empty(32, 32)
+    a, b = (torch.randint(-8, 8, shape, generator=generator) for shape in ((32, 112), (112, 32)))
+    product[(1,)](a.to(dtype), b.to(dtype), c, 112)
+    assert (threads.faults, threads.hints) == ([], [RAN_AS_PTX]) and c.equal((a @ b).float())
+
+
+@pytest.mark.parametrize("name", scenarios["SCENARIOS"])
+def test_the_two_executors_agree(simulated_triton, name):
+    run = scenarios["SCENARIOS"][name].run
+    expected = run("cpu")
+    with interpreters.Watch("cpu", False, threads=True) as watch:
+        assert scenarios["differing"](name, run("cpu"), expected) == 0
+    assert (watch.faults, watch.hints) == ([], [RAN_AS_PTX])
