@@ -8,7 +8,8 @@ from kernfuzz.backends import interpreters
 from kernfuzz.campaign.replay import replay_case
 from kernfuzz.campaign.selection import Selection
 from kernfuzz.corpus.store import Corpus
-from kernfuzz.data.tuning import Trials, Tuning, told_apart
+from kernfuzz.data.tuning import Trials, Tuned, Tuning, told_apart
+from kernfuzz.triage.investigate import describe_tuning
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
 
@@ -194,3 +195,13 @@ def test_a_case_that_names_no_configuration_takes_the_first(replayed, shared_ker
         assert (replayed("too_small").status, replayed("reordered").status) == ("failed", "passed")
     finally:
         file.write_text(saved)
+
+
+def test_a_finding_names_many_configurations_only_where_it_needs_them():
+    tuned = [Tuned(kernel, "BLOCK=8", 2) for kernel in "abcde"]
+    assert describe_tuning(tuned[:3], ()) == [f"autotuning ran {kernel} with BLOCK=8" for kernel in "abc"]
+    assert describe_tuning(tuned, ()) == ["autotuning chose 5 configurations: see the saved case"]
+    assert describe_tuning(tuned, {"d"}) == [
+        "autotuning ran d with BLOCK=8",
+        "autotuning chose 4 more: see the saved case",
+    ]

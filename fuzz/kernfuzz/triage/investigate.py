@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -13,7 +13,7 @@ from kernfuzz.data.finding import Explanation, Finding
 from kernfuzz.data.needs import Trigger
 from kernfuzz.data.rates import interval, runs_to_see
 from kernfuzz.data.recipe import Call, Case
-from kernfuzz.data.tuning import as_it_ran, configurations_of
+from kernfuzz.data.tuning import Tuned, as_it_ran, configurations_of
 from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind, Outcome, Verdict
 from kernfuzz.errors import HarnessError, TruthAtFault
 from kernfuzz.generate.draw import plain_recipe
@@ -38,6 +38,8 @@ ACQUITTALS = (OnlySlow, SlowOnce, DamagedBy, Unclaimed, TruthAtFault)
 FRESH_RUNS = 5
 # The shares of an investigation's time after which shrinking, and then probing and confirming, stop.
 SHRINK_SHARE, PROBE_SHARE = 0.7, 0.3
+# A library's operator may launch a dozen autotuned kernels, whose lines would bury the finding.
+NAMED_TUNINGS = 3
 SIDE_STREAM = (
     "it fails only on a side stream under load: launch on the current stream, "
     "or declare default_stream=True if callers never use another"
@@ -51,6 +53,16 @@ TRIALS = (
 def _judged(runs: list[Verdict]) -> list[Verdict]:
     """A run that was cut short, by a lack of memory or time, is no sign that a failure comes and goes."""
     return [verdict for verdict in runs if verdict.outcome in (Outcome.PASSED, Outcome.FAILED)]
+
+
+def describe_tuning(tuned: Iterable[Tuned], needed: Collection[str]) -> list[str]:
+    """A line for each configuration that ran, or if they are many, for those of the `needed` kernels."""
+    ran = sorted({(each.kernel, each.configuration) for each in tuned})
+    named = [each for each in ran if len(ran) <= NAMED_TUNINGS or each[0] in needed]
+    lines = [f"autotuning ran {kernel} with {configuration}" for kernel, configuration in named]
+    if rest := len(ran) - len(named):
+        lines.append(f"autotuning chose {rest} {'more' if named else 'configurations'}: see the saved case")
+    return lines
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -258,9 +270,7 @@ class Investigation:
         elif trigger.of("trials") and experiments.symptom in (VALUES, GRADIENTS):
             kind, reasons = Kind.STALE_STATE, [TRIALS]
         lines = [*explanation.lines, *reasons, *describe_winners(winners)]
-        lines += sorted(
-            {f"autotuning ran {each.kernel} with {each.configuration}" for each in failing[0].tuned}
-        )
+        lines += describe_tuning(failing[0].tuned, {need.name for need in trigger.of("configuration")})
         if 0 < (needed := len(reproducer.calls) - 1) < len(self.log) and not reproducer.fails_alone:
             reruns = self._reproducing.reruns
             lines.append(f"{len(self.log):,} earlier calls were reduced to {needed} in {reruns} reruns")
