@@ -10,7 +10,7 @@ from kernfuzz.generate.space import Space
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import explain
 from kernfuzz.triage.precision import is_rounding
-from kernfuzz.triage.reproduce import LONG_SECONDS, LONG_SERIES, SHORT_SECONDS, Reproducer
+from kernfuzz.triage.reproduce import LONG_SECONDS, LONG_SERIES, SHORT_SECONDS, SHORT_SERIES, Reproducer
 
 # These say what went wrong already, whatever history or chance it takes.
 _TELLING = (Kind.CRASH, Kind.HANG, Kind.RACE, Kind.OUT_OF_BOUNDS, Kind.INPUT_MUTATED, Kind.LOWERING)
@@ -25,6 +25,23 @@ def swayed_by(experiments: Experiments, reproducer: Reproducer, field: str) -> b
         if len({verdict.damage for verdict in runs}) == 1:
             damages.add(runs[0].damage)
     return len(damages) > 1
+
+
+def on_dirty_memory(experiments: Experiments, victim: Call) -> Reproducer | None:
+    """The victim alone, if poison makes it fail every time, and in a way that follows the poison.
+
+    Shared memory outlasts a launch, so any earlier call sways a kernel that reads it unwritten. Unless the
+    result can be traced to that call's data, the call is no culprit.
+    """
+    for fill in ("nan", "large"):
+        call = Call(victim.target, victim.case.with_recipe(poison=fill))
+        experiments.worker.restart()
+        if not experiments.shows(first := experiments.once(call)):
+            continue
+        alone = Reproducer((call,), ratio=first.ratio)
+        steady = all(v.damage == first.damage for v in experiments.series(call, SHORT_SERIES, SHORT_SECONDS))
+        return alone if steady and swayed_by(experiments, alone, "poison") else None
+    return None
 
 
 def explained(

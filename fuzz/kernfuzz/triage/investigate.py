@@ -22,7 +22,7 @@ from kernfuzz.generate.space import Space
 from kernfuzz.shrink.reducer import reduce
 from kernfuzz.shrink.search import Calls, Search
 from kernfuzz.triage.capture import capture, freeze
-from kernfuzz.triage.classify import explained, kind_of, swayed_by
+from kernfuzz.triage.classify import explained, kind_of, on_dirty_memory, swayed_by
 from kernfuzz.triage.confirm import confirmed
 from kernfuzz.triage.culprits import DamagedBy, Unclaimed, rule_out_damage, rule_out_the_truth
 from kernfuzz.triage.experiments import Experiments, OutOfTime
@@ -140,6 +140,8 @@ class Investigation:
             calls = original.calls if original else (self.victim,)
             rule_out_the_truth(worker, calls, self.profiles[self.victim.target].op)
         traceable = original and self._traced(original)
+        if original and original.fresh and not traceable and experiments.symptom in (VALUES, GRADIENTS):
+            original = on_dirty_memory(experiments, original.victim) or original
         self._original, self._traceable, self._reproduced = traceable or original, bool(traceable), True
 
     def run(self, worker: Worker, deadline: float = math.inf) -> Finding | None:

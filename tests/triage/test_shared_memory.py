@@ -1,0 +1,55 @@
+"""Shared memory outlasts a launch, so every read of it before a store depends on earlier calls."""
+
+import pytest
+
+from kernfuzz.backends.cuda.compiler import has_nvrtc
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.triage.investigate import Investigation
+from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.worker import Worker
+
+pytestmark = pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")
+
+KERNELS = '''
+import torch
+
+double = kf.op(x=kf.Tensor(4))(lambda x: 2 * x)
+
+def declare(name, result, kept):
+    source = f"""__global__ void k(const float* x, float* out) {{ __shared__ volatile float s[4];
+        int t = threadIdx.x; out[t] = {result}; s[t] = {kept}; }}"""
+
+    @kf.target(double, backend="torch", dtypes=["float32"], contiguous=True, name=name)
+    def kernel(x):
+        kf.CudaKernel(source, "k").launch(1, 4, x, out := torch.empty_like(x))
+        return out
+
+declare("late_operand", "2 * s[t]", "x[t]")
+declare("uncleared_scratch", "2 * x[t] + s[t]", "x[t] * x[t] + 7")
+'''
+
+
+@pytest.fixture(scope="module")
+def worker(shared_kernfuzz):
+    file = shared_kernfuzz.path / shared_kernfuzz.write(KERNELS)
+    with Worker(WorkerSettings((str(file),), device="cpu")) as worker:
+        yield worker
+
+
+@pytest.mark.parametrize(
+    ("name", "poison", "history"),
+    [("late_operand", "nan", 1), ("uncleared_scratch", "nan", 0), ("uncleared_scratch", "zero", 0)],
+)
+def test_an_earlier_call_is_a_culprit_only_if_the_result_is_traced_to_it(worker, name, poison, history):
+    profiles = worker.catalog().profiles
+    cases = (Case(plain_recipe(profiles[name].space, "float32", {}, seed)) for seed in (1, 2))
+    earlier, victim = (Call(name, case.with_recipe(poison=poison)) for case in cases)
+    worker.restart()
+    failure = worker.run([earlier, victim])[-1].failure
+    investigation = Investigation(profiles=profiles, log=[earlier], victim=victim, failure=failure, seconds=9)
+    investigation.establish(worker)
+    finding = investigation.so_far(worker) if history else investigation.run(worker)
+    assert len(finding.calls) == history + 1 and finding.fresh == bool(history)
+    assert history or finding.kind == "uninitialized"
+    assert "thread 0 of block 0 loads shared s[0] at kernel.cu:2" in finding.message
