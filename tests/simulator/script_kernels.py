@@ -1,4 +1,4 @@
-"""Triton kernels with one fault each, which the variable MENDED repairs."""
+"""Triton and CUDA kernels with one fault each, which the variable MENDED repairs."""
 
 import os
 
@@ -159,4 +159,28 @@ column = kf.op(x=kf.Tensor(kf.Dim("rows", 1, 8), kf.Dim("width", 1, 2**30)))(lam
 @target(column, contiguous=False, max_elements=64, requires="cuda")
 def wrap_on_cuda(x):
     first_column[(len(x),)](x, out := x.new_empty(len(x)), x.stride(0), not FAULTY)
+    return out
+
+
+REVERSING = kf.CudaKernel(
+    """__global__ void k(const float* x, float* out, int barrier) {
+        __shared__ float s[4]; s[threadIdx.x] = 2 * x[3 - threadIdx.x];
+        if (barrier) __syncthreads();
+        out[threadIdx.x] = s[3 - threadIdx.x]; }""",
+    "k",
+)
+SUMMING = """__global__ void k(const float* x, float* out, int clear) {
+    __shared__ volatile float s[4]; if (clear) s[threadIdx.x] = 0;
+    out[threadIdx.x] = s[threadIdx.x] + 2 * x[threadIdx.x]; }"""
+
+
+@target()
+def cuda_race(x):
+    REVERSING.launch(1, 4, x, out := torch.empty_like(x), int(not FAULTY))
+    return out
+
+
+@target(requires="cuda")
+def cuda_unwritten(x):
+    kf.CudaKernel(SUMMING, "k").launch(1, 4, x, out := torch.empty_like(x), int(not FAULTY))
     return out

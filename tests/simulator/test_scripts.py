@@ -30,12 +30,14 @@ REPORTS = {
     "misaligned": "at no multiple of 4",
     "stuck": "no program can go on",
     "wrap_on_cuda": "a 32-bit offset has wrapped",
+    "cuda_race": "loads it at kernel.cu:4",
 }
 ENDINGS = {
     "on_cuda": "FAILED (values)",
     "raises_on_cuda": "before any launch",
     "configuration": "FAILED (values)",
     "first_call": "FAILED (values)",
+    "cuda_unwritten": "FAILED (values)",
 }
 # Each script runs with its fault and then mended. The simulator puts what it sees down to the current test.
 IN_TURN = """
@@ -109,6 +111,13 @@ def test_a_script_says_what_it_needs_and_runs_nothing_without_it(
     with pytest.raises(SystemExit, match="2"):
         runpy.run_path(str(script), run_name="__main__")
     assert "nothing was run" in capsys.readouterr().out
+
+
+def test_a_script_of_whole_modules_reaches_the_simulator_too(worker, kernfuzz):
+    order = verify._order(worker, finding_of(worker, "cuda_race"), KERNELS.parent)
+    (kernfuzz.path / "whole.py").write_text(worker.request(draft, order, True, False).text, encoding="utf-8")
+    result = kernfuzz("simulate", "whole.py")
+    assert result.code == 1 and REPORTS["cuda_race"] in result.output, result.output
 
 
 def test_stores_that_the_truth_lets_collide_are_no_race_in_the_script(worker):

@@ -42,7 +42,9 @@ def extension(x):
     raise RuntimeError("Expected x.is_cuda() to be true")
 
 def cuda_kernel(x):
-    kf.CudaKernel("__global__ void f() {}", "f").launch(1, 1)
+    source = "__global__ void f(float* x) { x[blockIdx.x] *= 2; }"
+    kf.CudaKernel(source, "f").launch(len(x), 1, out := x.contiguous().clone())
+    return out
 
 def cuda(name, kernel, **options):
     kf.target(double, backend="torch", dtypes=["float32"], name=name, requires="cuda", **options)(kernel)
@@ -80,7 +82,13 @@ def unasked(project):
 
 
 @pytest.mark.parametrize(
-    ("name", "where"), [("right", "simulated GPU"), ("asks", "simulated GPU"), ("on_the_host", "cpu")]
+    ("name", "where"),
+    [
+        ("right", "simulated GPU"),
+        ("asks", "simulated GPU"),
+        ("cuda_kernel", "simulated GPU"),
+        ("on_the_host", "cpu"),
+    ],
 )
 def test_only_targets_that_require_cuda_see_it(unasked, name, where):
     target = unasked.target(name)
@@ -99,7 +107,6 @@ def test_a_wrong_kernel_is_found_there(unasked):
         ("wrong_stock", "only torch's CPU code ran"),
         ("lacking", "fft_rfft on the CPU"),
         ("extension", "needs real CUDA"),
-        ("cuda_kernel", "needs an NVIDIA GPU"),
     ],
 )
 def test_what_the_simulator_did_not_run_is_skipped(unasked, name, words):

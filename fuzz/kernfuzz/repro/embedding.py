@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+from kernfuzz.backends import JOURNAL_VARIABLE
 from kernfuzz.declare.arguments import Function
 from kernfuzz.repro import stand_in
 from kernfuzz.repro.literals import quoted
@@ -13,6 +14,16 @@ from kernfuzz.workers.settings import WorkerSettings
 _ENGINE = ("kernfuzz", "kernfuzz_oracles")
 _KEPT = ("kernfuzz_oracles.truths", "kernfuzz.backends.cuda")
 _FORWARDING = "from kernfuzz import *\nfrom kernfuzz import __getattr__\n"
+# The simulator is part of the real kernfuzz, which the stand-in would hide.
+_LOADING = """\
+if {variable!r} in os.environ:  # under `kernfuzz simulate`, kernfuzz itself is at hand
+    FOLDER = install({{path: text for path, text in FILES.items() if path.split('/')[0] not in {engine!r}}})
+    TARGETS = importlib.import_module('kernfuzz.workers.discover').targets_of({homes!r})
+else:
+    FOLDER = install(FILES)
+    for home in {homes!r}:
+        importlib.import_module(home)
+    TARGETS = importlib.import_module('kernfuzz').TARGETS"""
 
 
 class Installed:
@@ -78,7 +89,5 @@ class Embedding:
 
     def text(self) -> str:
         files = "".join(f"{path!r}: {quoted(text)},\n" for path, text in self._files.items())
-        homes = "".join(f"importlib.import_module({home!r})\n" for home in sorted(self._homes))
-        return (
-            f"FOLDER = install({{\n{files}}})\n{homes}TARGETS = importlib.import_module('kernfuzz').TARGETS"
-        )
+        loading = _LOADING.format(variable=JOURNAL_VARIABLE, engine=_ENGINE, homes=sorted(self._homes))
+        return f"FILES = {{\n{files}}}\n{loading}"

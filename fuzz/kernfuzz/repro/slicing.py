@@ -11,6 +11,8 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from kernfuzz.backends import JOURNAL_VARIABLE
+from kernfuzz.backends.cuda.kernel import CudaKernel
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import Op
 from kernfuzz.declare.target import Target
@@ -24,6 +26,9 @@ _VOCABULARY = ("skip", "assume", "unspecified", "opaque", "erf", "cast", "any_wi
 MAX_WRAPPERS = 2
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_SIMULATED_LAUNCHER = f"""\
+if {JOURNAL_VARIABLE!r} in os.environ:  # the copy above launches only on a real GPU
+    from kernfuzz import CudaKernel"""
 
 
 class Unsliceable(Exception):
@@ -322,6 +327,9 @@ class Slice:
             raise Unsliceable
         self._uses.setdefault(user, []).append(module_named(origin))
         self._need(module_named(origin), name)
+        if value is CudaKernel:  # last in its module, and so before any kernel is made of it
+            self._import("import os", "os")
+            self._pieces[module_named(origin)][sys.maxsize, name] = _SIMULATED_LAUNCHER
 
     def _alias(self, module: Module, line: int, name: str, original: str) -> None:
         if name != original:

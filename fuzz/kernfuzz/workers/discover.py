@@ -103,6 +103,12 @@ def _targets_in(modules: Sequence[ModuleType]) -> list[Target]:
     return list(dict.fromkeys(found))
 
 
+def targets_of(modules: Sequence[str]) -> dict[str, Target]:
+    """By name. Scripts that `kernfuzz repro` wrote call this, so its name and its module must stay."""
+    found = _targets_in([importlib.import_module(name) for name in modules])
+    return {target.name: target for target in found}
+
+
 def _with_submodules(name: str) -> list[ModuleType]:
     module = _import(name, name)
     children = pkgutil.iter_modules(getattr(module, "__path__", []), f"{name}.")
