@@ -92,7 +92,7 @@ def faulty_row_scatter_pallas(table: Any, rows: Any, updates: Any) -> Any:
     return _pallas(table, rows, updates)
 
 
-# Triton's interpreter runs one program at a time, so it would pass this kernel.
+# Triton's interpreter runs one program at a time, so it would pass this kernel. A simulated GPU will do.
 @kf.target(contested_row_scatter, requires=["triton", "cuda"], examples=[ROW_17_TWICE, CROWDED], **TRITON)
 def faulty_row_scatter_triton(table: Any, rows: Any, updates: Any) -> None:
     """The kernel for distinct rows, given duplicates: a row may end as a mixture."""

@@ -1,6 +1,7 @@
-"""The five families on the host, in their interpreters."""
+"""The five families with no accelerator: on the simulated GPU, and in the Pallas interpreter."""
 
 import itertools
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -18,8 +19,9 @@ pytestmark = pytest.mark.skipif(
 )
 
 FAMILIES = ("ttt_*", "matmul_*", "row_scatter_*", "lane_scatter_*", "bev_pool_*", "random_bits_*")
-NEED_HARDWARE = ("_cuda", "_ascend", "_hardware_pallas")
-INTERPRETERS = {"pallas": "Pallas TPU interpreter", "triton": "Triton interpreter"}
+NEED_HARDWARE = ("_ascend", "_hardware_pallas")
+PLACES = {"pallas": "Pallas TPU interpreter", "triton": "simulated GPU", "cuda": "simulated GPU"}
+NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def test_declaring_the_families_imports_no_framework():
 
 def test_correct_kernels_pass_where_they_can_run(kernfuzz):
     """Eight cases take in BEV pooling's five fixed sizes and its ValueError, and then drawn ones."""
-    result = kernfuzz("run", *FAMILIES, "--cases", 8, "--device", "cpu", "--timeout", "5m")
+    result = kernfuzz("run", *FAMILIES, "--cases", 8, "--timeout", "5m", env=NO_GPU)
     assert result.code == 0, result.output
     assert len(result.json["targets"]) == 31
     for target in result.json["targets"]:
@@ -53,21 +55,17 @@ def test_correct_kernels_pass_where_they_can_run(kernfuzz):
             assert target["status"] == "skipped" and target["reason"], result.output
         else:
             assert target["status"] == "passed", result.output
-            assert INTERPRETERS.get(name.rpartition("_")[2], "cpu") in target["where"]
+            assert PLACES.get(name.rpartition("_")[2], "cpu") in target["where"]
 
 
 def test_the_stale_matrix_unit_is_found_and_the_repair_passes_its_case(kernfuzz):
-    found = kernfuzz(
-        "run", "faulty_matmul_*", "faulty_row_scatter_triton", "--max-findings", 1, "--device", "cpu"
-    )
+    found = kernfuzz("run", "faulty_matmul_*_model", "--max-findings", 1)
     assert found.code == 1, found.output
     for form, blocks in (("reused", "[stale, correct]"), ("transposed", "[stale, zero]")):
         finding = found.finding(f"faulty_matmul_{form}_model")
         assert finding["kind"] == "stale-state" and blocks in " ".join(finding["explanation"])
         assert finding["explanation"][1].startswith("stale: computed from rhs of call 1 (")
-    for only_on_a_gpu in ("faulty_matmul_reused_cuda", "faulty_row_scatter_triton"):
-        assert found.target(only_on_a_gpu)["status"] == "skipped"
-    assert kernfuzz("replay", "faulty_matmul_*").code == 1
+    assert kernfuzz("replay", "faulty_matmul_*_model").code == 1
     for form in ("reused", "transposed"):
         repaired = kernfuzz("replay", f"faulty_matmul_{form}_model", "--against", f"matmul_{form}_model")
         assert repaired.code == 0, repaired.output
@@ -96,23 +94,29 @@ def test_the_first_case_of_a_costly_layer_or_pool_is_small_and_judged(worker):
         assert worker.run([call])[0].judged["out"][0] > 0
 
 
-def test_the_fast_weight_sweep_runs_reduced_on_a_cpu(kernfuzz):
+def test_the_fast_weight_sweep_runs_reduced_on_the_simulated_gpu(kernfuzz):
     flags = ["--grid", "head_size=32", "--grid", "tokens=2", "--seeds", 1, "--json", "summary.json"]
-    result = kernfuzz("sweep", "ttt_*", *flags, "--device", "cpu", "--timeout", "5m")
+    result = kernfuzz("sweep", "ttt_*", *flags, "--timeout", "5m", env=NO_GPU)
     assert result.code == 0, result.output
     assert [
         (s["target"], s["status"], s["declared"], s["configurations"]) for s in result.json["sweeps"]
     ] == [
         ("ttt_fused_triton", "passed", 360, 2),
         ("ttt_fused_triton", "passed", 3, 3),
-        ("ttt_fused_cuda", "skipped", 360, 0),
-        ("ttt_fused_cuda", "skipped", 3, 0),
+        ("ttt_fused_cuda", "passed", 360, 2),
+        ("ttt_fused_cuda", "passed", 3, 3),
     ]
-    reference, extremes = result.json["sweeps"][:2]
-    assert reference["where"]["kernel"] == "Triton interpreter"
-    assert {criterion["status"] for criterion in reference["criteria"]} == {"passed", "holds"}
-    assert len(reference["pairings"]) == 5 and all(pairing["max"] > 0 for pairing in reference["pairings"])
-    assert [entry["scale"] for entry in extremes["largest"] if entry["path"] == "kernel"] == [100, 1e-3, 0]
+    for reference, extremes in (result.json["sweeps"][:2], result.json["sweeps"][2:]):
+        assert reference["where"]["kernel"] == "simulated GPU"
+        assert {criterion["status"] for criterion in reference["criteria"]} == {"passed", "holds"}
+        assert len(reference["pairings"]) == 5 and all(
+            pairing["max"] > 0 for pairing in reference["pairings"]
+        )
+        assert [entry["scale"] for entry in extremes["largest"] if entry["path"] == "kernel"] == [
+            100,
+            1e-3,
+            0,
+        ]
 
 
 # Only the interface of mx_driving: the order of the saved ranks, and a gradient with the channels last.

@@ -33,15 +33,15 @@ template <typename T, int EARLY_ROWS>
 __global__ void resident(const T* lhs, const T* rhs, float* out, int rows, int depth, int columns,
                          long long lhs_row, long long lhs_step, long long rhs_step, long long rhs_column) {
     extern __shared__ float operand[];
+    const int own_columns = (columns + gridDim.x - 1 - blockIdx.x) / gridDim.x;
     auto multiply = [&](int first, int end) {
-        for (int column = blockIdx.x; column < columns; column += gridDim.x) {
-            for (int row = first + threadIdx.x; row < end; row += blockDim.x) {
-                float sum = 0.0f;
-                for (int k = 0; k < depth; ++k) {
-                    sum += widen(lhs[row * lhs_row + k * lhs_step]) * operand[k * columns + column];
-                }
-                out[static_cast<long long>(row) * columns + column] = sum;
+        for (int i = threadIdx.x; i < (end - first) * own_columns; i += blockDim.x) {
+            const int row = first + i / own_columns, column = blockIdx.x + i % own_columns * gridDim.x;
+            float sum = 0.0f;
+            for (int k = 0; k < depth; ++k) {
+                sum += widen(lhs[row * lhs_row + k * lhs_step]) * operand[k * columns + column];
             }
+            out[static_cast<long long>(row) * columns + column] = sum;
         }
     };
     const int early = rows < EARLY_ROWS ? rows : EARLY_ROWS;

@@ -10,7 +10,7 @@ import kernfuzz as kf
 SOURCE = Path(__file__).with_name("matmul.cu").read_text()
 TYPES = {torch.float32: "float", torch.bfloat16: "bfloat16"}
 TILE = 16
-THREADS = 128
+THREADS = 512
 
 
 def _launch(
