@@ -85,7 +85,9 @@ def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **o
     return declare
 
 
-def all_kernels() -> dict[str, Kernel]:
+def all_kernels(prefix: str = "") -> dict[str, Kernel]:
+    """Or only those whose name, and whose module's name, starts so."""
     for module in pkgutil.iter_modules(importlib.import_module(KERNELS).__path__):
-        importlib.import_module(f"{KERNELS}.{module.name}")
-    return _KERNELS
+        if module.name.startswith(prefix):
+            importlib.import_module(f"{KERNELS}.{module.name}")
+    return {name: kernel for name, kernel in _KERNELS.items() if name.startswith(prefix)}

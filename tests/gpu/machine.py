@@ -28,6 +28,7 @@ def stage(scratch: Path) -> dict[str, str]:
     sources = shutil.ignore_patterns("__pycache__")
     for package in SETTINGS["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
         shutil.copytree(ROOT / package, site / Path(package).name, ignore=sources)
+    shutil.copytree(ROOT / "benchmarks/detection", site / "detection", ignore=sources)
     for folder in ("tests/gpu/kernels", "examples"):
         shutil.copytree(ROOT / folder, scratch / Path(folder).name, ignore=sources)
     # kernfuzz finds its version and its ready-made targets through these.

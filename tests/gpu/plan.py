@@ -23,6 +23,7 @@ class Check:
     seconds: int = 45  # for drawing cases; shrinking a failure comes on top
     fewest: int = 1  # the cases that each correct target must get through in that time
     device: str = "cuda"
+    stand_in: str = "cpu"  # the device of a rehearsal
     kinds: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by faulty target; otherwise any
     needs: Mapping[str, str] = field(default_factory=dict)  # by faulty target: words among its needs
     where: str = "cuda"  # how the place of every case must begin
@@ -74,6 +75,15 @@ CHECKS = (
     ),
     Check(
         "cuda-graphs", _named("compiled", "graphed"), IMPATIENT, cases=40, seconds=180, fewest=40, whole=True
+    ),
+    Check(
+        "simulator-cuda",
+        _named("cuda_agreement", "agrees_*"),
+        ("--timeout", "3m"),
+        cases=1,
+        seconds=220,
+        stand_in="sim",
+        whole=True,
     ),
     Check("sweep-cuda", ("ttt_fused_cuda",), REDUCED, command="sweep"),
     Check("sweep-triton", ("ttt_fused_triton",), REDUCED, command="sweep"),

@@ -110,7 +110,7 @@ def _carry_out(check: Check, bench: Bench, result: Result) -> None:
     unmet = result.remarks if bench.rehearsal else result.problems
 
     def kernfuzz(arguments: list[str]) -> tuple[int | None, str]:
-        arguments = [*arguments, "--device", "cpu" if bench.rehearsal else check.device]
+        arguments = [*arguments, "--device", check.stand_in if bench.rehearsal else check.device]
         code, output = run_until([sys.executable, "-m", "kernfuzz", *arguments], folder, bench, deadline)
         result.commands.append({"arguments": arguments, "code": code, "output": output[-KEPT_CHARACTERS:]})
         if code is None:
