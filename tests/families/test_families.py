@@ -77,7 +77,7 @@ def test_the_stale_matrix_unit_is_found_and_the_repair_passes_its_case(kernfuzz)
         ("faulty_ttt_step_triton", {"mismatch"}),
         ("faulty_row_scatter_pallas", {"race"}),
         ("faulty_lane_scatter_pallas", {"mismatch"}),
-        ("faulty_bev_pool_triton", {"gradient"}),
+        ("faulty_bev_pool_triton", {"race"}),
         ("faulty_bev_pool_without_depth_torch", {"mismatch", "nonfinite"}),
         ("faulty_random_bits_philox_pallas", {"mismatch"}),
     ],
