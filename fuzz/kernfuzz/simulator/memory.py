@@ -83,9 +83,11 @@ class Memory:
 
     def untagged(self, words: np.ndarray) -> np.ndarray:
         """For 64 bits that PTX stores, which have no type. In the next launch a tag would mean another."""
-        region = self.region_of(pointer) if (pointer := words.item(0)) >> TAG_SHIFT else None
-        addresses = addresses_of(words.view(np.int64)).view(np.uint64) if region else words
-        return addresses if region and 0 <= addresses.item(0) - region.start <= region.size else words
+        tags = words >> TAG_SHIFT
+        for tag in np.unique(tags[tags - 1 < len(self.regions)]).tolist():
+            region, addresses = self.regions[tag - 1], words - (tag << TAG_SHIFT)
+            words = np.where(addresses - region.start <= region.size, addresses, words)
+        return words
 
     def load(
         self, site: Site, programs: np.ndarray, pointers: np.ndarray, mask: Mask, space: Space | None = None

@@ -47,6 +47,16 @@ class Program:
         """Whether it can run after the other, and never before."""
         return block in self._reaches(other) and other not in self._reaches(block)
 
+    def are_alternatives(self, one: Block, other: Block) -> bool:
+        """Whether neither leads to the other, but by another round of a loop that holds both."""
+        first, last = sorted((one.position, other.position))
+
+        def onward(block: Block) -> list[Block]:
+            targets = (edge.target for edge in block.edges)
+            return [each for each in targets if not (each.position <= first and last <= block.position)]
+
+        return other not in _reachable(one, onward) and one not in _reachable(other, onward)
+
 
 def _reachable(start: "Run | Block", targets: Callable[..., Sequence]) -> list:
     found, seen = [start], {start}

@@ -146,6 +146,8 @@ class Op:
         if self.name in ("bar", "barrier"):
             return "red" in self.words
         first = self.operands[0] if self.operands else None
+        if self.name == "mbarrier":  # its result may be `_`
+            return not isinstance(first, Address)
         return isinstance(first, Register | list) and self.name not in ("brx", "nanosleep")
 
     @property

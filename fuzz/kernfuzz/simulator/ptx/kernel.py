@@ -13,7 +13,7 @@ from kernfuzz.simulator.memory import NULL_PAGE, Finder, Memory
 from kernfuzz.simulator.multiprocessors import Multiprocessors
 from kernfuzz.simulator.ptx import pointers, text
 from kernfuzz.simulator.ptx.ir import TYPES, Number, Op
-from kernfuzz.simulator.ptx.link import linked
+from kernfuzz.simulator.ptx.link import RESERVED, linked
 from kernfuzz.simulator.ptx.lower import Lowering
 from kernfuzz.simulator.ptx.machine import Machine
 from kernfuzz.simulator.ptx.spaces import Local, Shared, laid_out, source_name
@@ -154,7 +154,7 @@ class Kernel:
 
     @property
     def static_shared(self) -> int:
-        return laid_out(self._shared(0))[-1]
+        return laid_out([each for each in self._shared(0) if each[0] is not RESERVED])[-1]
 
     def _bound(self, directive: str) -> list[int] | None:
         match = re.search(rf"\.{directive}\s+([\d,\s]+)", self._function.directives)

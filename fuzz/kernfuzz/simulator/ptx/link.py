@@ -29,6 +29,10 @@ _REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*)", re.DOTALL)
 _PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)\s+(\d+)")
 _TAKES_CARRY = ("addc", "subc", "madc")
 
+# What cooperative groups use of the reserved shared memory: 32 bytes of barriers, and 8 for each warp.
+RESERVED = Variable("scratch of cooperative groups", "shared", 4, 288, 16)
+_BUILT_IN = {"%reserved_smem_offset_1": RESERVED}
+
 Named = Register | Variable | Label
 
 
@@ -136,7 +140,7 @@ class _Linker:
         for scope in reversed(self._scopes):
             if found := scope.find(text.lstrip("!")):
                 return Negated(found) if text[0] == "!" and isinstance(found, Register) else found
-        return None if text == "_" else self._text.variables.get(text) or Special(text)
+        return None if text == "_" else self._text.variables.get(text) or _BUILT_IN.get(text) or Special(text)
 
     def _operand(self, text: str) -> Operand:
         if text[0] in "{(" or "|" in text:

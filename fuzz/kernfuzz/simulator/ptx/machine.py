@@ -1,6 +1,5 @@
 """One launch of a PTX kernel in flight: the scheduler, with gates at which threads wait for one another."""
 
-import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,12 +10,11 @@ from kernfuzz.simulator.code import Block
 from kernfuzz.simulator.group import Group, joined, merged
 from kernfuzz.simulator.memory import Memory
 from kernfuzz.simulator.ptx.flow import Program
-from kernfuzz.simulator.ptx.gates import WarpGate
+from kernfuzz.simulator.ptx.gates import Tally, WarpGate
 from kernfuzz.simulator.ptx.ordering import Events, History, ThreadOrdering
 from kernfuzz.simulator.ptx.spaces import Copies, Local, Shared
 from kernfuzz.simulator.ptx.threads import WARP, Threads, Warps
 from kernfuzz.simulator.races import races_in
-from kernfuzz.simulator.report import NotModelled
 from kernfuzz.simulator.scheduler import Scheduler
 
 
@@ -47,11 +45,13 @@ class Machine(Scheduler):
         self.threads, (self.shared, self.local), self.settings = threads, spaces, settings
         self.history, self.living, self.printed = History(), 0, 0
         self.lanes = np.zeros(threads.count * threads.stride // WARP, np.uint32)  # that have not ended
-        self.arrivals: dict[int, int] = collections.defaultdict(int)  # at a barrier, of those that went on
+        self.tally = Tally()
+        # While lanes go on from different instructions at which they met: all of them, and their values.
+        self.company: tuple[np.ndarray, list[np.ndarray]] | None = None
         self.copies: list[Copy] = []
         self.hinted: set[object] = set()  # the ops that have given an undefined value
         self.batches = np.zeros(0, np.int32)
-        self._program, self._any_order, self._skew = program, any_order, skew
+        self.program, self._any_order, self._skew = program, any_order, skew
         self._parked: dict[Block, Group] = {}
         self._held: list[tuple[Block, Group]] = []  # by the skew; the last goes first
         self._warps: Warps | None = None
@@ -107,7 +107,7 @@ class Machine(Scheduler):
         for space in (self.shared, self.local):
             space.start(programs, alone=not self.living)
         self.living += len(programs)
-        if self._program.gates:
+        if self.program.gates:
             within = np.arange(self.threads.stride) < self.threads.block.count
             first, last = programs[[0, -1]] // self.threads.stride
             lanes = np.packbits(within, bitorder="little").view(np.uint32)
@@ -123,9 +123,9 @@ class Machine(Scheduler):
             self._held.append((block, group.part(np.flatnonzero(warp == each), block.live)))
 
     def _run_block(self, block: Block, group: Group) -> None:
-        if self._parked and block in self._program.effects:
+        if self._parked and block in self.program.effects:
             self._check_bypass(block, group)
-        if block not in self._program.gates:
+        if block not in self.program.gates:
             self._proceed(block, group)
             return
         if block in self._parked:
@@ -137,18 +137,22 @@ class Machine(Scheduler):
         super()._run_block(block, group)
         if not block.edges:
             self.living -= len(threads := group.programs)
-            if self.living and self._program.gates:
+            if self.living and self.program.gates:
                 np.subtract.at(
                     self.lanes, threads // WARP, np.uint32(1) << (threads & (WARP - 1)).view(np.uint32)
                 )
 
-    def _admit(self, block: Block) -> bool:
+    def _admit(self, block: Block, apart: bool = False) -> bool:
         """Runs those that may go on, from this gate and from any that meet with it."""
-        gates = self._program.gates
+        gates = self.program.gates
         gate, _ = gates[block]
         blocks = (
             [block] if gate.key is None else [each for each in self._parked if gates[each][0].key == gate.key]
         )
+        if apart:
+            blocks = [each for each in self._parked if gate.kin and gates[each][0].kin == gate.kin]
+            if len(blocks) < 2:
+                return False
         groups = [self._parked[each] for each in blocks]
         counts = [len(group.programs) for group in groups]
         values = [
@@ -158,9 +162,13 @@ class Machine(Scheduler):
             admitted = gate.admits(self, groups[0].programs, *values[0])
         else:
             threads = np.concatenate([group.programs for group in groups])
-            admitted = gate.admits(
-                self, threads, *(joined(each, counts) for each in zip(*values, strict=True))
-            )
+            everyones = [joined(each, counts) for each in zip(*values, strict=True)]
+            if not apart:
+                admitted = gate.admits(self, threads, *everyones)
+            else:
+                waiting = [(each, self._parked[each].programs) for each in blocks]
+                if (admitted := gate.admits_apart(self, waiting, *everyones)).any():
+                    self.company = threads[admitted], [x if len(x) == 1 else x[admitted] for x in everyones]
         if admitted is not None and not admitted.any():
             return False
         going, start = [], 0
@@ -173,13 +181,15 @@ class Machine(Scheduler):
                 going.append((each, group.part(np.flatnonzero(own), each.live)))
         for each, group in going:
             (self._hold if self._skew and not isinstance(gate, WarpGate) else self._proceed)(each, group)
+        self.company = None
         return True
 
     def _resume(self) -> bool:
         while not self._ready:
             if self._held:
                 self._proceed(*self._held.pop())
-            elif not any(map(self._admit, list(self._parked))):  # threads that were awaited may have ended
+            # Threads that were awaited may have ended.
+            elif not any(self._admit(each, apart) for apart in (False, True) for each in list(self._parked)):
                 if self._parked and not self._aside:
                     self._stuck()
                 return False
@@ -190,20 +200,10 @@ class Machine(Scheduler):
         block = min(int(group.programs.min()) for group in self._parked.values()) // self.threads.stride
         for each, group in self._parked.items():
             if len(own := group.programs[group.programs // self.threads.stride == block]):
-                yield int(own.min()), self._program.gates[each][0]
+                yield int(own.min()), self.program.gates[each][0]
 
     def _stuck(self) -> NoReturn:
         (thread, gate), *others = sorted(self._waiting(), key=lambda waiting: waiting[0])
-        for _, other in others:
-            if (
-                isinstance(gate, WarpGate)
-                and other.op.opcode == gate.op.opcode
-                and "aligned" not in gate.op.words
-            ):
-                raise NotModelled(
-                    f"the simulator does not model lanes that meet at different instructions:"
-                    f" {gate.op.opcode} at {gate.op.line} and at {other.op.line}"
-                )
         waits = [
             f"{self.threads.name(each)} waits at {_described(at)}"
             for each, at in [(thread, gate), *others[:1]]
@@ -217,8 +217,8 @@ class Machine(Scheduler):
         """
         stride = self.threads.stride
         for gated, waiting in self._parked.items():
-            gate = self._program.gates[gated][0]
-            if gate.takes_all and self._program.follows(block, gated):
+            gate = self.program.gates[gated][0]
+            if gate.takes_all and self.program.follows(block, gated):
                 both = np.intersect1d(waiting.programs // stride, group.programs // stride)
                 if len(both):
                     one, other = (
@@ -227,7 +227,7 @@ class Machine(Scheduler):
                     self.hang(
                         gate.op.line,
                         f"{self.threads.name(int(one))} waits at {_described(gate)}, and"
-                        f" {self.threads.name(int(other))} goes round it to {self._program.effects[block]}",
+                        f" {self.threads.name(int(other))} goes round it to {self.program.effects[block]}",
                     )
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from kernfuzz.simulator.accesses import Access
 from kernfuzz.simulator.ordering import TIME, Ordering
+from kernfuzz.simulator.ptx.phases import NEVER, Phases, Visits
 from kernfuzz.simulator.ptx.threads import WARP
 
-NEVER = 2**32 - 1  # as a time
 Events = list[tuple[int, np.ndarray]]  # each a time, and the threads that took part
 
 
@@ -27,6 +27,8 @@ class History:
     parts_of_warps: Events = attrs.field(factory=list)
     block_fences: Events = attrs.field(factory=list)  # every fence is one
     device_fences: Events = attrs.field(factory=list)
+    arrivals: Visits = attrs.field(factory=list)
+    departures: Visits = attrs.field(factory=list)
 
 
 class _Times:
@@ -56,8 +58,21 @@ class ThreadOrdering(Ordering):
     def __init__(self, record: Sequence[Access], stride: int, history: History, since: int = 0) -> None:
         """`since` is a time before all the accesses that will be asked about."""
         super().__init__(record, stride)
-        self._history = history
+        self._history, self._since = history, since
         self._times = functools.cache(lambda kind, size: _Times(getattr(history, kind), size, since))
+
+    def _last_in_warp(self, threads: np.ndarray, time: np.ndarray) -> np.ndarray:
+        whole, parts = self._times("whole_warps", WARP), self._times("parts_of_warps", 1)
+        return np.maximum(whole.last(threads, time), parts.last(threads, time))
+
+    def _next_in_warp(self, threads: np.ndarray, time: np.ndarray) -> np.ndarray:
+        whole, parts = self._times("whole_warps", WARP), self._times("parts_of_warps", 1)
+        return np.minimum(whole.next(threads, time), parts.next(threads, time))
+
+    @functools.cached_property
+    def _phases(self) -> Phases:
+        visits = self._history.arrivals, self._history.departures
+        return Phases(*visits, self._team, self._since, self._last_in_warp, self._next_in_warp)
 
     def _in_block(self, one: np.ndarray, start: np.ndarray, other: np.ndarray, end: np.ndarray) -> np.ndarray:
         """Without atomics. Parts of a warp that met at the same time count as having met each other."""
@@ -65,10 +80,11 @@ class ThreadOrdering(Ordering):
         ordered = (one // unit == other // unit) & (start <= end)
         same = one // self._team == other // self._team
         ordered |= same & (self._times("barriers", self._team).next(one, start) <= end)
-        if (same := (one // WARP == other // WARP) & ~ordered).any():
-            whole, parts = self._times("whole_warps", WARP), self._times("parts_of_warps", 1)
-            left = np.minimum(whole.next(one, start), parts.next(one, start))
-            ordered |= same & (left <= np.maximum(whole.last(other, end), parts.last(other, end)))
+        if (mates := (one // WARP == other // WARP) & ~ordered).any():
+            ordered |= mates & (self._next_in_warp(one, start) <= self._last_in_warp(other, end))
+        if self._history.departures and (left := same & ~ordered).any():
+            pairs = np.broadcast_arrays(one, start, other, end)
+            ordered[left] = self._phases.ordered(*(each[left] for each in pairs))
         return ordered
 
     def _fenced(

@@ -134,6 +134,8 @@ def mark_accesses(code: Sequence[Op | Label]) -> None:
         )
         if op.name in ("atom", "red") and words & _RETRIED:
             retried.add(values.of(op.address))
+        elif op.name == "mbarrier":
+            op.atomic = "test_wait" in words
         elif op.name in ("ld", "st"):
             op.atomic = bool(words & {"relaxed", "acquire", "release"}) or (
                 "volatile" in words and (waits or "shared" not in words)

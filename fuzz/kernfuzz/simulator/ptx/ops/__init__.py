@@ -1,6 +1,7 @@
 """What each PTX opcode does. Importing a module here lists its opcodes in the table."""
 
 from kernfuzz.simulator.ptx.ops import (  # noqa: F401
+    arrivals,
     bits,
     conversions,
     copies,

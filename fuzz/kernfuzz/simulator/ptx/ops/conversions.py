@@ -7,6 +7,7 @@ from kernfuzz.simulator.numbers import as_tf32, directed, nearest, saturated, wi
 from kernfuzz.simulator.ptx.ir import Op
 from kernfuzz.simulator.ptx.ops.floats import MODES, finished, flushed
 from kernfuzz.simulator.ptx.ops.table import Form, Function, models
+from kernfuzz.simulator.regions import BITS
 
 _TO_WHOLE: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _HALF_OF_TF32 = np.uint32(0x1000)
@@ -16,7 +17,14 @@ def _to_integers(op: Op, source: np.dtype, dtype: np.dtype) -> Function:
     saturates, flushes = op.word("sat"), op.word("ftz")
     if source.kind not in "iu":
         whole = _TO_WHOLE[op.word(*_TO_WHOLE)]
-        return lambda x: saturated(whole(widened(flushed(x) if flushes else x)), dtype)
+        # NaN is zero, unless either type has 64 bits: then it is the top bit alone.
+        nan = np.array(2 ** (8 * dtype.itemsize - 1), BITS[dtype.itemsize]).view(dtype)
+
+        def converted(x: np.ndarray) -> np.ndarray:
+            result = saturated(whole(widened(flushed(x) if flushes else x)), dtype)
+            return np.where(np.isnan(x), nan, result) if 8 in (source.itemsize, dtype.itemsize) else result
+
+        return converted
     if not saturates:
         return np.asarray
     given, wanted = np.iinfo(source), np.iinfo(dtype)

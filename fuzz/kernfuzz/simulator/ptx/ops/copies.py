@@ -9,6 +9,7 @@ from kernfuzz.simulator.accesses import Action, Site
 from kernfuzz.simulator.group import Group
 from kernfuzz.simulator.ptx.ir import PRED, U32, Address, Number, Op, Register
 from kernfuzz.simulator.ptx.machine import Copy, Machine, machine_of
+from kernfuzz.simulator.ptx.ops.arrivals import Word
 from kernfuzz.simulator.ptx.ops.memory import Port
 from kernfuzz.simulator.ptx.ops.table import Form, models
 
@@ -27,7 +28,7 @@ def _commit(group: Group) -> None:
 
 
 def _wait(group: Group, spared: np.ndarray) -> None:
-    """For all but each thread's latest batches."""
+    """For all but each thread's latest batches. With -1, also for what it has not committed."""
     machine, waiting = machine_of(group), []
     everyone = len(group.programs) == machine.living
     for copy in machine.copies:
@@ -45,6 +46,17 @@ def _wait(group: Group, spared: np.ndarray) -> None:
 def _wait_for_all(group: Group) -> None:
     _commit(group)
     _wait(group, np.zeros(1, int))
+
+
+def _arrive(op: Op) -> Form:
+    """The copies land now, and only a thread that waits at the barrier is ordered after them."""
+    word, count = Word(op), np.array([bool(op.word("noinc"))], np.uint32)
+
+    def arrive(group: Group, base: np.ndarray) -> None:
+        _wait(group, np.array([-1]))
+        word.arrive(group, base, count)
+
+    return Form(arrive, [None], [], with_group=True, on_bits=True)
 
 
 def _copy(op: Op) -> Form:
@@ -83,8 +95,10 @@ def _copy(op: Op) -> Form:
 @models("cp")
 def _asynchronous(op: Op) -> Form:
     waits = {"commit_group": _commit, "wait_group": _wait, "wait_all": _wait_for_all}
-    if not op.word("async") or {"bulk", "mbarrier", "reduce"} & set(op.words):
+    if not op.word("async") or {"bulk", "reduce"} & set(op.words):
         raise op.refused()
+    if op.word("mbarrier") and op.word("arrive"):
+        return _arrive(op)
     if kind := op.word(*waits):
         return Form(waits[kind], [U32], [], with_group=True, on_bits=True)  # type: ignore[arg-type]
     return _copy(op)

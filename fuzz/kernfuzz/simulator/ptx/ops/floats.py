@@ -8,6 +8,7 @@ import numpy as np
 from kernfuzz.simulator.numbers import directed, sticky_sum, widened
 from kernfuzz.simulator.ptx.ir import PRED, Op
 from kernfuzz.simulator.ptx.ops.table import Form, Function, alike, models
+from kernfuzz.simulator.regions import BITS
 
 floating = functools.partial(models, floats=True)
 MODES = {"rn": "rn", "rz": "rz", "rm": "rd", "rp": "ru"}
@@ -109,6 +110,19 @@ def _approximate(op: Op) -> Form:
     return alike(op, finished(op, _in_wider(_APPROXIMATE[op.name]), op.type.dtype))
 
 
+def _extreme(function: Function, join: np.ufunc) -> Function:
+    """Minus zero is the lesser, where numpy may give either. Other equal numbers have equal bits."""
+
+    def extreme(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if not (equal := a == b).any():
+            return function(a, b)
+        return np.where(
+            equal, join(a.view(BITS[a.itemsize]), b.view(BITS[a.itemsize])).view(a.dtype), function(a, b)
+        )
+
+    return extreme
+
+
 @floating("abs", "neg", "copysign", "min", "max")
 def _exact(op: Op) -> Form:
     keeps_nan = op.word("NaN")
@@ -116,8 +130,8 @@ def _exact(op: Op) -> Form:
         "abs": np.abs,
         "neg": np.negative,
         "copysign": lambda sign, size: np.copysign(size, sign),
-        "min": np.minimum if keeps_nan else np.fmin,
-        "max": np.maximum if keeps_nan else np.fmax,
+        "min": _extreme(np.minimum if keeps_nan else np.fmin, np.bitwise_or),
+        "max": _extreme(np.maximum if keeps_nan else np.fmax, np.bitwise_and),
     }
     if len(op.sources) > 2:
         raise op.refused()

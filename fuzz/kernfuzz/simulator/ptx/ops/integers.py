@@ -92,6 +92,17 @@ def _plain(op: Op) -> Form:
     return alike(op, _PLAIN[op.name])
 
 
+@integer("vabsdiff4")
+def _differences_of_bytes(op: Op) -> Form:
+    """The one op on bytes in a word that the compiler does not write out. It is unsigned there."""
+    if op.types != [U32] * 3:
+        raise op.refused()
+    four = Type(np.dtype(np.uint8), 4)
+    if op.word("add"):
+        return Form(lambda a, b, c: _PLAIN["sad"](a, b, 0).sum(1) + c, [four, four, U32], [U32])
+    return Form(lambda a, b, c: _PLAIN["sad"](a, b, 0), [four, four, U32], [four])
+
+
 @integer("dp4a", "dp2a")
 def _dot_of_bytes(op: Op) -> Form:
     count, start = int(op.name[2]), 2 if op.word("lo", "hi") == "hi" else 0

@@ -119,11 +119,14 @@ def _opaque(op: Op) -> Form:
     across = (op.word("row", "col") == "row") != (part == "b")
     major, minor = np.divmod(fragment.places, shape[1])[:: 1 if across else -1]
     port = port_of(op, Action.STORE if stores else Action.LOAD, width)
+    alignment = min(_ROW_BYTES, shape[across] * width)
 
     def pointers(group: Group, base: np.ndarray, *stride: np.ndarray) -> np.ndarray:
         lane = _whole_warps(op, group).lane
         pitch = stride[0][:, None].astype(np.int64) if stride else shape[across]
-        port.require_aligned(group, base, _ROW_BYTES)
+        port.require_aligned(group, base, alignment)
+        if stride:  # every row must be aligned, and so the second
+            port.require_aligned(group, base + stride[0] * width, alignment)
         return base[:, None] + ((major[lane] * pitch + minor[lane]) * width).astype(base.dtype)
 
     def load(group: Group, base: np.ndarray, *stride: np.ndarray) -> np.ndarray:

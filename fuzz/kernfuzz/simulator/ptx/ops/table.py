@@ -47,4 +47,6 @@ def form_of(op: Op) -> Form:
 
 def alike(op: Op, function: Function) -> Form:
     """For sources and a result that all have the op's type."""
+    if len(op.types) > 1:
+        raise op.refused()
     return Form(function, [op.type], [op.type])

@@ -3,6 +3,8 @@
 When a step runs, its gate has let through only warps whose named lanes are all in the group, or have ended.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kernfuzz.simulator.group import Group
@@ -32,11 +34,11 @@ def _nothing(*values: np.ndarray) -> None:
 
 def _arrive(group: Group, number: np.ndarray, count: np.ndarray) -> None:
     machine = machine_of(group)
-    units, counts = np.unique(
-        group.programs // machine.threads.stride * BARRIERS + number, return_counts=True
-    )
-    for unit, here in zip(units.tolist(), counts.tolist(), strict=True):
-        machine.arrivals[unit] += -(-here // WARP) * WARP
+    blocks = group.programs // machine.threads.stride
+    units, unit, counts = np.unique(blocks * BARRIERS + number % BARRIERS, False, True, True)
+    machine.history.arrivals.append((machine.memory.tick(), group.programs, machine.tally.keys(units)[unit]))
+    for each, here in zip(units.tolist(), counts.tolist(), strict=True):
+        machine.tally.arrived[each] += -(-here // WARP) * WARP
 
 
 def _counting(kind: str) -> Function:
@@ -53,7 +55,7 @@ def _counting(kind: str) -> Function:
 def _barrier(op: Op) -> Form:
     op.word("cta")
     if op.word("warp"):
-        return Form(_nothing, [U32], [], on_bits=True, gate=WarpGate(op, (0,), "warp"))
+        return Form(_nothing, [U32], [], on_bits=True, gate=WarpGate(op, (0,), kin="warp"))
     if op.word("arrive"):
         return Form(_arrive, [U32], [], with_group=True, on_bits=True)
     reads = tuple(range(len(op.sources) - op.has_result))
@@ -62,14 +64,27 @@ def _barrier(op: Op) -> Form:
         return Form(_counting(op.word("popc", "and", "or")), takes, [op.type], True, gate=Barrier(op, reads))
     # `__syncthreads` is aligned: the whole block must come to the same one.
     aligned = (op.name == "bar" or "aligned" in op.words) and len(reads) == 1
-    return Form(_nothing, [U32], [], on_bits=True, gate=Barrier(op, reads, None if aligned else len(reads)))
+    gate = Barrier(op, reads, kin="block") if aligned else Barrier(op, reads, len(reads))
+    return Form(_nothing, [U32], [], on_bits=True, gate=gate)
 
 
 def _together(op: Op, function: Function, takes: list, gives: list) -> Form:
     """For an op whose last source is its mask."""
     if "sync" not in op.words:
         raise op.refused()
-    return Form(function, takes, gives, with_group=True, gate=WarpGate(op, (len(op.sources) - 1,)))
+
+    def exchange(group: Group, *values: np.ndarray) -> Any:
+        machine = machine_of(group)
+        if machine.company is None:
+            return function(group, *values)
+        threads, everyones = machine.company
+        typed = (each.view(own.dtype) for each, own in zip(everyones, values, strict=True))
+        results, order = function(Group(machine, threads, None), *typed), np.argsort(threads)
+        rows = order[np.searchsorted(threads, group.programs, sorter=order)]
+        return [each[rows] for each in results] if len(gives) > 1 else results[rows]
+
+    gate = WarpGate(op, tuple(range(len(op.sources))), kin=op.opcode)
+    return Form(exchange, takes, gives, with_group=True, gate=gate)
 
 
 def _members(warps: Warps, mask: np.ndarray) -> np.ndarray:
