@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kernfuzz as kf
+from kernfuzz.backends import disk_cache
 from kernfuzz.checks import truth_cache
 from kernfuzz.checks.fingerprint import Unhashable, fingerprint
 from kernfuzz.generate.expand import expand_inputs
@@ -18,7 +19,7 @@ from kernfuzz_targets.bev_pool import bev_pool_jax, bev_pool_torch
 def computed(monkeypatch, tmp_path):
     """The targets whose truths were really run. Every truth is taken to last a second."""
     calls, expect = [], truth_cache.expect
-    monkeypatch.setenv(truth_cache.VARIABLE, str(tmp_path))
+    monkeypatch.setenv(disk_cache.VARIABLE, str(tmp_path))
     monkeypatch.setattr(truth_cache.time, "process_time", itertools.count().__next__)
     monkeypatch.setattr(truth_cache, "expect", lambda *given: calls.append(given[0]) or expect(*given))
     return calls
@@ -65,7 +66,7 @@ def test_a_damaged_entry_is_computed_again(computed, tmp_path):
 def test_nothing_is_kept_for_a_quick_truth_a_drawn_case_or_when_it_is_off(computed, monkeypatch, tmp_path):
     cached(case=attrs.evolve(CASE, pinned=False))
     with monkeypatch.context() as patch:
-        patch.setenv(truth_cache.VARIABLE, "off")
+        patch.setenv(disk_cache.VARIABLE, "off")
         patch.chdir(tmp_path)
         cached()
     monkeypatch.setattr(truth_cache.time, "process_time", lambda: 0.0)

@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 
 import kernfuzz_oracles
+from kernfuzz.backends import disk_cache
 from kernfuzz.checks.fingerprint import Unhashable, fingerprint
 from kernfuzz.checks.truth import Expectation, expect
 from kernfuzz.data.recipe import Case, slot_of
@@ -26,17 +27,10 @@ from kernfuzz.declare.target import Target
 from kernfuzz_oracles import Expected, numpy_dtype
 from kernfuzz_oracles.expected import ask
 
-VARIABLE = "KERNFUZZ_CACHE"  # a folder, or "off"
 MAX_BYTES = 2**29
 # A truth is kept if it took longer than this, and longer than a slow disk would take to read it back.
 LEAST_SECONDS, BYTES_PER_SECOND = 0.1, 300e6
 _GROUPS = ("outputs", "gradients")
-
-
-def _folder() -> Path | None:
-    chosen = os.environ.get(VARIABLE)
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return None if chosen == "off" else Path(chosen or os.path.join(base, "kernfuzz"), "truths")
 
 
 @functools.cache
@@ -84,11 +78,7 @@ def _store(path: Path, expectation: Expectation, seconds: float) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=path.suffix, delete=False) as file:
         np.savez(file, *arrays, index=json.dumps(index))
     os.replace(file.name, path)
-    total = 0
-    for entry in sorted(path.parent.glob(f"*{path.suffix}"), key=os.path.getmtime, reverse=True):
-        total += entry.stat().st_size
-        if total > MAX_BYTES:
-            entry.unlink()
+    disk_cache.trim(path, MAX_BYTES)
 
 
 def _load(path: Path, bare: Expectation, afresh: Callable[[], Expectation]) -> Expectation:
@@ -115,7 +105,7 @@ def _load(path: Path, bare: Expectation, afresh: Callable[[], Expectation]) -> E
 
 def expect_cached(target: Target, case: Case, inputs: dict[str, Any]) -> Expectation:
     """As `expect`. Only a pinned case is sure to come again."""
-    if not case.pinned or (folder := _folder()) is None:
+    if not case.pinned or (folder := disk_cache.folder_of("truths")) is None:
         return expect(target, case, inputs)
     try:
         path = folder / f"{_key(target, case, inputs)}.npz"

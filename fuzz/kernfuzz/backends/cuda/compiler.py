@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from kernfuzz.backends.cuda import kept
 from kernfuzz.declare.options import skip
 
 _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)\s[^,\[]*(?:\[(\d+)\])?")
@@ -90,6 +91,27 @@ def _parameters(ptx: str, symbol: str) -> tuple[Parameter, ...]:
     )
 
 
+def _compiled(source: str, name: str, architecture: str, options: list[str]) -> list[bytes]:
+    """The PTX, the cubin and the symbol."""
+    from cuda.bindings import nvrtc
+
+    program = unwrap(nvrtc.nvrtcCreateProgram(source.encode(), FILE.encode(), 0, [], []))
+    try:
+        unwrap(nvrtc.nvrtcAddNameExpression(program, name.encode()))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
+            skip(f"the installed NVRTC does not compile for {architecture}")
+        if int(status) != 0:
+            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            raise CudaCompileError(log.decode(errors="replace").strip("\0\n ") or status.name)
+        symbol = unwrap(nvrtc.nvrtcGetLoweredName(program, name.encode()))
+        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return [ptx, cubin, symbol]
+
+
 @functools.cache
 def compile_source(source: str, name: str, architecture: str) -> Compiled:
     """Compile the `__global__` function `name` for an architecture such as "sm_90" or "compute_89"."""
@@ -103,18 +125,11 @@ def compile_source(source: str, name: str, architecture: str) -> Compiled:
         "-lineinfo",
         *_include_options(),
     ]
-    program = unwrap(nvrtc.nvrtcCreateProgram(source.encode(), FILE.encode(), 0, [], []))
-    try:
-        unwrap(nvrtc.nvrtcAddNameExpression(program, name.encode()))
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
-        if status == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
-            skip(f"the installed NVRTC does not compile for {architecture}")
-        if int(status) != 0:
-            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            raise CudaCompileError(log.decode(errors="replace").strip("\0\n ") or status.name)
-        symbol = unwrap(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode()
-        ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode(errors="replace").rstrip("\0")
-        cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-    return Compiled(ptx, cubin, symbol, _parameters(ptx, symbol))
+    folders = [option.partition("=")[2] for option in _include_options()]
+    path = kept.path_of(source, folders, (name, options, nvrtc.nvrtcVersion()[1:]))
+    if not (parts := path and kept.read(path)):
+        parts = _compiled(source, name, architecture, options)
+        if path:
+            kept.write(path, parts)
+    ptx, symbol = parts[0].decode(errors="replace").rstrip("\0"), parts[2].decode()
+    return Compiled(ptx, parts[1], symbol, _parameters(ptx, symbol))
