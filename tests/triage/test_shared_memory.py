@@ -27,6 +27,7 @@ def declare(name, result, kept):
 
 declare("late_operand", "2 * s[t]", "x[t]")
 declare("uncleared_scratch", "2 * x[t] + s[t]", "x[t] * x[t] + 7")
+declare("wrong_anyway", "3 * x[t] + (s[t] == 1234.5f)", "0")
 '''
 
 
@@ -53,3 +54,12 @@ def test_an_earlier_call_is_a_culprit_only_if_the_result_is_traced_to_it(worker,
     assert len(finding.calls) == history + 1 and finding.fresh == bool(history)
     assert history or finding.kind == "uninitialized"
     assert "thread 0 of block 0 loads shared s[0] at kernel.cu:2" in finding.message
+
+
+def test_an_unwritten_read_that_changes_nothing_is_not_given_as_the_cause(worker):
+    profiles = worker.catalog().profiles
+    victim = Call("wrong_anyway", Case(plain_recipe(profiles["wrong_anyway"].space, "float32", {})))
+    failure = worker.run([victim])[0].failure
+    finding = Investigation(profiles=profiles, log=[], victim=victim, failure=failure, seconds=9).run(worker)
+    assert "loads shared" in failure.message
+    assert finding.kind == "mismatch" and "loads shared" not in finding.message

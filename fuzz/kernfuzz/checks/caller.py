@@ -123,9 +123,8 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch) -> Verdict:
     elif watch.faults:  # likewise, and the first may have caused the later ones
         verdict.outcome, verdict.failure = Outcome.FAILED, watch.faults[0]
     elif watch.hints and verdict.failure and verdict.failure.symptom in (VALUES, GRADIENTS, VARIES):
-        verdict.failure = attrs.evolve(
-            verdict.failure, message=f"{verdict.failure.message}\n{watch.hints[0]}"
-        )
+        hint = f"\n{watch.hints[0]}"
+        verdict.failure = attrs.evolve(verdict.failure, message=verdict.failure.message + hint, hint=hint)
     verdict.in_place = watch.in_place
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)

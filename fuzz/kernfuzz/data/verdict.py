@@ -54,6 +54,7 @@ class Failure:
     log: str = ""  # the end of what the worker printed, or the traceback
     advice: str = ""  # the end of the message, if that is about the declaration and not the kernel
     place: str = ""  # the line of the kernel at which the simulator saw it, and kept it from doing harm
+    hint: str = ""  # the end of the message, if that names an undefined value, which may not be the cause
 
     @property
     def may_damage_memory(self) -> bool:

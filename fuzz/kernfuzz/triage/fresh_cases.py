@@ -135,7 +135,9 @@ class FreshCases:
             return other
         # Stride 0 makes duplicates too, so a pass without both would not say which one mattered.
         kept = other.recipe.arrays[broken.name].layout == case.recipe.arrays[broken.name].layout
-        return other if kept and can_be_distinct(other, space, broken.name) else None
+        # The probe tried 0, 1, 2 and so on. That order alone hides some faults, so here they are shuffled.
+        shuffled = other.with_array(broken.name, pattern="unique")
+        return shuffled if kept and can_be_distinct(other, space, broken.name) else None
 
     def in_step(self, broken: Need) -> Iterator[Case]:
         """The dims with a need, all multiplied or all moved alike: chance seldom keeps such a relation."""

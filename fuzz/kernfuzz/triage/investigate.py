@@ -247,11 +247,8 @@ class Investigation:
             reproducer = attrs.evolve(reproducer, calls=(*reproducer.calls[:-1], Call(profile.name, case)))
         if flaky and not reproducer.fresh:
             reproducer = attrs.evolve(reproducer, rate=len(failing) / len(runs))
-        poisoned = (
-            experiments.symptom in (VALUES, GRADIENTS)
-            and not (flaky or reproducer.fresh)
-            and swayed_by(experiments, reproducer, "poison")
-        )
+        steady = experiments.symptom in (VALUES, GRADIENTS) and not (flaky or reproducer.fresh)
+        poisoned = steady and swayed_by(experiments, reproducer, "poison")
         failure, explanation = explained(experiments, reproducer, self.victim, space, poisoned=poisoned)
         if explanation.updates > 1 and not explanation.precision:  # equal values cannot say which it was
             for name in (name for name, slot in space.slots.items() if slot.patterns and not slot.indexing):
@@ -263,6 +260,8 @@ class Investigation:
                 )
         failure = failure or failing[0].failure
         assert failure is not None
+        if steady and not poisoned:  # undefined values are made of the poison, so none reached the result
+            failure = attrs.evolve(failure, message=failure.message.removesuffix(failure.hint), hint="")
         kind, reasons = kind_of(experiments, reproducer, failure, explanation, flaky=flaky, poisoned=poisoned)
         contested = any(verdict.winners for verdict in runs)
         winners = tally_winners(many_runs(experiments, reproducer.victim)) if contested else {}

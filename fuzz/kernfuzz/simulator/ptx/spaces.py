@@ -20,6 +20,7 @@ from kernfuzz.simulator.races import RACE
 from kernfuzz.simulator.regions import BITS, Region, View
 from kernfuzz.simulator.report import NotModelled
 from kernfuzz.simulator.strays import OVERRUN, STRAY_LOAD
+from kernfuzz.wording import counted
 
 WINDOW_BITS = 20
 # Into its window, so that a negative index stays there.
@@ -158,7 +159,7 @@ class Space:
         position, act = (address >> WINDOW_BITS) - 1, f"{self._threads.name(thread)} {site.action.value}"
         if 0 <= position < len(self._sizes):
             copies = self._copies_of(position, site)
-            why = why or f"outside it; it has {copies.length:,} bytes"
+            why = why or f"outside it; it has {counted(copies.length, 'byte')}"
             message = f"{act} {copies.at(address - address_in_window(position))} at {site.line}, {why}"
         else:
             message = f"{act} at {site.line}, far outside every variable in {self._kind} memory"
