@@ -38,7 +38,7 @@ class Kernel:
     triggers: tuple[str, ...] = ()
     smallest: int = 0
     when: Callable[[Any], Any] | None = None
-    kind: str = ""  # of the finding that names its fault rightly, where that is recorded
+    kinds: tuple[str, ...] = ()  # of the findings that name its fault rightly, where that is recorded
 
     @property
     def family(self) -> str:
@@ -61,9 +61,10 @@ def needs(
     """A fault's triggers, and the least sizes at which its code can go wrong: by default, the lowest.
 
     `when` says whether some values, and some earlier call, make it go wrong at a case's sizes, options, dtype
-    and layouts. It takes a `claims.Facts`. `kind` is what its finding should be called.
+    and layouts. It takes a `claims.Facts`. `kind` is what its finding should be called, and then any
+    other name that is right for some of its cases.
     """
-    return tuple(triggers.split()), when, kind, dims
+    return tuple(triggers.split()), when, tuple(kind.split()), dims
 
 
 def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **options: Any) -> Callable:
@@ -76,10 +77,10 @@ def planted(op: Any, language: str, faults: Mapping[str, Any] | None = None, **o
 
         twin = _KERNELS[function.__name__] = Kernel(target(function.__name__, function), language)
         lowest = {name: dim.lo for name, dim in twin.target.dims.items()}
-        for fault, (triggers, when, kind, dims) in (faults or {}).items():
+        for fault, (triggers, when, kinds, dims) in (faults or {}).items():
             name = f"{function.__name__}.{fault}"
             faulty = target(name, functools.partial(function, fault=fault))
-            _KERNELS[name] = Kernel(faulty, language, twin, triggers, size_of(lowest | dims), when, kind)
+            _KERNELS[name] = Kernel(faulty, language, twin, triggers, size_of(lowest | dims), when, kinds)
         return function
 
     return declare

@@ -25,7 +25,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str
 
 def _rightly_named(trial: Trial, kernel: Kernel) -> bool:
     """One finding of another kind sends its reader the wrong way, whatever the others say."""
-    return set(trial.kinds) == {kernel.kind}
+    return kernel.kinds[0] in trial.kinds and set(trial.kinds) <= set(kernel.kinds)
 
 
 def _column(
@@ -42,7 +42,9 @@ def _column(
         f"faults found in {seconds:g} s": _share(map(in_time, faulty)),
         "faults found by the trial's end": _share(bool(trial.found_at) for trial in faulty),
         "faults rightly named": _share(
-            _rightly_named(t, kernels[t.kernel]) for t in sized if t.test == ONWARD and kernels[t.kernel].kind
+            _rightly_named(t, kernels[t.kernel])
+            for t in sized
+            if t.test == ONWARD and kernels[t.kernel].kinds
         ),
         "correct kernels failed": _share(bool(trial.found_at) for trial in correct),
         "cases on correct kernels": f"{sum(trial.cases for trial in correct):,}",
@@ -63,8 +65,8 @@ def _shortfall(trial: Trial, kernel: Kernel) -> str:
         return "false alarm" if trial.found_at else ""
     if not trial.found_at:
         return "missed"
-    if kernel.kind and trial.test == ONWARD and not _rightly_named(trial, kernel):
-        return f"named {trial.kinds}, and not {kernel.kind}"
+    if kernel.kinds and trial.test == ONWARD and not _rightly_named(trial, kernel):
+        return f"named {trial.kinds}, and not {kernel.kinds[0]}"
     # A finding below the recorded size shows that the record is wrong.
     near = all(kernel.smallest <= size <= 2 * kernel.smallest for size in trial.sizes)
     return "" if near and len(trial.sizes) <= 1 else f"sizes {trial.sizes}, smallest {kernel.smallest}"

@@ -13,8 +13,10 @@ KERNELS = ["row_sum_two_stage", "row_sum_two_stage.halving*", "pool_unfolded.*"]
 CENSUS = """
 import json
 from benchmarks.detection.planting import TRIGGERS, all_kernels
-kernels = [[k.language, k.triggers] for k in all_kernels().values() if k.family != "deep"]
+kernels = [[k.language, k.triggers] for k in all_kernels().values() if k.family not in ("deep", "cuda")]
 deep = [[k.target.dtypes, k.target.grads, bool(k.twin)] for k in all_kernels().values() if k.family == "deep"]
+cuda = [k.kinds for k in all_kernels("cuda_").values() if k.twin]
+assert len(cuda) >= 16 and all(cuda) and len(all_kernels("cuda_")) - len(cuda) >= 10
 print(json.dumps([TRIGGERS, kernels, deep]))
 """
 

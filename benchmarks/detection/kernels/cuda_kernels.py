@@ -96,14 +96,26 @@ def cuda_last_block_sum(x, fault=""):
     return y
 
 
+def _starts(case):
+    """Of the first rows, in elements. Only their remainders by four matter."""
+    return [case.placed("x").offset + row * case.cols for row in range(min(case.rows, 4))]
+
+
+def _misaligned_vector(case):
+    return case.cols > 3 and any(start % 4 for start in _starts(case))
+
+
+def _ragged_row(case):
+    return any(max(case.cols - -start % 4, 0) % 4 for start in _starts(case))
+
+
 @planted(
     ops.row_sum,
     "cuda",
     {
-        "alignment_assumed": needs(
-            "shape", lambda c: c.rows > 1 and c.cols > 4 and c.cols % 4, kind="out-of-bounds", rows=2, cols=5
-        ),
-        "tail_as_a_vector": needs("shape", lambda c: c.cols % 4, kind="out-of-bounds"),
+        "alignment_assumed": needs("shape layout", _misaligned_vector, kind="out-of-bounds", cols=4),
+        # Where the last row ends with a whole vector, the others only read into the next.
+        "tail_as_a_vector": needs("shape layout", _ragged_row, kind="out-of-bounds mismatch"),
     },
     **DENSE,
 )
@@ -207,7 +219,8 @@ def cuda_pipelined_matmul(a, b, fault=""):
 @planted(
     ops.matmul,
     "cuda",
-    {"edges_not_zeroed": needs("shape dirty", lambda c: c.k % TILE, kind="uninitialized", k=1)},
+    # After a whole tile of the depth, the edge holds that tile's values.
+    {"edges_not_zeroed": needs("shape dirty", lambda c: c.k % TILE, kind="uninitialized mismatch", k=1)},
     **HALF_PRODUCT,
 )
 def cuda_wmma_matmul(a, b, fault=""):

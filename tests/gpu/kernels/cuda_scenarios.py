@@ -17,8 +17,8 @@ from kernfuzz_targets import fast_weight, matmul
 
 # A race or a stray access has no one result, and a misplaced barrier could hang the GPU. Such faults are
 # never launched.
-WELL_DEFINED = "mismatch"
-PLANTED = [k.target for k in all_kernels("cuda_").values() if not k.twin or k.kind == WELL_DEFINED]
+WELL_DEFINED = ("mismatch",)
+PLANTED = [k.target for k in all_kernels("cuda_").values() if not k.twin or k.kinds == WELL_DEFINED]
 FAMILIES = [matmul.matmul_tiled_cuda, matmul.matmul_transposed_cuda, matmul.matmul_reused_cuda]
 TARGETS = {target.name: target for target in (*PLANTED, *FAMILIES, fast_weight.ttt_step_cuda)}
 
