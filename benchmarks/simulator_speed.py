@@ -1,6 +1,6 @@
 """The simulator's speed over that of Triton's interpreter, as ratios within one run.
 
-    python -m benchmarks.simulator_speed [launches] [runs] [scaling]
+    python -m benchmarks.simulator_speed [launches] [cuda] [runs] [scaling]
 
 The simulator's checks are on. The interpreter is as kernfuzz tunes it. Times are CPU seconds.
 """
@@ -16,9 +16,9 @@ import time
 import tracemalloc
 from pathlib import Path
 
-from kernfuzz.backends import interpreters
+from kernfuzz.backends import interpreters, poison
 
-PARTS = ("launches", "runs", "scaling")
+PARTS = ("launches", "cuda", "runs", "scaling")
 LAUNCHES = {
     "softmax 4 × 50": ("softmax", 4, 50),
     "matmul 40³": ("matmul", 40),
@@ -27,12 +27,21 @@ LAUNCHES = {
     "matmul 250³": ("matmul", 250),
     "scatter of 65,536": ("flat_scatter", 65_536),
 }
-# Each at a size, and at ten times that.
+# The simulator runs the CUDA kernel of this name, and the interpreter the Triton one.
+CUDA = {
+    "matmul 250³": ("matmul", 250),
+    "softmax 1024 × 500": ("softmax", 1024, 500),
+    "histogram of 65,536": ("histogram", 65_536),
+}
+# Two sizes, the second with ten times the work, and any other sizes.
 SCALING = {
-    "softmax": (1000, 500),
-    "flat_scatter": (100_000,),
-    "racing_scatter": (2000,),
-    "locked_sum": (300,),
+    "softmax": (1000, 10_000, 500),
+    "flat_scatter": (100_000, 1_000_000),
+    "racing_scatter": (2000, 20_000),
+    "locked_sum": (300, 3000),
+    "cuda_matmul": (160, 345),
+    "cuda_softmax": (500, 5000, 500),
+    "cuda_histogram": (100_000, 1_000_000),
 }
 LEAST_SECONDS, LEAST_ROUNDS = 0.5, 3
 CASES, SEED = 300, 1
@@ -46,14 +55,16 @@ def _seconds(launch):
         with interpreters.Watch("cpu", False, schedule=len(times)) as watch:
             launch()
         times.append(time.process_time() - start)
-        assert watch.interpreter is not None
+        assert watch.interpreter is not None and not watch.broken
     return statistics.median(times[1:])
 
 
-def _launch_times():
+def _launch_times(table, prefix=""):
     from . import simulator_kernels as kernels
 
-    return {name: _seconds(getattr(kernels, kernel)(*sizes)) for name, (kernel, *sizes) in LAUNCHES.items()}
+    return {
+        name: _seconds(getattr(kernels, prefix + kernel)(*sizes)) for name, (kernel, *sizes) in table.items()
+    }
 
 
 def _run_times():
@@ -77,7 +88,7 @@ def _compare(part):
         return json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1]))
 
     slow, quick = measured("1"), measured("0")
-    print(f"| ms a {'launch' if part == 'launches' else 'case'} | interpreter | simulator | ratio |")
+    print(f"| ms a {'case' if part == 'runs' else 'launch'} | interpreter | simulator | ratio |")
     for name in slow:
         print(
             f"| {name} | {1e3 * slow[name]:,.1f} | {1e3 * quick[name]:.2f} | {slow[name] / quick[name]:.1f} |"
@@ -96,9 +107,9 @@ def _peak_bytes(launch):
 def _scale():
     from . import simulator_kernels as kernels
 
-    print("| ten times the data | time | memory |")
-    for name, (size, *rest) in SCALING.items():
-        small, large = (getattr(kernels, name)(each, *rest) for each in (size, 10 * size))
+    print("| ten times the work | time | memory |")
+    for name, (size, larger, *rest) in SCALING.items():
+        small, large = (getattr(kernels, name)(each, *rest) for each in (size, larger))
         times, memory = _seconds(large) / _seconds(small), _peak_bytes(large) / _peak_bytes(small)
         print(f"| {name} | {times:.1f} | {memory:.1f} |")
 
@@ -106,14 +117,18 @@ def _scale():
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.simulator_speed", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
-    parser.add_argument("--measure", choices=PARTS[:2], help=argparse.SUPPRESS)
+    parser.add_argument("--measure", choices=PARTS[:3], help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # waiting threads would count as CPU time
+    if not os.environ.get("GLIBC_TUNABLES"):  # malloc as in a worker
+        os.execve(sys.executable, sys.orig_argv, os.environ | poison.WORKER_ENVIRONMENT)
     interpreters.prepare("cpu")
     if arguments.measure:
-        print(json.dumps(_launch_times() if arguments.measure == "launches" else _run_times()))
+        prefix = "" if os.environ["TRITON_INTERPRET"] == "1" else "cuda_"
+        parts = {"launches": lambda: _launch_times(LAUNCHES), "cuda": lambda: _launch_times(CUDA, prefix)}
+        print(json.dumps(parts.get(arguments.measure, _run_times)()))
         return
     for part in arguments.parts or PARTS:
         _scale() if part == "scaling" else _compare(part)
