@@ -47,16 +47,18 @@ class Access:
 
     def flat(self, array: np.ndarray) -> np.ndarray:
         """A value for each active lane, program by program."""
-        if array.shape != self.shape:
-            whole = np.empty(self.shape, array.dtype)
-            whole[...] = array
-            array = whole
-        return array.reshape(-1) if self.mask is None else array[self._whole_mask]
+        array = self._whole(array)
+        if self.mask is None:
+            return array.reshape(-1)
+        self.mask = self._whole(self.mask)
+        return array[self.mask]
 
-    @functools.cached_property
-    def _whole_mask(self) -> np.ndarray:
-        assert self.mask is not None
-        return self.mask if self.mask.shape == self.shape else np.broadcast_to(self.mask, self.shape).copy()
+    def _whole(self, array: np.ndarray) -> np.ndarray:
+        if array.shape == self.shape:
+            return array
+        whole = np.empty(self.shape, array.dtype)
+        whole[...] = array
+        return whole
 
     @functools.cached_property
     def cells(self) -> np.ndarray:

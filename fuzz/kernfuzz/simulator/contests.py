@@ -1,6 +1,6 @@
 """Sifting a launch's record for the cells that more than one program or lane has a hand in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from kernfuzz.simulator.regions import BITS
 
 # A table with an entry for every cell is used while it is at most so many times longer than the record.
 SPARSENESS = 16
+PIECE = 2**15  # rows
 
 
 class Touches(NamedTuple):
@@ -23,6 +24,14 @@ class Touches(NamedTuple):
     writes: np.ndarray
     plain: np.ndarray
     observes: np.ndarray
+
+    def pieces(self) -> Iterator["Touches"]:
+        """Each holds whole cells. They fit the processor's cache, and the search ends at the first race."""
+        start = 0
+        while start < len(self.cell):
+            end = int(np.searchsorted(self.cell, self.cell[: start + PIECE][-1], "right"))
+            yield Touches(*(column[start:end] for column in self))
+            start = end
 
 
 def _writes(access: Access) -> bool:

@@ -18,6 +18,14 @@ MOST_PROGRAMS, MOST_LANES = 2**24, 2**32
 STAGGERED = 4
 
 
+def _scrambled(seed: int, count: int) -> np.ndarray:
+    """By SplitMix64's constants. Starting one of numpy's generators would take a tenth of a small launch."""
+    start = seed * 0x9E3779B97F4A7C15 % 2**63
+    keys = np.arange(start, start + count, dtype=np.uint64) * 0xBF58476D1CE4E5B9
+    keys = (keys ^ keys >> 27) * 0x94D049BB133111EB
+    return keys ^ keys >> 31
+
+
 @attrs.frozen
 class Grid:
     """A program's number counts along x first."""
@@ -55,10 +63,12 @@ class Grid:
 
     def in_waves(self, size: int, schedule: int) -> Iterator[np.ndarray]:
         """Of at most `size` programs. Schedule 0 is the order of the numbers."""
-        count, order = self.count, np.arange(self.count, dtype=np.int32)
+        count = self.count
         if schedule and count > 1:
-            random = np.random.default_rng(schedule % 2**64)
-            random.shuffle(order)
-            if random.random() < 1 / STAGGERED:
+            keys = _scrambled(schedule, count + 1)
+            order = keys[1:].argsort().astype(np.int32)
+            if keys.item(0) % STAGGERED == 0:
                 size = min(size, -(-count // 2))
+        else:
+            order = np.arange(count, dtype=np.int32)
         return (order[start : start + size] for start in range(0, count, size))

@@ -185,7 +185,7 @@ class Memory:
                 index = index * mask
             if not (self.checks_alignment and (index & (width - 1)).any()):
                 index >>= width.bit_length() - 1
-                if index.view(np.uint64).max() < region.count(width) and (
+                if np.maximum.reduce(index.view(np.uint64), None) < region.count(width) and (
                     region.gapped is None or region.allows(index, width).all()
                 ):
                     return [(region, index, mask)]

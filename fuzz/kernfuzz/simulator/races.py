@@ -126,22 +126,26 @@ def _failure(touches: Touches, pair: tuple[int, int], record: Mapping[int, Acces
     return Failure(Kind.RACE, RACE, f"{what}; nothing orders them\n{consequence}", place=str(one.site.line))
 
 
+def _race(touches: Touches, any_order: bool, ordering: Ordering) -> tuple[int, int] | None:
+    first, second = _conflicts(touches)
+    harmful = ~_harmless(touches, first, second)
+    stores = touches.writes & touches.plain
+    colliding = stores[first] & stores[second]
+    # A load in the pair says more of what is lost.
+    for chosen in (harmful & ~colliding, harmful & colliding & (not any_order)):
+        if chosen.any() and (pair := _unordered(touches, (first[chosen], second[chosen]), ordering)):
+            return pair
+    return None
+
+
 def races_in(record: Sequence[Access], grid: Grid, any_order: bool, ordering: Ordering) -> Iterator[Failure]:
     """At most one for each allocation. With `any_order`, two plain stores are none."""
     by_allocation: dict[int, list[Access]] = collections.defaultdict(list)
     for access in record:
         by_allocation[access.region.allocation].append(access)
     for accesses in by_allocation.values():
-        if (touches := touches_of(accesses)) is None:
-            continue
-        first, second = _conflicts(touches)
-        harmful = ~_harmless(touches, first, second)
-        if not harmful.any():
-            continue
-        stores = touches.writes & touches.plain
-        colliding = stores[first] & stores[second]
-        # A load in the pair says more of what is lost.
-        for chosen in (harmful & ~colliding, harmful & colliding & (not any_order)):
-            if pair := _unordered(touches, (first[chosen], second[chosen]), ordering):
+        table = touches_of(accesses)
+        for touches in table.pieces() if table else ():
+            if pair := _race(touches, any_order, ordering):
                 yield _failure(touches, pair, {access.time: access for access in accesses}, grid)
                 break

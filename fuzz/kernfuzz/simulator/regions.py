@@ -79,10 +79,9 @@ class Region:
     def cells(self, width: int) -> np.ndarray:
         """The memory itself, as unsigned integers of this many bytes."""
         if width not in self._cells:
-            raw: Any = _BYTES if self.count(width) else ctypes.c_char * 0
-            self._cells[width] = np.frombuffer(
-                raw.from_address(self.origin(width)), BITS[width], self.count(width)
-            )
+            count = self.count(width)
+            raw: Any = _BYTES if count else ctypes.c_char * 0
+            self._cells[width] = np.frombuffer(raw.from_address(self.origin(width)), BITS[width], count)
         return self._cells[width]
 
     def allows(self, index: np.ndarray, width: int) -> np.ndarray:

@@ -132,7 +132,7 @@ class Space:
         position = (pointers.item(0) >> WINDOW_BITS) - 1
         if 0 <= position < len(self._sizes) and mask is None:
             offsets = pointers - np.uint32(address_in_window(position))
-            if int(offsets.max()) + site.width <= self._sizes[position][1]:
+            if int(np.maximum.reduce(offsets, None)) + site.width <= self._sizes[position][1]:
                 copies = self._copies_of(position, site)
                 return [(copies, self._cells(programs, offsets, copies, site.width), None)]
         shape = (len(programs), *pointers.shape[1:])
