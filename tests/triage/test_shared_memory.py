@@ -48,11 +48,10 @@ def test_an_earlier_call_is_a_culprit_only_if_the_result_is_traced_to_it(worker,
     earlier, victim = (Call(name, case.with_recipe(poison=poison)) for case in cases)
     worker.restart()
     failure = worker.run([earlier, victim])[-1].failure
-    investigation = Investigation(profiles=profiles, log=[earlier], victim=victim, failure=failure, seconds=9)
-    investigation.establish(worker)
-    finding = investigation.so_far(worker) if history else investigation.run(worker)
-    assert len(finding.calls) == history + 1 and finding.fresh == bool(history)
-    assert history or finding.kind == "uninitialized"
+    investigation = Investigation(profiles=profiles, log=[earlier], victim=victim, failure=failure, seconds=0)
+    finding = investigation.run(worker)
+    assert (finding.kind, len(finding.calls)) == ("stale-state" if history else "uninitialized", history + 1)
+    assert finding.persistent  # or each later failure on poisoned memory would be shrunk anew
     assert "thread 0 of block 0 loads shared s[0] at kernel.cu:2" in finding.message
 
 

@@ -119,3 +119,17 @@ def test_needs_that_are_not_enough_are_tried_on_hostile_values_too(kernfuzz):
     """)
     finding = kernfuzz("run", file, "--cases", 100, "--max-findings", 1).finding("kernel")
     assert (finding["options"], finding["only_with"]) == ({"mode": "a"}, ["cols at least 3"])
+
+
+def test_duplicates_are_no_need_where_only_indices_in_their_own_order_pass(kernfuzz):
+    file = kernfuzz.write("""
+        @kf.op(keys=kf.Indices(kf.Dim("count", 2, 16), below=kf.Dim("bins", 1, 16)))
+        def same(keys):
+            return keys
+
+        @kf.target(same, backend="numpy", dtypes=["float32"], contiguous=True)
+        def kernel(keys):
+            return np.arange(len(keys))
+    """)
+    finding = kernfuzz("run", file, "--cases", 20, "--max-findings", 1).finding("kernel")
+    assert finding["dims"] == {"count": 2, "bins": 1} and finding["needs"] == finding["only_with"] == []

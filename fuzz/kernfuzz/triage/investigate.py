@@ -283,7 +283,7 @@ class Investigation:
             failures=len(failing),
             runs=len(runs),
             repeats=repeats if flaky or reproducer.rate is not None else 1,
-            persistent=(not reproducer.fresh and not flaky) or self._fails_again(reproducer),
+            persistent=(not reproducer.fresh and not flaky) or self._fails_again(reproducer, failure),
             triggers=[trigger],
             cut_short=self._search is not None and self._search.cut_short,
             explanation=attrs.evolve(explanation, lines=lines, winners=winners),
@@ -298,8 +298,11 @@ class Investigation:
         probe.deadline = time.monotonic() + seconds
         return confirmed(trigger, probe)
 
-    def _fails_again(self, reproducer: Reproducer) -> bool:
-        calls = [*reproducer.calls, reproducer.victim]
+    def _fails_again(self, reproducer: Reproducer, failure: Failure) -> bool:
+        again = reproducer.victim
+        if failure.hint:  # it may have left in shared memory just what it needs, which most cases poison
+            again = Call(again.target, again.case.with_recipe(poison="nan"))
+        calls = [*reproducer.calls, again]
         return reproducer.fresh and self._experiments.shows(self._experiments.fresh(calls))
 
     def _seen_once(self) -> Finding:

@@ -32,6 +32,7 @@ FORK_SAFE_MODULES = (
     "torch",
     "torch.fx.experimental.symbolic_shapes",
     "triton",
+    "kernfuzz.backends.simulated.cuda_kernel",
     "jax",
     "jax.experimental.pallas.tpu",
 )
