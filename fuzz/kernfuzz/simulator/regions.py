@@ -67,6 +67,7 @@ class Region:
     gapped: View | None = None  # where the bytes between elements may not be touched either
     written: bool = True  # by some op of the kernel, for all that is known before it runs
     private: bool = False  # each cell is one program's, so no access is recorded
+    unreachable: str = ""  # why a kernel may touch none of it, such as "was freed"
     _cells: dict[int, np.ndarray] = attrs.field(factory=dict)
 
     def origin(self, width: int) -> int:
@@ -74,7 +75,7 @@ class Region:
         return self.start + -self.start % width
 
     def count(self, width: int) -> int:
-        return max(self.size - -self.start % width, 0) // width
+        return 0 if self.unreachable else max(self.size - -self.start % width, 0) // width
 
     def cells(self, width: int) -> np.ndarray:
         """The memory itself, as unsigned integers of this many bytes."""

@@ -51,6 +51,8 @@ def report(
     symptom = STRAY_LOAD if site.action in (Action.LOAD, Action.ATOMIC_LOAD) else OVERRUN
     if region is None:
         message = f"{act} through a pointer to no tensor at {site.line}"
+    elif region.unreachable:
+        message = f"{act} {region.element(address)} at {site.line}, but {region.name} {region.unreachable}"
     elif address % site.width:
         symptom = MISALIGNED
         message = f"{act} {site.width} bytes of {region.name} at {site.line}, at no multiple of {site.width}"

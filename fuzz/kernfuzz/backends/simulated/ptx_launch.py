@@ -48,10 +48,18 @@ def among(regions: Sequence[Region]) -> Finder:
     return find
 
 
-def launch(kernel: Kernel, shape: Launch, parameters: Sequence[bytes], given: Finder) -> None:
-    """`given` finds the tensor that a word of the parameters points into. The caller has asked `refusal`."""
+def launch(
+    kernel: Kernel, shape: Launch, parameters: Sequence[bytes], given: Finder, known: Finder | None = None
+) -> None:
+    """`given` finds the tensor that a word of the parameters points into. The caller has asked `refusal`.
+
+    For any other address, `known` is asked before every tensor is searched.
+    """
+
+    def elsewhere(address: int) -> Region | None:
+        return (known(address) if known else None) or tensors.region_at(address)
 
     def simulate(terms: Terms, report: Report) -> None:
-        kernel.launch(shape, parameters, (given, tensors.region_at), device.STATE, terms, report)
+        kernel.launch(shape, parameters, (given, elsewhere), device.STATE, terms, report)
 
     launches.watched(simulate, LIMIT)

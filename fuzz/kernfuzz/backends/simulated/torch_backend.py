@@ -1,5 +1,6 @@
 """The torch backend under `--device sim`. It is the host's, and its tensors claim the GPU."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ import torch
 
 from kernfuzz.backends.interface import Buffer
 from kernfuzz.backends.simulated import illusion
+from kernfuzz.backends.simulated.extensions import calls
 from kernfuzz.backends.simulated.torch_mode import GPU, HOST
 from kernfuzz.backends.simulated.torch_places import Place, put
 from kernfuzz.backends.torch_backend import TorchBackend
+from kernfuzz.declare.options import Skip
 
 
 class SimulatedBackend(TorchBackend):
@@ -32,6 +35,14 @@ class SimulatedBackend(TorchBackend):
         with torch._C.DisableTorchFunction():
             return super().to_numpy(value)
 
+    def running(self, dtype: str, stress: bool) -> contextlib.AbstractContextManager[None]:
+        calls.forget()
+        return super().running(dtype, stress)
+
+    def wait(self) -> None:
+        """For C++ that was entered out of our sight, as in a backward pass."""
+        calls.finish()
+
     def has_device(self, kind: str) -> bool:
         return kind == "cuda"
 
@@ -39,4 +50,6 @@ class SimulatedBackend(TorchBackend):
         return GPU
 
     def excuse(self, error: BaseException) -> str | None:
-        return illusion.excuse(error)
+        cause = calls.explained(error, "the extension")
+        calls.forget()
+        return str(cause) if isinstance(cause, Skip) else illusion.excuse(cause)

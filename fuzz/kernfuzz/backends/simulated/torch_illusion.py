@@ -3,11 +3,12 @@
 import functools
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from kernfuzz.backends.interpreters.imports import wrap
+from kernfuzz.backends.interpreters.imports import when_imported, wrap
 from kernfuzz.backends.simulated import torch_cuda, torch_library, torch_mode
 from kernfuzz.backends.simulated.torch_places import Place, highest_place, settle
 from kernfuzz.backends.watching import note_limits
@@ -52,9 +53,16 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return eagerly
 
 
+def _build_for_the_simulator(cpp_extension: ModuleType) -> None:
+    from kernfuzz.backends.simulated.extensions import loading
+
+    loading.install(cpp_extension)
+
+
 def install() -> None:
     torch_cuda.install()
     torch_library.install()
+    when_imported("torch.utils.cpp_extension", _build_for_the_simulator)
     torch.compile = _compile
     torch.Tensor.__init__ = _constructed
     # The engine runs each node under the modes that were in force when it was started.

@@ -160,6 +160,10 @@ class Kernel:
         match = re.search(rf"\.{directive}\s+([\d,\s]+)", self._function.directives)
         return [int(size) for size in match[1].split(",")] if match else None
 
+    @property
+    def most_threads(self) -> int:
+        return min(MOST_THREADS, math.prod(self._bound("maxntid") or [MOST_THREADS]))
+
     def refusal(self, launch: Launch, device: Multiprocessors) -> str | None:
         """Why CUDA would not launch it."""
         for what, sizes, largest in (
@@ -168,9 +172,8 @@ class Kernel:
         ):
             if not all(0 < size <= most for size, most in zip(sizes, largest, strict=True)):
                 return f"its {what} is {sizes}, and must be from (1, 1, 1) to {largest}"
-        most = min(MOST_THREADS, math.prod(self._bound("maxntid") or [MOST_THREADS]))
-        if (count := math.prod(launch.block)) > most:
-            return f"its block has {count:,} threads, and may have {most:,}"
+        if (count := math.prod(launch.block)) > self.most_threads:
+            return f"its block has {count:,} threads, and may have {self.most_threads:,}"
         if (required := self._bound("reqntid")) and [*required, 1, 1][:3] != list(launch.block):
             return f"its block is {launch.block}, and must be {tuple(required)}"
         usual = max(USUAL_SHARED_BYTES - self.static_shared, 0)

@@ -1,0 +1,43 @@
+"""Torch extensions on the simulated GPU. One is built, into a cache that starts empty."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def project(shared_kernfuzz):
+    for name in ("extension_kernels.py", "extension_checks.py"):
+        shutil.copy(HERE / name, shared_kernfuzz.path)
+    environment = os.environ | {"TORCH_EXTENSIONS_DIR": str(shared_kernfuzz.path / "built")}
+    return lambda *arguments: shared_kernfuzz(*arguments, env=environment)
+
+
+@pytest.fixture(scope="module")
+def run(project):
+    """The build is inside the first call, and takes far longer than the timeout."""
+    return project("run", "extension_kernels.py", "--cases", 10, "--timeout", 5, "--max-findings", 1)
+
+
+def test_the_correct_kernel_passes_and_its_twin_is_a_race(run):
+    assert run.target("atomic_sum")["status"] == "passed", run.output
+    assert run.finding("faulty_sum")["kind"] == "race"
+    assert "simulated GPU" in run.output
+
+
+def test_a_source_that_does_not_compile_gets_the_message_at_its_line(run):
+    lines = (HERE / "extension_kernels.py").read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if "misspelt" in text)
+    finding = run.finding("faulty_source")
+    assert finding["kind"] == "lowering"
+    assert f'extension_kernels.py:{line}: error: identifier "misspelt"' in finding["message"]
+
+
+def test_what_the_host_code_of_an_extension_may_do(project, run):
+    result = project("simulate", "-m", "pytest", "-q", "extension_checks.py")
+    assert " passed" in result.output and " failed" not in result.output, result.output
+    assert " skipped" not in result.output and " error" not in result.output, result.output
