@@ -7,12 +7,20 @@ from kernfuzz.backends import JOURNAL_VARIABLE
 from kernfuzz.declare.arguments import Function
 from kernfuzz.repro import stand_in
 from kernfuzz.repro.literals import quoted
-from kernfuzz.repro.modules import Module, file_of, is_carried, lineage, module_named, search_folders
+from kernfuzz.repro.modules import (
+    LAUNCHER,
+    Module,
+    file_of,
+    is_carried,
+    lineage,
+    module_named,
+    search_folders,
+)
 from kernfuzz.workers.settings import WorkerSettings
 
 # The stand-in replaces these, except for the launcher of CUDA kernels.
 _ENGINE = ("kernfuzz", "kernfuzz_oracles")
-_KEPT = ("kernfuzz_oracles.truths", "kernfuzz.backends.cuda")
+_KEPT = ("kernfuzz_oracles.truths", *LAUNCHER)
 _FORWARDING = "from kernfuzz import *\nfrom kernfuzz import __getattr__\n"
 # The simulator is part of the real kernfuzz, which the stand-in would hide.
 _LOADING = """\

@@ -15,6 +15,8 @@ from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError
 
 PACKAGES = ("kernfuzz", "kernfuzz_targets", "kernfuzz_oracles")
+# `kf.CudaKernel`, and all that it needs to launch on a GPU. Of the engine, scripts carry only these.
+LAUNCHER = ("kernfuzz.backends.cuda", "kernfuzz.backends.disk_cache")
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 

@@ -19,7 +19,15 @@ from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError
 from kernfuzz.repro import stand_in
 from kernfuzz.repro.literals import quoted, value_source
-from kernfuzz.repro.modules import Module, file_of, is_carried, is_local, module_named, search_folders
+from kernfuzz.repro.modules import (
+    LAUNCHER,
+    Module,
+    file_of,
+    is_carried,
+    is_local,
+    module_named,
+    search_folders,
+)
 
 _VOCABULARY = ("skip", "assume", "unspecified", "opaque", "erf", "cast", "any_winner", "DeclarationError")
 # How deep the user's own shorthands for `kf.target` may nest.
@@ -321,7 +329,7 @@ class Slice:
         value = _globals(module_named(origin)).get(name, getattr(sys.modules.get(origin), name, None))
         if origin.partition(".")[0] in ("kernfuzz", "kernfuzz_oracles") and ".truths" not in origin:
             origin = stand_in.__name__ if name in _VOCABULARY else getattr(value, "__module__", origin)
-            if not origin.startswith((stand_in.__name__, "kernfuzz.backends.cuda")):
+            if not origin.startswith((stand_in.__name__, *LAUNCHER)):
                 raise Unsliceable
         if value is None or inspect.ismodule(value):
             raise Unsliceable

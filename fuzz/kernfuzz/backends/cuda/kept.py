@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernfuzz.backends import disk_cache
+from kernfuzz.backends.disk_cache import folder_of, trim
 
 MAX_BYTES = 2**27
 _INCLUDE = re.compile(r'#\s*include\s*(?:[<"]([^>"]+))?')
@@ -29,7 +29,7 @@ def path_of(source: str, folders: Sequence[str], settings: object) -> Path | Non
         headers.append(found[0].stat().st_mtime_ns)
     # The PTX names the working folder.
     key = hashlib.sha256(repr((source, headers, settings, os.getcwd())).encode()).hexdigest()
-    return (folder := disk_cache.folder_of("cuda")) and folder / f"{key}.zip"
+    return (folder := folder_of("cuda")) and folder / f"{key}.zip"
 
 
 def read(path: Path) -> list[bytes] | None:
@@ -52,4 +52,4 @@ def write(path: Path, parts: Sequence[bytes]) -> None:
             for name, part in zip(_PARTS, parts, strict=True):
                 archive.writestr(name, part)
         os.replace(file.name, path)
-        disk_cache.trim(path, MAX_BYTES)
+        trim(path, MAX_BYTES)
