@@ -55,6 +55,24 @@ TWINS = {
         if (warp == 1) { if (fault != 2) wait(b, 0); y[lane] = s[31 - lane]; }""",
         ["race", "race"],
     ),
+    "a stage that is filled again before it is read": (
+        """for (int i = 0; i < 2; ++i) if (!warp) ASM(
+            "cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group;",
+            :: "r"(at(s + t + 32 * i * !fault)), "l"(x + (t ^ i)));
+        ASM("cp.async.wait_group 1;", ::); __syncthreads();
+        if (!warp) y[t] = s[31 - t];
+        __syncthreads(); ASM("cp.async.wait_all;", ::);""",
+        ["race"],
+    ),
+    "a warp that drops out": (
+        """if (!t) start(b, 96);
+        __syncthreads();
+        if (warp == 2) { if (fault) arrive(b);
+            else ASM("mbarrier.arrive_drop.shared.b64 _, [%0];", :: "r"(at(b))); return; }
+        for (int i = 0; i < 2; ++i) { if (i && !warp) s[t] = x[t]; arrive(b); wait(b, i); }
+        if (warp) y[lane] = s[31 - lane];""",
+        ["stuck"],
+    ),
     "a barrier for two warps of three": (
         """if (warp == (fault == 1 ? 2 : 0)) s[lane] = x[lane];
         if (warp == 0) { ASM("bar.arrive 1, 64;", ::); if (fault == 2) s[lane] = -1; }

@@ -199,6 +199,7 @@ class Shared(Space):
         super().__init__(memory, threads, sizes, threads.stride)
         self._device, self._layout = device, laid_out(sizes)
         self._hinted: set[Site] = set()
+        self.overlapped = False  # a copy has begun where another was in flight
 
     def _name(self, variable: Variable) -> str:
         return f"shared {source_name(variable.name)}"
@@ -241,6 +242,12 @@ class Shared(Space):
             if site.action in (Action.STORE, Action.ATOMIC_UPDATE):
                 state[index if lanes is None else index[lanes]] = STORED
         return located
+
+    def note_overlap(self, site: Site, programs: np.ndarray, pointers: np.ndarray) -> None:
+        for copies, index, _ in super().locate(site, programs, pointers, None):
+            assert isinstance(copies, Copies)
+            if copies.state is not None:
+                self.overlapped |= bool((copies.state.take(index * site.width) == IN_FLIGHT).any())
 
     def begin_copy(self, site: Site, programs: np.ndarray, pointers: np.ndarray) -> None:
         """Until an asynchronous copy is waited for, its destination holds neither the old nor the new."""

@@ -3,9 +3,12 @@
 The word holds a count of phases, the arrivals that a phase expects, and those that this one still awaits.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kernfuzz.simulator.accesses import Action, Site
+from kernfuzz.simulator.atomics import in_turn
 from kernfuzz.simulator.group import Group
 from kernfuzz.simulator.ptx.ir import PRED, U32, U64, Op
 from kernfuzz.simulator.ptx.machine import machine_of
@@ -18,15 +21,20 @@ _COUNTS, _PHASES = 2**_COUNT_BITS, 2**PHASE_BITS
 _PHASE_SHIFT = 2 * _COUNT_BITS
 
 
-def _word(phase: int, expected: int, pending: int) -> int:
+def _word(phase: Any, expected: Any, pending: Any) -> Any:
     return phase % _PHASES << _PHASE_SHIFT | expected % _COUNTS << _COUNT_BITS | pending % _COUNTS
 
 
-def _after(word: int, count: int, drops: bool) -> int:
-    phase, (expected, pending) = word >> _PHASE_SHIFT, divmod(word % _COUNTS**2, _COUNTS)
-    expected -= count * drops
-    return (
-        _word(phase + 1, expected, expected) if count == pending else _word(phase, expected, pending - count)
+def _after(words: np.ndarray, count: np.ndarray, drops: bool) -> np.ndarray:
+    """So many arrivals may complete several phases. Those that drop are not expected again."""
+    phase, (expected, pending) = words >> _PHASE_SHIFT, np.divmod(words % _COUNTS**2, _COUNTS)
+    whole = np.maximum(expected - pending * drops, 1)
+    further, begun = np.divmod(count - pending, whole)
+    expected = expected - count * drops
+    return np.where(
+        count < np.maximum(pending, 1),
+        _word(phase, expected, pending - count),
+        _word(phase + 1 + further, expected, whole - begun),
     )
 
 
@@ -53,16 +61,13 @@ class Word:
         """Thread after thread. Each gets the word as it found it."""
         machine, (addresses, words) = machine_of(group), self._read(group, base)
         cells = addresses * machine.threads.count + group.programs // machine.threads.stride
-        latest: dict[int, int] = {}
-        found, left = [], []
-        for cell, word, own in zip(
-            *(x.tolist() for x in np.broadcast_arrays(cells, words, count)), strict=True
-        ):
-            found.append(word := latest.get(cell, word))
-            latest[cell] = _after(word, own, drops)
-            left.append(latest[cell])
-        tokens = np.array(found, np.uint64)
-        self._update.update(group, base, np.add, np.array(left, np.uint64) - tokens)
+        count = np.broadcast_to(count, cells.shape).astype(np.int64)
+        distinct, numbers = np.unique(cells, return_inverse=True)
+        earlier, _ = in_turn(np.zeros(len(distinct), np.int64), numbers, np.add, [count])
+        tokens, left = (
+            _after(words.view(np.int64), each, drops).view(np.uint64) for each in (earlier, earlier + count)
+        )
+        self._update.update(group, base, np.add, left - tokens)
         keys = addresses << PHASE_BITS | (tokens >> _PHASE_SHIFT).view(np.int64)
         machine.history.arrivals.append((machine.memory.tick(), group.programs, keys))
         return tokens

@@ -41,6 +41,9 @@ def _wait(group: Group, spared: np.ndarray) -> None:
         if not due.all():
             waiting.append(Copy(copy.site, *(array[~due] for array in copy[1:])) if due.any() else copy)
     machine.copies = waiting
+    if machine.shared.overlapped:  # one that has landed does not settle what another is still writing
+        for copy in waiting:
+            machine.shared.begin_copy(copy.site, copy.threads, copy.pointers)
 
 
 def _wait_for_all(group: Group) -> None:
@@ -85,6 +88,7 @@ def _copy(op: Op) -> Form:
         pointers, values = (
             np.broadcast_to(x.reshape(len(x), -1), shape) for x in (pointers, read(group, base, length))
         )
+        machine.shared.note_overlap(store.site, threads, pointers)
         machine.memory.store(store.site, threads, pointers, None, values, machine.shared)
         machine.shared.begin_copy(store.site, threads, pointers)
         machine.copies.append(Copy(store.site, threads, _batches(machine)[threads], pointers, values))
