@@ -105,9 +105,10 @@ class Variants:
         recipe = case.recipe
         if step.role is Role.CASE:
             self._schedule = self._random.getrandbits(32) if self._simulated else 0
-            self._threads = self._simulated and not recipe.vast and self._threads_are_due()
             if self._kernels:
                 self._choose((recipe.dtype, recipe.dims))
+            suits = self._simulated and not recipe.vast and self._tuning.trials is not Trials.FIRST_CALL
+            self._threads = suits and self._threads_are_due()
         # A mutation brings its parent's choices.
         if (recipe.tuning, recipe.schedule, recipe.threads) == (self._tuning, self._schedule, self._threads):
             return step
