@@ -27,6 +27,7 @@ def declare(name, result, kept):
 
 declare("late_operand", "2 * s[t]", "x[t]")
 declare("uncleared_scratch", "2 * x[t] + s[t]", "x[t] * x[t] + 7")
+declare("uncleared_sum", "2 * x[t] + s[t]", "out[t]")
 declare("wrong_anyway", "3 * x[t] + (s[t] == 1234.5f)", "0")
 '''
 
@@ -40,7 +41,7 @@ def worker(shared_kernfuzz):
 
 @pytest.mark.parametrize(
     ("name", "poison", "history"),
-    [("late_operand", "nan", 1), ("uncleared_scratch", "nan", 0), ("uncleared_scratch", "zero", 0)],
+    [("late_operand", "nan", 1), ("uncleared_sum", "nan", 0), ("uncleared_scratch", "zero", 0)],
 )
 def test_an_earlier_call_is_a_culprit_only_if_the_result_is_traced_to_it(worker, name, poison, history):
     profiles = worker.catalog().profiles

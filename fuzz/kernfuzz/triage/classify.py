@@ -31,7 +31,7 @@ def on_dirty_memory(experiments: Experiments, victim: Call) -> Reproducer | None
     """The victim alone, if poison makes it fail every time, and in a way that follows the poison.
 
     Shared memory outlasts a launch, so any earlier call sways a kernel that reads it unwritten. Unless the
-    result can be traced to that call's data, the call is no culprit.
+    result is computed from that call's inputs, the call is no culprit.
     """
     for fill in ("nan", "large"):
         call = Call(victim.target, victim.case.with_recipe(poison=fill))

@@ -226,6 +226,15 @@ def traces_to_history(runner: Runner, calls: Sequence[Call]) -> bool:
         return found is not None and _stale(found[0], calls[:-1], np.asarray(found[1].wrong)) is not None
 
 
+def is_a_running_sum(runner: Runner, calls: Sequence[Call]) -> bool:
+    """Whether each wrong element of the latest result is the right one added to the previous call's."""
+    with np.errstate(all="ignore"):
+        if (found := _first_wrong(runner, calls)) is None:
+            return False
+        as_a_sum = _added_to(found[0], calls[-2])
+        return as_a_sum is not None and not np.any(as_a_sum.wrong & found[1].wrong)
+
+
 def excusing_precision(runner: Runner, call: Call) -> dict[str, str]:
     """The looser precision under which the latest result passes, if there is one."""
     with np.errstate(all="ignore"):

@@ -26,7 +26,7 @@ from kernfuzz.triage.classify import explained, kind_of, on_dirty_memory, swayed
 from kernfuzz.triage.confirm import confirmed
 from kernfuzz.triage.culprits import DamagedBy, Unclaimed, rule_out_damage, rule_out_the_truth
 from kernfuzz.triage.experiments import Experiments, OutOfTime
-from kernfuzz.triage.explain import traces_to_history
+from kernfuzz.triage.explain import is_a_running_sum, traces_to_history
 from kernfuzz.triage.hangs import OnlySlow, SlowOnce, rule_out_slowness, short_timeout
 from kernfuzz.triage.probe import Probe, find_trigger
 from kernfuzz.triage.reproduce import SHORT_SECONDS, SHORT_SERIES, Reproducer, measure_rate, reproduce
@@ -140,8 +140,11 @@ class Investigation:
             calls = original.calls if original else (self.victim,)
             rule_out_the_truth(worker, calls, self.profiles[self.victim.target].op)
         traceable = original and self._traced(original)
-        if original and original.fresh and not traceable and experiments.symptom in (VALUES, GRADIENTS):
-            original = on_dirty_memory(experiments, original.victim) or original
+        if original and original.fresh and experiments.symptom in (VALUES, GRADIENTS):
+            # A sum into memory that was never cleared can be traced too, but needs no earlier call to fail.
+            stale_operand = traceable and not worker.request(is_a_running_sum, traceable.calls)
+            if not stale_operand and (alone := on_dirty_memory(experiments, original.victim)):
+                original, traceable = alone, None
         self._original, self._traceable, self._reproduced = traceable or original, bool(traceable), True
 
     def run(self, worker: Worker, deadline: float = math.inf) -> Finding | None:
