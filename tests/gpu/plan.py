@@ -43,6 +43,7 @@ OUT_OF_REACH = [
 # Shorter than a build, so a build that counted as the kernel's time would show.
 IMPATIENT = ("--timeout", "5s")
 REDUCED = ("--seeds", "2", "--grid", "batch=1,2", "--timeout", "2m")
+AGREEMENT = {"flags": ("--timeout", "3m"), "cases": 1, "seconds": 220, "stand_in": "sim", "whole": True}
 OVERRUN = "kernels/cuda_kernels.py::faulty_overrun"
 
 
@@ -76,15 +77,8 @@ CHECKS = (
     Check(
         "cuda-graphs", _named("compiled", "graphed"), IMPATIENT, cases=40, seconds=180, fewest=40, whole=True
     ),
-    Check(
-        "simulator-cuda",
-        _named("cuda_agreement", "agrees_*"),
-        ("--timeout", "3m"),
-        cases=1,
-        seconds=220,
-        stand_in="sim",
-        whole=True,
-    ),
+    Check("simulator-extensions", _named("cuda_agreement", "extension_*"), **AGREEMENT),
+    Check("simulator-cuda", _named("cuda_agreement", "kernel_*"), **AGREEMENT),
     Check("sweep-cuda", ("ttt_fused_cuda",), REDUCED, command="sweep"),
     Check("sweep-triton", ("ttt_fused_triton",), REDUCED, command="sweep"),
     Check(

@@ -186,7 +186,10 @@ class Investigation:
             dims = {name: sizes.get(name, size) for name, size in recipe.dims.items()}
             plain = attrs.evolve(plain_recipe(space, recipe.dtype, dims, number), options=recipe.options)
             aligned.append(call if space.objection(plain) else Call(call.target, Case(plain)))
-        for calls in (original.calls, (*aligned, original.victim)):
+        histories = [original.calls, (*aligned, original.victim)]
+        if self.failure.hint:  # only at equal sizes can an uncleared sum be told from a stale operand
+            histories.reverse()
+        for calls in histories:
             if self._traces(original, calls):
                 return attrs.evolve(original, calls=calls)
         return None

@@ -12,18 +12,16 @@ import torch
 
 import kernfuzz as kf
 
-# In the check's own folder, so that the fresh workers of a triage do not simulate it all again.
-SAVED = Path("simulated.pt")
-
 
 @functools.cache
-def simulated_results():
-    if not SAVED.exists():
-        partial = SAVED.with_suffix(".partial")
-        command = [sys.executable, "-m", "kernfuzz", "simulate", "--strict", cuda_scenarios.__file__, partial]
-        subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
-        partial.rename(SAVED)
-    return torch.load(SAVED)
+def simulated_results(group):
+    # In the check's own folder, so that the fresh workers of a triage do not simulate it all again.
+    saved, partial = Path(f"simulated-{group}.pt"), Path(f"simulated-{group}.partial")
+    if not saved.exists():
+        command = [sys.executable, "-m", "kernfuzz", "simulate", "--strict", cuda_scenarios.__file__]
+        subprocess.run([*command, group, partial], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
+        partial.rename(saved)
+    return torch.load(saved)
 
 
 @kf.op(x=kf.Tensor(1))
@@ -31,7 +29,7 @@ def no_difference(x):
     return np.zeros(1, np.int64)
 
 
-def _declare(target):
+def _declare(group, target):
     def differences(x, state):
         total = 0
         for label, (got, exact) in cuda_scenarios.results(target, x.device).items():
@@ -42,9 +40,10 @@ def _declare(target):
             total += count
         return torch.tensor([total], device=x.device)
 
-    options = {"dtypes": ["float32"], "setup": simulated_results, "requires": "cuda"}
-    kf.target(no_difference, backend="torch", name=f"agrees_{target.name}", **options)(differences)
+    options = {"dtypes": ["float32"], "setup": lambda: simulated_results(group), "requires": "cuda"}
+    kf.target(no_difference, backend="torch", name=f"{group}_{target.name}", **options)(differences)
 
 
-for each in cuda_scenarios.TARGETS.values():
-    _declare(each)
+for group, targets in cuda_scenarios.GROUPS.items():
+    for target in targets:
+        _declare(group, target)

@@ -1,6 +1,6 @@
 """Fixed calls of the CUDA kernels of the families and of the detection benchmark.
 
-`kernfuzz simulate cuda_scenarios.py FILE` saves the simulator's results.
+`kernfuzz simulate cuda_scenarios.py GROUP FILE` saves the simulator's results.
 """
 
 import sys
@@ -20,7 +20,10 @@ from kernfuzz_targets import fast_weight, matmul
 WELL_DEFINED = ("mismatch",)
 PLANTED = [k.target for k in all_kernels("cuda_").values() if not k.twin or k.kinds == WELL_DEFINED]
 FAMILIES = [matmul.matmul_tiled_cuda, matmul.matmul_transposed_cuda, matmul.matmul_reused_cuda]
-TARGETS = {target.name: target for target in (*PLANTED, *FAMILIES, fast_weight.ttt_step_cuda)}
+# A torch extension takes about a minute to build, for each device, so those have a check of their own.
+EXTENSIONS = [target for target in PLANTED if target.name.startswith("cuda_extension")]
+KERNELS = [each for each in (*PLANTED, *FAMILIES, fast_weight.ttt_step_cuda) if each not in EXTENSIONS]
+GROUPS = {"kernel": KERNELS, "extension": EXTENSIONS}
 
 # Less than a warp, whole tiles, and several tiles with a tail. Any other dim has the first figure.
 SIZES = (
@@ -75,4 +78,4 @@ def differing(got, expected, exact):
 
 
 if __name__ == "__main__":
-    torch.save({name: results(target, "cuda") for name, target in TARGETS.items()}, sys.argv[1])
+    torch.save({target.name: results(target, "cuda") for target in GROUPS[sys.argv[1]]}, sys.argv[2])
