@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from kernfuzz.campaign.fuzz import fuzz
+from kernfuzz.checks.support import needs_simulator
 from kernfuzz.data.events import Event, Examining, Progress, Sighting, Started, TargetResult
 from kernfuzz.errors import HarnessError
 from kernfuzz.options import Options
@@ -82,6 +83,7 @@ def run(
 
     with tempfile.TemporaryDirectory() as corpus:
         specs = tuple(f"{kernel.target.file}::{kernel.target.name}" for kernel in kernels)
-        options = Options(specs=specs, corpus=Path(corpus), devices=("cpu",), cases=cases, seed=seed)
+        device = "sim" if needs_simulator(kernels[0].target) else "cpu"
+        options = Options(specs=specs, corpus=Path(corpus), devices=(device,), cases=cases, seed=seed)
         if problems := fuzz(options, note).problems:
             raise RuntimeError("\n".join(problems))

@@ -1,17 +1,19 @@
 """A torch extension on the simulated GPU. test_extensions.py runs these under `kernfuzz simulate`."""
 
 import ctypes
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import extension_kernels
 import pytest
 import torch
-from torch.utils.cpp_extension import load
+from torch.utils.cpp_extension import load, load_inline
 
 from kernfuzz.backends import interpreters
 from kernfuzz.backends.launch_errors import LaunchError
 from kernfuzz.backends.simulated import illusion, launches
-from kernfuzz.backends.simulated.extensions import calls, toolchain
+from kernfuzz.backends.simulated.extensions import cache, calls, operators, toolchain
 from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import Skip
 from kernfuzz.simulator.report import Stopped
@@ -53,6 +55,11 @@ def test_a_race_names_the_parameter_and_the_line_of_the_python_file(extension, w
 
 
 def test_an_op_runs_its_kernel_for_cuda_only_on_the_device(extension):
+    """It is registered as `TORCH_LIBRARY` would, whose header takes seconds to compile."""
+    library = torch.library.Library("checks", "DEF")
+    library.define("sum(Tensor x, bool atomic) -> Tensor")
+    with operators.routed():
+        torch.library.Library.impl.__wrapped__(library, "sum", extension.sum, "CUDA")
     assert torch.ops.checks.sum(ones(), True).item() == 4
     with pytest.raises(NotImplementedError, match="no kernel for CPU"):
         torch.ops.checks.sum(torch.ones(4), True)
@@ -154,7 +161,27 @@ def test_a_file_is_built_again_only_when_a_header_changes(tmp_path, monkeypatch)
         build()
 
 
-def test_a_missing_compiler_is_named(monkeypatch):
+def test_a_broken_off_build_is_made_again_and_only_once(tmp_path):
+    builds = []
+
+    def build(folder):
+        builds.append(folder)
+        (folder / "part").touch()
+        if len(builds) == 1:
+            raise KeyboardInterrupt
+        time.sleep(0.1)
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.folder_of("test", tmp_path, build)
+    with ThreadPoolExecutor() as pool:
+        folders = set(pool.map(lambda _: cache.folder_of("test", tmp_path, build), range(2)))
+    assert (folders, len(builds), builds[0].exists()) == ({builds[1]}, 2, False)
+
+
+def test_missing_compilers_are_named_and_do_not_stop_an_import(monkeypatch):
     monkeypatch.setattr("shutil.which", lambda name: None)
+    monkeypatch.setattr(toolchain, "found", toolchain.found.__wrapped__)
+    watches.clear()
+    module = load_inline("unbuilt", "", "__global__ void idle() {}")
     with pytest.raises(Skip, match=r"needs nvcc: pip install .* a C\+\+ compiler"):
-        toolchain.found.__wrapped__()
+        module.run()

@@ -75,9 +75,6 @@ void swallowing(torch::Tensor x, std::string how) {
 torch::Tensor on_the_host(torch::Tensor x) { return x.cpu().add_(1); }
 
 torch::Tensor spectrum(torch::Tensor x) { return torch::fft_rfft(x); }
-
-TORCH_LIBRARY(checks, m) { m.def("sum(Tensor x, bool atomic) -> Tensor"); }
-TORCH_LIBRARY_IMPL(checks, CUDA, m) { m.impl("sum", &sum); }
 """
 
 

@@ -20,7 +20,8 @@ def project(shared_kernfuzz):
 @pytest.fixture(scope="module")
 def run(project):
     """The build is inside the first call, and takes far longer than the timeout."""
-    return project("run", "extension_kernels.py", "--cases", 10, "--timeout", 5, "--max-findings", 1)
+    limits = ["--cases", 10, "--timeout", 5, "--max-findings", 1]
+    return project("run", "extension_kernels.py", "--device", "sim", *limits)
 
 
 def test_the_correct_kernel_passes_and_its_twin_is_a_race(run):

@@ -1,9 +1,11 @@
 """pytest under `kernfuzz simulate`: a test, or a module, that needs what is not modelled is skipped."""
 
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
+from kernfuzz.declare.options import Skip
 from kernfuzz.simulate import inside, journal
 
 
@@ -26,6 +28,17 @@ def pytest_runtest_makereport(
         skipping = pytest.skip.Exception(f"kernfuzz: {reason}", _use_item_location=True)
         call.excinfo = pytest.CallInfo.from_call(lambda: _throw(skipping), call.when).excinfo
     return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, object, object]:
+    """pytest keeps a fixture's failure for its next test, but only one of the kinds that it knows."""
+    try:
+        return (yield)
+    except Skip as reason:
+        if int(pytest.version_tuple[0]) >= 9:  # before that, the fixture just runs again
+            fixturedef.cached_result = (None, fixturedef.cache_key(request), (reason, reason.__traceback__))
+        raise
 
 
 def _throw(error: BaseException) -> None:

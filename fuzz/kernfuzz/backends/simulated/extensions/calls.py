@@ -5,6 +5,7 @@ raised when the call is over. The same goes for an error of the runtime that nob
 """
 
 import collections
+import ctypes
 import enum
 import functools
 import re
@@ -14,6 +15,7 @@ from typing import Any
 
 from kernfuzz.backends.launch_errors import LaunchError
 from kernfuzz.backends.simulated import illusion
+from kernfuzz.declare.options import Skip
 
 # Enough for the temporaries of one call, and few enough for a long loop in C++.
 MOST_HELD = 256
@@ -44,6 +46,18 @@ class _State(threading.local):
 
 
 state = _State()
+_thread_flags: list[ctypes.c_bool] = []  # one for each library
+
+
+def listen_to(library: str) -> None:
+    _thread_flags.append(ctypes.c_bool.in_dll(ctypes.CDLL(library), "kernfuzz_refused_a_thread"))
+
+
+def _ending() -> BaseException | None:
+    for flag in filter(None, _thread_flags):
+        flag.value = False
+        state.ending = Skip("the simulated GPU takes no CUDA calls from a thread that C++ started")
+    return state.ending
 
 
 def fail(error: Error, reason: str) -> Error:
@@ -58,7 +72,7 @@ def forget() -> None:
 
 def finish() -> None:
     """Raises what a call left behind."""
-    ending, error, reason = state.ending, state.error, state.reason
+    ending, error, reason = _ending(), state.error, state.reason
     forget()
     if ending:
         raise ending from None
@@ -68,8 +82,8 @@ def finish() -> None:
 
 def explained(error: BaseException, name: str) -> BaseException:
     """What to raise in place of an exception that came out of an extension."""
-    if state.ending:
-        return state.ending
+    if ending := _ending():
+        return ending
     if state.reason and isinstance(error, RuntimeError):
         return illusion.as_on_a_gpu(LaunchError(f"{state.reason}; {name} then raised: {error}"))
     if state.threw and not _WANTS_HOST.search(str(error)):

@@ -20,6 +20,7 @@ _LEAN = ("-DKERNFUZZ_LEAN", "-DAT_PER_OPERATOR_HEADERS")
 # A message that the same text would get again. A missing header may be installed, and a kill is bad luck.
 _LASTING = re.compile(r"[\d)]: error")
 _PASSING = re.compile(r"No such file|No space left|Killed|out of memory|internal compiler error")
+_WITH_ANY_HEADERS = re.compile(r"No such file|error.*(cublas|cudnn|curand)", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -79,6 +80,8 @@ def compiled(unit: Unit, options: Options) -> Path:
                 return _included(folder)
             except ToolFailed as error:
                 message = str(error)
+            if _WITH_ANY_HEADERS.search(message):
+                break
         if _PASSING.search(message) or not _LASTING.search(message):
             raise ToolFailed(message)
         # It is kept, since each process that examines the finding would wait as long for it.

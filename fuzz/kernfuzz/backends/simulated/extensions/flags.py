@@ -27,6 +27,8 @@ _WITH_A_VALUE = (
     *("-default-stream", "--default-stream", "-rdc", "--relocatable-device-code"),
 )
 _ALONE = re.compile(r"-O\w+|-t\d+|-[gG]|--(device-)?debug|-dlto|--?keep|--?lineinfo|--generate-line-info")
+# What follows is another tool's flag, however much it looks like one of the above.
+_HANDS_ON = re.compile(r"-X[a-z]+|--[a-z]+-options")
 # The libraries of CUDA and torch's for it. Calls of them become skips.
 _LIBRARY = re.compile(r"-l(cu(da|blas|dnn|sparse|solver|fft|rand)|nv|nccl|c10_cuda|torch_cuda)\w*")
 
@@ -52,6 +54,8 @@ def for_nvcc(flags: Iterable[str]) -> Iterator[str]:
             value = value if equals else next(rest, "")
             if name in _ARCHITECTURES:
                 named.append(value)
+        elif _HANDS_ON.fullmatch(flag):
+            yield from (flag, next(rest, ""))
         elif not _ALONE.fullmatch(flag):
             yield flag
     architecture = _architecture(named)

@@ -76,8 +76,9 @@ def _wrapper(symbol: str, signature: str) -> str | None:
 
 
 def _glue(wrappers: Sequence[str], absent: dict[str, str], may_throw: bool) -> Iterator[str]:
-    yield '#include "bridge.h"\nnamespace kernfuzz {'
-    yield f'const bool may_throw = {str(may_throw).lower()};\nextern "C" {{'
+    yield '#include "bridge.h"' if wrappers else ""  # which takes seconds
+    yield "namespace kernfuzz {\nlong long ask(const char*, const char*, ...);"
+    yield f'extern const bool may_throw = {str(may_throw).lower()};\nextern "C" {{'
     yield from wrappers
     for number, (symbol, signature) in enumerate(absent.items()):
         yield f'int absent{number}() asm("{symbol}");'

@@ -25,7 +25,8 @@ from kernfuzz.backends.simulated.extensions import (
     sources,
 )
 from kernfuzz.backends.simulated.extensions.toolchain import ToolFailed
-from kernfuzz.declare.options import skip
+from kernfuzz.backends.watching import watches
+from kernfuzz.declare.options import Skip, skip
 from kernfuzz.phase import building
 
 Arguments = Mapping[str, Any]
@@ -66,17 +67,45 @@ def _imported(library: Path, given: Arguments) -> Any:
     return module
 
 
-def _build(texts: Sequence[tuple[str, str]], strings: Mapping[str, str], given: Arguments) -> Any:
+class _Unbuilt(ModuleType):
+    """A skip while a target's file is imported would be an error of the whole file, so it is put off."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name)
+        self._reason = reason
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return lambda *args, **options: skip(self._reason)
+
+
+def _load_units(texts: Sequence[tuple[str, str]], strings: Mapping[str, str], given: Arguments) -> Any:
     """`texts` has each unit with its suffix, and `strings` those of `load_inline` by their names."""
-    name, folders = (
-        given["name"],
-        [os.path.abspath(each.strip()) for each in given["extra_include_paths"] or ()],
-    )
-    if given.get("is_standalone"):
-        skip(f"the simulated GPU runs no program of its own, such as {name}")
+    folders = [os.path.abspath(each.strip()) for each in given["extra_include_paths"] or ()]
     if strings and given["build_directory"]:  # torch writes the strings there, beside any headers
         folders.append(os.path.abspath(given["build_directory"]))
-    units = [sources.unit(text, suffix, folders) for text, suffix in texts]
+    with building(), poison.paused():
+        units = [sources.unit(text, suffix, folders) for text, suffix in texts]
+        try:
+            return _build(units, strings, folders, given)
+        except Skip as reason:
+            # Ops are reached through `torch.ops`, where nothing could stand in for them.
+            if (
+                watches
+                or not given["is_python_module"]
+                or any("TORCH_LIBRARY" in each.whole for each in units)
+            ):
+                raise
+            return _Unbuilt(given["name"], str(reason))
+
+
+def _build(
+    units: Sequence[sources.Unit], strings: Mapping[str, str], folders: list[str], given: Arguments
+) -> Any:
+    name = given["name"]
+    if given.get("is_standalone"):
+        skip(f"the simulated GPU runs no program of its own, such as {name}")
     objects = []
     try:
         for unit in units:
@@ -94,6 +123,7 @@ def _build(texts: Sequence[tuple[str, str]], strings: Mapping[str, str], given: 
                 _loaded[library] = _imported(library, given)
         except (ImportError, OSError) as error:
             diagnosis.refuse_to_load(name, error.__cause__ if isinstance(error.__cause__, OSError) else error)
+        calls.listen_to(str(library))
     return _loaded[library]
 
 
@@ -107,8 +137,7 @@ def _load(load: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         if not path.is_file():
             raise illusion.as_on_a_gpu(FileNotFoundError(f"the extension has no source {path}"))
     texts = [(f'#include "{path}"\n', ".cu" if path.suffix in _CUDA_SUFFIXES else ".cpp") for path in paths]
-    with building(), poison.paused():
-        return _build(texts, {}, given)
+    return _load_units(texts, {}, given)
 
 
 def _load_inline(load_inline: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
@@ -127,8 +156,7 @@ def _load_inline(load_inline: Callable[..., Any], /, *args: Any, **options: Any)
         texts.append(
             (implicit("torch/extension.h") + sources.joined(cpp) + "\n".join(_bindings(given)), ".cpp")
         )
-    with building(), poison.paused():
-        return _build(texts, cpp | cuda, given)
+    return _load_units(texts, cpp | cuda, given)
 
 
 def install(cpp_extension: ModuleType) -> None:

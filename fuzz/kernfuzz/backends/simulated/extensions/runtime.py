@@ -13,7 +13,7 @@ from kernfuzz.backends.simulated.torch_cuda import Properties
 from kernfuzz.backends.simulated.torch_mode import named_place
 from kernfuzz.backends.simulated.torch_places import Place, moved, place_of, put, usage
 from kernfuzz.data.verdict import Failure, Kind
-from kernfuzz.declare.options import Skip, skip
+from kernfuzz.declare.options import skip
 from kernfuzz.simulator.ptx.kernel import Extent, Launch
 from kernfuzz.simulator.report import Report, Stopped, Terms
 from kernfuzz.simulator.strays import OVERRUN
@@ -37,10 +37,6 @@ def answer(name: str, arguments: tuple[Any, ...]) -> Any:
     except BaseException as error:
         calls.state.ending = calls.state.ending or error
         raise
-
-
-def refuse_thread() -> None:
-    calls.state.ending = Skip("the simulated GPU takes no CUDA calls from a thread that C++ started")
 
 
 @_answers

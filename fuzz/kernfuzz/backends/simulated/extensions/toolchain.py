@@ -14,6 +14,7 @@ from pathlib import Path
 import attrs
 import torch
 
+from kernfuzz.backends import poison
 from kernfuzz.declare.options import skip
 
 TORCH = Path(torch.__file__).parent
@@ -38,6 +39,8 @@ class Toolchain:
 def run(command: Sequence[str], folder: Path | None = None) -> str:
     # Messages are read, so they must be in plain English. Temporary files go when `folder` does.
     environment = os.environ | {"LC_ALL": "C"} | ({"TMPDIR": "."} if folder else {})
+    for name in poison.WORKER_ENVIRONMENT:  # it slows malloc, which is what compilers do most
+        environment.pop(name, None)
     done = subprocess.run(
         command,
         cwd=folder,
@@ -90,5 +93,16 @@ def found() -> Toolchain:
         skip(f"the compilers for a CUDA extension do not run: {error}")
     includes = (str(TORCH / "include"), str(TORCH / "include/torch/csrc/api/include"), python, *cuda)
     ours = [path.read_text() for path in sorted(NATIVE.iterdir())]
-    facts = (versions, nvcc, compiler, includes, torch.__version__, torch.version.git_version, ours)
+    # Installing cuBLAS's header, say, changes what a source means.
+    installed = [sorted(os.listdir(folder)) for folder in cuda if os.path.isdir(folder)]
+    facts = (
+        versions,
+        installed,
+        nvcc,
+        compiler,
+        includes,
+        torch.__version__,
+        torch.version.git_version,
+        ours,
+    )
     return Toolchain(nvcc, compiler, nm, includes, repr(facts))

@@ -23,18 +23,16 @@ py::object answer(const char* name, PyObject* arguments) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-int refuse_thread(void*) {
-  auto module = py::reinterpret_steal<py::object>(PyImport_ImportModule(MODULE));
-  Py_XDECREF(module ? PyObject_CallMethod(module.ptr(), "refuse_thread", nullptr) : nullptr);
-  PyErr_Clear();
-  return 0;
-}
-
 }  // namespace
+
+// Python reads it when a call is over.
+extern "C" {
+bool kernfuzz_refused_a_thread = false;
+}
 
 long long ask(const char* name, const char* format, ...) {
   if (!Py_IsInitialized()) return 0;  // a static destructor
-  if (!reaches_python()) return Py_AddPendingCall(refuse_thread, nullptr), FAILED;
+  if (!reaches_python()) return kernfuzz_refused_a_thread = true, FAILED;
   py::gil_scoped_acquire gil;
   va_list values;
   va_start(values, format);
