@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kernfuzz.backends.cuda.kernel import CudaKernel
+    from kernfuzz.backends.jax_truth import from_jax
     from kernfuzz.declare.criteria import ErrorRatio, Finite, RelMax
     from kernfuzz.declare.inputs import Choice, Derived, DType, Indices, Offsets, Seed, Tensor
     from kernfuzz.declare.op import op
@@ -53,6 +54,7 @@ __all__ = [
     "cases",
     "cast",
     "erf",
+    "from_jax",
     "fuzz",
     "op",
     "opaque",
@@ -64,6 +66,7 @@ __all__ = [
 # Each name is imported on first use, because every pytest run imports this package for its plugin.
 _NAMES_BY_MODULE = {
     "kernfuzz.backends.cuda.kernel": "CudaKernel",
+    "kernfuzz.backends.jax_truth": "from_jax",
     "kernfuzz.declare.criteria": "ErrorRatio Finite RelMax",
     "kernfuzz.declare.inputs": "Choice Derived DType Indices Offsets Seed Tensor",
     "kernfuzz.declare.op": "op",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -27,13 +28,30 @@ from .readings.bound import ball_of
 # probe shows, so what the probes show is multiplied by that.
 RANDOM_PROBES = 4
 
+F = typing.TypeVar("F", bound=Callable[..., Any])
 
+
+def _of_any_arrays(function: F) -> F:
+    """The arrays of a jax reference know how to call a function on the tracked ones that they hold."""
+
+    @functools.wraps(function, updated=())
+    def unwrapping(*arguments: Any, **options: Any) -> Any:
+        for argument in (*arguments, *options.values()):
+            if hasattr(type(argument), "__through_numpy__"):
+                return argument.__through_numpy__(function, arguments, options)
+        return function(*arguments, **options)
+
+    return typing.cast(F, unwrapping)
+
+
+@_of_any_arrays
 def assume(condition: Any) -> None:
     """Discard the case unless the condition holds everywhere."""
     if not np.all(nominal(condition)):
         raise Discard
 
 
+@_of_any_arrays
 def unspecified(value: Any, where: Any = True) -> Any:
     """The value, with the elements under `where` left to the kernel: they are neither judged nor failed."""
     if CURRENT.graph is None:
@@ -50,6 +68,7 @@ def unspecified(value: Any, where: Any = True) -> Any:
     return Tracked(adjust(node, bound, pull=lambda grad: unjudged(grad, free & (grad.value != 0))))
 
 
+@_of_any_arrays
 def cast(x: Any, dtype: Any) -> Any:
     """Round to a float dtype or Format as part of the op's meaning. The result is still float64.
 
@@ -62,6 +81,7 @@ def cast(x: Any, dtype: Any) -> Any:
         return branches.cast_values(target, np.asarray(x, np.float64))
 
 
+@_of_any_arrays
 def erf(x: Any) -> Any:
     """The error function, which numpy lacks."""
     if has_cell(x):
@@ -84,6 +104,7 @@ def opaque(fn: Callable[..., Any], *, rtol: float, atol: float = 0.0) -> Callabl
         ):
             raise DeclarationError(f"opaque: {name} must be a finite number, 0 or more, not {tolerance!r}")
 
+    @_of_any_arrays
     @functools.wraps(fn, updated=())
     def declared(*arguments: Any, **options: Any) -> Any:
         if CURRENT.graph is None or not has_cell([arguments, [*options.values()]]):

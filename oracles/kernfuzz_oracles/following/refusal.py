@@ -23,6 +23,8 @@ def is_library(module: str | None) -> bool:
     package, _, rest = (module or "").partition(".")
     if package == "kernfuzz_oracles":
         return not rest.startswith("truths")
+    if package == "kernfuzz":
+        return rest.startswith("backends.")  # the frameworks' front ends
     return package in LIBRARIES or package in sys.stdlib_module_names
 
 

@@ -50,7 +50,7 @@ def windows(
     ]
     if not all(counts):
         return np.zeros((*x.shape[:first], *counts, *sizes), x.dtype)
-    view = sliding_window_view(x, spans, tuple(range(first, x.ndim)))  # type: ignore[call-overload]
+    view: Any = sliding_window_view(x, spans, tuple(range(first, x.ndim)))
     return view[(..., *(slice(None, None, step) for step in (*strides, *dilation)))]
 
 
