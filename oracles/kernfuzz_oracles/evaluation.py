@@ -215,7 +215,7 @@ def evaluate_in(
             raise DeclarationError(
                 f"there is no gradient for {name!r}, which is not a float array among the inputs"
             )
-    graph = Graph(rules_for("float64", None) if plain else rules, plain, setting.most_bytes)
+    graph = Graph(rules_for("float64", None) if plain else rules, plain, setting.most_bytes, dtype)
     form, call = _record(truth, inputs, graph, wrt, setting)
     results = Results(call.outputs, graph.rules)
     excuses, outputs = call.excuses(results), {}
@@ -227,7 +227,7 @@ def evaluate_in(
 
     def followed() -> _Recording:
         """Plain arrays leave no graph, so their gradients take another run."""
-        return _record(truth, inputs, Graph(rules), wrt, setting)[1] if plain else call
+        return _record(truth, inputs, Graph(rules, dtype=dtype), wrt, setting)[1] if plain else call
 
     return Evaluation(form, outputs, followed, doubt=graph.doubt, any_order=graph.any_order)
 

@@ -11,7 +11,7 @@ from ..errors import Unfollowable
 from ..graph.node import current
 
 # Their code is never a truth's: it is not redirected, and not blamed.
-LIBRARIES = frozenset({"numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "attr", "attrs"})
+LIBRARIES = frozenset({"numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "einops", "attr", "attrs"})
 
 WAYS_OUT = (
     "Wrap the step in kf.opaque(fn, rtol=...) to declare its error, or judge the output by a plain tolerance "
@@ -57,10 +57,15 @@ def unfollowable(step: str, advice: str = "") -> Unfollowable:
 
 def refused_by_library(error: TypeError) -> Unfollowable:
     """For a call that wanted a real ndarray."""
+    return unfollowable_in(error, f"a call that takes only plain arrays ({error})")
+
+
+def unfollowable_in(error: Exception, step: str, advice: str = "") -> Unfollowable:
+    """At the truth's line from which the error came."""
     places = [
         place
         for place in traceback.walk_tb(error.__traceback__)
         if not is_library(place[0].f_globals.get("__name__"))
     ]
     frame, line = places[-1] if places else (None, None)
-    return _refusal(f"a call that takes only plain arrays ({error})", "", frame, line)
+    return _refusal(step, advice, frame, line)

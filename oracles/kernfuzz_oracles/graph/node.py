@@ -68,6 +68,8 @@ class Graph:
     rules: Rules
     plain: bool = False
     most_bytes: float = math.inf
+    # The case's dtype, for a front end whose arrays say what they are.
+    dtype: str = "float64"
     size: int = 0
     bytes: int = 0
     # The steps so far by what they compute, so that a subexpression written twice is one node.

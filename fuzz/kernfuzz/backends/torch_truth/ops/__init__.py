@@ -1,0 +1,27 @@
+"""The entries of the table, by family. Each is spelled as a stable kernel computes it."""
+
+from kernfuzz.backends.torch_truth.ops import (
+    convolutions,
+    elementwise,
+    indexing,
+    losses,
+    moves,
+    norms,
+    pooling,
+    products,
+    reductions,
+)
+from kernfuzz.backends.torch_truth.table import TABLE
+
+__all__ = [
+    "TABLE",
+    "convolutions",
+    "elementwise",
+    "indexing",
+    "losses",
+    "moves",
+    "norms",
+    "pooling",
+    "products",
+    "reductions",
+]

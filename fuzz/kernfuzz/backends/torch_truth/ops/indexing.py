@@ -1,0 +1,143 @@
+"""Gathers and scatters. torch's own op has checked that every index is in range."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernfuzz.backends.torch_truth.autograd import stopped
+from kernfuzz.backends.torch_truth.native import Like
+from kernfuzz.backends.torch_truth.ops.elementwise import scaled
+from kernfuzz.backends.torch_truth.table import Form, add, maps
+from kernfuzz_oracles.following.indexing import lose
+from kernfuzz_oracles.following.operands import nominal
+from kernfuzz_oracles.following.refusal import unfollowable
+from kernfuzz_oracles.following.tracked import Tracked, track
+from kernfuzz_oracles.primitives.moves import positions_in
+
+# Each reduction of a scatter, with the value that it leaves unchanged.
+_REDUCTIONS: dict[str, tuple[np.ufunc, float]] = {
+    **dict.fromkeys(("sum", "add", "mean"), (np.add, 0)),
+    **dict.fromkeys(("prod", "multiply"), (np.multiply, 1)),
+    "amax": (np.maximum, -np.inf),
+    "amin": (np.minimum, np.inf),
+}
+
+
+def _index(indices: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(
+        slice(None) if index is None else index != 0 if index.dtype == np.uint8 else index
+        for index in indices
+    )
+
+
+def _lose_contested(result: Any, index: Any, values: Any) -> None:
+    """Of different values that are written to one place, torch does not say which stays."""
+    if not isinstance(result, Tracked):
+        return
+    positions, kept = np.asarray(positions_in(result.shape)[nominal(index)]), np.asarray(nominal(result))
+    written, stayed = np.asarray(nominal(values)), kept.reshape(-1)[positions]
+    lost = (written != stayed) & ((written == written) | (stayed == stayed))
+    if lost.any():
+        contested = np.zeros(result.size, bool)
+        contested[positions[lost.reshape(positions.shape)]] = True
+        lose(result, contested.reshape(result.shape))
+
+
+@maps("index_put")
+def _index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Any:
+    result, index = track(x).copy(), _index(indices)
+    if accumulate:
+        np.add.at(result, index, values)
+    else:
+        result[index] = values
+        _lose_contested(result, index, values)
+    return result
+
+
+def _corner(x: Any, shape: Sequence[int], dim: int | None = None) -> Any:
+    """An index may be smaller than the tensors that it goes with."""
+    whole = None if dim is None else dim % x.ndim
+    return x[tuple(slice(None if axis == whole else size) for axis, size in enumerate(shape))]
+
+
+def _along(index: Any, dim: int) -> tuple[Any, ...]:
+    grid = list(np.indices(index.shape, sparse=True))
+    grid[dim] = index
+    return tuple(grid)
+
+
+@maps("gather")
+def _gather(x: Any, dim: int, index: Any, *, sparse_grad: bool = False) -> Any:
+    x, index = np.atleast_1d(track(x)), np.atleast_1d(index)
+    return np.take_along_axis(_corner(x, index.shape, dim), index, dim)
+
+
+def _reduced(x: Any, index: Any, values: Any, reduce: str, include_self: bool) -> Any:
+    (ufunc, neutral), result = _REDUCTIONS[reduce], track(x).copy()
+    if not include_self:
+        result[index] = neutral if x.dtype.kind == "f" or np.isfinite(neutral) else values
+    ufunc.at(result, index, values)
+    if reduce != "mean":
+        return result
+    counts = np.full(x.shape, int(include_self))
+    np.add.at(counts, nominal(index), 1)
+    return (np.divide if x.dtype.kind == "f" else np.floor_divide)(result, np.maximum(counts, 1))
+
+
+@maps("scatter scatter_reduce")
+def _scatter(
+    x: Any, dim: int, index: Any, source: Any, reduce: str | None = None, include_self: bool = True
+) -> Any:
+    x, index = np.atleast_1d(track(x)), np.atleast_1d(index)
+    values = _corner(np.atleast_1d(source), index.shape) if hasattr(source, "shape") else source
+    if not index.size:
+        return x
+    if reduce is not None:
+        return _reduced(x, _along(index, dim), values, reduce, include_self)
+    result = x.copy()
+    np.put_along_axis(_corner(result, index.shape, dim), index, values, dim)
+    _lose_contested(result, _along(index, dim), values)
+    return result
+
+
+def _slices(x: Any, dim: int, index: Any) -> list[Any]:
+    return [None] * (dim % max(x.ndim, 1)) + [index.reshape(-1)]
+
+
+@maps("index_reduce")
+def _index_reduce(x: Any, dim: int, index: Any, source: Any, reduce: str, include_self: bool = True) -> Any:
+    return _reduced(np.atleast_1d(x), _index(_slices(x, dim, index)), source, reduce, include_self)
+
+
+@maps("index_copy index_fill")
+def _index_copy(x: Any, dim: int, index: Any, source: Any) -> Any:
+    return _index_put(np.atleast_1d(x), _slices(x, dim, index), source)
+
+
+@maps("embedding")
+def _embedding(table: Any, index: Any, padding: int = -1, by_frequency: bool = False, sparse: Any = 0) -> Any:
+    if by_frequency:
+        raise unfollowable("an embedding with scale_grad_by_freq")
+    if padding >= 0:  # that row gets no gradient
+        table = np.where((np.arange(len(table)) == padding)[:, None], stopped(table), table)
+    return np.take(track(table), index, 0)
+
+
+@maps("one_hot", Form.SHAPED)
+def _one_hot(like: Like, index: Any, classes: int = -1) -> Any:
+    return index[..., None] == np.arange(like.shape[-1])
+
+
+add(
+    Form.CHECKED,
+    {
+        "index": lambda x, indices: track(x)[_index(indices)],
+        "index_select": lambda x, dim, index: np.take(np.atleast_1d(track(x)), index, dim),
+        "take": lambda x, index: np.take(track(x), index),
+        "scatter_add": lambda x, dim, index, source: _scatter(x, dim, index, source, "sum"),
+        "index_add": lambda x, dim, index, y, alpha=1: _index_reduce(x, dim, index, scaled(y, alpha), "sum"),
+        "nonzero": lambda x: np.argwhere(x),
+        "bincount": lambda x, weights=None, minlength=0: np.bincount(track(x), weights, minlength=minlength),
+    },
+)

@@ -1,0 +1,121 @@
+"""Matrix products, attention, linear systems and Fourier transforms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernfuzz.backends.torch_truth.ops.elementwise import scaled
+from kernfuzz.backends.torch_truth.ops.reductions import norm, safe_softmax
+from kernfuzz.backends.torch_truth.table import Form, Function, add, maps
+from kernfuzz_oracles.following import solving
+from kernfuzz_oracles.following.tracked import track
+
+
+def _matmul(x: Any, y: Any) -> Any:
+    return np.matmul(track(x), y)
+
+
+def _plus(product: Function) -> Function:
+    """With a `beta` of 0, even NaN in the first operand is ignored."""
+
+    def added(base: Any, x: Any, y: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+        result = scaled(product(x, y), alpha)
+        return result + scaled(base, beta) if beta else result
+
+    return added
+
+
+@maps("linear", Form.DIRECT)
+def _linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    product = _matmul(x, weight.T)
+    return product if bias is None else product + bias
+
+
+@maps("bilinear")
+def _bilinear(x: Any, y: Any, weight: Any, bias: Any = None) -> Any:
+    product = np.einsum("...i,oij,...j->...o", x, weight, y)
+    return product if bias is None else product + bias
+
+
+@maps("einsum")
+def _einsum(equation: str, operands: Sequence[Any], *, path: Any = None) -> Any:
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    operands = [*map(track, operands)]
+    if not arrow or "..." in result or "..." not in given:
+        return np.einsum(equation, *operands)
+    # torch sums over an ellipsis that the result lacks, which numpy refuses.
+    whole = np.einsum(f"{given}->...{result}", *operands)
+    return np.sum(whole, tuple(range(whole.ndim - len(result))))
+
+
+@maps("scaled_dot_product_attention")
+def _attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    dropout: float = 0.0,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    if enable_gqa:
+        k, v = (np.repeat(each, q.shape[-3] // each.shape[-3], -3) for each in (k, v))
+    scores = q @ k.swapaxes(-1, -2) * (1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale)
+    if causal:
+        scores = np.where(np.tri(q.shape[-2], k.shape[-2], dtype=bool), scores, -np.inf)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype.kind == "b" else scores + mask
+    return safe_softmax(scores, -1) @ v
+
+
+@maps("linalg_solve_triangular")
+def _solve_triangular(a: Any, b: Any, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
+    if left:
+        return solving.solve_triangular(a, b, 0, not upper, unitriangular)
+    return solving.solve_triangular(a, b.mT, 1, not upper, unitriangular).mT
+
+
+@maps("triangular_solve")
+def _triangular_solve(b: Any, a: Any, upper: bool = True, transpose: bool = False, unit: bool = False) -> Any:
+    solution = solving.solve_triangular(a, b, int(transpose), not upper, unit)
+    return solution, np.broadcast_to(a, solution.shape[:-2] + a.shape[-2:])
+
+
+@maps("linalg_solve")
+def _solve(a: Any, b: Any, *, left: bool = True) -> Any:
+    if b.ndim == 1 or b.shape == a.shape[:-1]:
+        return solving.solve(a, b[..., None])
+    return solving.solve(a, b) if left else solving.solve(a.mT, b.mT).mT
+
+
+def _fourier(transform: Function, default: Any) -> Function:
+    def transformed(x: Any, sizes: Any = None, dim: Any = default, scaling: str | None = None) -> Any:
+        return transform(track(x), sizes, dim, scaling)
+
+    return transformed
+
+
+add(Form.DIRECT, {"matmul": _matmul})
+add(
+    Form.CHECKED,
+    {
+        "mm bmm mv dot": _matmul,
+        "vdot": lambda x, y: _matmul(np.conjugate(x), y),
+        "addmm baddbmm addmv": _plus(_matmul),
+        "addbmm": _plus(lambda x, y: np.einsum("bij,bjk->ik", x, y)),
+        "addr": _plus(np.outer),
+        "trace": np.trace,
+        "linalg_cross": lambda x, y, dim=-1: np.cross(x, y, axis=dim),
+        "cdist": lambda x, y, order=2, mode=None: norm(x[..., :, None, :] - y[..., None, :, :], order, -1),
+        "linalg_inv": solving.inv,
+        **{
+            f"fft_{name}{suffix}": _fourier(getattr(np.fft, name + suffix), default)
+            for name in ("fft", "ifft", "rfft", "irfft")
+            for suffix, default in (("", -1), ("2", (-2, -1)), ("n", None))
+        },
+    },
+)
