@@ -131,7 +131,7 @@ CHECKS = (
     Check("examples", ("examples/fp8_matmul.py", "examples/module.py", "examples/out_buffer.py")),
     Check(
         "shared-memory",
-        _named("cuda_kernels", "*_shared_memory", "tensor_cores"),
+        _named("cuda_kernels", "*_shared_memory", "tensor_cores", "grid_barrier"),
         kinds={"faulty_stale_shared_memory": ("uninitialized", "stale-state")},
     ),
     Check("pallas", _named("pallas_kernels", "pallas_compiled"), cases=30),

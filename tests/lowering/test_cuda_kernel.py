@@ -96,6 +96,11 @@ int launch(void* function, int gx, int gy, int gz, int bx, int by, int bz, int s
     printf("%x %u\n", *arguments[0], *arguments[1]);
     return 0;
 }
+int together(void* function, int gx, int gy, int gz, int bx, int by, int bz, int shared, long stream,
+             unsigned** arguments) {
+    printf("cooperative ");
+    return launch(function, gx, gy, gz, bx, by, bz, shared, stream, arguments, 0);
+}
 int cuGetProcAddress_v2(const char* name, void** address, int version, long flags, int* status) {
     *address = 0;
     if (!strcmp(name, "cuGetProcAddress")) *address = cuGetProcAddress_v2;
@@ -103,6 +108,7 @@ int cuGetProcAddress_v2(const char* name, void** address, int version, long flag
     if (!strcmp(name, "cuModuleGetFunction")) *address = find;
     if (!strcmp(name, "cuFuncSetAttribute")) *address = allow;
     if (!strcmp(name, "cuLaunchKernel")) *address = launch;
+    if (!strcmp(name, "cuLaunchCooperativeKernel")) *address = together;
     return 0;
 }
 """
@@ -121,6 +127,7 @@ for byte in (0x7B, 0x00, 0xFF):
     assert dirty_shared_memory(byte)
 for shared in (40_000, 0):  # static memory may take the first past 48 KiB
     FILL.launch(1, 1, 0, 0, shared=shared)
+FILL.launch(2, 32, 5, 6, cooperative=True)
 torch.cuda.current_device.return_value = 1
 torch.cuda.get_device_capability.return_value = (2, 0)  # too old for NVRTC, so it is left alone
 assert not dirty_shared_memory(0xFF)
@@ -148,4 +155,5 @@ def test_shared_memory_is_dirtied_on_the_current_stream_except_by_zero(tmp_path)
         "allow 8 40000",
         "launch 1 1 1, 1 1 1, 40000, 77, 0 0",
         "launch 1 1 1, 1 1 1, 0, 77, 0 0",
+        "cooperative launch 2 1 1, 32 1 1, 0, 77, 5 6",
     ], done.stderr

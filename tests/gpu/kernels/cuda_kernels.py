@@ -52,6 +52,16 @@ __global__ void fragments(const float* x, float* out, int size) {
     if (i < size) out[i] = twos[threadIdx.x] * x[i];
 }
 """
+GRID_BARRIER = """
+#include <cooperative_groups.h>
+
+__global__ void relay(const float* x, float* reversed, float* out, int size) {
+    const auto grid = cooperative_groups::this_grid();
+    for (int i = grid.thread_rank(); i < size; i += grid.size()) reversed[size - 1 - i] = x[i];
+    grid.sync();
+    for (int i = grid.thread_rank(); i < size; i += grid.size()) out[i] = 2 * reversed[size - 1 - i];
+}
+"""
 THREADS = 128  # as in the sources
 
 
@@ -95,3 +105,10 @@ def static_and_dynamic_shared_memory(x):
 @kf.target(double, **DENSE)
 def tensor_cores(x):
     return launch("fragments", x, source=TENSOR_CORES)
+
+
+@kf.target(double, **DENSE)
+def grid_barrier(x):
+    between, out = torch.empty_like(x), torch.empty_like(x)
+    kf.CudaKernel(GRID_BARRIER, "relay").launch(4, THREADS, x, between, out, len(x), cooperative=True)
+    return out

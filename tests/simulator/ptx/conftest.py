@@ -13,13 +13,13 @@ def cuda():
         pytest.skip("needs NVRTC")
     from kernfuzz.backends.simulated.cuda_kernel import dispatch
 
-    def run(source, grid, block, *arguments, shared=0, schedule=0, name="k", fill=0xFF):
+    def run(source, grid, block, *arguments, shared=0, schedule=0, name="k", fill=0xFF, cooperative=False):
         device.STATE.dirty(fill)
         grid, block = ((*(each if isinstance(each, tuple) else (each,)), 1, 1)[:3] for each in (grid, block))
         with interpreters.Watch("cpu", False, schedule=schedule) as watch:
             run.watch = watch
             try:
-                dispatch(kf.CudaKernel(source, name), grid, block, arguments, shared)
+                dispatch(kf.CudaKernel(source, name), grid, block, arguments, shared, cooperative)
             finally:
                 assert watch.broken is None, watch.broken
         return watch

@@ -187,6 +187,12 @@ def test_a_fault_is_named_and_its_twin_is_quiet(cuda, name):
             "if (t < 64 - FAULT) y[blockIdx.x * 64 + t] = __shfl_xor_sync(~0u, x[t] >= 0, 1);",
             "thread 62 of block 0 gets an undefined value from shfl at kernel.cu:1: lane 31 takes no part",
         ),
+        (
+            "int v = 1; if (!t) { v = 0; while (x[v] < 1) ++v; } __syncthreads();"
+            "if (t < 64 - 16 * FAULT) { if (t == 32) { v = 0; while (x[v] < 1) ++v; }"
+            "y[blockIdx.x * 64 + t] = __shfl_xor_sync(~0u, v, 16); }",
+            "thread 32 of block 0 gets an undefined value from shfl at kernel.cu:1: lane 16 takes no part",
+        ),
     ],
 )
 def test_an_undefined_value_is_dirty_and_explained(cuda, body, words):
@@ -213,6 +219,24 @@ def test_a_barrier_across_a_grid_of_many_waves_keeps_each_blocks_memory(cuda):
     y = torch.zeros(19, 256, dtype=torch.int32)
     assert cuda(source, 19, 256, y, y.new_zeros(1), schedule=2).faults == []
     assert y.eq(torch.arange(19)[:, None]).all()
+
+
+def test_the_grids_own_barrier_orders_blocks_and_needs_a_cooperative_launch(cuda):
+    source = """#include <cooperative_groups.h>
+    __global__ void k(int* parts, int* y, int waits) {
+        int i = blockIdx.x * 64 + threadIdx.x; parts[i] = i + 1;
+        if (waits) cooperative_groups::this_grid().sync();
+        y[i] = parts[319 - i]; }"""
+
+    def launch(waits, **options):
+        y = torch.zeros(320, dtype=torch.int32)
+        return cuda(source, 5, 64, y.clone(), y, waits, **options).faults, y.tolist()
+
+    for schedule in range(3):
+        assert launch(1, cooperative=True, schedule=schedule) == ([], list(range(320, 0, -1)))
+    assert launch(0, cooperative=True)[0][0].symptom == "race"
+    with pytest.raises(Stopped, match="needs a cooperative launch"):
+        launch(1)
 
 
 def test_a_wild_store_touches_no_real_memory(cuda):

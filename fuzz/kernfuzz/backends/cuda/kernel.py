@@ -37,14 +37,20 @@ class CudaKernel:
             raise DeclarationError("CudaKernel takes the text of a source and the name of a function in it")
 
     def launch(
-        self, grid: int | Sequence[int], block: int | Sequence[int], *arguments: Any, shared: int = 0
+        self,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        *arguments: Any,
+        shared: int = 0,
+        cooperative: bool = False,
     ) -> None:
         """Run on torch's current stream, with `shared` bytes of dynamic shared memory.
 
         A tensor is passed as its address and None as a null pointer. Numbers take the width of their
-        parameter. An empty grid launches nothing.
+        parameter. An empty grid launches nothing. A kernel with a barrier for its whole grid must be
+        `cooperative`.
         """
-        dispatch(self, _extent(grid, "grid"), _extent(block, "block"), arguments, shared)
+        dispatch(self, _extent(grid, "grid"), _extent(block, "block"), arguments, shared, cooperative)
 
 
 @functools.cache
@@ -64,7 +70,9 @@ def _loaded(kernel: CudaKernel, device: int) -> tuple[Compiled, Any]:
     return compiled, unwrap(driver.cuModuleGetFunction(module, compiled.symbol.encode()))
 
 
-def dispatch(kernel: CudaKernel, grid: Extent, block: Extent, arguments: Sequence[Any], shared: int) -> None:
+def dispatch(
+    kernel: CudaKernel, grid: Extent, block: Extent, arguments: Sequence[Any], shared: int, cooperative: bool
+) -> None:
     """Every launch passes through here, so this is what `kernfuzz lower` replaces."""
     import torch
 
@@ -93,8 +101,7 @@ def dispatch(kernel: CudaKernel, grid: Extent, block: Extent, arguments: Sequenc
             unwrap(driver.cuFuncSetAttribute(function, limit, shared))
         addresses = np.array([value.ctypes.data for value in values], np.uint64)
         table = addresses.ctypes.data if values else 0
+        launch = (function, *grid, *block, shared, driver.CUstream(stream.cuda_stream), table)
         unwrap(
-            driver.cuLaunchKernel(
-                function, *grid, *block, shared, driver.CUstream(stream.cuda_stream), table, 0
-            )
+            driver.cuLaunchCooperativeKernel(*launch) if cooperative else driver.cuLaunchKernel(*launch, 0)
         )

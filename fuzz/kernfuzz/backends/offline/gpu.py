@@ -73,7 +73,7 @@ def intercepting(lowered: Lowered, platform: str) -> Iterator[None]:
     seen = set()
 
     def compile_only(
-        kernel: cuda_kernel.CudaKernel, grid: Any, block: Any, arguments: Sequence[Any], shared: int
+        kernel: cuda_kernel.CudaKernel, grid: Any, block: Any, arguments: Sequence[Any], *options: Any
     ) -> None:
         try:
             compiled = compile_source(kernel.source, kernel.name, platform)

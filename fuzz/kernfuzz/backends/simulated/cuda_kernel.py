@@ -27,13 +27,15 @@ def _loaded(kernel: CudaKernel) -> tuple[compiler.Compiled, Kernel, list[str]]:
     return compiled, ptx_launch.kernel_of(ptx_launch.module_of(ptx), compiled.symbol), names
 
 
-def dispatch(kernel: CudaKernel, grid: Extent, block: Extent, arguments: Sequence[Any], shared: int) -> None:
+def dispatch(
+    kernel: CudaKernel, grid: Extent, block: Extent, arguments: Sequence[Any], shared: int, cooperative: bool
+) -> None:
     compiled, simulated, names = _loaded(kernel)
     parameters = pack(kernel.name, arguments, compiled.parameters)
     if 0 in grid:
         return
     # As on a GPU, a launch first asks for as much shared memory as it needs.
-    shape = Launch(grid, block, shared, allowed=shared)
+    shape = Launch(grid, block, shared, allowed=shared, cooperative=cooperative)
     if refusal := simulated.refusal(shape, device.STATE):
         raise Stopped(f"CUDA refuses to launch {kernel.name}: {refusal}")
     given = [

@@ -3,7 +3,8 @@
 import collections
 import functools
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -16,6 +17,7 @@ from kernfuzz.simulator.ptx.registers import Registers
 from kernfuzz.simulator.report import Line
 
 Gated = tuple[Gate, tuple[int, ...]]  # with the registers of its values
+Node = TypeVar("Node", "Run", Block)
 
 
 @attrs.define(eq=False)
@@ -58,7 +60,7 @@ class Program:
         return other not in _reachable(one, onward) and one not in _reachable(other, onward)
 
 
-def _reachable(start: "Run | Block", targets: Callable[..., Sequence]) -> list:
+def _reachable(start: Node, targets: Callable[[Node], Iterable[Node]]) -> list[Node]:
     found, seen = [start], {start}
     for each in found:
         for target in targets(each):
@@ -162,10 +164,11 @@ def _loops(entry: Run) -> dict[Run, tuple[Run, set[Run]]]:
     for run in _runs_from(entry):
         for target in run.targets:
             sources[target].append(run)
-    return {
-        head: (latch, set(_reachable(latch, lambda run, head=head: [] if run is head else sources[run])))
-        for head, latch in latches.items()
-    }
+
+    def body(head: Run, latch: Run) -> set[Run]:
+        return set(_reachable(latch, lambda run: [] if run is head else sources[run]))
+
+    return {head: (latch, body(head, latch)) for head, latch in latches.items()}
 
 
 def _in_order(entry: Run, loops: dict[Run, tuple[Run, set[Run]]]) -> Iterator[Run]:

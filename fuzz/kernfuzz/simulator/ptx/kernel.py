@@ -15,7 +15,7 @@ from kernfuzz.simulator.ptx import pointers, text
 from kernfuzz.simulator.ptx.ir import TYPES, Number, Op
 from kernfuzz.simulator.ptx.link import RESERVED, linked
 from kernfuzz.simulator.ptx.lower import Lowering
-from kernfuzz.simulator.ptx.machine import Machine
+from kernfuzz.simulator.ptx.machine import Machine, Settings
 from kernfuzz.simulator.ptx.spaces import Local, Shared, laid_out, source_name
 from kernfuzz.simulator.ptx.text import Variable
 from kernfuzz.simulator.ptx.threads import Threads
@@ -225,8 +225,7 @@ class Kernel:
             region.written = anywhere or region.allocation in binding.written
         # Cooperative groups find the counter of a grid's barrier through two registers.
         counter = binding.own("the grid's barrier", _aligned(16, 16), _WORD) if launch.cooperative else 0
-        settings = {"dynamic": launch.shared, "counter": counter, "undefined": device.undefined}
-        settings["multiprocessors"] = device.count
+        settings = Settings(launch.shared, counter, device.count, device.undefined)
         shared = Shared(memory, threads, self._shared(launch.shared), device)
         local = Local(
             memory, threads, [(each, each.size or 0) for each in self._windows["local"]], device.undefined

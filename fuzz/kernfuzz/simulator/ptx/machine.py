@@ -1,6 +1,6 @@
 """One launch of a PTX kernel in flight: the scheduler, with gates at which threads wait for one another."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -28,6 +28,15 @@ class Copy(NamedTuple):
     values: np.ndarray
 
 
+class Settings(NamedTuple):
+    """What ops can ask of a launch and of its device."""
+
+    dynamic_shared: int  # in bytes
+    grid_barrier: int  # the address of its counter, or 0 where the launch is not cooperative
+    multiprocessors: int
+    undefined: int  # the byte that fills an undefined value
+
+
 class Machine(Scheduler):
     def __init__(
         self,
@@ -35,7 +44,7 @@ class Machine(Scheduler):
         memory: Memory,
         threads: Threads,
         spaces: tuple[Shared, Local],
-        settings: Mapping[str, int],
+        settings: Settings,
         *,
         any_order: bool,
         skew: int,
@@ -50,6 +59,7 @@ class Machine(Scheduler):
         self.company: tuple[np.ndarray, list[np.ndarray]] | None = None
         self.copies: list[Copy] = []
         self.hinted: set[object] = set()  # the ops that have given an undefined value
+        self.sought_grid_barrier = False
         self.batches = np.zeros(0, np.int32)
         self.program, self._any_order, self._skew = program, any_order, skew
         self._parked: dict[Block, Group] = {}

@@ -36,6 +36,11 @@ def _along(axis: int) -> Iterator[tuple[str, Reader]]:
     yield f"%nctaid.{letter}", lambda m, t: m.threads.sizes[axis]
 
 
+def _grid_barrier(machine: Machine) -> int:
+    machine.sought_grid_barrier = True
+    return machine.settings.grid_barrier
+
+
 _SPECIAL: dict[str, Reader] = {
     **dict(itertools.chain(*map(_along, range(3)))),
     "WARP_SZ": lambda m, t: WARP,
@@ -47,11 +52,11 @@ _SPECIAL: dict[str, Reader] = {
     "%lanemask_le": lambda m, t: (2 << _lane(t)) - 1,
     "%lanemask_gt": lambda m, t: ~((2 << _lane(t)) - 1),
     "%lanemask_ge": lambda m, t: ~((1 << _lane(t)) - 1),
-    "%smid": lambda m, t: m.threads.blocks_of(t) % m.settings["multiprocessors"],
-    "%nsmid": lambda m, t: m.settings["multiprocessors"],
-    "%dynamic_smem_size": lambda m, t: m.settings["dynamic"],
-    "%envreg1": lambda m, t: m.settings["counter"] >> 32,
-    "%envreg2": lambda m, t: m.settings["counter"] % 2**32,
+    "%smid": lambda m, t: m.threads.blocks_of(t) % m.settings.multiprocessors,
+    "%nsmid": lambda m, t: m.settings.multiprocessors,
+    "%dynamic_smem_size": lambda m, t: m.settings.dynamic_shared,
+    "%envreg1": lambda m, t: _grid_barrier(m) >> 32,
+    "%envreg2": lambda m, t: _grid_barrier(m) % 2**32,
     # Each reading is later than the last, so that a wait on the clock ends.
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer"), lambda m, t: m.memory.tick() << 10 & 2**32 - 1),
 }
@@ -70,7 +75,12 @@ def _stop(group: Group, what: str, op: Op, why: str = "") -> None:
 
 @models("trap", "brkpt")
 def _trap(op: Op) -> Form:
-    return Form(lambda group: _stop(group, "a trap", op), [], [], with_group=True, on_bits=True)
+    def trap(group: Group) -> None:
+        machine = machine_of(group)
+        lacking = machine.sought_grid_barrier and not machine.settings.grid_barrier
+        _stop(group, "a trap", op, ": a barrier for the grid needs a cooperative launch" if lacking else "")
+
+    return Form(trap, [], [], with_group=True, on_bits=True)
 
 
 def _string(group: Group, pointer: int) -> str:

@@ -104,15 +104,13 @@ def _or_undefined(
         return values
     if op not in machine.hinted:
         machine.hinted.add(op)
-        first = int(undefined.argmax())
+        first = np.flatnonzero(undefined)[group.programs[undefined].argmin()]
         who, lane = machine.threads.name(int(group.programs[first])), int(lanes[first])
         why = "its own lane is not in the mask" if outside[first] else f"lane {lane} takes no part"
         machine.memory.report.hints.append(
             f"{who} gets an undefined value from {op.name} at {op.line}: {why}"
         )
-    return np.where(
-        undefined, np.uint32(machine.settings["undefined"] * 0x01010101).view(values.dtype), values
-    )
+    return np.where(undefined, np.uint32(machine.settings.undefined * 0x01010101).view(values.dtype), values)
 
 
 @models("shfl")
