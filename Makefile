@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 DEMO := .kernfuzz/demo
 FUZZ := $(BIN)/kernfuzz run --seed 1 --workers 2 --corpus $(DEMO)/corpus --state $(DEMO)
 
-.PHONY: fuzz test lint test-gpu
+.PHONY: fuzz test lint docs test-gpu
 
 fuzz: $(INSTALLED)
 	@rm -rf $(DEMO)
@@ -28,6 +28,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/api.py > docs/api.md
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -25,7 +25,7 @@ DOUBLE_ROUNDING = 1 + 2.0**-12
 
 @attrs.frozen(eq=False)
 class Comparison:
-    """The verdict on one output."""
+    """The verdict on one output: whether it `failed`, and the `ratios` of error to budget."""
 
     # Each element's error over its allowed error. Above 1 is wrong.
     ratios: np.ndarray

@@ -60,7 +60,7 @@ class _Recording:
 
 @attrs.frozen(eq=False)
 class Evaluation:
-    """The truth of one case."""
+    """The truth of one case. `outputs` has an `Expected` by the name of each."""
 
     form: str
     outputs: dict[str, Expected]

@@ -13,7 +13,7 @@ from .budget import Budget
 
 @attrs.frozen(eq=False)
 class Expected:
-    """What one output, or one gradient, should be."""
+    """What one output, or one gradient, should be: its `value`, to within its `radius`."""
 
     # float64, or the integers or booleans that the truth returned.
     value: np.ndarray

@@ -46,7 +46,7 @@ def _of_any_arrays(function: F) -> F:
 
 @_of_any_arrays
 def assume(condition: Any) -> None:
-    """Discard the case unless the condition holds everywhere."""
+    """Discard the case unless the condition holds everywhere. Losing over 95% of cases is an error."""
     if not np.all(nominal(condition)):
         raise Discard
 

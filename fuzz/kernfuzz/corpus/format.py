@@ -1,4 +1,4 @@
-"""Format 1: a finding as JSON and safetensors. docs/corpus.md describes it."""
+"""Format 1: a finding as JSON and safetensors. docs/formats.md describes it."""
 
 import hashlib
 import json

@@ -49,8 +49,11 @@ def checked_patterns(values: Any) -> tuple[str, ...]:
 class Tensor:
     """An array in the case's dtype, or in a fixed one, with values from `low` to `high` inclusive.
 
-    `values` names the patterns to draw from, which are then not rescaled. `scale` is a fixed factor: a
-    number, or a function of the dims that its parameters name.
+    The dtype may be an integer or bool. The bounds hold after any scaling and rounding. Without them the
+    values span the dtype's whole range, as those of `grad_out` do.
+
+    values: the patterns to draw from, which are then not rescaled.
+    scale: a fixed factor, or a function whose parameters name dims: `scale=lambda d: (2 / d) ** 0.5`.
     """
 
     shape: tuple[Axis, ...]
@@ -79,7 +82,10 @@ class Tensor:
 
 @attrs.frozen(init=False)
 class Indices:
-    """Indices in `[0, below)`. `unique` and `sorted` hold along the last axis; `sentinel` is mixed in."""
+    """Indices in `[0, below)`. `unique` and `sorted` hold along the last axis.
+
+    `sentinel`, such as -1, is mixed in, and may repeat.
+    """
 
     shape: tuple[Axis, ...]
     below: Size | int
@@ -164,7 +170,8 @@ class DType:
 class Derived:
     """`fn` of the inputs and dims that its parameters name.
 
-    Floats reach it as float64. A float64 result is rounded to `dtype`, or else to the case's dtype.
+    Floats reach it as float64. A float64 result is rounded to `dtype`, or else to the case's dtype. It may
+    call `assume`. A case in which it makes NaN of finite inputs, as 0/0 does, is discarded.
     """
 
     fn: Function

@@ -93,7 +93,11 @@ def _derived_order(inputs: dict[str, AnyInput], dims: dict[str, Dim | Shape]) ->
 
 
 def op(*misplaced: Any, **inputs: AnyInput) -> Callable[[Callable[..., Any]], Op]:
-    """Declare the inputs of the numpy function below, which is the op's truth."""
+    """Declare the inputs of the function below, which is the op's truth. The op stays callable.
+
+    The truth takes the inputs by name. It returns an array (named `out`), a tuple (`out0`, `out1`, ...) or a
+    dict. It may leave out an input that is not an array, is derived, or feeds a derived one.
+    """
     if misplaced or not inputs:
         raise DeclarationError("op takes its inputs by name: @kf.op(x=kf.Tensor(...))")
     for name, spec in inputs.items():

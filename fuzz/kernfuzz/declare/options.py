@@ -34,7 +34,13 @@ def _layout_names(layouts: str | Sequence[str] | None) -> tuple[str, ...]:
 
 @attrs.frozen(kw_only=True)
 class Input:
-    """One kernel's rules for one input, buffer, or `grad_out`. None leaves the target's rule in force."""
+    """One kernel's rules for one input, buffer, or `grad_out`. None leaves the target's rule in force.
+
+    contiguous, nonfinite: as the target's options, for this array alone.
+    aligned: it never starts off alignment.
+    layouts: the names of the layouts to use.
+    low, high, values: as for a `Tensor`.
+    """
 
     contiguous: bool | None = None
     aligned: bool = False
@@ -55,7 +61,10 @@ class Input:
 class Output:
     """One kernel's rules for one output, or for the gradient `grad_<input>`.
 
-    `rtol` and `atol` replace the error budget with a plain tolerance.
+    dtype: that of the output, where it is narrower than the case's.
+    grad: False keeps it out of the backward pass. Its place in `grad_out` then holds None.
+    deterministic: as the target's option, for this output alone.
+    rtol, atol: a plain tolerance, in place of the error budget.
     """
 
     dtype: str | None = attrs.field(default=None, converter=_optional_dtype)
@@ -98,7 +107,15 @@ def _example_inputs(inputs: Mapping[str, Any] | None) -> dict[str, Any]:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Example:
-    """A case that every run starts with. What it leaves open is drawn; its sizes may exceed the dims'."""
+    """A case that every run starts with. What it leaves open is drawn.
+
+    dims: sizes by name, which may lie outside the dims' bounds.
+    inputs: literal arrays and options: `{"x": [[1, 2]], "causal": True}`.
+    dtype: by default, it runs once in each of the target's dtypes.
+    repeats: how many times it runs.
+    raises: the kernel must raise this exception. The truth is not run.
+    after: a target whose kernel runs first, on other values.
+    """
 
     dims: dict[str, int] = attrs.field(default=None, converter=_example_dims)
     inputs: dict[str, Any] = attrs.field(default=None, converter=_example_inputs)

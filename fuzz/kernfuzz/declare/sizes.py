@@ -65,7 +65,10 @@ def _named(name: Any, what: str) -> str:
 
 @attrs.frozen(init=False, repr=False)
 class Dim(Size):
-    """A size from `lo` to `hi`, both included. As an input of an op, it gives its int."""
+    """A size from `lo` to `hi`, both included; `lo` may be 0. As an input of an op, it gives its int.
+
+    A shape takes ints, dims, and `+ - * //` of them.
+    """
 
     name: str
     sizes: Sequence[int]  # ascending
@@ -120,7 +123,10 @@ def position_of(dim: Dim, size: int) -> int:
 
 @attrs.frozen(init=False)
 class Shape:
-    """From `min_rank` to `max_rank` axes, each sized `lo` to `hi`. As an input, it gives their tuple."""
+    """From `min_rank` to `max_rank` axes, each sized `lo` to `hi`. As an input, it gives their tuple.
+
+    It stands for its axes within a shape: `kf.Tensor(BATCH, COLS)`.
+    """
 
     name: str
     rank: Dim

@@ -53,7 +53,20 @@ def _dtypes(dtypes: Sequence[Any] | None) -> tuple[str, ...]:
 
 @attrs.frozen(eq=False)
 class Sweep:
-    """For a target's `sweeps=`. docs/sweeps.md explains each option."""
+    """A grid of ordinary cases with criteria, for a target's `sweeps=`. It has the same inputs in every run.
+
+    paths: by name, another target of the op, in any backend, or a function that takes the kernel's arguments.
+        `(path, "float32")` runs it in that dtype, on inputs that were not rounded to the configuration's.
+    grid: values of dims and of `Choice` inputs. Other dims take one size, up to 128, and other choices their
+        first value. Points whose sizes do not fit together are left out.
+    seeds: how many for each point.
+    dtypes: each configuration runs in each. By default the target's.
+    scales: each multiplies the `scaled` inputs in turn, within their declared range and their dtype's. The
+        largest output at each is printed.
+    scaled: by default, every float `Tensor` without `values=` or `scale=`.
+    criteria: `RelMax`, `ErrorRatio` and `Finite`. In a dtype with no required one, the checks of a run apply.
+    cpu_grid, cpu_seeds: what replaces those axes, and `seeds`, when the device is a CPU.
+    """
 
     name: str = DEFAULT_NAME
     paths: dict[str, Any] = attrs.field(default=None, kw_only=True, converter=_paths)

@@ -214,7 +214,32 @@ def target(
     sweeps: Sequence[Sweep] | None = None,
     default_stream: bool = False,
 ) -> Callable[[Callable[..., Any]], Target]:
-    """Declare the function below as a kernel for `op`. docs/writing-targets.md explains each option."""
+    """Declare the function below as a kernel for `op`. It takes the op's inputs by name, and stays callable.
+
+    backend: "numpy", "torch" or "jax": the arrays that the kernel gets. It is required.
+    dtypes: any of float64, float32, float16, bfloat16, float8_e4m3fn and float8_e5m2.
+    name: unique within a run. By default the function's.
+    dims: `{"cols": kf.Dim(...)}` or `{"cols": 128}` replaces a dim for this kernel.
+    grads: the inputs whose gradients are checked.
+    mutates: the inputs, or "grad_out", that the kernel may write. They never have stride 0, and are judged
+        where the truth's dict names them.
+    contiguous: only dense row-major arrays, which may still start off alignment.
+    nonfinite: NaN and infinity among the inputs too.
+    deterministic: repeats that differ are a finding, and not a note.
+    precision: what the kernel may round to, as a `Precision`. By default, each step to the case's dtype, and
+        partial sums to float32.
+    baseline: a second implementation or target, whose error bounds the kernel's.
+    inputs: an `Input` by the name of an input, a buffer or "grad_out".
+    outputs: an `Output` by the name of an output. The gradient of `q` is the output "grad_q".
+    buffers: an `Out` by name: further arguments, for the kernel to write.
+    setup: builds the kernel's `state` argument, which is kept for each shape and dtype.
+    examples: the `Example` cases that every run starts with.
+    requires: device types ("cuda"), module names ("triton"), or functions that are false for a case to skip.
+    max_elements: a cap on the product of the dims, and on each input. By default 2²⁴ and 2²¹.
+    lowers: `{"tpu": False}` declares what `kernfuzz lower` should find.
+    sweeps: the `Sweep` grids for `kernfuzz sweep`.
+    default_stream: the kernel launches on the default stream, so it is never called on a side stream.
+    """
     if not isinstance(op, Op):
         raise DeclarationError(f"the first argument of target is a function under @kf.op, not {op!r}")
     if backend is None:

@@ -1,4 +1,4 @@
-"""Format 1 of a stored campaign. docs/campaigns.md describes it.
+"""Format 1 of a stored campaign. docs/formats.md describes it.
 
 Every later release must read it: a new field needs a default, and no field changes its meaning.
 """

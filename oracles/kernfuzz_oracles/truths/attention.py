@@ -16,7 +16,10 @@ def _attend(q: np.ndarray, k: np.ndarray, v: np.ndarray, visible: np.ndarray) ->
 
 
 def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, causal: bool) -> np.ndarray:
-    """With `causal`, the last query lines up with the last key, as it does when decoding from a cache."""
+    """The scale is 1/√head_dim. Neighbouring query heads share a key head: pin `group` to 1 for none.
+
+    With `causal`, the last query lines up with the last key, as it does when decoding from a cache.
+    """
     queries, keys = q.shape[-2], k.shape[-2]
     return _attend(q, k, v, np.tri(queries, keys, keys - queries if causal else keys, dtype=bool))
 
@@ -24,7 +27,7 @@ def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, causal: bool) -> np.n
 def varlen_attention(
     q: np.ndarray, k: np.ndarray, v: np.ndarray, offsets: np.ndarray, causal: bool
 ) -> np.ndarray:
-    """Sequences packed as [tokens, heads, head_dim], each attending to itself."""
+    """Sequences packed as [tokens, heads, head_dim], each attending to itself. They may be empty."""
     sequence = segment_of(offsets)
     visible = sequence[:, None] == sequence
     q, k, v = (array.swapaxes(0, 1) for array in (q, k, v))
@@ -36,7 +39,7 @@ def _rotated(first: np.ndarray, second: np.ndarray, cos: np.ndarray, sin: np.nda
 
 
 def rotary(x: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> np.ndarray:
-    """Element i of the last axis turns with element i + half."""
+    """Element i of the last axis turns with element i + half. The tables hold any values in [−1, 1]."""
     half = cos.shape[-1]
     return np.concatenate(_rotated(x[..., :half], x[..., half:], cos, sin), axis=-1)
 

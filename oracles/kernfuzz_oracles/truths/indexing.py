@@ -6,14 +6,17 @@ import numpy as np
 
 
 def embedding(weight: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The rows of `weight` that `ids` name."""
     return weight[ids]
 
 
 def gather(x: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Along the last axis."""
     return np.take_along_axis(x, index, axis=-1)
 
 
 def scatter_add(table: np.ndarray, rows: np.ndarray, updates: np.ndarray) -> np.ndarray:
+    """A new table, with each update added to the row that it names."""
     out = table.copy()
     np.add.at(out, rows, updates)
     return out
@@ -30,10 +33,12 @@ def _lengths(offsets: np.ndarray) -> np.ndarray:
 
 
 def segment_sum(x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The sum of an empty segment is 0."""
     return scatter_add(np.zeros((len(offsets) - 1, x.shape[1])), segment_of(offsets), x)
 
 
 def segment_mean(x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The mean of an empty segment is 0."""
     return segment_sum(x, offsets) / _lengths(offsets)
 
 
@@ -45,6 +50,7 @@ def segment_max(x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def embedding_bag(
     weight: np.ndarray, ids: np.ndarray, offsets: np.ndarray, mode: str, scale_grad_by_freq: bool
 ) -> np.ndarray:
+    """The sum or the mean of the rows that each bag of `ids` names."""
     return (segment_mean if mode == "mean" else segment_sum)(weight[ids], offsets)
 
 

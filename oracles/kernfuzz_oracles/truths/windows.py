@@ -22,6 +22,7 @@ def _windows(
 
 
 def max_pool2d(x: np.ndarray, window: int, stride: int, padding: int) -> np.ndarray:
+    """Over square windows. The padding is at most half a window."""
     assume(2 * padding <= window)
     return _windows(x, (window, window), stride, padding, fill=-np.inf).max(axis=(-2, -1))
 

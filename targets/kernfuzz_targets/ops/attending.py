@@ -23,6 +23,7 @@ attention = kf.op(**_heads(LENGTH, LENGTH), causal=CAUSAL)(truths.attention)
 
 @kf.op(**_heads(QUERIES, KEYS), causal=CAUSAL)
 def cross_attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, causal: bool) -> np.ndarray:
+    """As `attention`, with a number of keys of its own. With `causal`, every query sees a key."""
     kf.assume(not causal or q.shape[-2] <= k.shape[-2])  # kernels disagree on a query that sees no key
     return truths.attention(q, k, v, causal)
 

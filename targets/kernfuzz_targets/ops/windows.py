@@ -35,9 +35,11 @@ def _convolving(extent: tuple[kf.Dim, ...], window: tuple[kf.Dim, ...]) -> Calla
 
 @_convolving((LENGTH,), (WINDOW,))
 def conv1d(*arguments: Any, **inputs: Any) -> np.ndarray:
+    """A cross-correlation, as in torch."""
     return truths.convolution(*arguments, **inputs)
 
 
 @_convolving((HEIGHT, WIDTH), (WINDOW_HEIGHT, WINDOW_WIDTH))
 def conv2d(*arguments: Any, **inputs: Any) -> np.ndarray:
+    """A cross-correlation, as in torch."""
     return truths.convolution(*arguments, **inputs)

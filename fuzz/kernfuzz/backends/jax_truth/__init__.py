@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernfuzz.backends.jax_truth.arrays import FLOAT32, FLOAT64
+from kernfuzz.backends.jax_truth.arrays import FLOAT64
 from kernfuzz.backends.jax_truth.tracing import RandomReference, Trace
 from kernfuzz_oracles import DeclarationError, Unfollowable, is_float, numpy_dtype
 from kernfuzz_oracles.following.operands import nominal
@@ -43,11 +43,10 @@ def _stored_as(array: Any) -> np.dtype[Any] | None:
     if not is_float(array.dtype):
         return None
     if isinstance(array, np.ndarray):
-        return array.dtype if array.dtype != FLOAT64 or current().rules.compute.name == "float64" else None
+        return numpy_dtype(current().dtype) if array.dtype == FLOAT64 else array.dtype
     node = array.read()
-    if node.op == "input":
-        return numpy_dtype(node.params[0].name)
-    return FLOAT64 if current().rules.compute.name == "float64" else FLOAT32
+    # Another truth may have computed it.
+    return numpy_dtype(node.params[0].name if node.op == "input" else current().dtype)
 
 
 def _followed(fn: Callable[..., Any], arguments: Any, options: Any) -> Any:
