@@ -45,6 +45,7 @@ def steps(x, y, n, **_):
         lax.select_n(n % 3, x, y, x * y),
         (4 * x).astype(jnp.int32),
         (n * 9.0).astype(jnp.int8),
+        jnp.stack([each.astype(jnp.int4).astype(jnp.int8) for each in (6 * x, n)]),
         x.astype(jnp.float8_e4m3fn).astype(x.dtype) * 0 + lax.stop_gradient(lax.reduce_precision(x, 5, 4)),
         jnp.searchsorted(jnp.linspace(-1, 1, 5), x, method="compare_all"),
         jnp.searchsorted(jnp.linspace(-1, 1, 5), x, "right", method="compare_all"),
@@ -111,6 +112,7 @@ def reductions(x, y, image, n, **_):
         jnp.stack([f(image, (0, 2)) for f in (jnp.sum, jnp.prod, jnp.max, jnp.min, jnp.mean, jnp.var)]),
         jnp.stack([f(x, axis % 2, reverse=axis % 3 == 0) for axis, f in enumerate(running)]),
         *(x.argmax(0), x.argmin(1), jnp.sort(x, 0), jnp.argsort(n % 3, descending=True), *lax.top_k(x, 3)),
+        *(x[:0].max(0, initial=-1), n[:0].min(0, initial=3), x[:0].sum(0), x[:0].T @ y[:0], x[n[0, :0]]),
         *lax.sort([n % 2, x, y], num_keys=2),
     ]
 

@@ -173,6 +173,13 @@ def test_a_random_reference_is_refused(plain):
         evaluate(kf.from_jax(dropout), {"x": X}, dtype="float64", plain=plain)
 
 
+def test_a_key_that_is_never_drawn_from_is_not_random():
+    def reference(x):
+        return x + jax.nn.initializers.ones(jax.random.split(jax.random.key(0))[1], x.shape)
+
+    np.testing.assert_array_equal(expected(reference, "float64").value, X + 1)
+
+
 def test_a_float_that_leaves_jax_is_refused():
     def reference(x):
         return x * float(x.sum())

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
+import ml_dtypes
 import numpy as np
 
 from kernfuzz_oracles import cast, is_float
@@ -21,6 +22,8 @@ from kernfuzz_oracles.formats import FLOAT_DTYPES, format_of
 from kernfuzz_oracles.primitives.leaves import widened
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+# Quantisers convert to these and back, and do no arithmetic in them. They are held as int8.
+SUB_BYTE = {np.dtype(getattr(ml_dtypes, name)) for name in ("int2", "uint2", "int4", "uint4")}
 
 # A number of 16 bits that is a multiple of this, or a power of two, is taken to be what the author wrote.
 _ROUND_NUMBER = 1 / 8

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from jax import lax
 
+from kernfuzz.backends.jax_truth.arrays import SUB_BYTE
 from kernfuzz.backends.jax_truth.table import Function, map_each, maps
 from kernfuzz_oracles import Format, cast
 from kernfuzz_oracles.following.complex_array import as_complex
@@ -153,8 +155,13 @@ def _convert(x: Any, *, new_dtype: Any, **_: Any) -> Any:
     kind = np.dtype(new_dtype).kind
     if is_complex(x) and kind != "c":
         x = x.real
+    if np.dtype(new_dtype) in SUB_BYTE:
+        limits = ml_dtypes.iinfo(new_dtype)
+        if x.dtype.kind == "f":
+            return np.clip(np.trunc(x), limits.min, limits.max)
+        return (x.astype(np.int64) - limits.min) % 2**limits.bits + limits.min
     if kind in "iu" and isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f":
-        limits = np.iinfo(new_dtype)  # jax saturates, where numpy wraps
+        limits = ml_dtypes.iinfo(new_dtype)  # jax saturates, where numpy wraps
         return np.clip(np.nan_to_num(x), limits.min, limits.max)
     return x
 

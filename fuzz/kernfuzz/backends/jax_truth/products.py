@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from kernfuzz.backends.jax_truth.reductions import identity
 from kernfuzz.backends.jax_truth.table import maps
 from kernfuzz_oracles.following.operands import settle
 from kernfuzz_oracles.following.refusal import unfollowable
@@ -76,10 +77,7 @@ def _pool(
     window_dilation: Any,
     **_: Any,
 ) -> Any:
-    least, most = (
-        (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if x.dtype.kind in "iu" else (-np.inf, np.inf)
-    )
-    filling = least if ufunc is np.maximum else most if ufunc is np.minimum else 0
+    filling = identity(ufunc, x.dtype)
     each = windows(x, window_dimensions, window_strides, padding, window_dilation, base_dilation, filling)
     return ufunc.reduce(each, tuple(range(x.ndim, each.ndim)))
 

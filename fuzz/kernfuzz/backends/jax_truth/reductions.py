@@ -11,11 +11,21 @@ from kernfuzz_oracles.following.tracked import track
 _OF_BOOLEANS: dict[np.ufunc, np.ufunc] = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or}
 
 
+def identity(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    """Of a sum, a maximum or a minimum."""
+    if ufunc is np.add:
+        return 0
+    least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+    return least if ufunc is np.maximum else most
+
+
 def _reduce(ufunc: np.ufunc, x: Any, *, axes: Any, **_: Any) -> Any:
     if ufunc is np.add and x.dtype.kind == "f":
         x = track(x)  # a sum of constants is as inexact as any other
     if x.dtype.kind == "b":
         ufunc = _OF_BOOLEANS.get(ufunc, ufunc)
+    if ufunc in (np.maximum, np.minimum) and not x.size:
+        return ufunc.reduce(np.zeros(x.shape, x.dtype), tuple(axes), initial=identity(ufunc, x.dtype))
     return ufunc.reduce(x, tuple(axes))
 
 

@@ -19,6 +19,8 @@ from kernfuzz_oracles.following.tracked import Tracked, is_complex, track
 
 _TABLES = (control, elementwise, indexing, moves, products, reductions)  # importing them fills RULES
 
+# Libraries make keys that they never draw from, so those are left to jax. Only a draw is refused.
+_OF_KEYS = ("random_seed", "random_split", "random_fold_in", "random_wrap", "random_unwrap")
 _RANDOM = ("random_", "rng_", "threefry", "philox")
 _ADVICE = {
     "lu": "A triangular system is followed, with jax.scipy.linalg.solve_triangular.",
@@ -31,6 +33,12 @@ _WITHOUT_X64 = {np.dtype(np.int64): np.dtype(np.int32), np.dtype(np.uint64): np.
 
 class RandomReference(Unfollowable):
     """No tolerance is a way out of this."""
+
+
+def _is_key(thing: Any) -> bool:
+    return not isinstance(thing, Array) and jax.dtypes.issubdtype(
+        jax.typeof(thing).dtype, jax.dtypes.prng_key
+    )
 
 
 def _refusal(name: str) -> Unfollowable:
@@ -63,6 +71,8 @@ class Trace(jax.core.Trace):
     def _held_as(self, dtype: Any) -> np.dtype[Any]:
         if is_float(dtype) or dtype.kind == "c":
             return np.dtype(np.complex128) if dtype.kind == "c" else FLOAT64
+        if dtype in arrays.SUB_BYTE:
+            return np.dtype(np.int8)
         return dtype if self._wide else _WITHOUT_X64.get(dtype, dtype)
 
     def array(self, value: Any, stands_for: np.dtype[Any] | None = None, like: Any = None) -> Array:
@@ -75,17 +85,19 @@ class Trace(jax.core.Trace):
         aval = _aval(value.shape, dtype, like is not None and like.weak_type)
         return Array(self, aval, value, stands_for if dtype == FLOAT64 else None)
 
-    def stage_value(self, thing: Any) -> Array:
-        if isinstance(thing, Array):
+    def stage_value(self, thing: Any) -> Any:
+        if isinstance(thing, Array) or _is_key(thing):
             return thing
         like = jax.typeof(thing)
-        if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key):
-            raise _refusal("random_bits")
         value = arrays.constant(np.asarray(thing), largest=format_of(self.default_float).largest)
         return self.array(value, None if like.weak_type or like.dtype == FLOAT64 else like.dtype, like)
 
     def process_primitive(self, primitive: Any, arguments: Any, params: dict[str, Any], /) -> Any:
         rule = RULES.get(primitive.name)
+        if primitive.name in _OF_KEYS or (rule and rule.kind != "control" and any(map(_is_key, arguments))):
+            given = [np.asarray(each) if isinstance(each, Array) else each for each in arguments]
+            with jax.core.eval_context():
+                return primitive.bind(*given, **params)
         if rule is None:
             raise _refusal(primitive.name)
         operands = [self.stage_value(each) for each in arguments]
@@ -124,6 +136,8 @@ class Trace(jax.core.Trace):
         """A function with a derivative of its own. In jax's functions it is the usual one, written stably."""
         *derivatives, arguments = rest
         operands = [self.stage_value(each) for each in arguments]
+        if any(map(_is_key, operands)):
+            raise _refusal("random_bits")
         info = function.debug_info
         in_jax = (info.func_filename or "").startswith(jax.__path__[0])
 
