@@ -50,9 +50,9 @@ class Project:
         arguments = [str(argument) for argument in arguments]
         summary = self.path / "summary.json"
         summary.unlink(missing_ok=True)
-        if arguments[0] == "run" and "--seed" not in arguments:
+        if arguments[0] in ("run", "check") and "--seed" not in arguments:
             arguments += ["--seed", "1"]
-        if arguments[0] in ("run", "replay") and "--json" not in arguments:
+        if arguments[0] in ("run", "replay", "check") and "--json" not in arguments:
             arguments += ["--json", summary.name]
         done = subprocess.run(
             [sys.executable, "-m", "kernfuzz", *arguments],

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kernfuzz.declare.sweep import Sweep
     from kernfuzz.declare.target import target
     from kernfuzz.generate.strategy import cases
+    from kernfuzz.pairing.pair import pair
     from kernfuzz.testing.brief_run import fuzz
     from kernfuzz_oracles import (
         DeclarationError,
@@ -60,6 +61,7 @@ __all__ = [
     "fuzz",
     "op",
     "opaque",
+    "pair",
     "skip",
     "target",
     "unspecified",
@@ -78,6 +80,7 @@ _NAMES_BY_MODULE = {
     "kernfuzz.declare.sweep": "Sweep",
     "kernfuzz.declare.target": "target",
     "kernfuzz.generate.strategy": "cases",
+    "kernfuzz.pairing.pair": "pair",
     "kernfuzz.testing.brief_run": "fuzz",
     "kernfuzz_oracles": "DeclarationError Format Precision any_winner assume cast erf opaque unspecified",
 }

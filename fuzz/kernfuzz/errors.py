@@ -51,6 +51,12 @@ def foreign_frames(error: BaseException) -> str:
     )
 
 
+def rejected(error: BaseException) -> kernfuzz_oracles.Discard:
+    """For an input on which a reference raised. Its message would differ in every case, and is left out."""
+    place = f" at {line}" if (line := user_line(error)) else ""
+    return kernfuzz_oracles.Discard(f"implied, as the reference raises {type(error).__name__}{place}")
+
+
 def describe(error: BaseException) -> str:
     """An exception in a line or a few: its type, its message, and where the user's code raised it."""
     text = str(error).strip()

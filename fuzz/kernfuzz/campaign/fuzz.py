@@ -3,18 +3,16 @@
 import concurrent.futures
 import contextlib
 import functools
-import importlib.util
 import math
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 from kernfuzz.atheris.driver import AtherisDriver
 from kernfuzz.atheris.session import MISSING, is_installed
 from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.campaign.checkpoint import Checkpoint
 from kernfuzz.campaign.findings import Findings, saved_findings
-from kernfuzz.campaign.pool import LocalPool, Pool
+from kernfuzz.campaign.pool import LentPool, Pool, open_pool, serve_all
 from kernfuzz.campaign.schedule import Schedule
 from kernfuzz.campaign.session import Session
 from kernfuzz.campaign.target_run import TargetRun
@@ -27,18 +25,13 @@ from kernfuzz.data.events import (
     Summary,
     TargetResult,
 )
+from kernfuzz.data.recipe import Call
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.sampler import Sampler
 from kernfuzz.generate.strategy import warm_up
 from kernfuzz.options import ENGINES, Options
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.worker import Interrupted, Worker, WorkerLost
-
-TICK_SECONDS = 0.5
-# Threads are made only as workers arrive.
-MAX_WORKERS = 4096
-# While one thread draws cases, another waits this long for each verdict. Python's default is 5 ms.
-SWITCH_SECONDS = 1e-4
+from kernfuzz.workers.worker import Worker, WorkerLost
 
 
 def _target_runs(
@@ -79,16 +72,6 @@ def _target_runs(
         yield run
 
 
-def _open_pool(options: Options, stopping: threading.Event, emit: Emit) -> Pool:
-    if options.scheduler is None:
-        return LocalPool(options, stopping)
-    if importlib.util.find_spec("distributed") is None:
-        raise HarnessError("--scheduler needs dask.distributed: pip install 'kernfuzz[dask]'")
-    from kernfuzz.cluster.pool import ClusterPool
-
-    return ClusterPool(options, stopping, emit)
-
-
 def _survey(pool: Pool, options: Options, deadline: float) -> tuple[list[Worker], Catalog, bool]:
     """The first workers, what they have loaded, and whether the run uses Atheris."""
     workers: list[Worker] = []
@@ -107,39 +90,6 @@ def _survey(pool: Pool, options: Options, deadline: float) -> tuple[list[Worker]
         return workers, catalog, atheris
 
 
-def _serve(
-    schedule: Schedule, pool: Pool, workers: list[Worker], stopping: threading.Event, tick: Callable[[], None]
-) -> None:
-    """Each worker is served by a thread, and this one takes in those that arrive."""
-
-    def serve(worker: Worker) -> None:
-        with contextlib.suppress(Interrupted):
-            pool.admit(worker)
-            schedule.serve(worker)
-
-    serving: set[concurrent.futures.Future[None]] = set()
-    with contextlib.ExitStack() as stack:
-        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(SWITCH_SECONDS)
-        threads = stack.enter_context(concurrent.futures.ThreadPoolExecutor(MAX_WORKERS))
-        try:
-            while True:
-                serving |= {threads.submit(serve, worker) for worker in workers}
-                ended, serving = concurrent.futures.wait(serving, TICK_SECONDS)
-                for future in ended:
-                    future.result()
-                tick()
-                if not schedule.over:
-                    workers = pool.arrivals() if serving else pool.wait(schedule.deadline)
-                elif serving:
-                    workers = []
-                else:
-                    return
-        except BaseException:
-            stopping.set()
-            raise
-
-
 def _report(run: TargetRun, session: Session, reported: dict[TargetRun, int]) -> None:
     """Once, and again if it has since turned out to be the cause of another target's failure."""
     run.calls.failures.close()
@@ -149,29 +99,44 @@ def _report(run: TargetRun, session: Session, reported: dict[TargetRun, int]) ->
         session(run.result())
 
 
-def fuzz(options: Options, emit: Emit, stopping: threading.Event | None = None) -> Summary:
-    """Setting `stopping` ends the run early, with a summary."""
+def fuzz(
+    options: Options,
+    emit: Emit,
+    stopping: threading.Event | None = None,
+    worker: Worker | None = None,
+    first: Sequence[Call] = (),
+) -> Summary:
+    """Setting `stopping` ends the run early, with a summary.
+
+    A `worker` is used in place of any of the run's own. The `first` calls come before all that are drawn.
+    """
     session, names = Session(emit, stopping, strict=options.strict), list[str]()
     started, stopping = session.started, session.stopping
     with session.running(), contextlib.ExitStack() as stack:
         Corpus(options.corpus).require_writable()
-        pool = stack.enter_context(contextlib.closing(_open_pool(options, stopping, session)))
+        pool = LentPool([worker]) if worker else open_pool(options, stopping, session)
+        stack.callback(pool.close)
         if ENGINES[options.engine]:  # while the workers import their frameworks
             stack.enter_context(concurrent.futures.ThreadPoolExecutor(1)).submit(warm_up)
         workers, catalog, atheris = _survey(pool, options, started + (options.seconds or math.inf))
         names = catalog.selected
         checkpoint = stack.enter_context(contextlib.closing(Checkpoint(options, names, session, started)))
         options = checkpoint.options
+        for profile in filter(None, map(catalog.profiles.get, names)):
+            if profile.announcement:
+                session(Notice(profile.announcement))
         session(Started(names, options.seed, options.seconds, options.cases))
         for name in (name for name in names if name in catalog.broken):
             session(broken := TargetResult(name=name, status=INCONCLUSIVE, error=catalog.broken[name]))
             checkpoint.note(broken)
         runs = list(_target_runs(catalog, checkpoint, session, started, atheris))
+        for run in runs:
+            run.begin_with([call for call in first if call.target == run.profile.name])
         report = functools.partial(_report, session=session, reported={})
         schedule = Schedule(runs, started + (options.seconds or math.inf), stopping, report)
         checkpoint.save(runs)
         try:
-            _serve(schedule, pool, workers, stopping, lambda: checkpoint.save_if_due(runs))
+            serve_all(schedule, pool, workers, stopping, lambda: checkpoint.save_if_due(runs))
         finally:
             checkpoint.save(runs, finished=not stopping.is_set())
             for run in runs:

@@ -57,6 +57,9 @@ class TargetRun:
         self._asked_support = False
         self._skipped = self._error = ""
 
+    def begin_with(self, calls: list[Call]) -> None:
+        self._supply.add(map(Step, calls))
+
     def _steered(self) -> list[Step]:
         recipes = self._steering.deal() if self._steers else ()
         return [Step(Call(self.profile.name, Case(recipe))) for recipe in recipes]

@@ -99,4 +99,6 @@ class Expectations:
         if case.raises:
             return Expectation(target, case.recipe.dtype, inputs, "dict", {})
         with blaming(f"the truth {target.op.name!r}"):
+            if target.op.screen:
+                target.op.screen(inputs)
             return expect_cached(target, case, inputs)

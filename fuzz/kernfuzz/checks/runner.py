@@ -12,6 +12,7 @@ from kernfuzz.checks.judge import Judge
 from kernfuzz.checks.offsets import judged_vast
 from kernfuzz.checks.paths import run_paths
 from kernfuzz.checks.raised import Attempt, allowing_refusal, caught
+from kernfuzz.checks.reference import unless_shared
 from kernfuzz.checks.support import require_launch, require_support
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.data.recipe import Call, Case
@@ -88,7 +89,7 @@ class Runner(Caller):
         with self.watching(expectation.target, case) as watch:
             watch.any_order = expectation.any_order
             try:
-                verdict = attempt(case)
+                verdict = unless_shared(attempt(case), self, expectation, case)
             except Skip:
                 if not watch.faults:  # which stand, and may have sent the kernel where it was skipped
                     raise

@@ -74,10 +74,14 @@ def require_support(target: Target, recipe: Recipe, backend: Backend) -> None:
 def require_launch(target: Target, backend: Backend, verdict: Verdict) -> Verdict:
     """Without a launch, a target that requires CUDA ran only torch's code for the CPU, right or wrong.
 
-    What it raised on the way to a launch is still its own.
+    What it raised on the way to a launch is still its own. A candidate has a verdict of its own for that.
     """
     raised = verdict.failure and verdict.failure.kind in (Kind.EXCEPTION, Kind.LOWERING)
-    if backend.simulated and needs_simulator(target) and not (verdict.interpreted or raised):
+    if (
+        backend.simulated
+        and needs_simulator(target)
+        and not (verdict.interpreted or raised or target.reference)
+    ):
         return Verdict(Outcome.SKIPPED, NO_LAUNCH, spoiled=verdict.spoiled)
     return verdict
 

@@ -9,7 +9,20 @@ from typing import Annotated
 
 import typer
 
-from kernfuzz.cli import corpus, init, listing, lower, replay, report, repro, run, simulate, sweep, triage
+from kernfuzz.cli import (
+    check,
+    corpus,
+    init,
+    listing,
+    lower,
+    replay,
+    report,
+    repro,
+    run,
+    simulate,
+    sweep,
+    triage,
+)
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import complain
 from kernfuzz.workers.worker import Interrupted
@@ -19,6 +32,7 @@ app = typer.Typer(
 )
 app.command("init")(init.init)
 app.command("run")(run.run)
+app.command("check")(check.check)
 app.command("replay")(replay.replay)
 app.command("list")(listing.list_targets)
 app.command("sweep")(sweep.sweep)

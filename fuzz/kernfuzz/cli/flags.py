@@ -44,6 +44,18 @@ Strict = Annotated[
         show_default=False,
     ),
 ]
+JunitFile = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="Default: a new one, which is printed.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help="Here, or on each Dask worker. Default: one for each device in --device cuda:0,cuda:1.",
+    ),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+]
 CaseId = Annotated[str, typer.Argument(metavar="ID", help="A saved case's id, or its start.")]
 
 

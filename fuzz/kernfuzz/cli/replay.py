@@ -1,7 +1,6 @@
 """`kernfuzz replay`."""
 
 import contextlib
-from pathlib import Path
 from typing import Annotated
 
 import attrs
@@ -29,7 +28,7 @@ def replay(
     memory_limit: flags.MemoryLimit = None,
     corpus: flags.CorpusFolder = None,
     json: flags.JsonFile = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    junit: flags.JunitFile = None,
     skips_as_errors: Annotated[
         bool, typer.Option("--skips-as-errors", help="Exit with 2 if a case cannot run here.")
     ] = False,

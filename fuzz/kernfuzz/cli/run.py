@@ -31,21 +31,13 @@ def run(
         str | None, typer.Option("--time", metavar="TIME", help="For the whole run: 90s, 10m, 12h.")
     ] = None,
     cases: Annotated[int | None, typer.Option(metavar="N", help=_CASES_HELP)] = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: a new one, which is printed.")
-    ] = None,
+    seed: flags.Seed = None,
     max_findings: Annotated[
         int | None, typer.Option(metavar="N", help=f"For each target. Default: {DEFAULT_MAX_FINDINGS}.")
     ] = None,
     timeout: flags.Timeout = None,
     device: flags.Device = None,
-    workers: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="Here, or on each Dask worker. Default: one for each device in --device cuda:0,cuda:1.",
-        ),
-    ] = None,
+    workers: flags.Workers = None,
     engine: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"{', '.join(ENGINES)}. Default: auto.")
     ] = None,
@@ -59,9 +51,7 @@ def run(
         bool, typer.Option("--resume", help="Go on with the latest campaign of these targets.")
     ] = False,
     campaign: Annotated[str | None, typer.Option(metavar="ID", help="Resume this campaign instead.")] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
-    ] = None,
+    scheduler: flags.Scheduler = None,
     strict: flags.Strict = None,
 ) -> None:
     """Fuzz targets; shrink, explain and save what fails."""

@@ -52,6 +52,7 @@ class ClusterPool:
             raise HarnessError(f"cannot reach a Dask scheduler at {options.scheduler}: {error}") from error
         self._workers: dict[tuple[str, int], RemoteWorker] = {}
         self._losses: collections.Counter[tuple[str, int]] = collections.Counter()
+        self._changing = threading.Lock()  # a worker that is being replaced is not a lost one
         self._unfit: set[str] = set()
         self._threads: dict[str, int] = {}
         self._called, self._cut_off, self._lock = -math.inf, False, threading.Lock()
@@ -71,7 +72,30 @@ class ClusterPool:
                 self._called, self._cut_off = time.monotonic(), self._client.status != "running"
             return self._threads
 
+    def _start(self, address: str, index: int, options: Options, bundle: bytes) -> RemoteWorker:
+        worker = self._workers[address, index] = RemoteWorker(
+            self._client,
+            address,
+            options.worker_settings(index),
+            bundle,
+            index,
+            self._stopping,
+            lambda address: address in self._roll(),
+        )
+        return worker
+
+    def replaced(self, worker: Worker, options: Options) -> Worker:
+        bundle = pickle.dumps(pack(options))
+        with self._changing:
+            address, index = next(place for place, each in self._workers.items() if each is worker)
+            worker.close()
+            return self._start(address, index, options, bundle)
+
     def arrivals(self) -> list[Worker]:
+        with self._changing:
+            return self._arrivals()
+
+    def _arrivals(self) -> list[Worker]:
         for place, worker in list(self._workers.items()):
             if worker.lost:
                 del self._workers[place]
@@ -84,16 +108,7 @@ class ClusterPool:
             # Each keeps one of the Dask worker's threads busy.
             for index in range(0 if address in self._unfit else min(self._options.workers, threads)):
                 if (address, index) not in self._workers and self._losses[address, index] < MAX_LOSSES:
-                    worker = self._workers[address, index] = RemoteWorker(
-                        self._client,
-                        address,
-                        self._options.worker_settings(index),
-                        self._bundle,
-                        index,
-                        self._stopping,
-                        lambda address: address in self._roll(),
-                    )
-                    arrived.append(worker)
+                    arrived.append(self._start(address, index, self._options, self._bundle))
         return arrived
 
     def wait(self, deadline: float) -> list[Worker]:

@@ -1,5 +1,6 @@
 """The one stream of events behind the terminal and every report."""
 
+import enum
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,15 @@ PASSED, FAILED, SKIPPED, INCONCLUSIVE = "passed", "failed", "skipped", "inconclu
 KNOWN, FIXED, ERROR = "known", "fixed", "error"
 # Errors below this power of two of their budget are counted together.
 LEAST_RATIO_EXPONENT = -12
+
+
+class CandidateVerdict(enum.StrEnum):
+    RIGHT = "right"
+    FRAGILE = "fragile"  # right on the task's own kind of input, and wrong beyond it
+    WRONG = "wrong"
+    NO_KERNEL = "no-kernel"
+    BROKEN = "broken"  # it does not import, build or run
+    UNKNOWN = "unknown"
 
 
 @attrs.define(eq=False)
@@ -84,6 +94,7 @@ class TargetResult:
     pairs: tuple[int, int] = (0, 0)  # pairs of classes: met, and conceivable
     coverage: list[Covered] = attrs.field(factory=list)  # of the functions that were simulated
     sweep: SweepReport | None = None
+    verdict: CandidateVerdict | None = None  # only from `check`
 
 
 @attrs.frozen
@@ -110,6 +121,7 @@ class Started:
     seed: int | None  # None for a replay or a sweep
     seconds: float | None = None
     cases: int | None = None
+    candidates: bool = False  # the targets are those of `check`
 
 
 @attrs.frozen

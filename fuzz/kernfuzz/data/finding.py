@@ -48,6 +48,11 @@ class Finding:
     def victim(self) -> Call:
         return self.calls[-1]
 
+    @property
+    def sources(self) -> list[str]:
+        """The TARGETS that load its target. The op of a candidate is named by the file of its reference."""
+        return [*([self.op] if self.op.endswith(".py") else []), *filter(None, [self.source])]
+
     def without_arrays(self) -> "Finding":
         """Enough to describe it, where thousands are held at once."""
         calls = tuple(Call(call.target, attrs.evolve(call.case, literals={})) for call in self.calls)

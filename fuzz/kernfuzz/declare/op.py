@@ -53,6 +53,8 @@ class Op(Properties):
     dims: dict[str, Dim | Shape]
     derived_order: tuple[str, ...]
     declared_vjp: Function | None = None
+    # It gets a case's inputs before the truth does, and raises Discard for those that the op does not take.
+    screen: Callable[[dict[str, Any]], None] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.truth.function(*args, **kwargs)

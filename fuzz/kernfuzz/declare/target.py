@@ -12,6 +12,7 @@ from kernfuzz.declare.op import GRAD_OUT, F, Op, Properties
 from kernfuzz.declare.options import Example, Input, Out, Output
 from kernfuzz.declare.sizes import Dim, Shape, dim_over, named_in
 from kernfuzz.declare.sweep import Sweep, validate_sweeps
+from kernfuzz.declare.wiring import Paired
 from kernfuzz.patterns.values import representable_range
 from kernfuzz_oracles import FLOAT_DTYPES, DeclarationError, Precision, is_float
 
@@ -51,6 +52,8 @@ class Target(Properties):
     lowers: dict[str, bool]
     sweeps: tuple[Sweep, ...]
     declared_backward: Function | None = None
+    paired: Paired | None = None
+    reference: Function | None = None  # of a candidate: its task's model, run as a kernel
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.kernel.function(*args, **kwargs)
@@ -181,12 +184,14 @@ def _validate(declared: Target) -> None:
             one_of(example.dtype, declared.dtypes, "dtype in an Example:")
 
 
-def _declaring_module() -> dict[str, Any]:
-    """The globals of the module being imported; for a target made inside a test, a throwaway copy."""
+def declaring_module(*, main: bool = False) -> dict[str, Any]:
+    """The globals of the module being imported. Unless `main`, a program's or a test's are a throwaway."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    return {} if frame is None or frame.f_globals.get("__name__") == "__main__" else frame.f_globals
+    if frame is None or (frame.f_globals.get("__name__") == "__main__" and not main):
+        return {}
+    return frame.f_globals
 
 
 def target(
@@ -275,7 +280,7 @@ def target(
     }
 
     def declare(function: Callable[..., Any]) -> Target:
-        module = _declaring_module()
+        module = declaring_module()
         kernel = _function(function, "the kernel")
         declared = Target(
             name=target_name(getattr(kernel.function, "__name__", "<lambda>") if name is None else name),
@@ -299,5 +304,5 @@ def _function(function: Any, what: str) -> Function:
 def truth_as_target(op: Op) -> Target:
     """A target with every default, which no run picks up."""
     declared = target(op, backend="numpy", name="truth")(op.truth.function)
-    _declaring_module().get(DECLARED, [declared]).remove(declared)
+    declaring_module().get(DECLARED, [declared]).remove(declared)
     return declared

@@ -52,6 +52,7 @@ class Profile:
     examples: tuple[Pinned, ...]
     deterministic: bool
     installed: bool = False
+    announcement: str = ""  # what was inferred about it, which a run prints first
 
 
 def _layouts(target: Target, name: str, *, stride_zero: bool) -> tuple[str, ...]:
@@ -266,6 +267,9 @@ def profile_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Prof
             raise DeclarationError(f"an Example is beyond the memory limit of {memory_limit / 2**30:.3g} GiB")
     strict = target.deterministic or any(rule.deterministic for rule in target.output_rules.values())
     signature = {name: _signature(spec) for name, spec in target.inputs.items()}
-    return Profile(
+    profile = Profile(
         target.name, target.op.name, target.file, target.backend, signature, space, examples, strict
+    )
+    return attrs.evolve(
+        profile, announcement=target.paired.announcement(target.name) if target.paired else ""
     )

@@ -51,7 +51,8 @@ def _covered(covered: Covered) -> dict[str, Any]:
 
 
 def _target(result: TargetResult) -> dict[str, Any]:
-    return attrs.asdict(result, recurse=False, filter=attrs.filters.exclude("sweep")) | {
+    unused = attrs.filters.exclude("sweep", *([] if result.verdict else ["verdict"]))
+    return attrs.asdict(result, recurse=False, filter=unused) | {
         "left_out": {str(why): count for why, count in result.left_out.items()},
         "unexamined": [gap.text for gap in result.unexamined],
         "notes": [*result.warnings, *result.notes],

@@ -1,9 +1,9 @@
-"""A replay as JUnit XML: a suite for each target, and a test for each saved case."""
+"""JUnit XML: a suite for each target, and a test for each saved case or for a candidate's verdict."""
 
 import re
 from xml.etree import ElementTree
 
-from kernfuzz.data.events import ERROR, FAILED, KNOWN, SKIPPED, Replayed, Summary
+from kernfuzz.data.events import ERROR, FAILED, INCONCLUSIVE, KNOWN, SKIPPED, Replayed, Summary, TargetResult
 from kernfuzz.reports import text
 
 _ELEMENTS = {FAILED: "failure", ERROR: "error", SKIPPED: "skipped", KNOWN: "skipped"}
@@ -29,12 +29,28 @@ def _add(parent: ElementTree.Element, tag: str, body: str = "", **attributes: st
     return element
 
 
+def _as_case(result: TargetResult) -> Replayed:
+    return Replayed(
+        id="check",
+        target=result.name,
+        status=ERROR if result.status == INCONCLUSIVE else result.status,
+        detail=": ".join(filter(None, [result.verdict, result.reason])),
+        finding=result.findings[0].finding if result.findings else None,
+        seconds=result.seconds,
+        warnings=tuple(result.warnings),
+    )
+
+
 def junit_xml(summary: Summary) -> str:
     """What stopped the replay as a whole is a test with an error, so that a broken job is never green."""
     root = ElementTree.Element("testsuites", name="kernfuzz", time=f"{summary.seconds:.3f}")
     suites: dict[str, ElementTree.Element] = {}
-    problems = [Replayed(f"replay {n}", "kernfuzz", ERROR, why) for n, why in enumerate(summary.problems, 1)]
-    for case in [*(summary.replayed or ()), *problems]:
+    command = "check" if summary.replayed is None else "replay"
+    problems = [
+        Replayed(f"{command} {n}", "kernfuzz", ERROR, why) for n, why in enumerate(summary.problems, 1)
+    ]
+    cases = map(_as_case, summary.targets) if summary.replayed is None else summary.replayed
+    for case in [*cases, *problems]:
         if case.target not in suites:
             suites[case.target] = _add(root, "testsuite", name=case.target)
         test = _add(

@@ -14,7 +14,8 @@ from kernfuzz.reports import text
 
 LOG_INTERVAL_SECONDS = 30.0
 STATUS_INTERVAL_SECONDS = 0.1
-_STYLES = {"passed": "green", "fixed": "green", "failed": "bold red", "error": "bold red"}
+_STYLES = dict.fromkeys(("passed", "fixed", "right"), "green")
+_STYLES |= dict.fromkeys(("failed", "error", "wrong", "broken"), "bold red")
 
 
 def say(line: str, style: str = "", *, error: bool = False) -> None:
@@ -37,7 +38,7 @@ class Terminal:
         self._start = self._shown = time.monotonic()
         self._cases: dict[str, int] = {}
         self._findings = self._width = 0
-        self._limit = ""
+        self._limit, self._candidates, self._ended = "", 0, set[str]()
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -56,7 +57,9 @@ class Terminal:
             case events.TargetResult() if event.sweep:
                 self._sweep(event, event.sweep)
             case events.TargetResult():
-                self._row(event.name, event.status, text.result_line(event), text.result_details(event))
+                self._ended.add(event.name)
+                status = event.verdict or event.status
+                self._row(event.name, status, text.result_line(event), text.result_details(event))
                 if event.error:
                     complain(f"{event.name}: {event.error}")
             case events.Replayed():
@@ -79,7 +82,10 @@ class Terminal:
     def _begin(self, event: events.Started) -> None:
         self._width = max(map(len, event.targets), default=0)
         self._limit = "" if event.seconds is None else f" of {text.duration(event.seconds)}"
-        if event.seed is not None:
+        if event.candidates:
+            self._candidates = len(event.targets)
+            self._print(f"checking {text.counted(len(event.targets), 'candidate')} with seed {event.seed}")
+        elif event.seed is not None:
             self._print(f"fuzzing {text.counted(len(event.targets), 'target')} with seed {event.seed}")
         if self._console.is_terminal:
             self._status = self._console.status("starting")
@@ -116,8 +122,9 @@ class Terminal:
         if now - self._shown < (STATUS_INTERVAL_SECONDS if self._status else LOG_INTERVAL_SECONDS):
             return
         self._shown, total, elapsed = now, sum(self._cases.values()), now - self._start
+        done = f"{len(self._ended)} of {self._candidates} judged, " if self._candidates else ""
         line = (
-            f"{text.duration(elapsed)}{self._limit}: {text.counted(total, 'case')} "
+            f"{text.duration(elapsed)}{self._limit}: {done}{text.counted(total, 'case')} "
             f"({total / elapsed:,.0f} a second), "
             f"{text.counted(self._findings, 'finding')}; now {target}"
         )

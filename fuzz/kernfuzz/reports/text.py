@@ -5,7 +5,16 @@ import shlex
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernfuzz.data.events import INCONCLUSIVE, PASSED, SKIPPED, Replayed, Summary, TargetResult, Unexamined
+from kernfuzz.data.events import (
+    INCONCLUSIVE,
+    PASSED,
+    SKIPPED,
+    CandidateVerdict,
+    Replayed,
+    Summary,
+    TargetResult,
+    Unexamined,
+)
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.needs import BY_VALUE
 from kernfuzz.data.rates import interval
@@ -68,16 +77,13 @@ def call_line(number: int, call: Call) -> str:
     return f"call {number}: {', '.join(filter(None, parts))}"
 
 
-def target_spec(finding: Finding) -> str:
-    return f"{finding.source}::{finding.target}" if finding.source else finding.target
-
-
 def replay_command(finding: Finding, flags: str = "") -> str:
-    return f"kernfuzz replay {shlex.quote(target_spec(finding))}{flags}"
+    *reference, own = [*finding.sources[:-1], "::".join([*finding.sources[-1:], finding.target])]
+    return f"kernfuzz replay {shlex.join([*reference, finding.source if reference else own])}{flags}"
 
 
 def triage_command(finding: Finding, flags: str = "") -> str:
-    return f"kernfuzz triage {finding.id}{f' {shlex.quote(finding.source)}' * bool(finding.source)}{flags}"
+    return f"kernfuzz triage {shlex.join([finding.id, *finding.sources])}{flags}"
 
 
 def shrinking_left(finding: Finding) -> str:
@@ -116,6 +122,8 @@ def finding_body(finding: Finding, flags: str = "", *, replayable: bool = True) 
 
 def result_line(result: TargetResult) -> str:
     """What follows the name and the status."""
+    if result.verdict and result.verdict is not CandidateVerdict.RIGHT:
+        return result.reason.partition("\n")[0]
     if result.status == SKIPPED or not (result.cases or result.findings):
         return result.reason
     place = f" on {' and '.join(result.where)}" if result.where else ""
@@ -135,7 +143,7 @@ def result_line(result: TargetResult) -> str:
 def result_details(result: TargetResult) -> list[str]:
     if result.status == SKIPPED:
         return []
-    lines = []
+    lines = result.reason.splitlines()[1:] if result.verdict else []
     if result.slack and not result.findings:
         slacks = ", ".join(
             f"{f'{slack:.2g}' if slack else 'nothing'} in {dtype}"
@@ -243,7 +251,9 @@ def replayed_line(case: Replayed) -> str:
 
 
 def summary_line(summary: Summary) -> str:
-    statuses = [each.status for each in (summary.targets if summary.replayed is None else summary.replayed)]
+    statuses = [each.verdict or each.status for each in summary.targets]
+    if summary.replayed is not None:
+        statuses = [each.status for each in summary.replayed]
     counts = ", ".join(f"{statuses.count(status):,} {status}" for status in dict.fromkeys(sorted(statuses)))
     if summary.replayed is not None:
         saved = counted(len(statuses), "saved case")
@@ -254,4 +264,5 @@ def summary_line(summary: Summary) -> str:
     ending = (
         f"{cases} in {duration(summary.seconds)}, seed {summary.seed}{' (interrupted)' * summary.interrupted}"
     )
-    return f"{counted(len(statuses), 'target')}: {counts}; {ending}"
+    noun = "candidate" if any(target.verdict for target in summary.targets) else "target"
+    return f"{counted(len(statuses), noun)}: {counts}; {ending}"

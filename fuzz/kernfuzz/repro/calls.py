@@ -129,6 +129,9 @@ class CallWriter:
         return f"{function}({source},\n    strides={strides}, start={start}, length={length}, fill={fill:#x})"
 
     def name_of(self, function: Function, path: str) -> str:
+        if function is self.target.kernel and (paired := self.target.paired):
+            callee = self.source.name_of(paired.kernel, self.target.name, "paired.kernel")
+            return paired.wiring.expression(callee)
         return self.source.name_of(function, self.target.name, path)
 
     def setup(self) -> str:

@@ -17,6 +17,7 @@ from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.op import Op
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError
+from kernfuzz.pairing.pair import pair
 from kernfuzz.repro import stand_in
 from kernfuzz.repro.literals import quoted, value_source
 from kernfuzz.repro.modules import (
@@ -96,7 +97,7 @@ def _declares(module: Module, node: ast.AST, depth: int = 0) -> bool:
         return isinstance(value.__self__, Op | Target)
     if not inspect.isfunction(value):
         return False
-    if value.__module__ in (Op.__module__, Target.__module__):
+    if value.__module__ in (Op.__module__, Target.__module__, pair.__module__):
         return True
     if depth >= MAX_WRAPPERS or not (is_local(value.__module__, frozenset()) and file_of(value.__module__)):
         return False
@@ -199,6 +200,8 @@ class Slice:
                 self._emit(module, node.lineno, self._source(module, node))
 
     def _function(self, function: Any, spare_name: str) -> str:
+        if inspect.ismethod(function):
+            return f"{self._function(function.__self__, spare_name)}.{function.__name__}"
         inner = inspect.unwrap(function)
         owner = getattr(inner, "__module__", None) or ""
         for home in (owner, *sorted(self._homes)):

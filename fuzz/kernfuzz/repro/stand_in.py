@@ -106,6 +106,15 @@ def target(op: Any, **options: Any) -> Any:
     return declare
 
 
+def pair(kernel: Any, reference: Any, **options: Any) -> Any:
+    named = getattr(kernel, "func", kernel)
+    named = named.__self__ if isinstance(getattr(named, "__self__", None), type) else named
+    name = options.get("name") or getattr(named, "__name__", type(named).__name__)
+    declared = target(Declared(reference, None, {}), **options | {"name": name})(kernel)
+    declared.paired = SimpleNamespace(kernel=declared.kernel)
+    return declared
+
+
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)

@@ -29,7 +29,7 @@ def fitted(finding: Finding, catalog: Catalog) -> Finding:
             gone = f"{role} {call.target} is gone, or is not among the TARGETS"
             loaded = {short_path(profile.file) for profile in catalog.profiles.values()}
             named = finding.source and call is finding.victim and finding.source not in loaded
-            was = f"; if it has not moved, name {shlex.quote(finding.source)} among them" if named else ""
+            was = f"; if it has not moved, name {shlex.join(finding.sources)} among them" if named else ""
             raise HarnessError(
                 catalog.broken.get(call.target) or f"{gone}{was}; {how_to_rename(call.target)}"
             )
@@ -67,6 +67,6 @@ def fitted_alone(saved: Finding, catalog: Catalog, command: str, flags: str) -> 
     if catalog.problems:
         raise HarnessError("\n".join(catalog.problems))
     if saved.target not in catalog.profiles and saved.target not in catalog.broken and saved.source:
-        retry = f"kernfuzz {command} {saved.id} {shlex.quote(saved.source)}{flags}"
+        retry = f"kernfuzz {command} {saved.id} {shlex.join(saved.sources)}{flags}"
         raise HarnessError(f"{saved.target} is not among the TARGETS; if it has not moved: {retry}")
     return fitted(saved, catalog)

@@ -12,14 +12,19 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import attrs
 
+from kernfuzz.backends.tasks.source import CANDIDATE, INPUTS, is_written_with
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.declare.target import DECLARED, Target
 from kernfuzz.errors import HarnessError, describe, short_path, user_line
 from kernfuzz.generate.profile import Profile, profile_of
 from kernfuzz_oracles import DeclarationError
+
+if TYPE_CHECKING:
+    from kernfuzz.backends.tasks.task import Task
 
 ENTRY_POINTS = "kernfuzz.targets"
 FAULTY = "faulty_"
@@ -45,6 +50,7 @@ class Loaded:
     installed: list[Target] = attrs.field(factory=list)
     problems: list[str] = attrs.field(factory=list)
     whole_files: list[str] = attrs.field(factory=list)
+    task: "Task | None" = None  # the latest reference among the TARGETS, which candidates may follow
     fork_safe: list[str] = attrs.field(factory=list)  # installed modules that imported no framework
 
     def add(self, available: Sequence[Target], chosen: Sequence[Target]) -> None:
@@ -165,7 +171,25 @@ def _is_module(name: str) -> bool:
     )
 
 
+def _load_task(loaded: Loaded, path: Path) -> bool:
+    """Whether the file is a reference or a candidate in KernelBench's form. Neither is simply imported."""
+    if loaded.task and is_written_with(path, CANDIDATE):
+        from kernfuzz.backends.tasks.candidate import candidate_target
+
+        candidate = candidate_target(loaded.task, path)
+        loaded.add([candidate], [candidate])
+    elif is_written_with(path, INPUTS):
+        from kernfuzz.backends.tasks.task import Task
+
+        loaded.task = Task(path)
+    else:
+        return False
+    return True
+
+
 def _load(loaded: Loaded, spec: str) -> None:
+    if _load_task(loaded, Path(spec)):
+        return None
     source, _, pattern = spec.partition("::")
     path = Path(source)
     if source and path.is_dir():
@@ -185,7 +209,9 @@ def _load(loaded: Loaded, spec: str) -> None:
         raise HarnessError(f"{unknown('target', source, names)}; it is no file or module either")
     targets = _targets_in(modules)
     if not targets:
-        raise HarnessError(f"{source} declares no target: put a kernel under @kf.target(...)")
+        raise HarnessError(
+            f"{source} declares no target: put a kernel under @kf.target(...), or call kf.pair"
+        )
     chosen = _matching(targets, pattern or "*", loaded.installed)
     if not chosen:
         raise HarnessError(f"{source}: {unknown('target', pattern, [target.name for target in targets])}")

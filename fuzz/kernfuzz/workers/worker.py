@@ -71,6 +71,8 @@ def _verdicts_among(message: Verdict | Done) -> list[Verdict]:
 
 
 class Worker:
+    lost = False  # its machine is gone
+
     def __init__(self, settings: WorkerSettings, stopping: threading.Event | None = None) -> None:
         self.settings = settings
         self.log: list[Call] = []  # the calls that the latest process has run

@@ -1,0 +1,59 @@
+"""References in jax."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+
+from kernfuzz.backends.references import Framework, Inputs, Ran
+
+# How tracing says that the reference acts on its inputs' values.
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+
+def _split(function: Callable[..., Any], inputs: Inputs) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function of its arrays alone, and those."""
+    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    return functools.partial(function, **{n: v for n, v in inputs.items() if n not in arrays}), arrays
+
+
+class _Jax(Framework):
+    name, decorator = "jax", "from_jax"
+
+    def as_truth(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        from kernfuzz.backends.jax_truth import from_jax
+
+        return from_jax(function)
+
+    def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:
+        """jax clamps or drops an index that is out of range. Here that raises, as it does elsewhere."""
+        bound, arrays = _split(function, inputs)
+        with jax.default_device(jax.devices("cpu")[0]):
+            try:
+                error, result = jax.jit(checkify.checkify(bound, checkify.index_checks))(**arrays)
+                error.throw()
+            except _NEEDS_VALUES:
+                result = bound(**jax.device_put(arrays))
+        return Ran(jax.tree.map(np.asarray, result))
+
+    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> None:
+        """Without indices, tracing is enough, and saves a compilation."""
+        bound, arrays = _split(function, inputs)
+        if any(array.dtype.kind in "iu" for array in arrays.values()):
+            self.run(function, inputs)
+            return
+        try:
+            jax.eval_shape(bound, **arrays)
+        except _NEEDS_VALUES:
+            self.run(function, inputs)
+
+
+FRAMEWORK = _Jax()

@@ -1,0 +1,84 @@
+"""References in torch."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import _device_constructors
+from torch.utils._pytree import tree_map_only
+
+from kernfuzz.backends.references import Framework, Inputs, Ran, changed
+from kernfuzz.backends.torch_backend import TorchBackend
+
+HOST = torch.device("cpu")
+
+
+class Confined(TorchFunctionMode):
+    """Every tensor is made on one device and stays there, whichever the code asks for.
+
+    A bad index raises on the host, where on a GPU it would spoil the context for every later kernel.
+    """
+
+    def __init__(self, device: Any) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...] = (), options: dict[str, Any] | None = None
+    ) -> Any:
+        options = options or {}
+        if function in (torch.Tensor.cuda, torch.Tensor.cpu):
+            return args[0]
+        if function is torch.Tensor.to and isinstance((*args, None)[1], str | int | torch.device):
+            args = (args[0], self._device, *args[2:])
+        elif function in _device_constructors() or options.get("device") is not None:
+            options = options | {"device": self._device}
+        return function(*args, **options)
+
+
+def tensor_of(array: np.ndarray) -> Any:
+    """A dense copy on the host."""
+    bits = torch.from_numpy(np.array(array, order="C").view(f"i{array.itemsize}"))
+    return bits.view(getattr(torch, array.dtype.name))
+
+
+class _Torch(Framework):
+    name, decorator = "torch", "from_torch"
+
+    def as_truth(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        from kernfuzz.backends.torch_truth import from_torch
+
+        return from_torch(function)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return TorchBackend(HOST).to_numpy(array)
+
+    def wants_gradient(self, array: Any) -> bool:
+        return bool(array.requires_grad)
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return bool(array.is_cuda)
+
+    def parameters(self, function: Any) -> dict[str, Any] | None:
+        return dict(function.named_parameters()) if isinstance(function, torch.nn.Module) else None
+
+    def on_host(self, function: Any) -> Any:
+        return copy.deepcopy(function).cpu() if isinstance(function, torch.nn.Module) else function
+
+    def _call(self, function: Callable[..., Any], inputs: Inputs) -> tuple[Any, Inputs]:
+        given = {name: tensor_of(v) if isinstance(v, np.ndarray) else v for name, v in inputs.items()}
+        with torch.no_grad(), Confined(HOST):
+            return function(**given), given
+
+    def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:
+        result, given = tree_map_only(torch.Tensor, self.to_numpy, self._call(function, inputs))
+        return Ran(result, changed(inputs, given))
+
+    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> None:
+        self._call(function, inputs)
+
+
+FRAMEWORK = _Torch()

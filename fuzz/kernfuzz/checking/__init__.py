@@ -1,0 +1,1 @@
+"""`kernfuzz check`: a verdict on each candidate for a task."""

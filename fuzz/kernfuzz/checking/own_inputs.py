@@ -1,0 +1,154 @@
+"""Is a candidate right on the task's own kind of input?
+
+The task's sizes are mostly too large to judge, and a failure at other sizes may only mean that the candidate
+was written for the task's. So a failure counts only once it also shows where its sizes are no excuse.
+"""
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from kernfuzz.backends.tasks.source import mentions_a_kernel, numbers_in
+from kernfuzz.checking import requests
+from kernfuzz.checking.requests import Outline, Sizes
+from kernfuzz.data.events import CandidateVerdict, LeftOut
+from kernfuzz.data.recipe import Call
+from kernfuzz.data.verdict import HANG, Failure, Kind, Outcome, Verdict
+from kernfuzz.workers.worker import Worker
+
+_DOES_NOT_RUN = (Kind.EXCEPTION, Kind.LOWERING, Kind.CRASH, Kind.HANG)
+# No size cures these.
+_SLIPS = ("NameError", "AttributeError", "TypeError", "UnboundLocalError", "SyntaxError")
+# Other values in new buffers, then in the same ones, and the first again: a kept result cannot pass them all.
+_SEQUENCE = ((0, False), (1, False), (2, True), (0, False))
+
+
+def shown(sizes: Sizes) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+@attrs.frozen
+class Ruling:
+    verdict: CandidateVerdict
+    reason: str = ""
+    calls: Sequence[Call] = ()  # the last one fails, and is to be saved
+
+
+@attrs.define
+class OwnInputs:
+    worker: Worker
+    name: str
+    outline: Outline
+    source: ast.Module
+    changes: dict[str, Any] = attrs.field(factory=dict)  # to every recipe, as an autotune configuration
+    passed: list[Sizes] = attrs.field(factory=list)
+    gaps: list[str] = attrs.field(factory=list)
+    _launched: bool = False
+
+    def call(self, sizes: Sizes, seed: int = 0, *, reuse: bool = False) -> Call:
+        call = self.worker.request(requests.own_call, self.name, sizes, seed)
+        return Call(self.name, call.case.with_recipe(reuse=reuse, **self.changes))
+
+    def _run(self, calls: list[Call]) -> tuple[list[Call], Verdict]:
+        """The calls up to the first that does not pass, and the verdict on the last of them."""
+        verdicts = self.worker.run(calls, until_failure=True)
+        count = next((n for n, v in enumerate(verdicts, 1) if v.outcome is not Outcome.PASSED), len(verdicts))
+        calls, last = calls[:count], verdicts[count - 1]
+        self._launched |= any(verdict.interpreted for verdict in verdicts)
+        if not self._launched and last.where.startswith("cuda") and not last.spoiled:
+            self._launched = self.worker.request(requests.launches_on_a_gpu, calls[-1])
+        if last.outcome is Outcome.PASSED:
+            if not last.checked_something:
+                return calls, Verdict(Outcome.NOT_RUN, "no element could be judged")
+            self.passed.append(calls[-1].case.recipe.dims)
+        return calls, last
+
+    def _blame(self, failure: Failure, calls: list[Call], sizes: Sizes) -> Ruling:
+        reason = f"at {shown(sizes)}: {failure.message}" if sizes else failure.message
+        if failure.kind in _DOES_NOT_RUN:
+            return Ruling(CandidateVerdict.BROKEN, reason)
+        return Ruling(CandidateVerdict.WRONG, reason, calls)
+
+    def _nearest(self) -> tuple[Sizes, str]:
+        """The sizes nearest to the task's, and why they are not near enough for this candidate, if so."""
+        sizes, lost = self.worker.request(requests.nearest, self.name, numbers_in(self.source))
+        if not lost:
+            return sizes, ""
+        named = " and ".join(map(str, lost))
+        return (
+            sizes,
+            f"it may be written for the full sizes, as it names {named}, and those are too large here",
+        )
+
+    def _confirmed(self, calls: list[Call], failure: Failure) -> Ruling:
+        base = self.outline.base
+        if base == self.outline.full or failure.symptom.startswith(_SLIPS):
+            return self._blame(failure, calls, base)
+        sizes, doubt = self._nearest()
+        # A failure after earlier calls needs them at these sizes too.
+        again = [self.call(sizes, seed, reuse=reuse) for seed, reuse in _SEQUENCE[: len(calls)]]
+        self.worker.restart()
+        _, verdict = self._run(again)
+        at_base = f"at {shown(base)}: {failure.message}"
+        if verdict.outcome is Outcome.PASSED:
+            return Ruling(CandidateVerdict.FRAGILE, f"right at {shown(sizes)}, and not {at_base}", calls)
+        if doubt:
+            return Ruling(CandidateVerdict.UNKNOWN, f"{doubt}; {at_base}")
+        if verdict.failure is None or (verdict.shows(HANG) and failure.symptom != HANG):
+            cause = LeftOut(verdict.outcome, verdict.reason) if verdict.failure is None else "too slow"
+            return Ruling(CandidateVerdict.UNKNOWN, f"nearer the task's sizes it is {cause}; {at_base}")
+        return self._blame(verdict.failure, calls, sizes)
+
+    def _stretched(self, names: list[str], sizes: Sizes) -> Ruling | None:
+        """One size is in full and the others are small, so a failure could be down to either."""
+        calls, verdict = self._run([self.call(sizes)])
+        if verdict.outcome is Outcome.PASSED:
+            return None
+        if verdict.failure is None or (verdict.shows(HANG) and not verdict.failure.place):
+            cause = "too slow" if verdict.failure else LeftOut(verdict.outcome, verdict.reason)
+            self.gaps.append(f"the task's own inputs at {shown(sizes)}: {cause}")
+            return None
+        self.worker.restart()
+        control = sizes | {name: self.outline.base[name] for name in names}
+        if sizes == self.outline.full or self._run([self.call(control)])[1].outcome is Outcome.PASSED:
+            return self._blame(verdict.failure, calls, sizes)
+        return Ruling(CandidateVerdict.FRAGILE, f"at {shown(sizes)}: {verdict.failure.message}", calls)
+
+    def _by_values(self) -> Ruling:
+        calls, verdict = self._run([self.call(self.outline.base, seed, reuse=r) for seed, r in _SEQUENCE])
+        if verdict.shows(HANG):  # no size is cured by a larger one
+            assert verdict.failure is not None
+            return self._blame(verdict.failure, calls, self.outline.base)
+        if verdict.failure:
+            return self._confirmed(calls, verdict.failure)
+        if verdict.outcome is not Outcome.PASSED:
+            return Ruling(CandidateVerdict.UNKNOWN, verdict.reason or str(verdict.outcome))
+        rulings = [Ruling(CandidateVerdict.RIGHT)]
+        for names, sizes in self.outline.stretches:
+            if ruling := self._stretched(names, sizes):
+                rulings.append(ruling)
+                if ruling.verdict is not CandidateVerdict.FRAGILE:
+                    break
+        return rulings[-1]
+
+    def ruling(self) -> Ruling:
+        ruling, doubt = self._by_values(), ""
+        if self._launched or ruling.verdict in (CandidateVerdict.BROKEN, CandidateVerdict.UNKNOWN):
+            return ruling
+        # Some keep their kernel for the task's sizes, and give all others to torch.
+        if ruling.verdict is CandidateVerdict.RIGHT and mentions_a_kernel(self.source):
+            sizes, doubt = self._nearest()
+            calls, verdict = self._run([self.call(sizes)])
+            if self._launched and verdict.failure and not (doubt or verdict.shows(HANG)):
+                return self._blame(verdict.failure, calls, sizes)
+            if self._launched and verdict.outcome is Outcome.PASSED:
+                return ruling
+            if verdict.outcome is not Outcome.PASSED:
+                doubt = (
+                    doubt or f"at {shown(sizes)} it is {'too slow' if verdict.failure else verdict.outcome}"
+                )
+        if doubt:
+            return Ruling(CandidateVerdict.UNKNOWN, f"it launched no kernel at smaller sizes; {doubt}")
+        return Ruling(CandidateVerdict.NO_KERNEL, "it launched no kernel of its own", ruling.calls)

@@ -1,0 +1,63 @@
+"""`kernfuzz check`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernfuzz import config
+from kernfuzz.checking import check as engine
+from kernfuzz.cli import flags
+from kernfuzz.reports.json_summary import summary_json
+from kernfuzz.reports.junit import junit_xml
+from kernfuzz.reports.terminal import Terminal
+
+_LENGTH = f"With neither: {engine.DEFAULT_CASES} cases or {engine.DEFAULT_SECONDS:.0f}s."
+
+
+def check(
+    reference: Annotated[
+        Path, typer.Argument(metavar="REFERENCE.py", help="With Model, get_inputs and get_init_inputs.")
+    ],
+    candidates: Annotated[list[Path], typer.Argument(metavar="CANDIDATE.py...", help="Each with ModelNew.")],
+    time: Annotated[
+        str | None, typer.Option("--time", metavar="TIME", help="For fuzzing each candidate.")
+    ] = None,
+    cases: Annotated[int | None, typer.Option(metavar="N", help=f"For each candidate. {_LENGTH}")] = None,
+    seed: flags.Seed = None,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    workers: flags.Workers = None,
+    memory_limit: flags.MemoryLimit = None,
+    corpus: flags.CorpusFolder = None,
+    json: flags.JsonFile = None,
+    junit: flags.JunitFile = None,
+    scheduler: flags.Scheduler = None,
+    strict: flags.Strict = None,
+) -> None:
+    """Judge generated kernels in KernelBench's form: right, fragile, wrong, no-kernel, broken or unknown.
+
+    A candidate is code, and runs with your rights.
+    """
+    options = config.resolve(
+        time=time,
+        cases=cases,
+        seed=seed,
+        timeout=timeout,
+        device=device,
+        workers=workers,
+        memory_limit=memory_limit,
+        corpus=corpus,
+        scheduler=scheduler,
+        strict=strict,
+    )
+    flags.require_writable(json, junit)
+    terminal = Terminal(flags.repeated_flags(corpus, device))
+    with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+        summary = engine.check(options, reference, candidates, terminal, stopping)
+    if json:
+        flags.write_report(json, summary_json(summary))
+    if junit:
+        flags.write_report(junit, junit_xml(summary))
+    raise typer.Exit(summary.exit_code)

@@ -1,0 +1,66 @@
+"""A call of the user's function by the names of an op's inputs, kept as source.
+
+So the function that runs, the printed declaration and a standalone script cannot differ.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from kernfuzz.declare.arguments import Function
+
+_CALLEE = "_paired"
+
+
+@attrs.frozen
+class Wiring:
+    names: tuple[str, ...]  # the parameters of the function that makes the call
+    positional: tuple[str, ...]  # the source of each argument
+    keywords: dict[str, str]
+    parameters: dict[str, str] = attrs.field(factory=dict)  # of a torch module: the input at each path
+    returned: str = ""  # an expression of `out` to return in its place
+
+    def call(self, callee: str) -> str:
+        if not self.parameters:
+            return f"{callee}({', '.join([*self.positional, *map('='.join, self.keywords.items())])})"
+        parts = [
+            callee,
+            _dictionary(self.parameters),
+            f"({', '.join(self.positional)}{',' * (len(self.positional) == 1)})",
+            *([_dictionary(self.keywords)] if self.keywords else []),
+        ]
+        return f"torch.func.functional_call({', '.join(parts)})"
+
+    def definition(self, name: str, callee: str) -> str:
+        call = self.call(callee)
+        body = f"out = {call}\n    return {self.returned}" if self.returned else f"return {call}"
+        return f"def {name}({', '.join(self.names)}):\n    {body}"
+
+    def expression(self, callee: str) -> str:
+        return f"(lambda {', '.join(self.names)}: {self.call(callee)})"
+
+    def around(self, callee: Any, name: str) -> Callable[..., Any]:
+        namespace = {_CALLEE: callee, "torch": sys.modules.get("torch"), "__name__": __name__}
+        exec(compile(self.definition("call", _CALLEE), "<kf.pair>", "exec"), namespace)
+        function: Any = namespace["call"]
+        function.__name__ = name
+        return function
+
+
+@attrs.frozen
+class Paired:
+    """What `kf.pair` adds to a target."""
+
+    kernel: Function  # as the user gave it
+    wiring: Wiring
+    declaration: str
+
+    def announcement(self, target: str) -> str:
+        advice = "To change it, paste it in place of the call."
+        return f"# kf.pair inferred this for {target}. {advice}\n{self.declaration}\n"
+
+
+def _dictionary(sources: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{key!r}: {source}" for key, source in sources.items()) + "}"

@@ -1,0 +1,166 @@
+"""Which axes share a dim, and which sizes each may take.
+
+Axes that are equal in every example share one, since the reference may accept more than the kernel: attention
+takes keys of any length, and many kernels only the queries'. Two axes of one array are parted if the
+reference allows it, as a square example is mostly an accident. What it will not let change is fixed.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import attrs
+
+from kernfuzz.declare.sizes import Dim, Size
+from kernfuzz.pairing.probe import Axis, Probe, Sizes
+
+# The upper bound of a dim, by the number of dims: past the usual tile or block, and small enough to be met.
+BOUNDS = {1: 2**16, 2: 4096, 3: 1024}
+OTHER_BOUND = 256
+# Trials run near this size, so that a large example costs only its own one run.
+SMALL = 32
+# The subsets of equal axes that are tried, before the rest stay fixed.
+MOST_SUBSETS = 64
+STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
+
+
+@attrs.frozen
+class Group:
+    """Axes that change together: each is `factor * size + offset` of the group's size."""
+
+    axes: dict[Axis, tuple[int, int]]
+    step: int = 1
+
+    @property
+    def first(self) -> Axis:
+        return next(iter(self.axes))
+
+    def at(self, size: int) -> dict[Axis, int]:
+        return {axis: factor * size + offset for axis, (factor, offset) in self.axes.items()}
+
+
+def _equal(axes: Sequence[Axis]) -> Group:
+    return Group(dict.fromkeys(axes, (1, 0)))
+
+
+class Search:
+    """`sizes` are always ones that the reference accepts."""
+
+    def __init__(self, probe: Probe, sizes: Sizes) -> None:
+        self.probe, self.sizes, self.groups = probe, dict(sizes), list[Group]()
+
+    def _changes(self, group: Group, steps: Sequence[int] = STEPS) -> Group | None:
+        """The group with the least step by which it may grow, if it may."""
+        size = self.sizes[group.first]
+        for step in sorted({step for step in (*steps, size) if size % step == 0}):
+            if self.probe.accepts(self.sizes | group.at(size + step)):
+                return attrs.evolve(group, step=step)
+        return None
+
+    def _keep(self, group: Group) -> None:
+        self.groups.append(group)
+        # Apart from the sizes of other groups, so that no later trial passes by accident.
+        small = (SMALL // group.step + len(self.groups)) * group.step
+        if small < self.sizes[group.first] and self.probe.accepts(self.sizes | group.at(small)):
+            self.sizes |= group.at(small)
+
+    def _parts(self, axes: list[Axis]) -> Iterator[Group]:
+        """The smallest subsets that may change alone. Axes at one place in their arrays are tried first."""
+        places = collections.defaultdict(list)
+        for axis in axes:
+            assert axis.position is not None
+            places[axis.position - self.probe.example[axis.input].ndim].append(axis)
+        subsets = (list(each) for n in range(1, len(axes) + 1) for each in itertools.combinations(axes, n))
+        left = set(axes)
+        for subset in (*places.values(), *itertools.islice(subsets, MOST_SUBSETS)):
+            if left.issuperset(subset) and (group := self._changes(_equal(subset), STEPS[:1])):
+                left -= set(subset)
+                yield self._changes(group) or group
+        if left and (rest := self._changes(_equal([axis for axis in axes if axis in left]))):
+            yield rest
+
+    def share(self, axes: list[Axis], options: list[Axis]) -> list[Axis]:
+        """Make groups of equal axes, with the equal `options` if need be. Gives the axes that are in none."""
+        square = len({axis.input for axis in axes}) < len(axes)
+        whole = None if square else self._changes(_equal(axes))
+        for group in [whole] if whole else self._parts(axes) if len(axes) > 1 else ():
+            self._keep(group)
+            axes = [axis for axis in axes if axis not in group.axes]
+        for some in ([option] for option in options) if axes else ():
+            if whole := self._changes(_equal(axes + some)):
+                self._keep(whole)
+                return []
+        return axes
+
+    def relate(self, stuck: list[list[Axis]]) -> None:
+        """Sizes that cannot change alone may be multiples of one, or differ from it by one."""
+        stuck = sorted(stuck, key=lambda axes: self.sizes[axes[0]])
+        while stuck:
+            base, size = stuck[0], self.sizes[stuck.pop(0)[0]]
+            terms = {}
+            for index, axes in enumerate(stuck):
+                factor, offset = divmod(self.sizes[axes[0]], size)
+                if offset == 0 or (factor, offset) == (1, 1):
+                    terms[index] = dict.fromkeys(axes, (factor, offset))
+            for chosen in [*([index] for index in terms), *([list(terms)] if len(terms) > 1 else [])]:
+                related = {axis: term for index in chosen for axis, term in terms[index].items()}
+                if group := self._changes(Group(_equal(base).axes | related)):
+                    self._keep(group)
+                    stuck = [axes for index, axes in enumerate(stuck) if index not in chosen]
+                    break
+
+    def least(self, group: Group) -> int:
+        """A reference that needs a least size, as a window does, takes every size above it."""
+        low, high = 0, self.sizes[group.first] // group.step
+        while high - low > 1:
+            middle = 1 if low == 0 else (low + high) // 2
+            if self.probe.accepts(self.sizes | group.at(middle * group.step)):
+                high = middle
+            else:
+                low = middle
+        return high * group.step
+
+
+def _name(axis: Axis) -> str:
+    return f"{axis.input}_{axis.position}"
+
+
+@attrs.frozen
+class Dims:
+    search: Search
+    dims: dict[str, Dim]
+    sizes: dict[Axis, Size | int]  # every axis, and every option that is a size
+
+    def of(self, example: Sizes) -> dict[str, int]:
+        return {_name(group.first): example[group.first] for group in self.search.groups}
+
+
+def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[str]) -> Dims:
+    """The first example is the probe's. A module is built for the shapes of its `parameters`, which stay."""
+    search, first = Search(probe, examples[0]), examples[0]
+    classes: Mapping[tuple[int, ...], list[Axis]] = collections.defaultdict(list)
+    for axis in first:
+        # An axis of 1 may be broadcast, and then the reference takes a longer one where no kernel does.
+        if axis.input not in parameters and first[axis] > 1:
+            classes[tuple(example[axis] for example in examples)].append(axis)
+    stuck = []
+    for _, equal in sorted(classes.items(), key=lambda item: -math.prod(item[0])):
+        axes = [axis for axis in equal if axis.position is not None]
+        if axes and (left := search.share(axes, [axis for axis in equal if axis.position is None])):
+            stuck.append(left)
+    search.relate(stuck)
+    order, bound = list(first), BOUNDS.get(len(search.groups), OTHER_BOUND)
+    dims: dict[str, Dim] = {}
+    sizes: dict[Axis, Size | int] = {axis: size for axis, size in first.items() if axis.position is not None}
+    for group in sorted(search.groups, key=lambda group: order.index(group.first)):
+        seen = [example[group.first] for example in examples]
+        name, step = _name(group.first), math.gcd(group.step, *seen)
+        least = max(
+            search.least(group), 1 + any(a.input in probe.totals and not t[1] for a, t in group.axes.items())
+        )
+        dim = dims[name] = Dim(name, min(least, *seen), max(bound, *seen), step)
+        for axis, (factor, offset) in group.axes.items():
+            scaled = dim if factor == 1 else factor * dim
+            sizes[axis] = scaled + offset if offset else scaled
+    return Dims(search, dims, sizes)

@@ -1,0 +1,189 @@
+"""Reading an example: a name for each value in it, and how each function is called with them."""
+
+import inspect
+import keyword
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from kernfuzz.backends.references import Framework, framework_of, open_framework
+from kernfuzz.data.recipe import json_text
+from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.declare.wiring import Wiring
+from kernfuzz_oracles import DeclarationError
+
+# An input of one of these names would hide something in a declaration or a script.
+_RESERVED = (GRAD_OUT, "state", "out", "result", "call", "torch", "kf")
+
+
+@attrs.frozen
+class Examples:
+    framework: Framework
+    values: list[dict[str, Any]]  # of each example, by input, with the arrays in numpy
+    parameters: tuple[str, ...]  # the inputs that are a module's parameters
+    grads: tuple[str, ...]
+    on_gpu: bool
+    reference: Wiring
+    kernel: Wiring
+
+
+def _signature(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(getattr(function, "forward", function))
+    except (TypeError, ValueError):  # as for torch's own functions
+        return None
+
+
+def _mismatch(function: Any, positional: Sequence[Any], keywords: Mapping[str, Any]) -> str:
+    """Why the function cannot be called so, if that can be told."""
+    try:
+        if signature := _signature(function):
+            signature.bind(*positional, **keywords)
+    except TypeError as error:
+        return str(error)
+    return ""
+
+
+def _calls(example: Any, reference: Any) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
+    """Each example's positional and keyword arguments."""
+    several = isinstance(example, list) and (
+        all(isinstance(each, tuple | dict) for each in example) or _mismatch(reference, example, {})
+    )
+    examples = example if several else [tuple(example) if isinstance(example, list) else example]
+    if not examples:
+        raise DeclarationError("example= is an empty list")
+    return [
+        ((), dict(each)) if isinstance(each, dict) else (each if isinstance(each, tuple) else (each,), {})
+        for each in examples
+    ]
+
+
+def _new_name(wanted: str, taken: Mapping[str, Any]) -> str:
+    name = re.sub(r"\W", "_", wanted, flags=re.ASCII)
+    name = name if name[:1].isalpha() else f"p{name}"
+    while name in taken or name in _RESERVED or keyword.iskeyword(name):
+        name += "_"
+    return name
+
+
+def _is_option(value: Any) -> bool:
+    try:
+        json_text(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _source(wanted: str, value: Any, values: dict[str, Any]) -> str:
+    """The argument as source. Its arrays and options are added to `values`."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None:
+        return "None"
+    if framework_of(value) or _is_option(value):
+        values[name := _new_name(wanted, values)] = value
+        return name
+    if type(value) in (tuple, list):
+        items = ", ".join(_source(f"{wanted}{index}", item, values) for index, item in enumerate(value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if type(value) is dict and all(isinstance(key, str) for key in value):
+        entries = (f"{key!r}: {_source(f'{wanted}_{key}', item, values)}" for key, item in value.items())
+        return "{" + ", ".join(entries) + "}"
+    if isinstance(value, float):
+        return f"float({str(value)!r})"
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        return repr(value)
+    raise DeclarationError(
+        f"the example's {wanted!r} is a {type(value).__name__}, and an input is an array or a JSON value: "
+        "bind it to the kernel and the reference with functools.partial"
+    )
+
+
+def _read(reference: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Wiring, Any]:
+    if cause := _mismatch(reference, positional, keywords):
+        raise DeclarationError(f"the example does not fit the reference's parameters: {cause}")
+    for key in keywords:
+        if not isinstance(key, str) or not key.isidentifier() or keyword.iskeyword(key):
+            raise DeclarationError(f"the keys of an example are names of parameters, and {key!r} is none")
+    signature = _signature(reference)
+    known = signature.parameters.values() if signature else ()
+    names = [p.name for p in known if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names += [f"arg{index}" for index in range(len(names), len(positional))]
+    values: dict[str, Any] = {}
+    sources = tuple(_source(name, value, values) for name, value in zip(names, positional, strict=False))
+    named = {key: _source(key, keywords[key], values) for key in keywords}
+    return Wiring(tuple(values), sources, named), values
+
+
+def _kernel_with(kernel: Any, wiring: Wiring, theirs: dict[str, Any], framework: Framework) -> Wiring | None:
+    """How the kernel takes the reference's parameters, `theirs`. None if it does not."""
+    inputs = list(wiring.parameters.values())
+    if (own := framework.parameters(kernel)) is not None:
+        shapes, their_shapes = ({path: tuple(p.shape) for path, p in each.items()} for each in (own, theirs))
+        if shapes == their_shapes:
+            return wiring
+        if list(shapes.values()) == list(their_shapes.values()):
+            return attrs.evolve(wiring, parameters=dict(zip(own, inputs, strict=True)))
+        raise DeclarationError(
+            f"the kernel's parameters {shapes} match the reference's {their_shapes} "
+            "neither by name nor in order"
+        )
+    plain = attrs.evolve(wiring, parameters={})
+    by_name = attrs.evolve(plain, keywords=plain.keywords | {name: name for name in inputs})
+    in_order = attrs.evolve(plain, positional=(*plain.positional, *inputs))
+    fitting = (each for each in (by_name, in_order) if not _mismatch(kernel, each.positional, each.keywords))
+    return next(fitting, None) if _signature(kernel) else in_order
+
+
+def _one_framework(values: Mapping[str, Any]) -> Framework:
+    names = sorted(set(filter(None, map(framework_of, values.values()))))
+    if not names:
+        raise DeclarationError("the example holds no array of torch, jax or numpy")
+    if len(names) > 1:
+        raise DeclarationError(f"the example mixes arrays of {' and '.join(names)}")
+    return open_framework(names[0])
+
+
+def _form(wiring: Wiring, values: Mapping[str, Any]) -> Any:
+    ranks = {name: len(value.shape) for name, value in values.items() if framework_of(value)}
+    return wiring.positional, wiring.keywords, ranks
+
+
+def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[str]) -> Examples:
+    """`extras` are the kernel's further keyword arguments: its buffers and its state."""
+    read = [_read(reference, *call) for call in _calls(example, reference)]
+    wiring, first = read[0]
+    if any(_form(*each) != _form(wiring, first) for each in read):
+        raise DeclarationError("the examples must have the same arguments, and arrays of the same ranks")
+    framework, parameters = _one_framework(first), dict[str, Any]()
+    for_kernel = attrs.evolve(wiring, keywords=wiring.keywords | {name: name for name in extras})
+    if theirs := framework.parameters(reference):
+        for path, parameter in theirs.items():
+            parameters[_new_name(path, first | parameters)] = parameter
+        added: dict[str, Any] = {
+            "names": (*first, *parameters),
+            "parameters": dict(zip(theirs, parameters, strict=True)),
+        }
+        if taking := _kernel_with(kernel, attrs.evolve(for_kernel, **added), theirs, framework):
+            wiring, for_kernel = attrs.evolve(wiring, **added), taking
+        else:  # it has the module's own, so they stay as they are
+            parameters = {}
+    if cause := _mismatch(kernel, for_kernel.positional, for_kernel.keywords):
+        raise DeclarationError(f"the example does not fit the kernel's parameters: {cause}")
+    arrays = {name: value for name, value in first.items() if framework_of(value)}
+    # Parameters ask for gradients by default, which does not say that the kernel has a backward pass.
+    trains = any(map(framework.wants_gradient, arrays.values()))
+    return Examples(
+        framework,
+        [
+            {n: framework.to_numpy(v) if framework_of(v) else v for n, v in (values | parameters).items()}
+            for _, values in read
+        ],
+        tuple(parameters),
+        tuple(n for n, v in (arrays | parameters).items() if trains and framework.wants_gradient(v)),
+        any(map(framework.is_on_gpu, arrays.values())),
+        wiring,
+        attrs.evolve(for_kernel, names=(*for_kernel.names, *extras)),
+    )

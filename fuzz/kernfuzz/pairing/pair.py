@@ -1,0 +1,183 @@
+"""`kf.pair` itself: from the example to an op and a target."""
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from kernfuzz.backends.references import Inputs, Ran
+from kernfuzz.declare.arguments import Function, one_of
+from kernfuzz.declare.inputs import AnyInput, Choice
+from kernfuzz.declare.op import op
+from kernfuzz.declare.options import Example, Output
+from kernfuzz.declare.sizes import Dim
+from kernfuzz.declare.target import Target, declaring_module, target, target_name
+from kernfuzz.declare.wiring import Paired, Wiring
+from kernfuzz.errors import describe, rejected
+from kernfuzz.generate.profile import DEFAULT_ELEMENTS
+from kernfuzz.pairing.dims import Dims, infer_dims
+from kernfuzz.pairing.example import Examples, read_examples
+from kernfuzz.pairing.probe import Probe, sizes_in, total_of
+from kernfuzz.pairing.values import case_dtype, infer_input
+from kernfuzz.pairing.writing import Writer, call_source, name_in
+from kernfuzz_oracles import DeclarationError, format_of, is_float, round_to
+
+_OPTIONS = list(inspect.signature(target).parameters)[1:]
+
+
+def _name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, type):  # as in `Softmax.apply`
+        return owner.__name__
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _outputs(result: Any) -> dict[str, Any]:
+    """By the names that a truth's outputs have."""
+    if isinstance(result, tuple | list):
+        result = {f"out{index}": item for index, item in enumerate(result)}
+    named = result if isinstance(result, Mapping) else {"out": result}
+    return {name: np.asarray(item) for name, item in named.items() if item is not None}
+
+
+def _returning_mutated(ran: Ran) -> str:
+    """What the truth returns for a reference that writes its inputs: those too, by name."""
+    if not ran.mutated:
+        return ""
+    if isinstance(ran.result, Mapping):
+        entries = ["**out"]
+    else:
+        entries = [f"{name!r}: out{f'[{name[3:]}]' * (name != 'out')}" for name in _outputs(ran.result)]
+    return "{" + ", ".join([*entries, *(f"{name!r}: {name}" for name in ran.mutated)]) + "}"
+
+
+def _narrowed_outputs(ran: Ran, dtype: str) -> dict[str, Output]:
+    return {
+        name: Output(dtype=array.dtype.name)
+        for name, array in _outputs(ran.result).items()
+        if is_float(array.dtype) and format_of(array.dtype).mantissa_bits < format_of(dtype).mantissa_bits
+    }
+
+
+def _screen(probe: Probe, inputs: Inputs) -> None:
+    """In the example's dtypes: the reference need not run in every dtype that the kernel does."""
+    given = {
+        name: round_to(value, probe.example[name].dtype.name) if isinstance(value, np.ndarray) else value
+        for name, value in inputs.items()
+    }
+    if error := probe.rejection(given):
+        raise rejected(error)
+
+
+def _probe_of(examples: Examples, reference: Any) -> tuple[Probe, Ran]:
+    """It starts from the example with the fewest axes of 1, which say nothing."""
+    framework, ran = examples.framework, []
+    function = examples.reference.around(framework.on_host(reference), "reference")
+    for values in examples.values:
+        try:
+            ran.append(framework.run(function, values))
+        except Exception as error:
+            raise DeclarationError(f"the reference rejects the example: {describe(error)}") from error
+    example = min(examples.values, key=lambda values: list(sizes_in(values).values()).count(1))
+    arrays = [name for name, value in example.items() if isinstance(value, np.ndarray)]
+    totals = {name: total for name in arrays if (total := total_of(name, example))}
+    return Probe(framework, function, example, totals), ran[0]
+
+
+def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
+    """Each example's sizes and options as a first case, unless it is larger than a case may be."""
+    return [
+        Example(
+            dims=dims.of(sizes_in(values)),
+            inputs={n: values[n] for n, s in inputs.items() if isinstance(s, Choice) and len(s.values) > 1},
+        )
+        for values in examples.values
+        if all(math.prod(getattr(value, "shape", ())) <= DEFAULT_ELEMENTS // 8 for value in values.values())
+    ]
+
+
+def _merged(inferred: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    options = {key: value for key, value in inferred.items() if value} | given
+    if isinstance(given.get("outputs"), Mapping):
+        options["outputs"] = inferred["outputs"] | given["outputs"]
+    if "examples" in given or "dims" not in given:
+        return options
+    # The example's sizes may be the very ones that `dims=` rules out.
+    return {key: value for key, value in options.items() if key != "examples"}
+
+
+def _declaration(
+    examples: Examples,
+    functions: tuple[Any, Any],
+    truth: Wiring,
+    dims: Mapping[str, Dim],
+    inputs: Mapping[str, AnyInput],
+    options: Mapping[str, Any],
+) -> str:
+    writer, stem = Writer(declaring_module(main=True), dims), re.sub(r"\W|^(?=\d)", "_", options["name"])
+    kernel, reference = (
+        name_in(writer.namespace, function) or role
+        for function, role in zip(functions, ("kernel", "reference"), strict=True)
+    )
+    decorator = examples.framework.decorator
+    lines = [
+        *(f"{name.upper()} = kf.{dim!r}" for name, dim in dims.items()),
+        "",
+        call_source("@kf.op", writer.keywords(inputs)),
+        *([f"@kf.{decorator}"] if decorator else []),
+        truth.definition(f"{stem}_truth", reference),
+        "",
+        call_source("@kf.target", [f"{stem}_truth", *writer.keywords(options)]),
+        examples.kernel.definition(f"{stem}_target", kernel),
+    ]
+    return "\n".join(lines).strip()
+
+
+def pair(
+    kernel: Callable[..., Any], reference: Callable[..., Any], *, example: Any, **options: Any
+) -> Target:
+    """Declare `kernel` as a target whose truth is `reference`, in torch, jax or numpy.
+
+    `example` is a tuple of arguments that both take, a dict of keyword arguments, or a list of either. Dims,
+    indices, dtypes, parameters and gradients are inferred from it, and the declaration is printed. `options`
+    are those of `kf.target`, and go before what is inferred.
+    """
+    for role, function in (("kernel", kernel), ("reference", reference)):
+        if not callable(function):
+            raise DeclarationError(f"the {role} of pair must be a function or a module, not {function!r}")
+        if type(function).__module__.startswith("triton."):
+            raise DeclarationError(f"the {role} of pair is the Python function that launches {function!r}")
+    for key in options:
+        one_of(key, _OPTIONS, "option of pair:")
+    name = target_name(_name_of(kernel) if options.get("name") is None else options["name"])
+    extras = [*(options.get("buffers") or ()), *(["state"] if options.get("setup") else [])]
+    examples = read_examples(kernel, reference, example, extras)
+    probe, ran = _probe_of(examples, reference)
+    ordered = [probe.example, *(values for values in examples.values if values is not probe.example)]
+    dims = infer_dims(probe, [sizes_in(values) for values in ordered], examples.parameters)
+    inputs = {key: infer_input(dims, key, ordered) for key in examples.reference.names}
+    inferred = {
+        "backend": examples.framework.name,
+        "dtypes": list(dict.fromkeys(map(case_dtype, examples.values))),
+        "grads": list(examples.grads),
+        "mutates": list(ran.mutated),
+        "outputs": _narrowed_outputs(ran, case_dtype(examples.values[0])),
+        "requires": "cuda" if examples.on_gpu else None,
+        "examples": _own_sizes(dims, examples, inputs),
+    }
+    options = _merged(inferred, options) | {"name": name}
+    truth = attrs.evolve(examples.reference, returned=_returning_mutated(ran))
+    op_name = _name_of(reference).replace("<lambda>", name)
+    meaning = op(**inputs)(examples.framework.as_truth(truth.around(reference, op_name)))
+    meaning.screen = functools.partial(_screen, probe)
+    declared = target(meaning, **options)(examples.kernel.around(kernel, name))
+    text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
+    declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text)
+    print(declared.paired.announcement(name))
+    return declared

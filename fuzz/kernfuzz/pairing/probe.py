@@ -1,0 +1,74 @@
+"""Trying the reference on variations of an example."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from kernfuzz.backends.references import Framework, Inputs
+
+
+class Axis(NamedTuple):
+    input: str
+    position: int | None  # None for an option that is an int, which may be a size too
+
+
+Sizes = Mapping[Axis, int]
+
+
+def sizes_in(values: Inputs) -> dict[Axis, int]:
+    sizes: dict[Axis, int] = {}
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            sizes |= {Axis(name, position): size for position, size in enumerate(value.shape)}
+        elif type(value) is int:
+            sizes[Axis(name, None)] = value
+    return sizes
+
+
+def total_of(name: str, values: Inputs) -> Axis | None:
+    """If the input is offsets, which rise from 0 to the length of another input's axis: that axis."""
+    array = values[name]
+    if array.dtype.kind not in "iu" or array.ndim != 1 or array.size < 2:
+        return None
+    if array[0] != 0 or (array[1:] < array[:-1]).any():
+        return None
+    axes = (axis for axis, size in sizes_in(values).items() if size == array[-1] > 1)
+    return next((axis for axis in axes if axis.input != name and axis.position is not None), None)
+
+
+@attrs.frozen
+class Probe:
+    framework: Framework
+    reference: Callable[..., Any]  # it takes the inputs by name
+    example: Inputs
+    totals: dict[str, Axis]  # of the inputs that are offsets
+
+    def inputs(self, sizes: Sizes) -> dict[str, Any]:
+        """The example at other sizes. Its values repeat, so that they stay ones that the reference takes."""
+        inputs = dict(self.example)
+        for name, value in self.example.items():
+            if isinstance(value, np.ndarray):
+                shape = tuple(sizes[Axis(name, position)] for position in range(value.ndim))
+                if name in self.totals:
+                    inputs[name] = np.linspace(0, sizes[self.totals[name]], shape[0]).astype(value.dtype)
+                elif value.dtype.kind in "iu":  # an index of 0 is in range at every size
+                    inputs[name] = np.zeros(shape, value.dtype)
+                else:
+                    inputs[name] = np.resize(value, shape)
+            elif Axis(name, None) in sizes:
+                inputs[name] = sizes[Axis(name, None)]
+        return inputs
+
+    def rejection(self, inputs: Inputs) -> Exception | None:
+        try:
+            self.framework.try_out(self.reference, inputs)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return error
+        return None
+
+    def accepts(self, sizes: Sizes) -> bool:
+        return self.rejection(self.inputs(sizes)) is None

@@ -1,0 +1,119 @@
+"""What each input holds: floats in a range, indices below a dim, offsets, or a choice."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernfuzz.backends.references import Inputs
+from kernfuzz.data.recipe import json_text
+from kernfuzz.declare.inputs import AnyInput, Choice, Indices, Offsets, Tensor
+from kernfuzz.declare.sizes import Size
+from kernfuzz.pairing.dims import Dims
+from kernfuzz.pairing.probe import Axis, sizes_in
+from kernfuzz_oracles import is_float
+
+# With fewer elements, one sign or an ascending order may be chance.
+TELLING_ELEMENTS = 12
+# Narrower integers are quantised data, and not indices.
+INDEX_BYTES = 4
+
+
+def case_dtype(example: Inputs) -> str:
+    """The narrowest float of 16 bits or more. Wider ones beside it are statistics or states, and stay so."""
+    floats = [v.dtype for v in example.values() if isinstance(v, np.ndarray) and is_float(v.dtype)]
+    wide = [dtype for dtype in floats if dtype.itemsize > 1]
+    return min(wide, key=lambda dtype: dtype.itemsize).name if wide else "float32"
+
+
+def _is_finite(result: Any) -> bool:
+    if isinstance(result, Mapping | tuple | list):
+        return all(map(_is_finite, result.values() if isinstance(result, Mapping) else result))
+    return result is None or bool(np.isfinite(np.asarray(result).astype(complex)).all())
+
+
+def _gives_numbers(dims: Dims, name: str, factor: float) -> bool:
+    """Whether the reference has a finite result for the input times `factor`, or has none as it is."""
+    probe, inputs = dims.search.probe, dims.search.probe.inputs(dims.search.sizes)
+    scaled = (inputs[name].astype(float) * factor).astype(inputs[name].dtype)
+    try:
+        result = probe.framework.run(probe.reference, inputs | {name: scaled}).result
+    except Exception:
+        return False
+    return _is_finite(result) or not _is_finite(probe.framework.run(probe.reference, inputs).result)
+
+
+def _bounds(dims: Dims, name: str, values: np.ndarray) -> dict[str, Any]:
+    """`rand` gives values from 0 to 1 for no reason, so those bounds stay only if the reference needs them.
+
+    Nothing common gives only negative values: they are the logarithms of gates or of probabilities.
+    """
+    if values.size >= TELLING_ELEMENTS and values.max() <= 0 and values.min() < 0:
+        return {"high": 0}
+    if not values.size or values.min() < 0 or _gives_numbers(dims, name, -1):
+        return {}
+    capped = 0 < values.max() <= 1 and not _gives_numbers(dims, name, 2 / values.max())
+    return {"low": 0, "high": 1} if capped else {"low": 0}
+
+
+def _below(dims: Dims, name: str, most: int) -> Size | int | None:
+    """The size that the input indexes: the one at which an index is first rejected."""
+    search, example = dims.search, sizes_in(dims.search.probe.example)
+
+    def takes(index: int, sizes: Mapping[Axis, int]) -> bool:
+        inputs = search.probe.inputs(sizes)
+        inputs[name].flat[-1] = index
+        return search.probe.rejection(inputs) is None
+
+    fitting = [axis for axis, size in example.items() if size > most]
+    for size in sorted({search.sizes[axis] for axis in fitting}):
+        if takes(size, search.sizes):
+            continue
+        if not takes(size - 1, search.sizes):  # it is below a number that only the reference knows
+            return most + 1
+        for group in search.groups:
+            grown = search.sizes | group.at(search.sizes[group.first] + group.step)
+            equal = [axis for axis in group.axes if search.sizes[axis] == size]
+            if equal and takes(size, grown):
+                return dims.sizes[equal[0]]
+        return size
+    if not takes(2**20 + most, search.sizes):
+        return most + 1
+    # Any value passes, as a length or a position does. A kernel may still read memory by it.
+    others = [a for a, size in example.items() if a.input != name and a in dims.sizes and size >= most > 1]
+    if not others:
+        return None
+    axis = min(others, key=lambda axis: example[axis])
+    return dims.sizes[axis] + 1 if example[axis] == most else dims.sizes[axis]
+
+
+def _integers(dims: Dims, name: str, shape: list[Size | int], arrays: Sequence[np.ndarray]) -> AnyInput:
+    values, dtype = np.concatenate([array.ravel() for array in arrays]), arrays[0].dtype.name
+    if total := dims.search.probe.totals.get(name):
+        empty = any((array[1:] == array[:-1]).any() for array in arrays)
+        return Offsets(shape[0] - 1, dims.sizes[total], dtype, min_length=0 if empty else 1)
+    negative = np.unique(values[values < 0])
+    indexes = arrays[0].itemsize >= INDEX_BYTES and len(negative) <= 1 and arrays[0].size
+    if not indexes or (below := _below(dims, name, max(int(arrays[0].max()), 0))) is None:
+        low, high = (int(values.min()), int(values.max())) if values.size else (None, None)
+        return Tensor(*shape, dtype=dtype, low=low, high=high)
+    rises = np.concatenate([np.diff(np.atleast_1d(array)).ravel() for array in arrays])
+    # Without a repeat it is an `arange`, which is in order for no reason.
+    in_order = rises.size >= TELLING_ELEMENTS and rises.min() == 0 < rises.max()
+    sentinel = int(negative[0]) if len(negative) else None
+    return Indices(*shape, below=below, dtype=dtype, sorted=bool(in_order), sentinel=sentinel)
+
+
+def infer_input(dims: Dims, name: str, examples: Sequence[Inputs]) -> AnyInput:
+    given = [example[name] for example in examples]
+    if not isinstance(first := given[0], np.ndarray):
+        size = dims.sizes.get(Axis(name, None))
+        return size if isinstance(size, Size) else Choice(*{json_text(v): v for v in given}.values())
+    shape = [dims.sizes[Axis(name, position)] for position in range(first.ndim)]
+    if first.dtype.kind in "iu":
+        return _integers(dims, name, shape, given)
+    if not is_float(first.dtype):
+        return Tensor(*shape, dtype=first.dtype.name)
+    varies = all(example[name].dtype.name == case_dtype(example) for example in examples)
+    values = np.concatenate([array.ravel().astype(np.float32) for array in given])
+    return Tensor(*shape, dtype=None if varies else first.dtype.name, **_bounds(dims, name, values))

@@ -1,0 +1,210 @@
+"""What `kf.pair` makes of an example. Nothing here runs a kernel."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kernfuzz as kf
+from kernfuzz.declare.target import DECLARED
+from kernfuzz.generate.profile import profile_of
+from kernfuzz.pairing.writing import Writer
+from kernfuzz_oracles import Discard
+
+
+def normal(*shape, **options):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(len(shape)), **options)
+
+
+def paired(reference, example, kernel=None, **options):
+    return kf.pair(kernel or reference, reference, example=example, name="t", **options)
+
+
+def inputs_of(target):
+    writer = Writer({}, target.op.dims)
+    return {name: writer.source(spec).removeprefix("kf.") for name, spec in target.inputs.items()}
+
+
+def rms(x, w, eps=1e-6):
+    return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + eps) * w
+
+
+def attention(q, k, v):
+    return (q @ k.mT).softmax(-1) @ v
+
+
+def rotary(x, cos):
+    first, second = x.chunk(2, -1)
+    return torch.cat([first * cos, second * cos], -1)
+
+
+def segment_sums(x, bounds):
+    return torch.stack([x[a:b].sum(0) for a, b in itertools.pairwise(bounds)])
+
+
+def masked(x, lengths):
+    return x * (torch.arange(x.shape[1]) < lengths[:, None])
+
+
+INFERRED = {
+    "equal sizes": (rms, (normal(4, 8), normal(8)), ["Tensor(X_0, X_1)", "Tensor(X_1)"]),
+    "a square by accident": (rms, (normal(8, 8), normal(8)), ["Tensor(X_0, X_1)", "Tensor(X_1)"]),
+    "an option": (rms, (normal(4, 8), normal(8), 0.5), ["Tensor(X_0, X_1)", "Tensor(X_1)", "Choice(0.5)"]),
+    "several examples": (
+        rms,
+        [(normal(1, 8), normal(8), 0.5), (normal(4, 6), normal(6), 1.0)],
+        ["Tensor(X_0, X_1)", "Tensor(X_1)", "Choice(1.0, 0.5)"],
+    ),
+    "square matrices": (lambda a, b: a @ b, (normal(8, 8),) * 2, ["Tensor(A_0, A_1)", "Tensor(A_1, B_1)"]),
+    "a square that must be one": (lambda a: a @ a, normal(8, 8), ["Tensor(A_0, A_0)"]),
+    "keys as long as the queries": (attention, (normal(2, 8, 8),) * 3, ["Tensor(Q_0, Q_1, Q_2)"] * 3),
+    "a broadcast axis": (
+        lambda x, b: x + b,
+        (normal(4, 8), normal(1, 8)),
+        ["Tensor(X_0, X_1)", "Tensor(1, X_1)"],
+    ),
+    "a size in the code": (lambda x: x.view(-1, 8) + x, normal(4, 8), ["Tensor(X_0, 8)"]),
+    "a multiple": (rotary, (normal(5, 8), normal(5, 4)), ["Tensor(X_0, 2 * COS_1)", "Tensor(X_0, COS_1)"]),
+    "an int that is a size": (lambda x, n: x.view(n, 2, 3), (normal(5, 6), 5), ["Tensor(X_0, 6)", "X_0"]),
+    "a list of arrays": (
+        lambda xs: torch.cat(xs),
+        ([normal(2, 8), normal(3, 8)],),
+        ["Tensor(XS0_0, XS0_1)", "Tensor(XS1_0, XS0_1)"],
+    ),
+    "indices into the longer axis": (
+        lambda table, rows: table[rows],
+        (normal(10, 4), torch.tensor([0, 2, 1])),
+        ["Tensor(TABLE_0, TABLE_1)", "Indices(ROWS_0, below=TABLE_0)"],
+    ),
+    "labels with a sentinel": (
+        lambda x, y: F.cross_entropy(x, y),
+        (normal(4, 4), torch.tensor([0, -100, 3, 1])),
+        ["Tensor(X_0, X_1)", "Indices(X_0, below=X_1, sentinel=-100)"],
+    ),
+    "indices below a constant": (
+        lambda i: F.one_hot(i, 7).float(),
+        torch.tensor([0, 6, 1]),
+        ["Indices(I_0, below=7)"],
+    ),
+    "sorted indices": (
+        lambda table, rows: table[rows],
+        (normal(10, 4), torch.arange(16, dtype=torch.int32) // 2),
+        ["Tensor(TABLE_0, TABLE_1)", "Indices(ROWS_0, below=TABLE_0, dtype='int32', sorted=True)"],
+    ),
+    "offsets": (
+        segment_sums,
+        (normal(9, 4), torch.tensor([0, 2, 9])),
+        ["Tensor(X_0, X_1)", "Offsets(segments=BOUNDS_0 - 1, total=X_0, min_length=1)"],
+    ),
+    "lengths": (
+        masked,
+        (normal(2, 9), torch.tensor([9, 4])),
+        ["Tensor(X_0, X_1)", "Indices(X_0, below=X_1 + 1)"],
+    ),
+    "quantised data": (
+        lambda q: q * 0.5,
+        torch.tensor([-7, 0, 7], dtype=torch.int8),
+        ["Tensor(Q_0, dtype='int8', low=-7, high=7)"],
+    ),
+    "positive by accident": (lambda x: x.softmax(-1), normal(16).abs(), ["Tensor(X_0)"]),
+    "positive by need": (lambda x: x.log(), normal(16).abs(), ["Tensor(X_0, low=0)"]),
+    "probabilities": (lambda p: p.logit(), normal(16).sigmoid(), ["Tensor(P_0, low=0, high=1)"]),
+    "gates": (lambda g: g.cumsum(0).exp(), F.logsigmoid(normal(16)), ["Tensor(G_0, high=0)"]),
+    "a wider weight": (
+        rms,
+        (normal(4, 8).bfloat16(), normal(8)),
+        ["Tensor(X_0, X_1)", "Tensor(X_1, dtype='float32')"],
+    ),
+    "parameters": (torch.nn.Linear(8, 3), normal(4, 8), ["Tensor(INPUT_0, 8)", "Tensor(3, 8)", "Tensor(3)"]),
+    "numpy": (lambda x, w: x * w, (np.ones((3, 4)), np.ones(4)), ["Tensor(X_0, X_1)", "Tensor(X_1)"]),
+}
+
+
+@pytest.mark.parametrize(("reference", "example", "expected"), INFERRED.values(), ids=INFERRED)
+def test_the_inputs_are_inferred_and_the_printed_declaration_gives_the_same(
+    reference, example, expected, capsys
+):
+    target = paired(reference, example)
+    assert list(inputs_of(target).values()) == expected
+    pasted = {"kf": kf, "torch": torch, "kernel": reference, "reference": reference}
+    exec(capsys.readouterr().out, pasted)
+    (again,) = pasted[DECLARED]
+    first, second = profile_of(target), profile_of(again)
+    assert (first.name, first.space) == (second.name, second.space)
+    assert [p.calls[-1].case.recipe for p in first.examples] == [
+        p.calls[-1].case.recipe for p in second.examples
+    ]
+
+
+def test_a_dim_starts_and_steps_as_the_reference_needs():
+    windows = paired(lambda x: x.unfold(0, 5, 1).sum(-1), normal(100)).dims["x_0"]
+    groups = paired(lambda x: x.view(-1, 4).sum(-1), normal(24)).dims["x_0"]
+    assert (windows.sizes[:2], groups.sizes[:2]) == (range(5, 7), range(4, 12, 4))
+
+
+def test_gradients_are_checked_only_where_the_example_asks_for_them():
+    layer = torch.nn.Linear(8, 3)
+    assert paired(layer, normal(4, 8)).grads == ()
+    assert paired(layer, normal(4, 8, requires_grad=True)).grads == ("input", "weight", "bias")
+    assert paired(rms, (normal(4, 8), normal(8, requires_grad=True))).grads == ("w",)
+
+
+def test_a_kernel_takes_a_modules_parameters_as_its_signature_says():
+    layer, x = torch.nn.Linear(8, 3), normal(4, 8)
+    given = {"input": x, "weight": normal(3, 8), "bias": normal(3)}
+    expected = F.linear(*given.values())
+    kernels = (
+        lambda x, w, b: x @ w.T + b,
+        lambda x, bias, weight: x @ weight.T + bias,
+        torch.nn.Sequential(layer),
+    )
+    for kernel in kernels:
+        torch.testing.assert_close(paired(layer, x, kernel)(**given), expected)
+    assert list(paired(layer, x, lambda x: layer(x)).inputs) == ["input"]
+
+
+def test_what_the_reference_writes_and_narrows_is_declared():
+    target = paired(lambda x, y: x.add_(y).half(), (normal(4), normal(4)))
+    assert target.mutates == ("x",)
+    assert target.output_rules["out"].dtype == "float16"
+
+
+def test_options_go_before_what_is_inferred_and_are_printed(capsys):
+    options = {"dims": {"x_1": kf.Dim.of("x_1", 16, 32)}, "precision": kf.Precision(matmul="tf32")}
+    target = paired(rms, (normal(4, 8), normal(8)), dtypes=["bfloat16"], **options)
+    assert (target.dtypes, target.dims["x_1"].sizes, target.examples) == (("bfloat16",), (16, 32), ())
+    assert "precision=kf.Precision(matmul='tf32')" in capsys.readouterr().out
+
+
+def test_an_input_that_the_reference_rejects_is_discarded():
+    target = paired(lambda a, b: a[: len(b)] + b, (normal(8), normal(4)))
+    target.op.screen({"a": np.ones(5), "b": np.ones(3)})
+    with pytest.raises(Discard, match="the reference raises RuntimeError"):
+        target.op.screen({"a": np.ones(3), "b": np.ones(5)})
+
+
+BAD = {
+    "the reference rejects the example: RuntimeError": (rms, (normal(4, 8), normal(7))),
+    "does not fit the reference's parameters: missing": (rms, (normal(4, 8),)),
+    "does not fit the kernel's parameters": (rms, (normal(4, 8), normal(8)), lambda x: x),
+    "holds no array": (lambda n: n, (3,)),
+    "mixes arrays of numpy and torch": (rms, (normal(4, 8), np.ones(8))),
+    "arrays of the same ranks": (rms, [(normal(4, 8), normal(8)), (normal(8), normal(8))]),
+    "functools.partial": (lambda x, f: f(x), (normal(4), functools.partial(rms, w=1))),
+    "neither by name nor in order": (torch.nn.Linear(8, 3), normal(4, 8), torch.nn.Linear(8, 3, bias=False)),
+    "must be a function or a module": ("rms", normal(4)),
+}
+
+
+@pytest.mark.parametrize(("cause", "arguments"), BAD.items(), ids=BAD)
+def test_bad_input_names_its_cause(cause, arguments):
+    with pytest.raises(kf.DeclarationError, match=cause):
+        paired(*arguments)
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(kf.DeclarationError, match="did you mean 'dtypes'"):
+        paired(rms, (normal(4, 8), normal(8)), dtype="float16")
