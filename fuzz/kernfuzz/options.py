@@ -29,6 +29,7 @@ class Options:
     workers: int = 1
     seconds: float | None = None
     cases: int | None = None
+    seconds_each: float | None = None  # for a target's cases; unlike `seconds`, it cuts no shrinking short
     seed: int = 0
     max_findings: int = DEFAULT_MAX_FINDINGS
     engine: str = "auto"

@@ -14,7 +14,7 @@ CANDIDATES = {
     "no_gain": ("fragile", "beyond", (" * gain,", ",")),
     "full_width_only": ("fragile", "right at", (START, "assert x.shape[1] == 2048")),
     "full_shape_only": ("unknown", "names 1048576", (START, "assert x.shape == (1048576, 2048)")),
-    "one_block": ("wrong", "cols=2048", ("triton.next_power_of_2(cols)", "512")),
+    "one_block": ("wrong", "cols=2048", ("triton.next_power_of_2(cols)", "1024")),
     "cached": ("wrong", "", ("return out", "return vars(self).setdefault('kept', out)")),
     "changes_input": ("wrong", "x: ", ("return out", "x.zero_()\n        return out")),
     "unwritten": ("wrong", "", ("return out", "return torch.empty_like(out)")),
@@ -41,7 +41,7 @@ def test_each_candidate_gets_its_verdict(checked, name):
 
 def test_it_says_what_it_scaled_and_did_not_examine(checked):
     assert checked.code == 1
-    assert checked.output.count("sizes are scaled down: rows from 1048576 to 256, cols from 2048 to 256") == 1
+    assert checked.output.count("sizes are scaled down: rows from 1048576 to 128, cols from 2048 to 512") == 1
     assert checked.target("right")["where"].keys() == {"simulated GPU"}
     assert any(gap.startswith("the task's full sizes") for gap in checked.target("right")["unexamined"])
 

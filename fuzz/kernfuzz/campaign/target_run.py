@@ -44,7 +44,7 @@ class TargetRun:
         self.profile, self.calls, self.atheris, self.seconds = calls.profile, calls, atheris, 0.0
         self._sampler, self._coverage = sampler, Coverage(self.profile.space)
         unlimited = options.seconds is None and options.cases is None
-        self._max_seconds = DEFAULT_SECONDS if unlimited else math.inf
+        self._max_seconds = DEFAULT_SECONDS if unlimited else options.seconds_each or math.inf
         max_cases = DEFAULT_CASES if unlimited else options.cases or math.inf
         shared = options.workers > 1 or options.scheduler is not None
         self._variants = Variants(self.profile, sampler.seed)

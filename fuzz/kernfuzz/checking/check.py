@@ -93,7 +93,7 @@ def check(
     session, candidates = Session(emit, stopping, strict=options.strict), list(dict.fromkeys(candidates))
     options = attrs.evolve(options, specs=(str(reference),), state=None, engine="sampler", max_findings=1)
     if not options.length_given:
-        options = attrs.evolve(options, cases=DEFAULT_CASES, seconds=DEFAULT_SECONDS)
+        options = attrs.evolve(options, cases=DEFAULT_CASES, seconds=None, seconds_each=DEFAULT_SECONDS)
     if not options.devices and options.scheduler is None and illusion.is_offered():
         options = attrs.evolve(options, devices=(SIMULATED,))  # which saves each candidate a second process
     names = [path.stem for path in candidates]

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import attrs
 
 from kernfuzz.declare.sizes import Dim, Size
+from kernfuzz.generate.profile import DEFAULT_ELEMENTS
 from kernfuzz.pairing.probe import Axis, Probe, Sizes
 
 # The upper bound of a dim, by the number of dims: past the usual tile or block, and small enough to be met.
@@ -119,7 +120,18 @@ class Search:
                 high = middle
             else:
                 low = middle
-        return high * group.step
+        # Offsets have two bounds at least.
+        offsets = any(axis.input in self.probe.totals and size < 2 for axis, size in group.at(high).items())
+        return max(high * group.step, 2 if offsets else 1)
+
+
+def _elements(sizes: Sizes) -> int:
+    """Of the largest input."""
+    counts: dict[str, int] = {}
+    for axis, size in sizes.items():
+        if axis.position is not None:
+            counts[axis.input] = counts.get(axis.input, 1) * size
+    return max(counts.values())
 
 
 def _name(axis: Axis) -> str:
@@ -150,16 +162,18 @@ def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[s
         if axes and (left := search.share(axes, [axis for axis in equal if axis.position is None])):
             stuck.append(left)
     search.relate(stuck)
-    order, bound = list(first), BOUNDS.get(len(search.groups), OTHER_BOUND)
+    order, lows = list(first), {group.first: search.least(group) for group in search.groups}
+    least = dict(first) | {
+        a: size for group in search.groups for a, size in group.at(lows[group.first]).items()
+    }
     dims: dict[str, Dim] = {}
     sizes: dict[Axis, Size | int] = {axis: size for axis, size in first.items() if axis.position is not None}
     for group in sorted(search.groups, key=lambda group: order.index(group.first)):
-        seen = [example[group.first] for example in examples]
+        seen, bound = [example[group.first] for example in examples], BOUNDS.get(len(lows), OTHER_BOUND)
+        while bound > 1 and _elements(least | group.at(bound)) > DEFAULT_ELEMENTS:
+            bound //= 2
         name, step = _name(group.first), math.gcd(group.step, *seen)
-        least = max(
-            search.least(group), 1 + any(a.input in probe.totals and not t[1] for a, t in group.axes.items())
-        )
-        dim = dims[name] = Dim(name, min(least, *seen), max(bound, *seen), step)
+        dim = dims[name] = Dim(name, min(lows[group.first], *seen), max(bound, *seen), step)
         for axis, (factor, offset) in group.axes.items():
             scaled = dim if factor == 1 else factor * dim
             sizes[axis] = scaled + offset if offset else scaled

@@ -33,6 +33,8 @@ FORK_SAFE_MODULES = (
     "torch.fx.experimental.symbolic_shapes",
     "triton",
     "kernfuzz.backends.simulated.cuda_kernel",
+    "kernfuzz.backends.torch_truth",
+    "kernfuzz.backends.tasks.candidate",
     "jax",
     "jax.experimental.pallas.tpu",
 )
