@@ -50,7 +50,7 @@ def put_rows(table, rows, updates):
 
 
 def prefix(a, b):
-    return a[: len(b)] + b
+    return a.narrow(0, 0, len(b)) + b
 
 
 def strict_prefix(a, b):
@@ -103,7 +103,7 @@ def test_a_finding_gets_a_script_without_kernfuzz(run, shared_kernfuzz, name):
     assert script.exists(), made.output
     assert "import kernfuzz" not in script.read_text()
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert "AssertionError" in done.stderr
+    assert "FAILED" in done.stderr
 
 
 def test_a_jax_reference_gets_indices_in_range(kernfuzz):
