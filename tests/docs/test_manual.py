@@ -136,4 +136,10 @@ def test_the_tutorial_goes_as_it_says(kernfuzz):
                 result.output
             )
             codes.append(result.code)
-    assert codes == [1, 1, 0, 0]
+    assert codes == [1, 1, 0, 0, 0]
+
+
+def test_the_readme_opens_with_the_tutorial_s_kernel_and_finding():
+    shown = [text for kind, _, text in BLOCK.findall(PAGES[ROOT / "README.md"]) if kind in ("python", "text")]
+    assert len(shown) == 2
+    assert all(text in PAGES[TUTORIAL] for text in shown)
