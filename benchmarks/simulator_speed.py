@@ -1,17 +1,19 @@
 """The simulator's speed over that of Triton's interpreter, as ratios within one run.
 
-    python -m benchmarks.simulator_speed [launches] [cuda] [runs] [scaling]
+    python -m benchmarks.simulator_speed [launches] [cuda] [runs] [scaling] [--cases N]
 
 The simulator's checks are on. The interpreter is as kernfuzz tunes it. Times are CPU seconds.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 from pathlib import Path
@@ -44,7 +46,7 @@ SCALING = {
     "cuda_histogram": (100_000, 1_000_000),
 }
 LEAST_SECONDS, LEAST_ROUNDS = 0.5, 3
-CASES, SEED = 300, 1
+CASES, SEED = 100, 1
 
 
 def _seconds(launch):
@@ -67,33 +69,37 @@ def _launch_times(table, prefix=""):
     }
 
 
-def _run_times():
-    """Whole runs, from the first case to the last, with Triton's cache as a second run finds it."""
+def _run_times(cases):
+    """Whole runs, from the first case to the last, in CPU time of all their processes."""
     from .detection import fuzzing
     from .detection.planting import all_kernels
 
     correct = [each for each in all_kernels().values() if each.language == "triton" and not each.twin]
     chosen = [each for each in correct if not each.family or each.target.name == "simulated_scatter"]
-    trials = {}
-    for kernel in chosen:
-        for _ in range(1 if os.environ["TRITON_INTERPRET"] == "1" else 2):
-            fuzzing.run([kernel], SEED, CASES, None, lambda trial: trials.update({trial.kernel: trial}))
-    return {name: trial.seconds / trial.cases for name, trial in trials.items()}
+    trials = []
+    for _, batch in itertools.groupby(chosen, lambda kernel: kernel.target.file):
+        fuzzing.run(list(batch), SEED, cases, None, trials.append)
+    assert not any(trial.found_at for trial in trials)
+    return {trial.kernel: trial.seconds / trial.cases for trial in trials}
 
 
-def _compare(part):
+def _compare(part, cases):
     def measured(interpret):
-        command = [sys.executable, "-m", __spec__.name, "--measure", part]
-        environment = os.environ | {"TRITON_INTERPRET": interpret}
+        command = [sys.executable, "-m", __spec__.name, "--measure", part, "--cases", str(cases)]
+        environment = os.environ | {"TRITON_INTERPRET": interpret, "TRITON_CACHE_DIR": cache}
         return json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1]))
 
-    slow, quick = measured("1"), measured("0")
-    print(f"| ms a {'case' if part == 'runs' else 'launch'} | interpreter | simulator | ratio |")
-    for name in slow:
-        print(
-            f"| {name} | {1e3 * slow[name]:,.1f} | {1e3 * quick[name]:.2f} | {slow[name] / quick[name]:.1f} |"
-        )
-    print(f"median ratio: {statistics.median(slow[name] / quick[name] for name in slow):.1f}\n")
+    # A first run compiles each specialisation, and a second finds them in Triton's cache.
+    labels = ("simulator, first run", "simulator, second run") if part == "runs" else ("simulator",)
+    with tempfile.TemporaryDirectory() as cache:
+        slow, columns = measured("1"), [measured("0") for _ in labels]
+    unit = "case" if part == "runs" else "launch"
+    print(f"| ms a {unit} | interpreter |", *(f"{label} | ratio |" for label in labels))
+    for name, seconds in slow.items():
+        cells = (f"{1e3 * quick[name]:.2f} | {seconds / quick[name]:.1f} |" for quick in columns)
+        print(f"| {name} | {1e3 * seconds:,.1f} |", *cells)
+    medians = (statistics.median(slow[name] / quick[name] for name in slow) for quick in columns)
+    print("| median | |", *(f"| {median:.1f} |" for median in medians), end="\n\n", flush=True)
 
 
 def _peak_bytes(launch):
@@ -117,6 +123,7 @@ def _scale():
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.simulator_speed", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
+    parser.add_argument("--cases", type=int, default=CASES, help="in each whole run")
     parser.add_argument("--measure", choices=PARTS[:3], help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
@@ -127,11 +134,15 @@ def main():
     interpreters.prepare("cpu")
     if arguments.measure:
         prefix = "" if os.environ["TRITON_INTERPRET"] == "1" else "cuda_"
-        parts = {"launches": lambda: _launch_times(LAUNCHES), "cuda": lambda: _launch_times(CUDA, prefix)}
-        print(json.dumps(parts.get(arguments.measure, _run_times)()))
+        parts = {
+            "launches": lambda: _launch_times(LAUNCHES),
+            "cuda": lambda: _launch_times(CUDA, prefix),
+            "runs": lambda: _run_times(arguments.cases),
+        }
+        print(json.dumps(parts[arguments.measure]()))
         return
     for part in arguments.parts or PARTS:
-        _scale() if part == "scaling" else _compare(part)
+        _scale() if part == "scaling" else _compare(part, arguments.cases)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,9 @@ def _several_tiles(case):
     return case.cols > TILE.value
 
 
+TILES_RACE = needs("shape overlap", _several_tiles, kind="race", cols=129)
+
+
 def _flags(*shape):
     return torch.zeros(shape, dtype=torch.int32)
 
@@ -46,7 +49,7 @@ def _scatter(T, index, U, width, W: tl.constexpr, FAULT: tl.constexpr):
 @planted(
     ops.scatter_add,
     "triton",
-    {"load_and_store": needs("duplicates overlap", lambda c: c.count > 1, count=2)},
+    {"load_and_store": needs("duplicates overlap", lambda c: c.count > 1, kind="race", count=2)},
     **DENSE,
 )
 def simulated_scatter(table, index, updates, fault=""):
@@ -73,8 +76,8 @@ def _locked_sum(X, Y, locks, cols, FAULT: tl.constexpr):
     ops.row_sum,
     "triton",
     {
-        "relaxed_lock": needs("shape overlap", _several_tiles, cols=129),
-        "early_unlock": needs("shape overlap", _several_tiles, cols=129),
+        "relaxed_lock": TILES_RACE,
+        "early_unlock": TILES_RACE,
     },
     **DENSE,
 )
@@ -101,9 +104,9 @@ def _last_one_sums(X, Y, parts, counts, cols, FAULT: tl.constexpr):
     ops.row_sum,
     "triton",
     {
-        "relaxed_counter": needs("shape overlap", _several_tiles, cols=129),
-        "counts_before_storing": needs("shape overlap", _several_tiles, cols=129),
-        "highest_is_last": needs("shape overlap", _several_tiles, cols=129),
+        "relaxed_counter": TILES_RACE,
+        "counts_before_storing": TILES_RACE,
+        "highest_is_last": TILES_RACE,
     },
     **DENSE,
 )
@@ -120,9 +123,7 @@ def _atomic_sum(X, Y, cols, FAULT: tl.constexpr):
     tl.atomic_add(Y + tl.program_id(0), tl.sum(_tile_of_row(X, cols)[0]))
 
 
-@planted(
-    ops.row_sum, "triton", {"zeroed_in_the_kernel": needs("shape overlap", _several_tiles, cols=129)}, **DENSE
-)
+@planted(ops.row_sum, "triton", {"zeroed_in_the_kernel": TILES_RACE}, **DENSE)
 def simulated_atomic_sum(x, fault=""):
     y = torch.zeros(len(x))
     _atomic_sum[len(x), _tiles(x.shape[1])](x, y, x.shape[1], fault)
@@ -148,8 +149,8 @@ def _chained_scan(X, Y, flags, cols, FAULT: tl.constexpr):
     ops.running_sum,
     "triton",
     {
-        "does_not_wait": needs("shape overlap", _several_tiles, cols=129),
-        "narrow_scope": needs("shape overlap", _several_tiles, cols=129),
+        "does_not_wait": TILES_RACE,
+        "narrow_scope": TILES_RACE,
     },
     **DENSE,
 )
@@ -166,7 +167,7 @@ def _differences(X, Y, cols):
     tl.store(Y + place, tl.load(X + place + 1, c + 1 < cols, 0.0) - x, c < cols)
 
 
-@planted(ops.differences, "triton", {"in_place": needs("shape overlap", _several_tiles, cols=129)}, **DENSE)
+@planted(ops.differences, "triton", {"in_place": TILES_RACE}, **DENSE)
 def simulated_differences(x, fault=""):
     y = x.clone()
     _differences[len(x), _tiles(x.shape[1])](y if fault == "in_place" else x, y, x.shape[1])
@@ -186,7 +187,10 @@ def _swiglu(G, U, Y, cols, FAULT: tl.constexpr):
 @planted(
     ops.swiglu,
     "triton",
-    {"truncated": needs("values"), "unmasked_load": needs("shape", lambda c: c.cols % TILE.value)},
+    {
+        "truncated": needs("values", kind="mismatch"),
+        "unmasked_load": needs("shape", lambda c: c.cols % TILE.value, kind="out-of-bounds"),
+    },
     **IN_FLOAT32,
 )
 def simulated_swiglu(gate, up, fault=""):
@@ -205,7 +209,10 @@ def _looped_sum(X, Y, cols, FAULT: tl.constexpr):
 
 
 @planted(
-    ops.row_sum, "triton", {"sums_in_bfloat16": needs("shape sums", _several_tiles, cols=129)}, **IN_FLOAT32
+    ops.row_sum,
+    "triton",
+    {"sums_in_bfloat16": needs("shape sums", _several_tiles, kind="mismatch", cols=129)},
+    **IN_FLOAT32,
 )
 def simulated_looped_sum(x, fault=""):
     y = x.new_empty(len(x))
@@ -225,7 +232,12 @@ def _product(A, B, C, m, k, n, PRECISION: tl.constexpr):
     tl.store(C + r * n + c, total, (r < m) & (c < n))
 
 
-@planted(ops.matmul, "triton", {"tf32_by_default": needs("values", lambda c: c.k > 0, k=1)}, **DENSE)
+@planted(
+    ops.matmul,
+    "triton",
+    {"tf32_by_default": needs("values", lambda c: c.k > 0, kind="mismatch", k=1)},
+    **DENSE,
+)
 def simulated_product(a, b, fault=""):
     (m, k), n = a.shape, b.shape[1]
     c = torch.empty(m, n)
@@ -246,7 +258,7 @@ def _strided_sum(X, Y, cols, down, across, FAULT: tl.constexpr):
 @planted(
     ops.vast_row_sum,
     "triton",
-    {"offset_in_32_bits": needs("layout overflow", lambda c: c.rows > 2, rows=3)},
+    {"offset_in_32_bits": needs("layout overflow", lambda c: c.rows > 2, kind="out-of-bounds", rows=3)},
     **DENSE | {"contiguous": False},
 )
 def simulated_strided_sum(x, fault=""):
