@@ -13,7 +13,7 @@ from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.repro import parts, verify
 from kernfuzz.repro.script import draft
 from kernfuzz.triage.capture import capture
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.settings import WorkerSettings
 
 pytest.importorskip("triton")
@@ -58,7 +58,7 @@ for script in sys.argv[1:]:
 
 @pytest.fixture(scope="module")
 def worker():
-    with PairedWorker(WorkerSettings((str(KERNELS),), environment={"CUDA_VISIBLE_DEVICES": ""})) as worker:
+    with RoutingWorker(WorkerSettings((str(KERNELS),), environment={"CUDA_VISIBLE_DEVICES": ""})) as worker:
         yield worker
 
 

@@ -13,7 +13,7 @@ import psutil
 from kernfuzz.data.events import Emit
 from kernfuzz.errors import HarnessError
 from kernfuzz.options import Options
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.worker import Interrupted, Worker
 
 # What a worker and its launcher take before they import any framework.
@@ -35,10 +35,14 @@ class Pool(Protocol):
     def admit(self, worker: Worker) -> None:
         """Before a worker's first turn. Raises WorkerLost if the run is better off without it."""
 
+    def close(self) -> None: ...
+
+
+class OwnPool(Pool, Protocol):
+    """One that starts its workers itself."""
+
     def replaced(self, worker: Worker, options: Options) -> Worker:
         """End the worker, and give one in its place for other TARGETS. They share no process."""
-
-    def close(self) -> None: ...
 
 
 class Work(Protocol):
@@ -68,9 +72,6 @@ class LentPool:
     def admit(self, worker: Worker) -> None:
         pass
 
-    def replaced(self, worker: Worker, options: Options) -> Worker:
-        raise NotImplementedError
-
     def close(self) -> None:
         pass
 
@@ -82,7 +83,7 @@ class LocalPool(LentPool):
         self._stopping = stopping
         with contextlib.ExitStack() as stack:
             self._workers: list[Worker] = [
-                stack.enter_context(PairedWorker(options.worker_settings(index), stopping))
+                stack.enter_context(RoutingWorker(options.worker_settings(index), stopping))
                 for index in range(options.workers)
             ]
             stack.pop_all()
@@ -91,7 +92,7 @@ class LocalPool(LentPool):
     def replaced(self, worker: Worker, options: Options) -> Worker:
         worker.close()
         index = self._workers.index(worker)
-        self._workers[index] = PairedWorker(options.worker_settings(index), self._stopping)
+        self._workers[index] = RoutingWorker(options.worker_settings(index), self._stopping)
         return self._workers[index]
 
     def close(self) -> None:
@@ -100,7 +101,7 @@ class LocalPool(LentPool):
                 stack.callback(worker.close)
 
 
-def open_pool(options: Options, stopping: threading.Event, emit: Emit) -> Pool:
+def open_pool(options: Options, stopping: threading.Event, emit: Emit) -> OwnPool:
     if options.scheduler is None:
         return LocalPool(options, stopping)
     if importlib.util.find_spec("distributed") is None:

@@ -49,7 +49,7 @@ from kernfuzz.triage.fitting import fitted, retargeted
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.worker import Worker
 
 
@@ -250,7 +250,7 @@ def replay(
     replayed, notes, loaded = list[Replayed](), list[str](), set[str]()
     with session.running(), contextlib.ExitStack() as stack:
         corpus.require_present()
-        worker = stack.enter_context(PairedWorker(options.worker_settings(), session.stopping))
+        worker = stack.enter_context(RoutingWorker(options.worker_settings(), session.stopping))
         catalog = worker.catalog()
         loaded.update(catalog.profiles)
         for problem in catalog.problems:

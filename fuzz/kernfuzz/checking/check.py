@@ -12,7 +12,7 @@ import attrs
 from kernfuzz.backends import SIMULATED
 from kernfuzz.backends.simulated import illusion
 from kernfuzz.backends.tasks.source import require_reference
-from kernfuzz.campaign.pool import Pool, open_pool, serve_all
+from kernfuzz.campaign.pool import OwnPool, open_pool, serve_all
 from kernfuzz.campaign.session import Session
 from kernfuzz.checking.candidate import Checking, TaskAtFault, result_of
 from kernfuzz.checking.own_inputs import Ruling
@@ -48,7 +48,7 @@ def _require_files(reference: Path, candidates: Sequence[Path]) -> None:
 class _Queue:
     deadline = math.inf
 
-    def __init__(self, options: Options, candidates: Sequence[Path], pool: Pool, session: Session) -> None:
+    def __init__(self, options: Options, candidates: Sequence[Path], pool: OwnPool, session: Session) -> None:
         self._options, self._pool, self._session = options, pool, session
         self._waiting, self.open = collections.deque(candidates), {path.stem for path in candidates}
         self._told: set[Notice] = set()

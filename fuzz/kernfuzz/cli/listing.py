@@ -6,12 +6,12 @@ from kernfuzz import config
 from kernfuzz.cli import flags
 from kernfuzz.reports.terminal import complain, say
 from kernfuzz.workers.discover import FAULTY
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 
 
 def list_targets(targets: flags.Targets = None) -> None:
     """Show targets. Without TARGETS: those of [tool.kernfuzz], or else the installed ones."""
-    with PairedWorker(flags.with_installed(config.resolve(targets=targets)).worker_settings()) as worker:
+    with RoutingWorker(flags.with_installed(config.resolve(targets=targets)).worker_settings()) as worker:
         catalog = worker.catalog()
     profiles = [catalog.profiles[name] for name in catalog.selected if name in catalog.profiles]
     rows = [(p.name, p.op, p.backend, ", ".join(p.space.dtypes)) for p in profiles]

@@ -12,7 +12,7 @@ from kernfuzz.corpus.store import Corpus
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import say
 from kernfuzz.triage.fitting import fitted_alone
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 
 
 def repro(
@@ -39,7 +39,10 @@ def repro(
         raise HarnessError(f"{path} exists, and is left as it is: remove it, or name a file with --output")
     if str(path) != "-":
         flags.require_writable(path)
-    with flags.stopping_on_signals() as stopping, PairedWorker(options.worker_settings(), stopping) as worker:
+    with (
+        flags.stopping_on_signals() as stopping,
+        RoutingWorker(options.worker_settings(), stopping) as worker,
+    ):
         finding = fitted_alone(saved, worker.catalog(), "repro", flags.repeated_flags(corpus, device))
         try:
             draft = failing_script(worker, finding, path.resolve().parent, stopping)

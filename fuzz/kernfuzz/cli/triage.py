@@ -19,7 +19,7 @@ from kernfuzz.triage.hangs import OnlySlow, SlowOnce
 from kernfuzz.triage.investigate import Investigation
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.worker import Worker
 
 DEFAULT_TIME = "3m"
@@ -64,7 +64,7 @@ def triage(
     options = config.resolve(targets=targets, time=time, device=device, timeout=timeout, corpus=corpus)
     store, settings = Corpus(options.corpus), flags.with_installed(options).worker_settings()
     saved = store.load(folder := store.find(case))
-    with flags.stopping_on_signals() as stopping, PairedWorker(settings, stopping) as worker:
+    with flags.stopping_on_signals() as stopping, RoutingWorker(settings, stopping) as worker:
         catalog = worker.catalog()
         finding = fitted_alone(saved, catalog, "triage", flags.repeated_flags(corpus, device))
         if sanitizer:

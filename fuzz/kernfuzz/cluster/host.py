@@ -18,7 +18,7 @@ import distributed
 from kernfuzz.cluster.bundle import Bundle
 from kernfuzz.errors import HarnessError
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.worker import Interrupted
 
 
@@ -52,7 +52,7 @@ class _Host:
         directory, settings = bundle.unpack(self._root), bundle.options.worker_settings(index)
         import_path = tuple(str((directory / path).resolve()) for path in settings.import_path)
         settings = attrs.evolve(settings, directory=str(directory), import_path=import_path)
-        self._worker = PairedWorker(settings, self._stopping)
+        self._worker = RoutingWorker(settings, self._stopping)
 
     def _as_at_home(self, catalog: Catalog) -> Catalog:
         profiles = {

@@ -19,7 +19,7 @@ from kernfuzz.sweep.plan import Overrides, Plan, plan_sweep, sweep_names
 from kernfuzz.sweep.run import SweepRun
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.worker import Worker
 
 
@@ -76,7 +76,7 @@ def sweep(
     session, corpus = Session(emit, stopping, strict=options.strict), Corpus(options.corpus)
     with session.running(), contextlib.ExitStack() as stack:
         corpus.require_writable()
-        worker = stack.enter_context(PairedWorker(options.worker_settings(), session.stopping))
+        worker = stack.enter_context(RoutingWorker(options.worker_settings(), session.stopping))
         catalog = worker.catalog()
         chosen = _chosen(worker, catalog, options, names, session)
         plans = _plans(worker, chosen, given)

@@ -17,7 +17,7 @@ from kernfuzz.data.events import ERROR, FAILED, FIXED, KNOWN, SKIPPED, Replayed
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.junit import failure_text
 from kernfuzz.reports.text import printable, strict_warnings, unguarded_lines
-from kernfuzz.workers.paired import PairedWorker
+from kernfuzz.workers.routing import RoutingWorker
 
 
 class SavedCases(pytest.Collector):
@@ -40,7 +40,7 @@ class SavedCases(pytest.Collector):
             )
             corpus = Corpus(options.corpus.absolute())  # a test may change the working directory
             corpus.require_present()
-            worker = PairedWorker(options.worker_settings())
+            worker = RoutingWorker(options.worker_settings())
             self.config.add_cleanup(worker.close)
             catalog = worker.catalog()
             if catalog.problems:

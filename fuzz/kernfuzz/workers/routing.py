@@ -70,7 +70,7 @@ def _merged(plain: Catalog, simulated: Catalog, wanting: frozenset[str]) -> Cata
     )
 
 
-class PairedWorker(Worker):
+class RoutingWorker(Worker):
     """It overrides every public method, and has no process of its own."""
 
     def __init__(self, settings: WorkerSettings, stopping: threading.Event | None = None) -> None:
@@ -101,7 +101,7 @@ class PairedWorker(Worker):
 
     def catalog(self) -> Catalog:
         catalog = self._plain.catalog()
-        if (survey := self._pairing()) is None:
+        if (survey := self._routes()) is None:
             return catalog
         wanting = survey.wanting
         if survey.used_torch and (wanting or catalog.problems):
@@ -118,7 +118,7 @@ class PairedWorker(Worker):
     def run(self, calls: Sequence[Call], **keywords: Any) -> list[Verdict]:
         return self._for(list(calls)).run(calls, **keywords)
 
-    def _pairing(self) -> _Survey | None:
+    def _routes(self) -> _Survey | None:
         """None where one process serves every target."""
         if self.settings.device is not None:
             return None
@@ -130,6 +130,6 @@ class PairedWorker(Worker):
         return self._second
 
     def _for(self, subjects: Sequence[Any]) -> Worker:
-        if (names := set(_named(subjects))) and (survey := self._pairing()):
+        if (names := set(_named(subjects))) and (survey := self._routes()):
             self._latest = self._plain if names <= survey.plain else self._simulating()
         return self._latest
