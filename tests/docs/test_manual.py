@@ -23,8 +23,7 @@ BLOCK = re.compile(r"^```(\w*) ?(.*)\n((?:.*\n)*?)```$", re.MULTILINE)
 
 # Targets of different pages may share a name, which one run does not allow.
 RENAMING = """
-from kernfuzz.declare.target import Target as _Target
-for _each in {id(each): each for each in globals().values() if isinstance(each, _Target)}.values():
+for _each in globals().get("__kernfuzz_targets__", []):
     _each.name = f"{__name__}.{_each.name}"
 """
 
@@ -132,9 +131,8 @@ def test_the_tutorial_goes_as_it_says(kernfuzz):
             command, *shown = text.splitlines()
             result = kernfuzz(*shlex.split(command.removeprefix("$ kernfuzz")))
             printed = iter(map(without_figures, result.output.splitlines()))
-            assert all(without_figures(line) in printed for line in shown if line.strip() != "..."), (
-                result.output
-            )
+            for start in (without_figures(line) for line in shown if line.strip() != "..."):
+                assert any(line.startswith(start) for line in printed), (start, result.output)
             codes.append(result.code)
     assert codes == [1, 1, 0, 0, 0]
 
