@@ -7,6 +7,7 @@ import kernfuzz_oracles
 
 _OURS = tuple(f"{Path(file).parent}/" for file in (__file__, kernfuzz_oracles.__file__))
 _TRUTHS = str(Path(kernfuzz_oracles.__file__).parent / "truths")
+PAIR_SOURCE = "<kf.pair>"  # the file name of the calls that `kf.pair` writes
 # Compilers raise pages of text; the start says what is wrong.
 MAX_MESSAGE, MAX_FRAMES = 600, 6
 
@@ -45,7 +46,8 @@ def user_line(error: BaseException) -> str:
 
 def foreign_frames(error: BaseException) -> str:
     """The end of an exception's traceback, without our own frames."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OURS)]
+    ours = (*_OURS, PAIR_SOURCE)
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
     return "\n".join(
         f"{short_path(f.filename)}:{f.lineno} in {f.name}: {f.line}" for f in frames[-MAX_FRAMES:]
     )

@@ -59,6 +59,11 @@ INFERRED = {
         ["Tensor(X_0, X_1)", "Tensor(X_1)", "Choice(1.0, 0.5)"],
     ),
     "square matrices": (lambda a, b: a @ b, (normal(8, 8),) * 2, ["Tensor(A_0, A_1)", "Tensor(A_1, B_1)"]),
+    "a square at two sizes": (
+        lambda a, b: a @ b,
+        [(normal(8, 8), normal(8, 3)), (normal(5, 5), normal(5, 3))],
+        ["Tensor(A_0, A_0)", "Tensor(A_0, B_1)"],
+    ),
     "a square that must be one": (lambda a: a @ a, normal(8, 8), ["Tensor(A_0, A_0)"]),
     "keys as long as the queries": (attention, (normal(2, 8, 8),) * 3, ["Tensor(Q_0, Q_1, Q_2)"] * 3),
     "a broadcast axis": (
@@ -98,6 +103,26 @@ INFERRED = {
         segment_sums,
         (normal(9, 4), torch.tensor([0, 2, 9])),
         ["Tensor(X_0, X_1)", "Offsets(segments=BOUNDS_0 - 1, total=X_0, min_length=1)"],
+    ),
+    "a state for each segment": (
+        lambda x, bounds, states: segment_sums(x, bounds) + states[: len(bounds) - 1],
+        (normal(9, 5), torch.tensor([0, 2, 9]), normal(2, 5)),
+        ["Tensor(X_0, X_1)", "Offsets(segments=STATES_0, total=X_0, min_length=1)", "Tensor(STATES_0, X_1)"],
+    ),
+    "one more at two sizes": (
+        lambda x, y: x[: len(y)] + y,
+        [(normal(6), normal(5)), (normal(9), normal(8))],
+        ["Tensor(Y_0 + 1)", "Tensor(Y_0)"],
+    ),
+    "a product": (
+        lambda x, y: x.flatten(1) + y,
+        (normal(2, 3, 5), normal(2, 15)),
+        ["Tensor(X_0, X_1, X_2)", "Tensor(X_0, X_1 * X_2)"],
+    ),
+    "a product by accident": (
+        lambda x, w: x @ w,
+        (normal(2, 3), normal(3, 6)),
+        ["Tensor(X_0, X_1)", "Tensor(X_1, W_1)"],
     ),
     "lengths": (
         masked,
@@ -141,8 +166,8 @@ def test_the_inputs_are_inferred_and_the_printed_declaration_gives_the_same(
 
 def test_a_dim_starts_and_steps_as_the_reference_needs():
     windows = paired(lambda x: x.unfold(0, 5, 1).sum(-1), normal(100)).dims["x_0"]
-    groups = paired(lambda x: x.view(-1, 4).sum(-1), normal(24)).dims["x_0"]
-    assert (windows.sizes[:2], groups.sizes[:2]) == (range(5, 7), range(4, 12, 4))
+    groups = paired(lambda x: x.view(-1, 3).sum(-1), normal(24)).dims["x_0"]
+    assert (windows.sizes[:2], groups.sizes[:2]) == (range(5, 7), range(3, 9, 3))
 
 
 def test_gradients_are_checked_only_where_the_example_asks_for_them():

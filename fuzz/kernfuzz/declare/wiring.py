@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from kernfuzz.declare.arguments import Function
+from kernfuzz.errors import PAIR_SOURCE
 
 _CALLEE = "_paired"
 
@@ -43,7 +44,7 @@ class Wiring:
 
     def around(self, callee: Any, name: str) -> Callable[..., Any]:
         namespace = {_CALLEE: callee, "torch": sys.modules.get("torch"), "__name__": __name__}
-        exec(compile(self.definition("call", _CALLEE), "<kf.pair>", "exec"), namespace)
+        exec(compile(self.definition("call", _CALLEE), PAIR_SOURCE, "exec"), namespace)
         function: Any = namespace["call"]
         function.__name__ = name
         return function

@@ -2,7 +2,8 @@
 
 Axes that are equal in every example share one, since the reference may accept more than the kernel: attention
 takes keys of any length, and many kernels only the queries'. Two axes of one array are parted if the
-reference allows it, as a square example is mostly an accident. What it will not let change is fixed.
+reference allows it, as a square example is mostly an accident, unless it is square at two sizes. What the
+reference will not let change is fixed.
 """
 
 import collections
@@ -15,6 +16,7 @@ import attrs
 from kernfuzz.declare.sizes import Dim, Size
 from kernfuzz.generate.profile import DEFAULT_ELEMENTS
 from kernfuzz.pairing.probe import Axis, Probe, Sizes
+from kernfuzz.pairing.ties import with_ties
 
 # The upper bound of a dim, by the number of dims: past the usual tile or block, and small enough to be met.
 BOUNDS = {1: 2**16, 2: 4096, 3: 1024}
@@ -23,7 +25,7 @@ OTHER_BOUND = 256
 SMALL = 32
 # The subsets of equal axes that are tried, before the rest stay fixed.
 MOST_SUBSETS = 64
-STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
+STEPS = range(1, 129)
 
 
 @attrs.frozen
@@ -64,7 +66,7 @@ class Search:
         # Apart from the sizes of other groups, so that no later trial passes by accident.
         small = (SMALL // group.step + len(self.groups)) * group.step
         if small < self.sizes[group.first] and self.probe.accepts(self.sizes | group.at(small)):
-            self.sizes |= group.at(small)
+            self.sizes = self.probe.tied(self.sizes | group.at(small))
 
     def _parts(self, axes: list[Axis]) -> Iterator[Group]:
         """The smallest subsets that may change alone. Axes at one place in their arrays are tried first."""
@@ -81,9 +83,9 @@ class Search:
         if left and (rest := self._changes(_equal([axis for axis in axes if axis in left]))):
             yield rest
 
-    def share(self, axes: list[Axis], options: list[Axis]) -> list[Axis]:
+    def share(self, axes: list[Axis], options: list[Axis], meant: bool) -> list[Axis]:
         """Make groups of equal axes, with the equal `options` if need be. Gives the axes that are in none."""
-        square = len({axis.input for axis in axes}) < len(axes)
+        square = not meant and len({axis.input for axis in axes}) < len(axes)
         whole = None if square else self._changes(_equal(axes))
         for group in [whole] if whole else self._parts(axes) if len(axes) > 1 else ():
             self._keep(group)
@@ -150,16 +152,18 @@ class Dims:
 
 def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[str]) -> Dims:
     """The first example is the probe's. A module is built for the shapes of its `parameters`, which stay."""
-    search, first = Search(probe, examples[0]), examples[0]
+    first = examples[0]
     classes: Mapping[tuple[int, ...], list[Axis]] = collections.defaultdict(list)
     for axis in first:
         # An axis of 1 may be broadcast, and then the reference takes a longer one where no kernel does.
         if axis.input not in parameters and first[axis] > 1:
             classes[tuple(example[axis] for example in examples)].append(axis)
-    stuck = []
-    for _, equal in sorted(classes.items(), key=lambda item: -math.prod(item[0])):
-        axes = [axis for axis in equal if axis.position is not None]
-        if axes and (left := search.share(axes, [axis for axis in equal if axis.position is None])):
+    probe = with_ties(probe, first, classes)
+    search, stuck = Search(probe, first), []
+    for seen_at, equal in sorted(classes.items(), key=lambda item: -math.prod(item[0])):
+        axes = [axis for axis in equal if axis.position is not None and axis not in probe.ties]
+        options = [axis for axis in equal if axis.position is None]
+        if axes and (left := search.share(axes, options, meant=len(set(seen_at)) > 1)):
             stuck.append(left)
     search.relate(stuck)
     order, lows = list(first), {group.first: search.least(group) for group in search.groups}
@@ -170,11 +174,11 @@ def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[s
     sizes: dict[Axis, Size | int] = {axis: size for axis, size in first.items() if axis.position is not None}
     for group in sorted(search.groups, key=lambda group: order.index(group.first)):
         seen, bound = [example[group.first] for example in examples], BOUNDS.get(len(lows), OTHER_BOUND)
-        while bound > 1 and _elements(least | group.at(bound)) > DEFAULT_ELEMENTS:
+        while bound > 1 and _elements(probe.tied(least | group.at(bound))) > DEFAULT_ELEMENTS:
             bound //= 2
         name, step = _name(group.first), math.gcd(group.step, *seen)
         dim = dims[name] = Dim(name, min(lows[group.first], *seen), max(bound, *seen), step)
         for axis, (factor, offset) in group.axes.items():
             scaled = dim if factor == 1 else factor * dim
             sizes[axis] = scaled + offset if offset else scaled
-    return Dims(search, dims, sizes)
+    return Dims(search, dims, probe.tied(sizes))

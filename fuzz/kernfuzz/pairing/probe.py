@@ -1,5 +1,7 @@
 """Trying the reference on variations of an example."""
 
+import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +17,17 @@ class Axis(NamedTuple):
 
 
 Sizes = Mapping[Axis, int]
+
+
+class Tie(NamedTuple):
+    """A size that is the product of those of other axes, plus an offset."""
+
+    factors: tuple[Axis, ...]
+    offset: int
+
+    def of(self, sizes: Mapping[Axis, Any]) -> Any:
+        product = functools.reduce(operator.mul, (sizes[axis] for axis in self.factors))
+        return product + self.offset if self.offset else product
 
 
 def sizes_in(values: Inputs) -> dict[Axis, int]:
@@ -44,10 +57,15 @@ class Probe:
     reference: Callable[..., Any]  # it takes the inputs by name
     example: Inputs
     totals: dict[str, Axis]  # of the inputs that are offsets
+    ties: dict[Axis, Tie] = attrs.field(factory=dict)
+
+    def tied(self, sizes: Mapping[Axis, Any]) -> dict[Axis, Any]:
+        """The sizes, as numbers or as dims, with those that follow from the others put right."""
+        return {**sizes, **{axis: tie.of(sizes) for axis, tie in self.ties.items()}}
 
     def inputs(self, sizes: Sizes) -> dict[str, Any]:
         """The example at other sizes. Its values repeat, so that they stay ones that the reference takes."""
-        inputs = dict(self.example)
+        inputs, sizes = dict(self.example), self.tied(sizes)
         for name, value in self.example.items():
             if isinstance(value, np.ndarray):
                 shape = tuple(sizes[Axis(name, position)] for position in range(value.ndim))

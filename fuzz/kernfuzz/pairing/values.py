@@ -91,7 +91,9 @@ def _integers(dims: Dims, name: str, shape: list[Size | int], arrays: Sequence[n
     values, dtype = np.concatenate([array.ravel() for array in arrays]), arrays[0].dtype.name
     if total := dims.search.probe.totals.get(name):
         empty = any((array[1:] == array[:-1]).any() for array in arrays)
-        return Offsets(shape[0] - 1, dims.sizes[total], dtype, min_length=0 if empty else 1)
+        tie = dims.search.probe.ties.get(Axis(name, 0))
+        segments = dims.sizes[tie.factors[0]] if tie and tie.offset else shape[0] - 1
+        return Offsets(segments, dims.sizes[total], dtype, min_length=0 if empty else 1)
     negative = np.unique(values[values < 0])
     indexes = arrays[0].itemsize >= INDEX_BYTES and len(negative) <= 1 and arrays[0].size
     if not indexes or (below := _below(dims, name, max(int(arrays[0].max()), 0))) is None:

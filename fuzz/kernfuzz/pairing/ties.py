@@ -1,0 +1,45 @@
+"""Axes whose size follows from others: heads times their width, or one more offset than there are states."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from kernfuzz.pairing.probe import Axis, Probe, Sizes, Tie
+
+# Axes that are equal in every example, by their size in each.
+Classes = Mapping[tuple[int, ...], Sequence[Axis]]
+
+
+def _grown(sizes: Sizes, axes: Sequence[Axis]) -> Sizes:
+    return {**sizes, **{axis: sizes[axis] + 1 for axis in axes}}
+
+
+def _guesses(
+    probe: Probe, sizes: Sizes, seen: tuple[int, ...], axes: Sequence[Axis], others: Classes
+) -> Iterator[tuple[list[Sequence[Axis]], int]]:
+    """The factors and the offset of each way to get the sizes `seen`, where it is unlikely to be chance."""
+    fewer = others.get(tuple(size - 1 for size in seen))
+    if fewer and (len(set(seen)) > 1 or any(axis.input in probe.totals for axis in axes)):
+        yield [fewer], 1
+    for left, right in itertools.combinations(others, 2):
+        factors = [others[left], others[right]]
+        is_product = seen == tuple(a * b for a, b in zip(left, right, strict=True))
+        if is_product and not all(probe.accepts(_grown(sizes, factor)) for factor in factors):
+            yield factors, 0
+
+
+def with_ties(probe: Probe, sizes: Sizes, classes: Classes) -> Probe:
+    """A tie holds if the reference takes a change of each factor, with the tied axes following."""
+    shapes = {seen: [a for a in axes if a.position is not None] for seen, axes in classes.items()}
+    free: dict[tuple[int, ...], Sequence[Axis]] = {}
+    for seen, axes in sorted(item for item in shapes.items() if item[1]):
+        for factors, offset in _guesses(probe, sizes, seen, axes, free):
+            tie = Tie(tuple(factor[0] for factor in factors), offset)
+            tied = attrs.evolve(probe, ties=probe.ties | dict.fromkeys(axes, tie))
+            if all(tied.accepts(_grown(sizes, factor)) for factor in factors):
+                probe = tied
+                break
+        else:
+            free[seen] = axes
+    return probe
