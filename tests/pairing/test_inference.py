@@ -120,9 +120,9 @@ INFERRED = {
         ["Tensor(X_0, X_1, X_2)", "Tensor(X_0, X_1 * X_2)"],
     ),
     "a product by accident": (
-        lambda x, w: x @ w,
-        (normal(2, 3), normal(3, 6)),
-        ["Tensor(X_0, X_1)", "Tensor(X_1, W_1)"],
+        lambda x, y: x.repeat(1, y.shape[1] // x.shape[1]) + y,
+        (normal(2, 3), normal(2, 6)),
+        ["Tensor(X_0, X_1)", "Tensor(X_0, Y_1)"],
     ),
     "lengths": (
         masked,

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
+import kernfuzz as kf
 from kernfuzz.declare.options import Skip
 
 GPU, HOST = torch.device("cuda:0"), torch.device("cpu")
@@ -176,6 +177,11 @@ def test_a_function_sees_its_device_in_backward(device, recomputed):
     assert Doubling.seen[-2:] == [device, device]
     assert (x.grad.device, x.grad.tolist()) == (device, [2, 2])
     assert torch.autograd.grad(x.sin().sum(), x)[0].device == device
+
+
+def test_a_function_can_be_paired():
+    paired = kf.pair(Doubling.apply, lambda x: 2 * x, example=on_gpu(3))
+    assert paired.name == "Doubling"
 
 
 def test_a_gradient_goes_back_to_the_host():

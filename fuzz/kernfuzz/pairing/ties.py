@@ -25,7 +25,7 @@ def _guesses(
     for left, right in itertools.combinations(others, 2):
         factors = [others[left], others[right]]
         is_product = seen == tuple(a * b for a, b in zip(left, right, strict=True))
-        if is_product and not all(probe.accepts(_grown(sizes, factor)) for factor in factors):
+        if is_product and not any(probe.accepts(_grown(sizes, factor)) for factor in factors):
             yield factors, 0
 
 

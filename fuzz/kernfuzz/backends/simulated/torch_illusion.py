@@ -67,8 +67,7 @@ def install() -> None:
     torch.Tensor.__init__ = _constructed
     # The engine runs each node under the modes that were in force when it was started.
     torch.autograd._engine_run_backward = torch_mode.seeing_the_gpu(torch.autograd._engine_run_backward)
-    torch.autograd.Function.apply = classmethod(
-        functools.partial(_apply, torch.autograd.Function.apply.__func__)
-    )
+    apply = torch.autograd.Function.apply.__func__
+    torch.autograd.Function.apply = classmethod(functools.wraps(apply)(functools.partial(_apply, apply)))
     wrap(threading.Thread, "_bootstrap_inner", _in_thread)
     torch_mode.enter()
