@@ -98,7 +98,11 @@ def _added_to(subject: _Subject, earlier: Call) -> Comparison | None:
     except Discard:
         return None
     got = subject.call.outputs[subject.output]
-    if old is None or old.value.shape != got.shape or not is_float(got.dtype):
+    if old is None or old.value.shape != got.shape:
+        return None
+    if got.dtype.kind in "iu":  # counts
+        return compare(got, Expected(np.asarray(own.value + old.value), None))
+    if not is_float(got.dtype):
         return None
     rounding = format_of(got.dtype).unit_roundoff * (np.abs(own.value) + np.abs(old.value))
     radius = rounding + sum(each.radius for each in (own, old) if each.radius is not None)
