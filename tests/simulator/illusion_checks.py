@@ -184,6 +184,15 @@ def test_a_function_can_be_paired():
     assert paired.name == "Doubling"
 
 
+def test_a_product_of_16_bits_can_have_a_wide_result():
+    x = torch.tensor([[256.0, 1.0]], device=GPU, dtype=torch.bfloat16)
+    total = torch.mm(x, x.T, out_dtype=torch.float32)
+    torch.addmm(total, x, x.T, out_dtype=torch.float32, out=total)
+    assert (total.device, total.item()) == (GPU, 2 * 65537)
+    with pytest.raises(NotImplementedError):
+        torch.mm(x.cpu(), x.cpu().T, out_dtype=torch.float32)
+
+
 def test_a_gradient_goes_back_to_the_host():
     x = torch.ones(2, requires_grad=True)
     Doubling.apply(x.cuda()).sum().backward()

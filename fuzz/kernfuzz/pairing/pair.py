@@ -31,7 +31,7 @@ _OPTIONS = list(inspect.signature(target).parameters)[1:]
 
 
 def _name_of(function: Any) -> str:
-    function = getattr(function, "func", function)
+    function = function.func if isinstance(function, functools.partial) else function
     owner = getattr(function, "__self__", None)
     if isinstance(owner, type):  # as in `Softmax.apply`
         return owner.__name__

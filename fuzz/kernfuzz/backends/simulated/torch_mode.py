@@ -160,6 +160,16 @@ def _grad(read: _Function, tensor: Any) -> Any:
     return gradient
 
 
+@_rule(torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
+def _product(multiply: _Function, *args: Any, **options: Any) -> Any:
+    """Only a GPU takes `out_dtype`. It adds exact products in float32, as wide operands do here."""
+    if options.get("out_dtype") is None or not (highest_place(args) or Place.HOST).claims_gpu:
+        return _ordinary(multiply, args, options)
+    dtype = options.pop("out_dtype")
+    settle(result := multiply(*(operand.to(dtype) for operand in args), **options), Place.GPU)
+    return result
+
+
 @_rule(torch.autograd.grad)
 def _gradients(differentiate: _Function, outputs: Any, inputs: Any, *args: Any, **options: Any) -> Any:
     gradients = differentiate(outputs, inputs, *args, **options)
