@@ -2,6 +2,7 @@
 
 import traceback
 from pathlib import Path
+from typing import Any
 
 import kernfuzz_oracles
 
@@ -59,9 +60,24 @@ def rejected(error: BaseException) -> kernfuzz_oracles.Discard:
     return kernfuzz_oracles.Discard(f"implied, as the reference raises {type(error).__name__}{place}")
 
 
+def _message(error: Any) -> str:
+    """Triton's compiler puts a dozen lines of source before the cause, which here comes first.
+
+    For a fault in a function that the kernel calls, the cause is in the error that it wraps.
+    """
+    if not all(hasattr(error, name) for name in ("src", "node", "error_message")):
+        return str(error).strip()
+    if error.error_message is None and error.__cause__:
+        return _message(error.__cause__)
+    if not (error.src and hasattr(error.node, "lineno")):
+        return str(error).strip()
+    line = "".join(error.src.split("\n")[error.node.lineno - 1 : error.node.lineno]).strip()
+    return f"{error.error_message}, in `{line}`"
+
+
 def describe(error: BaseException) -> str:
     """An exception in a line or a few: its type, its message, and where the user's code raised it."""
-    text = str(error).strip()
+    text = _message(error)
     text = text if len(text) <= MAX_MESSAGE else text[:MAX_MESSAGE] + " ..."
     line = user_line(error)
     return f"{type(error).__name__}{': ' if text else ''}{text}" + (f" (at {line})" if line else "")

@@ -168,3 +168,15 @@ def test_what_a_target_needs_travels_and_nothing_else(kernfuzz, monkeypatch):
     monkeypatch.setattr(bundle, "MAX_BYTES", 200)
     with pytest.raises(HarnessError, match=r"the largest is fuzz/targets\.py"):
         bundle.pack(config.resolve(targets="fuzz"))
+
+
+def test_check_takes_its_candidates_to_the_cluster(kernfuzz, cluster):
+    model = "import os, torch\nclass {}(torch.nn.Module):\n    def forward(self, x):\n        {}\n"
+    task = model.format("Model", "return 2 * x") + "def get_inputs():\n    return [torch.rand(4)]\n"
+    named = model.format("ModelNew", "raise ValueError(os.environ['NODE'])")
+    for name, text in (files := {"task.py": task, "named.py": named, "empty.py": ""}).items():
+        (kernfuzz.path / name).write_text(text)
+    cluster.join("the node")
+    result = kernfuzz("check", *files, "--scheduler", cluster.address)
+    assert [each["verdict"] for each in result.json["targets"]] == ["broken", "broken"], result.output
+    assert "ValueError: the node" in result.target("named")["reason"]

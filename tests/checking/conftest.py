@@ -1,4 +1,4 @@
-"""A task in KernelBench's form, far too large to run, and candidates for it."""
+"""A task in KernelBench's form, too large to judge, and candidates for it."""
 
 import textwrap
 
@@ -18,7 +18,7 @@ class Model(nn.Module):
         return torch.softmax(x, -1) * self.gain
 
 
-rows, cols = 2**20, 2048
+rows, cols = 2**12, 2048
 
 
 def get_inputs():
@@ -59,12 +59,12 @@ class ModelNew(torch.nn.Module):
 
 @pytest.fixture(scope="session")
 def write_task():
-    def write(folder, candidates, task=TASK):
-        """Each candidate is the right one with some text replaced, or else a text of its own."""
-        (folder / "task.py").write_text(textwrap.dedent(task))
-        for name, change in candidates.items():
-            assert isinstance(change, str) or change[0] in CANDIDATE
-            text = change if isinstance(change, str) else CANDIDATE.replace(*change)
+    def write(folder, candidates, task=("", "")):
+        """Each file is the one above with some text replaced, or else a text of its own."""
+        for name, change in {"task": task, **candidates}.items():
+            original = TASK if name == "task" else CANDIDATE
+            assert isinstance(change, str) or change[0] in original
+            text = change if isinstance(change, str) else original.replace(*change)
             (folder / f"{name}.py").write_text(textwrap.dedent(text))
         return ["task.py", *(f"{name}.py" for name in candidates)]
 

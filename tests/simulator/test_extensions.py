@@ -42,3 +42,32 @@ def test_what_the_host_code_of_an_extension_may_do(project, run):
     result = project("simulate", "-m", "pytest", "-q", "extension_checks.py")
     assert " passed" in result.output and " failed" not in result.output, result.output
     assert " skipped" not in result.output and " error" not in result.output, result.output
+
+
+TASK = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.sum()
+
+def get_inputs():
+    return [torch.rand(40)]
+"""
+CANDIDATE = """
+import torch
+from extension_kernels import extension
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return extension().sum(x, {atomic})
+"""
+
+
+def test_check_judges_candidates_that_are_extensions(project, run, shared_kernfuzz):
+    atomic, racing = CANDIDATE.format(atomic=True), CANDIDATE.format(atomic=False)
+    for name, text in (files := {"task.py": TASK, "atomic.py": atomic, "racing.py": racing}).items():
+        (shared_kernfuzz.path / name).write_text(text)
+    result = project("check", *files, "--cases", 6)
+    assert [each["verdict"] for each in result.json["targets"]] == ["right", "wrong"], result.output
+    assert result.finding("racing")["kind"] == "race"

@@ -5,6 +5,7 @@ was written for the task's. So a failure counts only once it also shows where it
 """
 
 import ast
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,14 +20,22 @@ from kernfuzz.data.verdict import HANG, Failure, Kind, Outcome, Verdict
 from kernfuzz.workers.worker import Worker
 
 _DOES_NOT_RUN = (Kind.EXCEPTION, Kind.LOWERING, Kind.CRASH, Kind.HANG)
-# No size cures these.
 _SLIPS = ("NameError", "AttributeError", "TypeError", "UnboundLocalError", "SyntaxError")
+# Words of the errors that Triton's compiler raises for the value of a constant, which may be a size.
+_OF_SIZES = re.compile(r"shape|power of|numel|size|dimension|assert|range must|resource|zero|>=|<=", re.I)
 # Other values in new buffers, then in the same ones, and the first again: a kept result cannot pass them all.
 _SEQUENCE = ((0, False), (1, False), (2, True), (0, False))
 
 
 def shown(sizes: Sizes) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def _no_size_cures(failure: Failure) -> bool:
+    """Whether the code that failed would fail at any size. Other sizes may still lead to other code."""
+    if failure.kind is Kind.LOWERING:
+        return not _OF_SIZES.search(failure.message.partition(", in `")[0])
+    return failure.kind is Kind.EXCEPTION and failure.symptom.startswith(_SLIPS)
 
 
 @attrs.frozen
@@ -76,15 +85,12 @@ class OwnInputs:
         sizes, lost = self.worker.request(requests.nearest, self.name, numbers_in(self.source))
         if not lost:
             return sizes, ""
-        named = " and ".join(map(str, lost))
-        return (
-            sizes,
-            f"it may be written for the full sizes, as it names {named}, and those are too large here",
-        )
+        named = ", ".join(map(str, lost))
+        return sizes, f"it may be written for the full sizes (it names {named}), which are too large here"
 
     def _confirmed(self, calls: list[Call], failure: Failure) -> Ruling:
         base = self.outline.base
-        if base == self.outline.full or failure.symptom.startswith(_SLIPS):
+        if base == self.outline.full:
             return self._blame(failure, calls, base)
         sizes, doubt = self._nearest()
         # A failure after earlier calls needs them at these sizes too.
@@ -94,7 +100,7 @@ class OwnInputs:
         at_base = f"at {shown(base)}: {failure.message}"
         if verdict.outcome is Outcome.PASSED:
             return Ruling(CandidateVerdict.FRAGILE, f"right at {shown(sizes)}, and not {at_base}", calls)
-        if doubt:
+        if doubt and not (verdict.failure and _no_size_cures(verdict.failure)):
             return Ruling(CandidateVerdict.UNKNOWN, f"{doubt}; {at_base}")
         if verdict.failure is None or (verdict.shows(HANG) and failure.symptom != HANG):
             cause = LeftOut(verdict.outcome, verdict.reason) if verdict.failure is None else "too slow"

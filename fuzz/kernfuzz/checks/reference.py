@@ -1,5 +1,6 @@
 """A candidate is not blamed for what its reference does too."""
 
+import attrs
 import numpy as np
 
 from kernfuzz.backends.watching import disregarding
@@ -17,7 +18,12 @@ OUTSIDE, FAILS_TOO = "implied, as the reference gives NaN", "implied, as the ref
 
 def unless_shared(verdict: Verdict, caller: Caller, expectation: Expectation, case: Case) -> Verdict:
     reference = expectation.target.reference
-    if reference is None or verdict.failure is None or verdict.failure.kind not in _WRONG_VALUES:
+    if reference is None or (failure := verdict.failure) is None:
+        return verdict
+    if failure.advice:  # a candidate has no declaration to change
+        plain = attrs.evolve(failure, message=failure.message.removesuffix(failure.advice), advice="")
+        verdict = attrs.evolve(verdict, failure=plain)
+    if failure.kind not in _WRONG_VALUES:
         return verdict
     if any(np.isnan(out.value).any() for out in expectation.outputs.values()):
         return Verdict(Outcome.DISCARDED, OUTSIDE)

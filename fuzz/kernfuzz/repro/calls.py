@@ -1,7 +1,7 @@
 """The lines of a script that make one call: its inputs, the kernel, and the backward pass."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 import numpy as np
@@ -17,7 +17,7 @@ from kernfuzz.declare.sizes import shape_of
 from kernfuzz.declare.target import Target
 from kernfuzz.generate.expand import dim_values, scalar_inputs
 from kernfuzz.patterns.layouts import placement
-from kernfuzz.repro.literals import WIDTH, array_source, dtype_source, value_source
+from kernfuzz.repro.literals import WIDTH, Code, array_source, dtype_source, value_source
 from kernfuzz_oracles import is_float, numpy_dtype, round_to
 
 
@@ -46,13 +46,6 @@ class Observed:
             return self.outputs[output].dtype
         truth = self.expectation.everything[output].value
         return numpy_dtype(self.expectation.declared_dtype(output)) if is_float(truth.dtype) else truth.dtype
-
-
-class Code(str):
-    """Source, where it is part of a container that is about to be written out."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def indented(lines: list[str]) -> list[str]:
@@ -132,6 +125,11 @@ class CallWriter:
         if function is self.target.kernel and (paired := self.target.paired):
             callee = self.source.name_of(paired.kernel, self.target.name, "paired.kernel")
             return paired.wiring.expression(callee)
+        if function is self.target.kernel and self.target.reference:
+            from kernfuzz.repro.candidate import caller_of
+
+            candidate: Any = function.function
+            return caller_of(candidate, self.observed.expectation.inputs, self.observed.device)
         return self.source.name_of(function, self.target.name, path)
 
     def setup(self) -> str:

@@ -20,6 +20,13 @@ _PACKED_LINES = re.compile(r",((?:\n +'[\w+/=]+')+)(?=\))")
 _OWNERS = {"numpy": "ml_dtypes", "jax": "jnp"}
 
 
+class Code(str):
+    """Source, where it is part of a container that is about to be written out."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def quoted(text: str) -> str:
     """A string literal that keeps its lines."""
     escaped = "".join(c if c == "\n" or (c.isprintable() and c != "\\") else repr(c)[1:-1] for c in text)

@@ -131,6 +131,30 @@ def install(files: Any) -> Any:
     return folder
 
 
+def candidate_model(path: str, key: Any, arguments: Any, seed: int, device: str, parameters: Any) -> Any:
+    """The file's ModelNew, built once for each key. It takes the reference's parameters if they fit."""
+    import importlib.util
+
+    import torch
+
+    kept = vars(candidate_model)
+    if path not in kept:
+        sys.path.append(os.path.dirname(path))
+        spec = importlib.util.spec_from_file_location("candidate", path)
+        assert spec and spec.loader
+        kept[path] = sys.modules["candidate"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(kept[path])
+    if key not in kept:
+        torch.manual_seed(seed)
+        kept[key] = model = kept[path].ModelNew(*arguments)
+        if isinstance(model, torch.nn.Module):
+            shapes = {name: value.shape for name, value in model.state_dict().items()}
+            if shapes == {name: value.shape for name, value in parameters.items()}:
+                model.load_state_dict(parameters)
+            model.to(device)
+    return kept[key]
+
+
 def output_of(result: Any, name: str, alone: bool = False) -> Any:
     parts = result if isinstance(result, tuple | list) else [result]
     named = result if hasattr(result, "keys") else {f"out{i}": part for i, part in enumerate(parts)}

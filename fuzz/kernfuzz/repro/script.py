@@ -334,7 +334,10 @@ def draft(runner: Runner, order: Order, whole_modules: bool, careful: bool) -> D
     observed = _observed(runner, order.finding.calls, order.seen)
     if order.command:
         observed = [attrs.evolve(each, device="cuda", simulated=True) for each in observed]
-    homes = frozenset(home_of(each.expectation.target) for each in observed)
+    targets = [each.expectation.target for each in observed]
+    homes = frozenset(home_of(target) for target in targets if not target.reference)
+    if whole_modules and not homes:  # a candidate's file is imported, so nothing of it is copied
+        return None
     try:
         with runner.clock.during(Phase.IMPORT), np.errstate(all="ignore"):
             source = Embedding(homes) if whole_modules else Slice(homes)

@@ -54,7 +54,7 @@ class Task:
         def truth(**inputs: Any) -> Any:
             model, arguments = self.instance(self.key(inputs)).model, self.arguments(inputs)
             arrays = {each.name: inputs[each.name] for each in plan.arguments}
-            return FRAMEWORK.as_truth(lambda **given: model(*self._filled(arguments, given)))(**arrays)
+            return FRAMEWORK.as_truth(lambda **given: model(*self.filled(arguments, given)))(**arrays)
 
         truth.__name__ = short_path(path.resolve())  # a finding's replay command needs it
         self.op = op(**inputs, **self._dims)(truth)
@@ -113,7 +113,7 @@ class Task:
         self._screen(self.key(known))
         return self.own_arrays(known, known[SEED])[_name]
 
-    def _filled(self, template: list[Any], inputs: Inputs) -> list[Any]:
+    def filled(self, template: list[Any], inputs: Inputs) -> list[Any]:
         names = (each.name for each in self.plan.arguments)
         return list(tree_map_only(torch.Tensor, lambda _: inputs[next(names)], template))
 
@@ -123,7 +123,7 @@ class Task:
 
     def call(self, model: Any, inputs: Inputs) -> Any:
         with torch.no_grad():
-            return model(*self._filled(self.arguments(inputs), inputs))
+            return model(*self.filled(self.arguments(inputs), inputs))
 
     def device_of(self, inputs: Inputs) -> Any:
         return inputs[self.plan.arguments[0].name].device
