@@ -18,7 +18,7 @@ SCALED = {
 # For the same task at sizes that need no scaling.
 SMALL = {
     "hangs": ("broken", "did not return", (START, "import time; time.sleep(1000)")),
-    "hog": ("unknown", "memory limit", (START, "kept = [b'x' * (2**26 + n) for n in range(64)]")),
+    "hog": ("broken", "out of memory", (START, "kept = [b'x' * (2**26 + n) for n in range(64)]")),
     "crashes": ("broken", "SIGABRT", ("import torch\n", "import os, torch\nos.abort()\n")),
     "raises": ("broken", "NameError", (START, "missing")),
     "no_model": ("broken", "defines no ModelNew", "import torch\n"),
@@ -35,14 +35,14 @@ SMALL_SIZES = ("2**12, 2048", "3, 8")
 @pytest.fixture(scope="module")
 def scaled(shared_kernfuzz, write_task):
     files = write_task(shared_kernfuzz.path, {name: each[2] for name, each in SCALED.items()})
-    return shared_kernfuzz("check", *files, "--cases", 8, "--workers", 2)
+    return shared_kernfuzz("check", *files, "--cases", 8, "--workers", 2, "--junit", "junit.xml")
 
 
 @pytest.fixture(scope="module")
 def small(shared_kernfuzz, write_task, scaled):
     files = write_task(shared_kernfuzz.path, {name: each[2] for name, each in SMALL.items()}, SMALL_SIZES)
     limits = ["--cases", 8, "--workers", 2, "--timeout", 2, "--memory-limit", "1500M"]
-    return shared_kernfuzz("check", *files, *limits, "--junit", "junit.xml")
+    return shared_kernfuzz("check", *files, *limits)
 
 
 @pytest.mark.parametrize("name", SCALED | SMALL)
@@ -56,15 +56,16 @@ def test_each_candidate_gets_its_verdict(scaled, small, name):
 
 def test_it_says_what_it_scaled_and_did_not_examine(scaled):
     assert scaled.code == 1
-    assert scaled.output.count("sizes are scaled down: rows from 4096 to 256, cols from 2048 to 256") == 1
+    assert scaled.output.count("sizes are scaled down: rows from 4096 to 128, cols from 2048 to 512") == 1
     assert scaled.target("right")["where"].keys() == {"simulated GPU"}
     assert any(gap.startswith("the task's full sizes") for gap in scaled.target("right")["unexamined"])
 
 
-def test_junit_has_a_test_for_each_candidate(small, shared_kernfuzz):
+def test_junit_has_a_test_for_each_candidate(scaled, shared_kernfuzz):
+    tag_of = {"right": "system-out", "unknown": "error"}
     tests = ElementTree.parse(shared_kernfuzz.path / "junit.xml").findall(".//testcase")
     tags = {test.get("classname"): test[0].tag for test in tests}
-    assert tags == {name: "error" if each[0] == "unknown" else "failure" for name, each in SMALL.items()}
+    assert tags == {name: tag_of.get(each[0], "failure") for name, each in SCALED.items()}
 
 
 def test_a_replay_and_a_script_fail_until_the_candidate_is_fixed(small, shared_kernfuzz, write_task):
