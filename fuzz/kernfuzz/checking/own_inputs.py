@@ -21,6 +21,7 @@ from kernfuzz.workers.worker import Worker
 
 _DOES_NOT_RUN = (Kind.EXCEPTION, Kind.LOWERING, Kind.CRASH, Kind.HANG)
 _SLIPS = ("NameError", "AttributeError", "TypeError", "UnboundLocalError", "SyntaxError")
+_NOT_LAUNCHED = "RuntimeError Cannot call triton"  # a kernel was called as a plain function
 # Words of the errors that Triton's compiler raises for the value of a constant, which may be a size.
 _OF_SIZES = re.compile(r"shape|power of|numel|size|dimension|assert|range must|resource|zero|>=|<=", re.I)
 # Other values in new buffers, then in the same ones, and the first again: a kept result cannot pass them all.
@@ -35,7 +36,7 @@ def _no_size_cures(failure: Failure) -> bool:
     """Whether the code that failed would fail at any size. Other sizes may still lead to other code."""
     if failure.kind is Kind.LOWERING:
         return not _OF_SIZES.search(failure.message.partition(", in `")[0])
-    return failure.kind is Kind.EXCEPTION and failure.symptom.startswith(_SLIPS)
+    return failure.kind is Kind.EXCEPTION and failure.symptom.startswith((*_SLIPS, _NOT_LAUNCHED))
 
 
 @attrs.frozen
@@ -88,6 +89,22 @@ class OwnInputs:
         named = ", ".join(map(str, lost))
         return sizes, f"it may be written for the full sizes (it names {named}), which are too large here"
 
+    def _cured(self, failing: Sizes) -> Sizes | None:
+        """Sizes that pass only because one of them is nearer the task's than it is in `failing`.
+
+        A kernel that splits a sum in 32 parts of 64 needs a multiple of 2,048, and names no such number.
+        """
+
+        def outcome(sizes: Sizes) -> Outcome:
+            return self._run([self.call(sizes)])[1].outcome
+
+        for names, sizes in self.outline.stretches:
+            control = sizes | {name: failing[name] for name in names}
+            is_nearer = sizes[names[0]] > failing[names[0]]
+            if is_nearer and outcome(sizes) is Outcome.PASSED and outcome(control) is Outcome.FAILED:
+                return sizes
+        return None
+
     def _confirmed(self, calls: list[Call], failure: Failure) -> Ruling:
         base = self.outline.base
         if base == self.outline.full:
@@ -100,11 +117,15 @@ class OwnInputs:
         at_base = f"at {shown(base)}: {failure.message}"
         if verdict.outcome is Outcome.PASSED:
             return Ruling(CandidateVerdict.FRAGILE, f"right at {shown(sizes)}, and not {at_base}", calls)
-        if doubt and not (verdict.failure and _no_size_cures(verdict.failure)):
+        if verdict.failure and _no_size_cures(verdict.failure):
+            return self._blame(verdict.failure, calls, sizes)
+        if doubt:
             return Ruling(CandidateVerdict.UNKNOWN, f"{doubt}; {at_base}")
         if verdict.failure is None or (verdict.shows(HANG) and failure.symptom != HANG):
             cause = LeftOut(verdict.outcome, verdict.reason) if verdict.failure is None else "too slow"
             return Ruling(CandidateVerdict.UNKNOWN, f"nearer the task's sizes it is {cause}; {at_base}")
+        if len(calls) == 1 and (cure := self._cured(sizes)):
+            return Ruling(CandidateVerdict.FRAGILE, f"right at {shown(cure)}, and not {at_base}", calls)
         return self._blame(verdict.failure, calls, sizes)
 
     def _stretched(self, names: list[str], sizes: Sizes) -> Ruling | None:
