@@ -119,7 +119,8 @@ class Checking:
             again = OwnInputs(self.worker, own.name, own.outline, own.source, changes).ruling()
             if again.verdict is CandidateVerdict.WRONG:
                 return again
-        return Ruling(CandidateVerdict.FRAGILE, f"beyond the task's own inputs: {finding.message}")
+        beyond = Ruling(CandidateVerdict.FRAGILE, f"beyond the task's own inputs: {finding.message}")
+        return (not self.stopping.is_set() and own.wrong_nearer()) or beyond
 
     def _judged(self) -> TargetResult:
         name = self.path.stem

@@ -72,7 +72,8 @@ class OwnInputs:
         if last.outcome is Outcome.PASSED:
             if not last.checked_something:
                 return calls, Verdict(Outcome.NOT_RUN, "no element could be judged")
-            self.passed.append(calls[-1].case.recipe.dims)
+            if (sizes := calls[-1].case.recipe.dims) not in self.passed:
+                self.passed.append(sizes)
         return calls, last
 
     def _blame(self, failure: Failure, calls: list[Call], sizes: Sizes) -> Ruling:
@@ -159,6 +160,17 @@ class OwnInputs:
                 if ruling.verdict is not CandidateVerdict.FRAGILE:
                     break
         return rulings[-1]
+
+    def wrong_nearer(self) -> Ruling | None:
+        """For one that passed, and then failed when fuzzed: that may also show nearer the task's sizes."""
+        sizes, doubt = self._nearest()
+        if doubt or sizes in self.passed:
+            return None
+        self.worker.restart()
+        calls, verdict = self._run([self.call(sizes)])
+        if verdict.failure is None or verdict.shows(HANG) or self._cured(sizes):
+            return None
+        return self._blame(verdict.failure, calls, sizes)
 
     def ruling(self) -> Ruling:
         ruling, doubt = self._by_values(), ""
