@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from kernfuzz.backends import interpreters
+from kernfuzz.backends.simulated import triton_threads
 from kernfuzz.backends.simulated.device import NO_THREADS
 from kernfuzz.backends.simulated.triton_threads import RAN_AS_PTX
 
@@ -89,6 +90,27 @@ def test_a_pipelined_product_on_tensor_cores_is_exact_on_integers(threads, dtype
     a, b = (torch.randint(-8, 8, shape, generator=generator) for shape in ((32, 112), (112, 32)))
     product[(1,)](a.to(dtype), b.to(dtype), c, 112)
     assert (threads.faults, threads.hints) == ([], [RAN_AS_PTX]) and c.equal((a @ b).float())
+
+
+@triton.jit
+def plain_product(a, c, N: tl.constexpr):
+    place = tl.arange(0, N)[:, None] * N + tl.arange(0, N)
+    tile = tl.load(a + place)
+    tl.store(c + place, tl.dot(tile, tile, input_precision="ieee"))
+
+
+@pytest.mark.parametrize(("size", "examined"), [(16, True), (128, False)])
+def test_code_that_is_too_long_to_compile_is_named_as_not_examined(threads, size, examined):
+    a, c = torch.ones(size, size), torch.empty(size, size)
+    plain_product[(1,)](a, c, size)
+    assert (c == size).all()
+    assert (RAN_AS_PTX in threads.hints, NO_THREADS not in threads.limits) == (examined, examined)
+
+
+def test_a_launch_in_place_runs_thread_by_thread_however_long_its_code(threads, monkeypatch):
+    monkeypatch.setattr(triton_threads, "MOST_THREAD_OPS", 0)
+    reverse[(1,)](torch.arange(128.0), 128, False)
+    assert [fault.symptom for fault in threads.faults] == ["race"]
 
 
 @pytest.mark.parametrize("name", scenarios["SCENARIOS"])

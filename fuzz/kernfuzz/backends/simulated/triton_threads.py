@@ -23,6 +23,9 @@ from kernfuzz.simulator.ttir import kernel as ttir
 
 # Each tensor that a launch writes is copied several times.
 MOST_BYTES = 2**28
+# About the instructions of one thread. Triton's later stages take some twenty seconds over so many, for each
+# specialisation, which is most of a default run. Only a launch that works in place is worth that.
+MOST_THREAD_OPS = 2**14
 RAN_AS_PTX = "the kernel ran from its PTX, after the compiler's later passes"
 
 Contents = list[tuple[Region, np.ndarray]]
@@ -71,6 +74,9 @@ class SecondOpinion:
 
     def give(self, first: Memory, arguments: Sequence[Any], before: Contents, terms: Terms) -> bool:
         """After a launch with no fault. It leaves its own results, or gives False and leaves the first's."""
+        threads = self._options.num_warps * device.WARP_SIZE
+        if self._first.element_ops > MOST_THREAD_OPS * threads and not works_in_place(first):
+            return False
         if len(first.regions) > len(before) or (found := self._lowered) is None:  # it found further tensors
             return False
         before = [(region, content) for region, content in before if region.written]

@@ -16,6 +16,7 @@ from kernfuzz.simulator.scheduler import Scheduler
 from kernfuzz.simulator.ttir.flatten import Flattener
 from kernfuzz.simulator.ttir.flow import Facts
 from kernfuzz.simulator.ttir.ir import Type
+from kernfuzz.simulator.ttir.ops.matrix import scalar_products
 from kernfuzz.simulator.ttir.ops.memory import WRITING
 from kernfuzz.simulator.ttir.parse import parse
 from kernfuzz.simulator.ttir.pointers import ANYWHERE, keep_made_pointers_whole, origins
@@ -52,6 +53,10 @@ class Kernel:
         ops = [step.op for block in flat.blocks for step in block.steps if step.op]
         self._retypes_pointers = any(
             op.name in ("tt.bitcast", "tt.int_to_ptr", "tt.load") and op.type.is_pointer for op in ops
+        )
+        # Each thread's code spells out its share of these.
+        self.element_ops = sum(value.type.lanes for op in ops for value in op.results) + sum(
+            scalar_products(op) for op in ops if op.name == "tt.dot"
         )
         self._reached: dict[frozenset[Edge], tuple[Any, Any]] = {}
         # What any launch could report as run.

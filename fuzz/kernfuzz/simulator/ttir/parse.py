@@ -7,7 +7,6 @@ import collections
 import functools
 import re
 import urllib.parse
-from collections.abc import Iterator
 from typing import Any
 
 from kernfuzz.simulator.report import Line
@@ -20,20 +19,22 @@ _TAIL = re.compile(r".*\) -> (.*?)(?: loc\((.*)\))?$")
 _PARAMETER = re.compile(rf"({_NAME}): (.*?)(?= loc\(|, %|\):)")
 _TYPE = re.compile(r"tensor<((?:\d+x)*)(.*)>")
 _PLACE = re.compile(r'(#loc\d*)|"(\d+)":(\d+)')
+_MARK = re.compile(r"->|[,<>()\[\]{}]")
 _NUMBER = re.compile(r"(-?\d+) : i\d+")
+_UNDEFINED = Type((), "")  # of a value that is used before its definition is read
 
 
-def _split(text: str) -> Iterator[str]:
+@functools.lru_cache(maxsize=4096)  # a kernel's specialisations repeat most of its text
+def _split(text: str) -> tuple[str, ...]:
     """At the commas that are inside no brackets."""
-    depth = start = 0
-    for match in re.finditer(r"->|[,<>()\[\]{}]", text):
+    parts, depth, start = [], 0, 0
+    for match in _MARK.finditer(text) if "," in text else ():
         mark = match.group()
         depth += (mark in "<([{") - (mark in ">)]}")
         if mark == "," and not depth:
-            yield text[start : match.start()].strip()
+            parts.append(text[start : match.start()].strip())
             start = match.end()
-    if text:
-        yield text[start:].strip()
+    return (*parts, text[start:].strip()) if text else ()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -82,12 +83,13 @@ class _Parser:
 
     def _use(self, name: str) -> Value:
         """A block may come before the one that defines what it uses."""
-        value = self._values.setdefault(name if "#" in name else f"{name}#0", Value(Type((), "")))
+        name = name if "#" in name else f"{name}#0"
+        value = self._values.maps[0].get(name) or self._values.setdefault(name, Value(_UNDEFINED))
         value.used = True
         return value
 
     def _define(self, name: str, type_text: str) -> Value:
-        value = self._values.maps[0].setdefault(name, Value(Type((), "")))
+        value = self._values.maps[0].setdefault(name, Value(_UNDEFINED))
         value.type = _type(type_text)
         return value
 
@@ -103,7 +105,7 @@ class _Parser:
             tail = self._region(op)
         ending = _TAIL.fullmatch(tail)
         assert ending is not None, tail
-        types = _split(ending[1][1:-1] if ending[1].startswith("(") else ending[1])
+        types = iter(_split(ending[1][1:-1] if ending[1].startswith("(") else ending[1]))
         for result, _, count in (each.partition(":") for each in _split(results)):
             op.results += [self._define(f"{result}#{each}", next(types)) for each in range(int(count or 1))]
         op.lines = self._located(ending[2] or "")

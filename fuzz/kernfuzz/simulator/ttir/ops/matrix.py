@@ -8,8 +8,8 @@ from kernfuzz.simulator.ttir.ir import DTYPES, Op
 from kernfuzz.simulator.ttir.ops.shapes import pure
 from kernfuzz.simulator.ttir.ops.table import Function, whole
 
-# The others (tf32x3, ieee and bf16x6) are about as good as float32.
-_TF32, _BF16X3 = 0, 3
+# The others (tf32x3 and bf16x6) are about as good as ieee.
+_TF32, _IEEE, _BF16X3 = 0, 2, 3
 _FP4, _FP16 = 4, 6  # formats of a scaled product
 
 
@@ -22,6 +22,12 @@ def _bf16x3(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     (a_high, a_low), (b_high, b_low) = _in_two_parts(a), _in_two_parts(b)
     small = a_low @ b_high + a_high @ b_low
     return np.where(np.isnan(small), 0, small) + a_high @ b_high
+
+
+def scalar_products(op: Op) -> int:
+    """How many a `tt.dot` compiles to, where tensor cores cannot take it."""
+    plain = op.operand(0).element == "f32" and op.attributes.get("inputPrecision", _IEEE) == _IEEE
+    return op.type.lanes * op.operand(0).shape[-1] if plain else 0
 
 
 @pure("tt.dot")
