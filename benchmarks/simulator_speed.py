@@ -35,29 +35,34 @@ CUDA = {
     "softmax 1024 × 500": ("softmax", 1024, 500),
     "histogram of 65,536": ("histogram", 65_536),
 }
-# Two sizes, the second with ten times the work, and any other sizes.
+# Three sizes, each with ten times the work of the one before, and any other sizes.
 SCALING = {
-    "softmax": (1000, 10_000, 500),
-    "flat_scatter": (100_000, 1_000_000),
-    "racing_scatter": (2000, 20_000),
-    "locked_sum": (300, 3000),
-    "cuda_matmul": (160, 345),
-    "cuda_softmax": (500, 5000, 500),
-    "cuda_histogram": (100_000, 1_000_000),
+    "softmax": ((500, 5000, 50_000), 500),
+    "flat_scatter": ((100_000, 1_000_000, 10_000_000),),
+    "racing_scatter": ((2000, 20_000, 200_000),),
+    "locked_sum": ((30, 300, 3000),),
+    "cuda_matmul": ((74, 160, 345),),
+    "cuda_softmax": ((50, 500, 5000), 500),
+    "cuda_histogram": ((10_000, 100_000, 1_000_000),),
 }
 LEAST_SECONDS, LEAST_ROUNDS = 0.5, 3
-CASES, SEED = 100, 1
+CASES, SEED = 1000, 1
+
+
+def _once(launch, schedule):
+    start = time.process_time()
+    with interpreters.Watch("cpu", False, schedule=schedule) as watch:
+        launch()
+    seconds = time.process_time() - start
+    assert watch.interpreter is not None and not watch.broken
+    return seconds
 
 
 def _seconds(launch):
     """The median of several, after one that compiles."""
     times = []
     while len(times) <= LEAST_ROUNDS or sum(times[1:]) < LEAST_SECONDS:
-        start = time.process_time()
-        with interpreters.Watch("cpu", False, schedule=len(times)) as watch:
-            launch()
-        times.append(time.process_time() - start)
-        assert watch.interpreter is not None and not watch.broken
+        times.append(_once(launch, len(times)))
     return statistics.median(times[1:])
 
 
@@ -113,11 +118,17 @@ def _peak_bytes(launch):
 def _scale():
     from . import simulator_kernels as kernels
 
-    print("| ten times the work | time | memory |")
-    for name, (size, larger, *rest) in SCALING.items():
-        small, large = (getattr(kernels, name)(each, *rest) for each in (size, larger))
-        times, memory = _seconds(large) / _seconds(small), _peak_bytes(large) / _peak_bytes(small)
-        print(f"| {name} | {times:.1f} | {memory:.1f} |")
+    def steps(amounts):
+        return ", ".join(f"{more / less:.1f}" for less, more in itertools.pairwise(amounts))
+
+    print("| ten times the work, twice | sizes | time | memory |")
+    for name, (sizes, *rest) in SCALING.items():
+        launches = [getattr(kernels, name)(size, *rest) for size in sizes]
+        _once(launches[0], 0)
+        # In turns, so that a busy spell of the machine slows every size.
+        rounds = [[_once(launch, 1 + turn) for launch in launches] for turn in range(LEAST_ROUNDS)]
+        times, memory = map(statistics.median, zip(*rounds, strict=True)), map(_peak_bytes, launches)
+        print(f"| {name} | {sizes} | {steps(times)} | {steps(memory)} |", flush=True)
 
 
 def main():

@@ -11,7 +11,7 @@ from kernfuzz.declare.sizes import shape_of
 from kernfuzz.generate.draw import draw_recipe, mutate
 from kernfuzz.generate.profile import space_of
 from kernfuzz.generate.space import Space
-from kernfuzz.patterns.layouts import Placement, placement
+from kernfuzz.patterns.layouts import VAST_ROWS, Placement, placement
 
 from .planting import Kernel
 
@@ -34,15 +34,15 @@ class Facts:
         self._space, self._recipe = space, recipe
         vars(self).update(recipe.dims | recipe.options, dtype=recipe.dtype)
 
-    def _shape(self, name: str) -> tuple[int, ...]:
+    def shape(self, name: str) -> tuple[int, ...]:
         return shape_of(self._space.slots[name].shape or (), self._recipe.dims)
 
     def placed(self, name: str) -> Placement:
-        return placement(self._recipe.arrays[name].layout, self._shape(name))
+        return placement(self._recipe.arrays[name].layout, self.shape(name))
 
     def dense(self, name: str, *order: int, shape: tuple[int, ...] = ()) -> bool:
         """Whether the array has no gaps, with its axes in this order."""
-        shape = shape or self._shape(name)
+        shape = shape or self.shape(name)
         strides, step = placement(self._recipe.arrays[name].layout, shape).strides, 1
         for axis in reversed(order or range(len(shape))):
             if shape[axis] > 1 and strides[axis] != step:
@@ -69,7 +69,10 @@ def _meets(need: Need, recipe: Recipe, space: Space) -> bool:
 def _recipes(space: Space, shrunk: Recipe) -> Iterator[Recipe]:
     choose = random.Random(0).randrange
     for _ in range(RECIPES):
-        yield from (draw_recipe(choose, space), mutate(choose, space, shrunk))
+        for recipe in (draw_recipe(choose, space), mutate(choose, space, shrunk)):
+            # A mutation keeps the vast layout, even at sizes that no run gives it.
+            if not recipe.vast or Facts(space, recipe).shape(recipe.vast)[0] in VAST_ROWS:
+                yield recipe
 
 
 def false_claims(kernel: Kernel, finding: Finding) -> Iterator[str]:

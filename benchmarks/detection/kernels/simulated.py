@@ -255,10 +255,14 @@ def _strided_sum(X, Y, cols, down, across, FAULT: tl.constexpr):
     tl.store(Y + row, tl.sum(total))
 
 
+def _last_row_is_far(case):
+    return case.rows > 2 and (case.rows - 1) * case.placed("x").strides[0] >= 2**31
+
+
 @planted(
     ops.vast_row_sum,
     "triton",
-    {"offset_in_32_bits": needs("layout overflow", lambda c: c.rows > 2, kind="out-of-bounds", rows=3)},
+    {"offset_in_32_bits": needs("layout overflow", _last_row_is_far, kind="out-of-bounds", rows=3)},
     **DENSE | {"contiguous": False},
 )
 def simulated_strided_sum(x, fault=""):
