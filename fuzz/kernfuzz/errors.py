@@ -65,14 +65,11 @@ def _message(error: Any) -> str:
 
     For a fault in a function that the kernel calls, the cause is in the error that it wraps.
     """
-    if not all(hasattr(error, name) for name in ("src", "node", "error_message")):
-        return str(error).strip()
-    if error.error_message is None and error.__cause__:
-        return _message(error.__cause__)
-    if not (error.src and hasattr(error.node, "lineno")):
+    is_tritons = type(error).__module__ == "triton.compiler.errors"
+    if not (is_tritons and error.src and hasattr(error.node, "lineno")):
         return str(error).strip()
     line = "".join(error.src.split("\n")[error.node.lineno - 1 : error.node.lineno]).strip()
-    return f"{error.error_message}, in `{line}`"
+    return f"{error.error_message or _message(error.__cause__ or '')}, in `{line}`"
 
 
 def describe(error: BaseException) -> str:

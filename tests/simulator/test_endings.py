@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kernfuzz.declare.options import Skip
+from kernfuzz.errors import describe
 from kernfuzz.simulator import memory, scheduler
 from kernfuzz.simulator.report import Stopped
 from kernfuzz.simulator.ttir.ops import arithmetic
@@ -130,6 +131,20 @@ def uneven(out):
 def test_a_kernel_that_does_not_compile_gets_triton_s_own_error(launch):
     with pytest.raises(triton.CompilationError, match=r"tl.arange\(0, 3\)"):
         launch(uneven, 1, ints(0, 0, 0))
+
+
+@triton.jit
+def calls_uneven(out):
+    uneven(out)
+
+
+def test_the_cause_of_a_compiler_s_error_comes_first_even_from_a_called_function(launch):
+    with pytest.raises(triton.CompilationError) as caught:
+        launch(calls_uneven, 1, ints(0, 0, 0))
+    lines = "in `tl.store(out + tl.arange(0, 3), 1)`, in `uneven(out)`"
+    assert describe(caught.value).startswith(
+        f"CompilationError: arange's range must be a power of 2, {lines}"
+    )
 
 
 @triton.jit

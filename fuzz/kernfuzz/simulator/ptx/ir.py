@@ -44,7 +44,7 @@ TYPES = {
     **{name: Type(np.dtype(np.float32)) for name in ("f32", "tf32")},
     "f64": Type(np.dtype(np.float64)),
 }
-PRED, U32, S32, U64, F32 = (TYPES[name] for name in ("pred", "u32", "s32", "u64", "f32"))
+PRED, U32, S32, U64 = (TYPES[name] for name in ("pred", "u32", "s32", "u64"))
 
 
 @attrs.frozen(eq=False)

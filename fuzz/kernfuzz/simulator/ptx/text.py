@@ -44,7 +44,6 @@ class Variable:
 @attrs.frozen
 class Function:
     name: str
-    is_kernel: bool
     results: tuple[Variable, ...]
     parameters: tuple[Variable, ...]
     directives: str
@@ -87,11 +86,11 @@ def variable_of(declaration: str) -> Variable:
 def _function(header: str) -> Function:
     match = _HEADER.search(header)
     assert match is not None
-    kind, results, name, parameters, directives = match.groups("")
+    _, results, name, parameters, directives = match.groups("")
     lists = (
         tuple(variable_of(each) for each in text.split(",") if each.strip()) for text in (results, parameters)
     )
-    return Function(name, kind == "entry", next(lists), next(lists), directives)
+    return Function(name, next(lists), next(lists), directives)
 
 
 def read(ptx: str) -> Text:
