@@ -278,6 +278,58 @@ def test_whole_operands_may_be_rounded_to_tf32_only_where_a_later_factor_can_go_
     assert not passes(x @ x.T * 1.0001, expect(product, x, base, matmul="tf32"))
 
 
+def tf32(x, *, nearest=False):
+    return ((x.astype(np.float32).view(np.uint32) + 0x1000 * nearest) & 0xFFFFE000).view(np.float32)
+
+
+def standardized(y):
+    return (y - y.mean(-1, keepdims=True)) / y.std(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("nearest", [False, True])
+def test_a_norm_after_a_tf32_product_is_held_to_a_few_percent(expect, passes, nearest):
+    x, w = np.random.default_rng(1).normal(size=(2, 256, 256)).astype(np.float32)
+    expected = expect(lambda x, w: standardized(x @ w), x, w, matmul="tf32")
+    honest = standardized(tf32(x, nearest=nearest) @ tf32(w, nearest=nearest))
+    assert passes(honest, expected)
+    assert not passes(honest + 0.04, expected)
+
+
+@pytest.mark.parametrize("factor", [1.0, 0.7, 1.3])
+@pytest.mark.parametrize(("spread", "second_half"), [(1.0, 1.0), (1e-5, 1.0), (1e-5, -0.97)])
+def test_tf32_errors_that_fall_one_way_do_not_average_out(expect, passes, spread, second_half, factor):
+    """All values are truncated downwards, near ones by as much, and what cancels leaves that error."""
+    x, w = (1 + spread * np.random.default_rng(2).random((2, 16, 1024))).astype(np.float32)
+    x[:, 512:] *= second_half
+    offset = 0.96 * factor * float((x @ w.T).mean()) if second_half > 0 else 0.0
+    expected = expect(lambda x, w: x @ w.T * factor - offset, x, w, matmul="tf32")
+    assert passes(tf32(x * factor) @ tf32(w).T - offset, expected)
+    assert not passes((x @ w.T * factor - offset) * 2, expected)
+
+
+def test_just_below_zero_a_leaky_relu_has_the_error_of_its_steep_side(expect, passes):
+    def layer(x, w, bias):
+        y = x @ w + bias
+        return np.where(y > 0, y, 0.01 * y)
+
+    x, w = np.random.default_rng(3).normal(size=(2, 64, 64)).astype(np.float32)
+    # Only the first element is near the kink. The rest are far below it, and small after it.
+    x[:, :], w[:, 0] = x[0], np.abs(w[:, 0]) * -np.sign(x[0])
+    product = x[0].astype(np.float64) @ w
+    bias = (-product - np.r_[1e-4, np.full(63, 8.0)]).astype(np.float32)
+    expected, honest = expect(layer, x, w, bias, matmul="tf32"), layer(tf32(x), tf32(w), bias)
+    assert honest[0, 0] > 0.01 and passes(honest, expected)
+    assert not passes(honest * 1.5, expected)
+
+
+def test_a_sigmoid_of_a_huge_sum_may_go_either_way_only_where_the_sum_cancels(expect, passes):
+    x = np.array([[1.0, 1.0], [1.0, 3.0]]) * 2.0**70
+    w = np.array([[-1.0, -2.0], [1 - 2.0**-23, -1.0]])
+    expected = expect(lambda x, w: 1 + 1 / (1 + np.exp(-(x @ w))), x, w)
+    assert all(passes([[first, 1], [2, 1]], expected) for first in (1, 2))
+    assert not passes([[1, 2], [2, 1]], expected)
+
+
 def test_reruns_whose_noise_cancels_still_leave_room_for_a_declared_matmul(expect, passes):
     def corrected(keys):
         """Each step reads back the very product that it has just subtracted."""

@@ -19,7 +19,7 @@ Extra = Callable[..., Ball]
 
 
 @functools.lru_cache(maxsize=256)
-def varied(rules: Rules, **changes: float) -> Rules:
+def varied(rules: Rules, **changes: float | None) -> Rules:
     return attrs.evolve(rules, **changes)  # type: ignore[arg-type]
 
 

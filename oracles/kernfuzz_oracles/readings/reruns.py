@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..formats import Format, nearest
 from ..graph import patterns
 from ..graph.ball import Ball, distance, finite_part, peak
 from ..graph.node import PRIMITIVES, Node, read
-from ..graph.rules import HEADROOM, REACH, Rules
+from ..graph.rules import HEADROOM, REACH, Rules, flushes
 from ..primitives.moves import positions_in
 from .bound import Extra, ball_from, varied
 
@@ -103,15 +104,18 @@ def _mass(node: Node, states: Sequence[_Reruns]) -> Any:
 
 
 def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) -> list[Any]:
-    row, value, lost = PRIMITIVES[node.op], node.value, None
+    row, value = PRIMITIVES[node.op], node.value
     if not peak(size) < np.inf:
         # What overflows is infinite in a kernel, which a later step may undo, though not in a gradient.
         # Anything else that is not judged could be anything.
-        overflows = (abs(value) > rules.limit / HEADROOM) & (not rules.kinks)
-        lost, size = (
-            np.where(np.isinf(size), np.where(overflows, value * np.inf, np.nan), 0),
-            finite_part(size),
-        )
+        # A rerun may stay in range where the truth does not: exp(t), for a huge t of uncertain sign.
+        largest = rules.limit / HEADROOM
+        overflows = (abs(value) > largest) & (not rules.kinks)
+        lost, size = np.isinf(size), finite_part(size)
+        runs = [
+            np.where(lost, np.where(overflows, np.where(abs(run) > largest, run * np.inf, run), np.nan), run)
+            for run in runs
+        ]
     # At a tie both branches have a half. With equal errors, a gradient that is their difference would have
     # none.
     step = f"weight {node.params[1]}" if node.op == "weight" else node.op
@@ -126,13 +130,47 @@ def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) 
         # steps are as large as all its terms.
         bias = finite_part(value * rules.fine if mass is None else mass * (rules.sum_unit / 2))
         noise = [each + bias if index % 2 else each - bias for index, each in enumerate(noise)]
-    return [run + each if lost is None else run + each + lost for run, each in zip(runs, noise, strict=True)]
+    return [run + each for run, each in zip(runs, noise, strict=True)]
+
+
+def _operand_format(node: Node, rules: Rules) -> Format | None:
+    """The format to which the reruns round a product's operands, in place of allowing the worst of each term.
+
+    A product with a vector keeps the worst case: it is mostly a step of a recurrence, which a kernel takes in
+    chunks, with other products than the truth's. So does a format that operands may overflow or underflow.
+    """
+    if node.op != "matmul" or (target := rules.matmul) is None:
+        return None
+    if any(1 in arg.value.shape[-2:] for arg in node.args):
+        return None
+    return target if target.unit_roundoff > rules.unit and flushes(target) else None
+
+
+def _as_rounded(value: Any, runs: list[Any], target: Format) -> list[Any]:
+    """An operand in each rerun, with the three things that a narrow format does to it.
+
+    It erases the differences of near values. Those that it makes equal share one error, which a factor that
+    a kernel applies first could make any. And truncation shrinks every term, which no sum averages out.
+    """
+    value = finite_part(value)
+    rounded, size = nearest(value, target), value * target.unit_roundoff
+    shared, size = rounded - value - size / 2, size * (GAIN / 2.0**63)
+    draws = _draws("operand", rounded, len(runs))
+    return [run + shared + draw * size for run, draw in zip(runs, draws, strict=True)]
+
+
+def _with_other_branch(node: Node, runs: list[Any], given: list[list[Any]], uncertain: Any) -> list[Any]:
+    """Reruns take the truth's branch of a `where`. A kernel that takes the other has that one's error, which
+    for a leaky ReLU just below zero is a hundred times as large."""
+    chosen, x, y = (arg.value for arg in node.args)
+    errors = (np.where(chosen, second - y, first - x) for first, second in zip(*given[1:], strict=True))
+    return [run + np.where(uncertain, finite_part(each), 0.0) for run, each in zip(runs, errors, strict=True)]
 
 
 def reruns(
     nodes: Sequence[Node], targets: Collection[Node], rules: Rules, count: int, extra: Extra | None = None
 ) -> dict[Node, list[Any] | None]:
-    rules = varied(rules, typical=True)
+    rules, unrounded = varied(rules, typical=True), varied(rules, typical=True, matmul=None)
 
     @functools.lru_cache(maxsize=8)
     def as_factor(node: Node) -> list[Any]:
@@ -141,8 +179,9 @@ def reruns(
         return [node.value + draw * size for draw in _draws("factor", node.value, count)]
 
     def step(node: Node, *states: _Reruns) -> _Reruns:
-        row = PRIMITIVES[node.op]
-        own = ball_from(rules, extra, node, *[_as_operand(state, row.jumps) for state in states])
+        row, narrow = PRIMITIVES[node.op], _operand_format(node, rules)
+        operands = [_as_operand(state, row.jumps) for state in states]
+        own = ball_from(unrounded if narrow else rules, extra, node, *operands)
         if node.value.dtype.kind != "f":
             return _Reruns(own, None)
         columns = [
@@ -152,7 +191,11 @@ def reruns(
         runs = None
         if row.value is not None and not row.jumps and any(columns):
             given = [column or [arg.value] * count for arg, column in zip(node.args, columns, strict=True)]
+            if narrow:
+                given = [_as_rounded(a.value, each, narrow) for a, each in zip(node.args, given, strict=True)]
             runs = [row.value(*node.params, *arrays) for arrays in zip(*given, strict=True)]
+            if node.op == "where" and operands[0].radius is not None:
+                runs = _with_other_branch(node, runs, given, operands[0].radius > 0)
             if patterns.is_log(node) and not patterns.is_log_sum_exp(node):
                 # An operand that is off by its own size may be zero, however mild the reruns' logarithms are.
                 runs = [np.where(abs(run - node.value) > 1, np.nan, run) for run in runs]
