@@ -156,8 +156,7 @@ class Checking:
         ]
         tied = (key for key, dim in profile.space.dims.items() if dim.lo == dim.hi)
         gaps += [
-            Unexamined(f"other sizes of {key}: the reference takes no change of it alone", True)
-            for key in tied
+            Unexamined(f"other sizes of {key}: the reference ties it to another size", True) for key in tied
         ]
         notes = [f"right on the task's own inputs at {shown(sizes)}" for sizes in own.passed if sizes]
         fuzzed = attrs.evolve(fuzzed, unexamined=[*gaps, *fuzzed.unexamined], notes=[*notes, *fuzzed.notes])

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from types import ModuleType
@@ -23,6 +24,9 @@ META = torch.device("meta")
 BUILD_SEED = 42
 _DRAWS = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
 _PRODUCTS = ("matmul", "mm", "linear", "conv", "einsum", "attention")
+_CONVOLUTION = re.compile(r"conv(_transpose)?\dd")
+# The truth keeps every window of a convolution. An element of one costs as much as this many operations.
+WINDOW_WORK = 2
 
 
 @contextlib.contextmanager
@@ -34,6 +38,21 @@ def seeded(seed: int) -> Iterator[None]:
 
 def tensors_in(value: Any) -> list[Any]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def _window_elements(name: str, args: tuple[Any, ...], options: dict[str, Any], result: Any) -> int:
+    """Of a convolution. With few output channels and a wide filter, they are most of its cost."""
+    given = dict(zip(("input", "weight", "bias", "stride"), args, strict=False)) | options
+    taps, stride = given["weight"].shape[2:], given.get("stride", 1)
+    axis = -len(taps) - 1
+    elements: int = result.numel() // max(result.shape[axis], 1) * given["input"].shape[axis] * taps.numel()
+    strides = [stride] if isinstance(stride, int) else stride
+    # An output of a transposed one meets only the taps that lie a stride apart.
+    return (
+        elements // int(math.prod(strides) ** (len(taps) // len(strides)))
+        if "transpose" in name
+        else elements
+    )
 
 
 class _Measuring(Confined):
@@ -56,6 +75,8 @@ class _Measuring(Confined):
         if made and any(word in name for word in _PRODUCTS) and len(operands := tensors_in(args)) > 1:
             # The multiplications of a matrix product, and near enough those of its relatives.
             self.work += math.isqrt(made[0] * operands[0].numel() * operands[1].numel())
+        if _CONVOLUTION.fullmatch(name):
+            self.work += WINDOW_WORK * _window_elements(name, args, options or {}, result)
         return result
 
 
@@ -99,7 +120,7 @@ class Measure:
     parameters: list[Shape]
     outputs: list[Shape]
     elements: int  # of the largest tensor
-    work: int  # the elements of all of them, and the multiplications of the products
+    work: int  # the elements of all of them, the products' multiplications and the convolutions' windows
 
     def figures(self) -> list[int]:
         """Every axis, and every product of neighbouring axes: what a kernel may have as a constant."""

@@ -22,6 +22,8 @@ from kernfuzz.errors import HarnessError, describe, short_path
 
 MAX_BYTES = 2**24
 STEPS = (1, 2, 4, 8, 16, 32, 64)
+# A size is fuzzed up to this, or up to twice its base. The cap on a case's elements keeps the others small.
+MOST_SIZE = 4100
 
 
 @attrs.frozen
@@ -41,7 +43,9 @@ class Plan:
     full: dict[str, int]
     base: dict[str, int]
     stretches: list[tuple[list[str], dict[str, int]]]  # the sizes that each keeps large, and all of its sizes
-    ranges: dict[str, tuple[int, int]]  # the least size and the step, of those that may change alone
+    ranges: dict[
+        str, tuple[int, int, int]
+    ]  # the least, the most and the step, of sizes that may change alone
     arguments: list[Argument]
     elements: int  # of the largest tensor at `base`
     has_constant_parameters: bool
@@ -62,6 +66,23 @@ def _range(scaler: Scaler, base: Sizes, name: str) -> tuple[int, int] | None:
         middle = (low + high) // 2 if low else 1
         low, high = (low, middle) if scaler.measure({**base, name: middle * step}) else (middle, high)
     return high * step, step
+
+
+def _ranges(scaler: Scaler, base: Sizes) -> dict[str, tuple[int, int, int]]:
+    found = {
+        name: each for name in base if name not in scaler.groups and (each := _range(scaler, base, name))
+    }
+    smallest, ranges = {**base, **{name: least for name, (least, _) in found.items()}}, {}
+    for name, (least, step) in found.items():
+        # No cap on the inputs' elements holds the side of a square matrix that `get_inputs` makes itself.
+        most = min(2 * scaler.full[name], MOST_SIZE)
+        while most > 2 * base[name]:
+            size = scaler.measure(smallest | {name: most - most % step})
+            if size is None or STRETCH.excess(size) <= 1:
+                break
+            most //= 2
+        ranges[name] = least, max(most, 2 * base[name]), step
+    return ranges
 
 
 def _axes(scaler: Scaler, base: Sizes) -> list[list[tuple[int, list[str]]] | None]:
@@ -137,7 +158,7 @@ def _plan(reference: Reference) -> Plan:
         scaler.full,
         base,
         list(stretches.values()),
-        {name: found for name in base if (found := _range(scaler, base, name))},
+        _ranges(scaler, base),
         arguments,
         least.elements,
         any(map(is_constant, instance.model.parameters())),

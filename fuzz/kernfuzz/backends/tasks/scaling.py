@@ -34,6 +34,8 @@ AFFORDABLE = Limit(2**22, 2**28)
 STRUCTURAL = 16
 # A size stays this many times a count of groups that divides it: a group of one has nothing to normalise.
 LEAST_MULTIPLE = 2
+# More groups than STRUCTURAL fall with their channels, down to this many, so that each keeps its size.
+FEWEST_GROUPS = 8
 # The batch of images or sequences is seldom tiled, so it goes first; channels are, so they go last.
 BATCH_WEIGHT, CHANNEL_WEIGHT = 8, 0.5
 
@@ -78,6 +80,27 @@ class Scaler:
         for name, size in self.full.items():
             equal[size].append(name)
         self._classes = [tuple(names) for names in equal.values()]
+        # The counts of groups that are scaled, each with the size that it divides.
+        divided = {name: self._grouped(name) for name in weights if not weights[name]}
+        self.groups = {name: other for name, other in divided.items() if other}
+        self.full |= {name: reference.numbers[name] for name in self.groups}
+
+    def _accepts(self, changes: Sizes) -> bool:
+        try:
+            measure(self.reference, changes, forward=self._symbolic)
+        except Exception:
+            return False
+        return True
+
+    def _grouped(self, name: str) -> str | None:
+        if "group" not in name or (count := self.reference.numbers[name]) <= STRUCTURAL:
+            return None
+        divided = [
+            other
+            for other, size in self.full.items()
+            if self._accepts({other: size + count}) and not self._accepts({other: size + count // 2})
+        ]
+        return divided[0] if len(divided) == 1 else None
 
     def _weight(self, name: str) -> float:
         """How readily a number is lowered. 0 if it is no size."""
@@ -108,9 +131,21 @@ class Scaler:
 
     def _floor(self, names: Names) -> int:
         size = self.full[names[0]]
-        groups = [n for name, n in self.reference.numbers.items() if "group" in name and size % n == 0]
+        numbers = self.reference.numbers | dict.fromkeys(self.groups, FEWEST_GROUPS)
+        groups = [n for name, n in numbers.items() if "group" in name and size % n == 0]
         channels = any(self._weights[name] == CHANNEL_WEIGHT and "group" not in name for name in names)
         return min(size, LEAST_MULTIPLE * max(groups) if groups and channels else 2)
+
+    def _moved(self, sizes: Sizes, names: Names, size: int) -> dict[str, int]:
+        moved = dict.fromkeys(names, size)
+        for name in self._with_groups(names)[len(names) :]:
+            count, rest = divmod(sizes[name] * size, sizes[names[0]])
+            if count >= FEWEST_GROUPS and not rest:
+                moved[name] = count
+        return moved
+
+    def _with_groups(self, names: Names) -> Names:
+        return (*names, *(name for name, divided in self.groups.items() if divided in names))
 
     def _steps(self, sizes: Sizes, classes: list[Names]) -> Iterator[dict[str, int]]:
         """Smaller sizes, the best first. Two classes move at once where one is tied to the other."""
@@ -119,7 +154,9 @@ class Scaler:
             return sizes[names[0]] * min(self._weights[name] for name in names)
 
         def moves(names: Names) -> list[dict[str, int]]:
-            return [dict.fromkeys(names, n) for n in _smaller(sizes[names[0]]) if n >= self._floor(names)]
+            lower = (n for n in _smaller(sizes[names[0]]) if n >= self._floor(names))
+            # Those that take their groups along come first.
+            return sorted((self._moved(sizes, names, n) for n in lower), key=len, reverse=True)
 
         options = [moves(names) for names in sorted(classes, key=readiness, reverse=True)]
         for count in (1, 2):
@@ -157,7 +194,7 @@ class Scaler:
     def stretches(self, base: Sizes) -> Iterator[tuple[Names, dict[str, int]]]:
         """Each class of sizes in full if that can be afforded, with the others as small as that takes."""
         for names in self._classes:
-            yield names, (sizes := self._stretched(names, self._classes))
+            yield self._with_groups(names), (sizes := self._stretched(names, self._classes))
             if (
                 len(names) == 1
                 or sizes[names[0]] == self.full[names[0]]
@@ -170,16 +207,17 @@ class Scaler:
                 sizes = self._stretched((name,), [*others, (name,), rest])
                 # A failure is weighed against these sizes with this one at its base, which is no square.
                 if sizes[rest[0]] != base[name]:
-                    yield (name,), sizes
+                    yield self._with_groups((name,)), sizes
 
     def nearest(self, numbers: Collection[int]) -> tuple[dict[str, int], list[int]]:
         """The sizes for a candidate that is written with `numbers`, and those of them that had to change."""
         full = self.measure(self.full)
         assert full is not None
 
-        def changed(size: Measure | None) -> list[int]:
-            pairs = zip(full.figures(), size.figures() if size else (), strict=False)
+        def changed(sizes: Sizes, size: Measure | None) -> list[int]:
+            pairs = [(self.full[name], sizes[name]) for name in self.groups]
+            pairs += zip(full.figures(), size.figures() if size else (), strict=False)
             return sorted({old for old, new in pairs if old != new and old in numbers})
 
-        sizes = self.within(AFFORDABLE, lambda sizes, size: not changed(size))
-        return sizes, changed(self.measure(sizes))
+        sizes = self.within(AFFORDABLE, lambda sizes, size: not changed(sizes, size))
+        return sizes, changed(sizes, self.measure(sizes))

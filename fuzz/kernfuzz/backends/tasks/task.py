@@ -24,8 +24,6 @@ from kernfuzz.errors import rejected, short_path
 from kernfuzz_oracles import FLOAT_DTYPES
 
 SEED, PARAMETERS, INITIAL, TRAINED = "seed", "parameters", "initial", "trained"
-# A size is fuzzed up to this, or up to twice its base. The cap on a case's elements keeps the others small.
-MOST_SIZE = 4100
 # A case has at most so many times the elements of the base.
 GROWTH = 2
 KEPT_INSTANCES = 4
@@ -61,11 +59,8 @@ class Task:
         self.op.screen = lambda inputs: self._screen(self.key(inputs))
 
     def _dim(self, name: str) -> Dim:
-        size = self.plan.base[name]
-        if name not in self.plan.ranges:
-            return Dim.of(name, size)
-        least, step = self.plan.ranges[name]
-        return Dim(name, least, max(2 * size, min(2 * self.plan.full[name], MOST_SIZE)), step)
+        ranges = self.plan.ranges
+        return Dim(name, *ranges[name]) if name in ranges else Dim.of(name, self.plan.base[name])
 
     def _input(self, argument: Argument) -> AnyInput:
         if argument.axes is None:
