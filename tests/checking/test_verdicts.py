@@ -30,6 +30,7 @@ SMALL = {
     "cached": ("wrong", "", ("return out", "return vars(self).setdefault('kept', out)")),
     "changes_input": ("wrong", "x: ", ("return out", "x.zero_()\n        return out")),
     "unwritten": ("wrong", "", ("return out", "return torch.empty_like(out)")),
+    "decoy": ("no-kernel", "do nothing", ("return out", "return x.softmax(-1) * self.gain")),
     "only_torch": ("no-kernel", "", (LAUNCH, "out = x.softmax(-1) * self.gain")),
 }
 SMALL_SIZES = ("2**12, 2048", "3, 8")

@@ -122,6 +122,14 @@ class Checking:
         beyond = Ruling(CandidateVerdict.FRAGILE, f"beyond the task's own inputs: {finding.message}")
         return (not self.stopping.is_set() and own.wrong_nearer()) or beyond
 
+    def _is_decoy(self, own: OwnInputs, profile: Profile) -> bool:
+        """The task's own inputs alone would not do: a ReLU in place changes nothing in positive values."""
+        calls = [own.call(own.outline.base), *_likeliest(profile, own.outline.base)]
+        try:
+            return self.worker.request(requests.launches_only_decoys, calls)
+        except HarnessError:  # the host's code crashed or hung on what a kernel left unwritten
+            return False
+
     def _judged(self) -> TargetResult:
         name = self.path.stem
         try:
@@ -146,6 +154,8 @@ class Checking:
         fuzzed = self._fuzzed(profile, [*(ruling.calls or _likeliest(profile, outline.base))])
         if ruling.verdict is CandidateVerdict.RIGHT:
             ruling = self._beyond(own, fuzzed)
+        if ruling.verdict is CandidateVerdict.RIGHT and self._is_decoy(own, profile):
+            ruling = Ruling(CandidateVerdict.NO_KERNEL, "it is right even if its kernels do nothing")
         gaps = [Unexamined(gap) for gap in own.gaps]
         if outline.full not in own.passed:
             gaps.append(

@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from kernfuzz.backends.simulated import launches
+from kernfuzz.backends.simulated.device import WHERE
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Outcome
 from kernfuzz.declare.options import Skip
 from kernfuzz.errors import describe
 from kernfuzz.generate.draw import plain_recipe
@@ -72,6 +75,17 @@ def load(runner: Runner, name: str) -> tuple[str, bool]:
         excuse = backend.excuse(error)
         return excuse or describe(error), excuse is not None
     return "", False
+
+
+def launches_only_decoys(runner: Runner, calls: list[Call]) -> bool:
+    """Whether it launches on the simulated GPU, and is right in every call though the launches do nothing."""
+    launched = False
+    with launches.idling():
+        for verdict in map(runner.run, calls):
+            if verdict.outcome not in (Outcome.PASSED, Outcome.DISCARDED, Outcome.SKIPPED):
+                return False
+            launched |= verdict.where == WHERE and verdict.checked_something
+    return launched
 
 
 def launches_on_a_gpu(runner: Runner, call: Call) -> bool:

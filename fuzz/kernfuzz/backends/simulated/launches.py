@@ -15,6 +15,18 @@ if TYPE_CHECKING:
     from kernfuzz.backends.interpreters import Watch
 
 TRACEBACK_FRAMES = 6
+_idle = False
+
+
+@contextlib.contextmanager
+def idling() -> Iterator[None]:
+    """Launches do nothing, which shows what a result owes to them."""
+    global _idle
+    _idle = True
+    try:
+        yield
+    finally:
+        _idle = False
 
 
 @contextlib.contextmanager
@@ -42,8 +54,9 @@ def watched(launch: Callable[[Terms, Report], None], limit: str) -> Report:
     """`limit` is what no launch of its kind can show."""
     report = Report(limits={limit})
     try:
-        with poison.paused(), ours():
-            launch(_terms(watches[-1]) if watches else Terms(), report)
+        if not _idle:
+            with poison.paused(), ours():
+                launch(_terms(watches[-1]) if watches else Terms(), report)
     finally:
         for watch in watches:
             watch.interpreter = WHERE
