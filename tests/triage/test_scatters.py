@@ -45,6 +45,14 @@ def torn(table, rows, updates):
         order = np.random.permutation(len(rows))
         out[rows[order], column] = updates[order, column]
     return out
+
+@kf.op(**INPUTS)
+def judged_alone(table, rows, updates):
+    return kf.unspecified(updates.sum() * 0 + 1, where=len(rows) != 1)
+
+@kf.target(judged_alone, backend="numpy")
+def no_scatter(table, rows, updates):
+    return np.float32(2)
 """
 
 
@@ -83,3 +91,7 @@ def test_a_mixed_row_is_a_race_with_a_tally_of_winners(run):
     assert "update 0 × " in tally
     assert "update 1 × " in tally
     assert "mixed × 0" not in tally
+
+
+def test_a_variation_that_is_not_judged_explains_nothing(run):
+    assert not any("update" in line for line in run.finding("no_scatter")["explanation"]), run.output

@@ -151,7 +151,8 @@ def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
                     if time.monotonic() < deadline
                     else None
                 )
-                if comparison is not None and not comparison.wrong[wrong].any():
+                # An element that the variation leaves unjudged would match whatever the kernel gave.
+                if comparison and (np.isfinite(comparison.allowed) & ~comparison.wrong)[wrong].all():
                     matches.append((fate, int(update)))
         if matches:
             fate, first = matches[0]
