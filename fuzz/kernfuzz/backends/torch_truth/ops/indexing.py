@@ -13,6 +13,7 @@ from kernfuzz_oracles.following.indexing import lose
 from kernfuzz_oracles.following.operands import nominal
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, track
+from kernfuzz_oracles.graph.node import current
 from kernfuzz_oracles.primitives.moves import positions_in
 
 # Each reduction of a scatter, with the value that it leaves unchanged.
@@ -39,6 +40,7 @@ def _lose_contested(result: Any, index: Any, values: Any) -> None:
     written, stayed = np.asarray(nominal(values)), kept.reshape(-1)[positions]
     lost = (written != stayed) & ((written == written) | (stayed == stayed))
     if lost.any():
+        current().any_order = True  # so a kernel's stores to it are no race
         contested = np.zeros(result.size, bool)
         contested[positions[lost.reshape(positions.shape)]] = True
         lose(result, contested.reshape(result.shape))

@@ -1,0 +1,108 @@
+"""Pairs on drawn cases, judged in this process: each correct kernel passes, and its faulty twin fails."""
+
+import collections
+import random
+
+import jax.numpy as jnp
+import pytest
+import torch
+
+import kernfuzz as kf
+from kernfuzz.checks.runner import Runner
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.generate.draw import draw_recipe
+from kernfuzz.generate.profile import profile_of
+from kernfuzz.phase import PhaseClock
+
+
+def outcomes(kernel, reference, example, cases=40, **options):
+    """How many cases had each outcome, or each kind of failure."""
+    target = kf.pair(kernel, reference, example=example, name="t", max_elements=256, **options)
+    runner, space, choose = (
+        Runner({"t": target}, "cpu", PhaseClock()),
+        profile_of(target).space,
+        random.Random(1),
+    )
+    verdicts = (runner.run(Call("t", Case(draw_recipe(choose.randrange, space)))) for _ in range(cases))
+    return collections.Counter(each.failure.kind if each.failure else each.outcome for each in verdicts)
+
+
+def rms_norm(x, weight, width=None):
+    return x * torch.rsqrt(x[:, :width].pow(2).mean(-1, keepdim=True) + 1e-6) * weight
+
+
+class Fused(torch.nn.Linear):
+    def forward(self, x):
+        return x @ self.weight.T + self.bias
+
+
+class Unbiased(torch.nn.Linear):
+    def forward(self, x):
+        return x @ self.weight.T
+
+
+def add_rows(table, rows, updates):
+    table.index_add_(0, rows, updates)
+
+
+def put_rows(table, rows, updates):
+    table[rows] += updates
+
+
+def overwritten(table, rows, updates):
+    out = table.clone()
+    out[rows] = updates
+    return out
+
+
+def first_stays(table, rows, updates):
+    """Only that update gets a gradient, where torch gives one to each."""
+    first = torch.full((len(table),), len(rows)).scatter_reduce(0, rows, torch.arange(len(rows)), "amin")
+    return torch.where(first[:, None] < len(rows), updates[first % len(rows)], table)
+
+
+SCATTER = (torch.randn(5, 3), torch.tensor([4, 1]), torch.randn(2, 3))
+TRAINED = tuple(each.clone().requires_grad_(each.is_floating_point()) for each in SCATTER)
+# The reference, an example, a correct kernel and a faulty one.
+TWINS = {
+    "a function": (
+        rms_norm,
+        (torch.randn(4, 8), torch.randn(8)),
+        lambda a, gain: torch.nn.functional.rms_norm(a, a.shape[-1:], gain, 1e-6),
+        lambda a, gain: rms_norm(a, gain, 16),
+    ),
+    "a module": (torch.nn.Linear(8, 3), torch.randn(4, 8), Fused(8, 3), Unbiased(8, 3)),
+    "in place": (add_rows, SCATTER, add_rows, put_rows),
+    "any update of a row may stay": (
+        overwritten,
+        TRAINED,
+        first_stays,
+        lambda table, rows, updates: table.index_add(0, rows, updates),
+    ),
+    "any scatter may stay": (
+        lambda table, rows, updates: table.index_copy(0, rows, updates).sum(0),
+        TRAINED,
+        lambda table, rows, updates: table.scatter(
+            0, rows[:, None].expand_as(updates).flip(0), updates.flip(0)
+        ).sum(0),
+        lambda table, rows, updates: table.index_add(0, rows, updates).sum(0),
+    ),
+}
+
+
+@pytest.mark.parametrize(("reference", "example", "right", "wrong"), TWINS.values(), ids=TWINS)
+def test_only_the_faulty_twin_fails(reference, example, right, wrong):
+    assert set(outcomes(right, reference, example)) == {"passed"}
+    assert outcomes(wrong, reference, example)["mismatch"]
+
+
+def test_a_jax_reference_gets_indices_in_range(capsys):
+    example = (jnp.ones((10, 4)), jnp.array([0, 2, 1]))
+    options = {"cases": 4, "dims": {"table_0": 12, "table_1": 4, "rows_0": 3}}
+
+    def gather(table, rows):
+        return table[rows]
+
+    assert set(outcomes(lambda t, r: jnp.take(t, r, 0), gather, example, **options)) == {"passed"}
+    assert "kf.Indices(ROWS_0, below=TABLE_0, dtype='int32')" in capsys.readouterr().out
+    assert outcomes(lambda t, r: t[r % 8], gather, example, **options)["mismatch"]
