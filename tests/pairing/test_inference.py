@@ -58,6 +58,11 @@ INFERRED = {
         [(normal(1, 8), normal(8), 0.5), (normal(4, 6), normal(6), 1.0)],
         ["Tensor(X_0, X_1)", "Tensor(X_1)", "Choice(1.0, 0.5)"],
     ),
+    "None among the options": (
+        lambda x, eps, unused: x + (eps or 0),
+        [(normal(4), None, None), (normal(4), 0.5, None)],
+        ["Tensor(X_0)", "Choice(None, 0.5)"],
+    ),
     "square matrices": (lambda a, b: a @ b, (normal(8, 8),) * 2, ["Tensor(A_0, A_1)", "Tensor(A_1, B_1)"]),
     "a square at two sizes": (
         lambda a, b: a @ b,
@@ -175,6 +180,7 @@ def test_gradients_are_checked_only_where_the_example_asks_for_them():
     assert paired(layer, normal(4, 8)).grads == ()
     assert paired(layer, normal(4, 8, requires_grad=True)).grads == ("input", "weight", "bias")
     assert paired(rms, (normal(4, 8), normal(8, requires_grad=True))).grads == ("w",)
+    assert paired(torch.exp, [(normal(4),), (normal(5, requires_grad=True),)]).grads == ("arg0",)
 
 
 def test_a_kernel_takes_a_modules_parameters_as_its_signature_says():

@@ -4,6 +4,7 @@ import collections
 import random
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 import torch
 
@@ -29,6 +30,11 @@ def outcomes(kernel, reference, example, cases=40, **options):
 
 def rms_norm(x, weight, width=None):
     return x * torch.rsqrt(x[:, :width].pow(2).mean(-1, keepdim=True) + 1e-6) * weight
+
+
+def spoken(x):
+    kf.assume(x.abs() < 100)
+    return kf.unspecified(kf.opaque(np.cos, rtol=0.01, atol=0.01)(kf.cast(x, "float16")), x == 0).float()
 
 
 class Fused(torch.nn.Linear):
@@ -72,6 +78,12 @@ TWINS = {
         lambda a, gain: rms_norm(a, gain, 16),
     ),
     "a module": (torch.nn.Linear(8, 3), torch.randn(4, 8), Fused(8, 3), Unbiased(8, 3)),
+    "what a truth may say": (
+        spoken,
+        torch.tensor([1.0, 2.0, 3.0]).bfloat16(),
+        lambda x: x.half().float().cos(),
+        lambda x: x.half().float().sin(),
+    ),
     "in place": (add_rows, SCATTER, add_rows, put_rows),
     "any update of a row may stay": (
         overwritten,
@@ -92,7 +104,8 @@ TWINS = {
 
 @pytest.mark.parametrize(("reference", "example", "right", "wrong"), TWINS.values(), ids=TWINS)
 def test_only_the_faulty_twin_fails(reference, example, right, wrong):
-    assert set(outcomes(right, reference, example)) == {"passed"}
+    discards = {"discarded"} if reference is spoken else set()
+    assert set(outcomes(right, reference, example)) == {"passed", *discards}
     assert outcomes(wrong, reference, example)["mismatch"]
 
 

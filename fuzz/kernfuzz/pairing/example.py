@@ -3,7 +3,7 @@
 import inspect
 import keyword
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -77,10 +77,10 @@ def _is_option(value: Any) -> bool:
     return True
 
 
-def _source(wanted: str, value: Any, values: dict[str, Any]) -> str:
+def _source(wanted: str, value: Any, values: dict[str, Any], fixes_none: bool = True) -> str:
     """The argument as source. Its arrays and options are added to `values`."""
     value = value.item() if isinstance(value, np.generic) else value
-    if value is None:
+    if value is None and fixes_none:
         return "None"
     if framework_of(value) or _is_option(value):
         values[name := _new_name(wanted, values)] = value
@@ -101,7 +101,10 @@ def _source(wanted: str, value: Any, values: dict[str, Any]) -> str:
     )
 
 
-def _read(reference: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Wiring, Any]:
+def _read(
+    reference: Any, positional: tuple[Any, ...], keywords: dict[str, Any], given: Collection[object]
+) -> tuple[Wiring, Any]:
+    """At the places `given`, some example has a value. There, None is one more option."""
     if cause := _mismatch(reference, positional, keywords):
         raise DeclarationError(f"the example does not fit the reference's parameters: {cause}")
     for key in keywords:
@@ -112,8 +115,8 @@ def _read(reference: Any, positional: tuple[Any, ...], keywords: dict[str, Any])
     names = [p.name for p in known if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names += [f"arg{index}" for index in range(len(names), len(positional))]
     values: dict[str, Any] = {}
-    sources = tuple(_source(name, value, values) for name, value in zip(names, positional, strict=False))
-    named = {key: _source(key, keywords[key], values) for key in keywords}
+    sources = tuple(_source(names[at], value, values, at not in given) for at, value in enumerate(positional))
+    named = {key: _source(key, keywords[key], values, key not in given) for key in keywords}
     return Wiring(tuple(values), sources, named), values
 
 
@@ -153,7 +156,10 @@ def _form(wiring: Wiring, values: Mapping[str, Any]) -> Any:
 
 def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[str]) -> Examples:
     """`extras` are the kernel's further keyword arguments: its buffers and its state."""
-    read = [_read(reference, *call) for call in _calls(example, reference)]
+    calls = _calls(example, reference)
+    places = (pair for positional, keywords in calls for pair in (*enumerate(positional), *keywords.items()))
+    given = {place for place, value in places if value is not None}
+    read = [_read(reference, *call, given) for call in calls]
     wiring, first = read[0]
     if any(_form(*each) != _form(wiring, first) for each in read):
         raise DeclarationError("the examples must have the same arguments, and arrays of the same ranks")
@@ -174,7 +180,8 @@ def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[st
         raise DeclarationError(f"the example does not fit the kernel's parameters: {cause}")
     arrays = {name: value for name, value in first.items() if framework_of(value)}
     # Parameters ask for gradients by default, which does not say that the kernel has a backward pass.
-    trains = any(map(framework.wants_gradient, arrays.values()))
+    wanted = [n for n in arrays if any(framework.wants_gradient(values[n]) for _, values in read)]
+    wanted += [n for n, parameter in parameters.items() if wanted and framework.wants_gradient(parameter)]
     return Examples(
         framework,
         [
@@ -182,7 +189,7 @@ def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[st
             for _, values in read
         ],
         tuple(parameters),
-        tuple(n for n, v in (arrays | parameters).items() if trains and framework.wants_gradient(v)),
+        tuple(wanted),
         any(map(framework.is_on_gpu, arrays.values())),
         wiring,
         attrs.evolve(for_kernel, names=(*for_kernel.names, *extras)),

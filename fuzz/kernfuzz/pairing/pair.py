@@ -25,7 +25,7 @@ from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import case_dtype, infer_input
 from kernfuzz.pairing.writing import Writer, call_source, name_in
-from kernfuzz_oracles import DeclarationError, format_of, is_float, round_to
+from kernfuzz_oracles import DeclarationError, Discard, format_of, is_float, round_to
 
 _OPTIONS = list(inspect.signature(target).parameters)[1:]
 
@@ -72,7 +72,7 @@ def _screen(probe: Probe, inputs: Inputs) -> None:
         for name, value in inputs.items()
     }
     if error := probe.rejection(given):
-        raise rejected(error)
+        raise error if isinstance(error, Discard) else rejected(error)
 
 
 def _probe_of(examples: Examples, reference: Any) -> tuple[Probe, Ran]:

@@ -1,7 +1,8 @@
 """References in torch."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,29 @@ def tensor_of(array: np.ndarray) -> Any:
     return bits.view(getattr(torch, array.dtype.name))
 
 
+def _through_numpy(first: Any, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+    """How `kf.assume`, `kf.opaque` and their kin take real tensors: as they take a truth's, in float64."""
+
+    def as_array(tensor: Any) -> Any:
+        return (tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True)
+
+    def as_tensor(array: Any) -> Any:
+        tensor = tensor_of(np.asarray(array))
+        return tensor.to(first.dtype) if tensor.is_floating_point() and first.is_floating_point() else tensor
+
+    arguments, options = tree_map_only(torch.Tensor, as_array, (arguments, options))
+    return tree_map_only((np.ndarray, np.generic), as_tensor, function(*arguments, **options))
+
+
+@contextlib.contextmanager
+def _with_vocabulary() -> Iterator[None]:
+    torch.Tensor.__through_numpy__ = _through_numpy
+    try:
+        yield
+    finally:
+        del torch.Tensor.__through_numpy__
+
+
 class _Torch(Framework):
     name, decorator = "torch", "from_torch"
 
@@ -70,7 +94,7 @@ class _Torch(Framework):
 
     def _call(self, function: Callable[..., Any], inputs: Inputs) -> tuple[Any, Inputs]:
         given = {name: tensor_of(v) if isinstance(v, np.ndarray) else v for name, v in inputs.items()}
-        with torch.no_grad(), Confined(HOST):
+        with torch.no_grad(), Confined(HOST), _with_vocabulary():
             return function(**given), given
 
     def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:
