@@ -5,12 +5,13 @@ import functools
 import math
 import operator
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from kernfuzz.backends.references import Inputs
 from kernfuzz.backends.references.torch_framework import FRAMEWORK, Confined
@@ -52,7 +53,7 @@ class Task:
         def truth(**inputs: Any) -> Any:
             model, arguments = self.instance(self.key(inputs)).model, self.arguments(inputs)
             arrays = {each.name: inputs[each.name] for each in plan.arguments}
-            return FRAMEWORK.as_truth(lambda **given: model(*self.filled(arguments, given)))(**arrays)
+            return FRAMEWORK.as_truth(lambda **given: model(*self._filled(arguments, given)))(**arrays)
 
         truth.__name__ = short_path(path.resolve())  # a finding's replay command needs it
         self.op = op(**inputs, **self._dims)(truth)
@@ -108,7 +109,7 @@ class Task:
         self._screen(self.key(known))
         return self.own_arrays(known, known[SEED])[_name]
 
-    def filled(self, template: list[Any], inputs: Inputs) -> list[Any]:
+    def _filled(self, template: list[Any], inputs: Inputs) -> list[Any]:
         names = (each.name for each in self.plan.arguments)
         return list(tree_map_only(torch.Tensor, lambda _: inputs[next(names)], template))
 
@@ -116,9 +117,19 @@ class Task:
         """Those of `forward`, with the task's own tensors."""
         return self._template(self.key(inputs))
 
+    def spelled(self, inputs: Inputs, spell: Callable[[Any], str]) -> Any:
+        """The constructor's arguments, the parameters and `forward`'s arguments, with each leaf as text.
+
+        `spell` gets a tensor as a numpy array.
+        """
+        instance = self.instance(self.key(inputs))
+        forward = self._filled(self.arguments(inputs), inputs)
+        parts = instance.arguments(), dict(instance.model.state_dict()), forward
+        return tree_map(spell, tree_map_only(torch.Tensor, lambda t: FRAMEWORK.to_numpy(t.detach()), parts))
+
     def call(self, model: Any, inputs: Inputs) -> Any:
         with torch.no_grad():
-            return model(*self.filled(self.arguments(inputs), inputs))
+            return model(*self._filled(self.arguments(inputs), inputs))
 
     def device_of(self, inputs: Inputs) -> Any:
         return inputs[self.plan.arguments[0].name].device
