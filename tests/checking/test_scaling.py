@@ -56,7 +56,7 @@ def grouped(make_task):
     return make_task(**GROUPED)
 
 
-def verdict_of(task, kernel):
+def verdict_of(task, kernel, **sizes):
     """On normal values at the scaled sizes. No failure is excused as one that the reference shares."""
     declared = target(
         task.op,
@@ -66,7 +66,7 @@ def verdict_of(task, kernel):
         precision=Precision(matmul="tf32"),
         max_elements=task.max_elements,
     )(kernel)
-    case = Case(plain_recipe(space_of(declared), task.dtype, task.plan.base))
+    case = Case(plain_recipe(space_of(declared), task.dtype, task.plan.base | sizes))
     return Runner({"kernel": declared}, "cpu", PhaseClock()).run(Call("kernel", case))
 
 
@@ -113,6 +113,13 @@ def test_an_input_with_a_form_keeps_it_and_is_fuzzed_only_at_sizes_that_can_be_j
     task = make_task("n = 8192", "torch.rand(n, n).triu(), torch.rand(n, n).tril()", result="x @ y")
     assert [each.axes for each in task.plan.arguments] == [None, None]
     assert task.plan.base["n"] < task.plan.ranges["n"][1] <= STRETCH.work ** (1 / 3)
+
+
+def test_a_case_whose_output_is_too_large_to_judge_is_discarded(make_task):
+    task = make_task("n, k = 8192, 64", "torch.rand(n, k)", result="x @ x.T")
+    small, large = (verdict_of(task, lambda **i: task.run_reference(**i), n=n, k=2) for n in (100, 2100))
+    assert small.outcome is Outcome.PASSED
+    assert large.outcome is Outcome.DISCARDED and "too large to judge" in large.reason
 
 
 def test_a_long_row_is_still_fuzzed_beyond_any_block(grouped):

@@ -17,12 +17,13 @@ from kernfuzz.backends.references import Inputs
 from kernfuzz.backends.references.torch_framework import FRAMEWORK, Confined
 from kernfuzz.backends.tasks.instance import BUILD_SEED, Instance, Sizes, seeded, tensors_in
 from kernfuzz.backends.tasks.plan import Argument, is_constant, plan_of
+from kernfuzz.backends.tasks.scaling import AFFORDABLE
 from kernfuzz.backends.tasks.source import read_reference
 from kernfuzz.declare.inputs import AnyInput, Choice, Derived, Seed, Tensor
 from kernfuzz.declare.op import op
 from kernfuzz.declare.sizes import Dim
 from kernfuzz.errors import rejected, short_path
-from kernfuzz_oracles import FLOAT_DTYPES
+from kernfuzz_oracles import FLOAT_DTYPES, Discard
 
 SEED, PARAMETERS, INITIAL, TRAINED = "seed", "parameters", "initial", "trained"
 # A case has at most so many times the elements of the base.
@@ -86,14 +87,20 @@ class Task:
     def _accepted_inputs(self, key: Key) -> list[Any]:
         """The task's own, once a copy of the model has run on them: a run may change a model's buffers."""
         instance = self.instance(key)
-        with torch.no_grad(), instance.mode:
-            copy.deepcopy(instance.model)(*(inputs := instance.inputs()))
+        model, mode = copy.deepcopy(instance.model), instance.mode
+        mode.elements = mode.work = 0
+        inputs = instance.inputs()
+        with torch.no_grad(), mode:
+            model(*inputs)
+        # The caps on a case know its inputs and the product of its sizes, and an output may outgrow both.
+        if mode.elements > AFFORDABLE.elements or mode.work > AFFORDABLE.work:
+            raise Discard("implied, as the reference is too large to judge at these sizes")
         return inputs
 
     def _screen(self, key: Key) -> None:
         try:
             self._template(key)
-        except MemoryError:
+        except (MemoryError, Discard):
             raise
         except Exception as error:
             raise rejected(error) from None
