@@ -79,7 +79,7 @@ CHECKS = (
     ),
     Check("simulator-extensions", _named("cuda_agreement", "extension_*"), **AGREEMENT),
     Check("simulator-cuda", _named("cuda_agreement", "kernel_*"), **AGREEMENT),
-    Check("sweep-cuda", ("ttt_fused_cuda",), REDUCED, command="sweep"),
+    Check("sweep-cuda", ("ttt_fused_cuda",), REDUCED, command="sweep", stand_in="sim"),
     Check("sweep-triton", ("ttt_fused_triton",), REDUCED, command="sweep"),
     Check(
         "launch-errors",
@@ -122,7 +122,7 @@ CHECKS = (
     Check("stock-jax", ("jax_*", "bev_pool*_jax"), cases=30),
     Check("fast-weight", ("ttt_*",)),
     Check("bev-pooling", ("bev_pool*_torch", "bev_pool*_triton")),
-    Check("matmul", ("matmul_*_cuda",)),
+    Check("matmul", ("matmul_*_cuda",), stand_in="sim"),
     Check("scatter-and-bits", ("row_scatter*_triton", "random_bits_philox_triton")),
     Check("faulty-matmul", ("faulty_matmul_reused_cuda",)),
     Check("faulty-scatter", ("faulty_row_scatter_triton",)),

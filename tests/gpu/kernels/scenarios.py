@@ -288,6 +288,21 @@ def atomics(device):
 
 
 @triton.jit
+def _evens_first(x):
+    row, lane = x + tl.program_id(0) * 512, tl.arange(0, 256)
+    evens, odds = tl.load(row + 2 * lane), tl.load(row + 2 * lane + 1)
+    tl.debug_barrier()
+    tl.store(row + lane, evens)
+    tl.store(row + 256 + lane, odds)
+
+
+@scenario()
+def shuffle_in_place(device):
+    _evens_first[(3,)](x := normal(3, 512).to(device), num_warps=8)
+    return x
+
+
+@triton.jit
 def _described(x, out, rows, columns):
     source = tl.make_tensor_descriptor(x, [rows, columns], [24, 1], [8, 16])
     target = tl.make_tensor_descriptor(out, [16, 32], [32, 1], [8, 16])
