@@ -6,6 +6,8 @@ import random
 import pytest
 import torch
 
+from kernfuzz.simulator.contests import FIRST_CELLS
+
 triton = pytest.importorskip("triton")
 tl = triton.language
 
@@ -50,6 +52,21 @@ def test_a_scatter_races_only_with_duplicates_and_without_atomics(launch, schedu
     assert not launch(add_at, 3, table.clone(), torch.tensor([1, 0, 2]), False, schedule=schedule).faults
     assert not launch(add_at, 3, table, rows, True, schedule=schedule).faults
     assert table[:, 3].tolist() == [1, 2, 0]
+
+
+@triton.jit
+def store_pairs(out, values, N: tl.constexpr):
+    lane = tl.arange(0, N)
+    tl.store(out + lane, tl.load(values + tl.program_id(0) * N + lane))
+
+
+@pytest.mark.parametrize("cell", [0, FIRST_CELLS - 1, FIRST_CELLS, 4 * FIRST_CELLS - 1])
+def test_one_race_is_found_anywhere_among_many_harmless_contests(launch, cell):
+    size = 4 * FIRST_CELLS
+    values = ints(2, size)
+    assert not launch(store_pairs, 2, ints(size), values, size).faults
+    values[1, cell] = 1
+    assert f"stores out[{cell}] at" in only(launch(store_pairs, 2, ints(size), values, size))
 
 
 def test_programs_that_never_run_together_still_race(launch):

@@ -11,6 +11,8 @@ from kernfuzz.simulator.regions import BITS
 # A table with an entry for every cell is used while it is at most so many times longer than the record.
 SPARSENESS = 16
 PIECE = 2**15  # rows
+# So many contested cells are searched before the rest are sorted, which a launch that races seldom needs.
+FIRST_CELLS = PIECE // 2
 
 
 class Touches(NamedTuple):
@@ -88,20 +90,12 @@ def _contested(accesses: Sequence[Access], cells: Sequence[np.ndarray], count: i
     return contested
 
 
-def touches_of(accesses: Sequence[Access]) -> Touches | None:
-    """For the accesses to one allocation. None where they cannot race, which is quick to tell."""
-    if not any(map(_writes, accesses)) or not any(map(_is_plain, accesses)):
-        return None
-    width = min(access.site.width for access in accesses)
-    cells, count = _numbered(accesses, width)
-    if all(map(_writes, accesses)) and _all_distinct(cells, count):
-        return None
-    contested = _contested(accesses, cells, count, width)
-    if not contested.any():
-        return None
+def _table(
+    accesses: Sequence[Access], cells: Sequence[np.ndarray], width: int, chosen: np.ndarray
+) -> Touches:
     parts = []
     for access, own in zip(accesses, cells, strict=True):
-        kept = np.flatnonzero(contested[own])
+        kept = np.flatnonzero(chosen[own])
         lanes, plain = kept // (access.site.width // width), _is_plain(access)
         values = np.zeros(len(kept), np.uint64)
         if plain and access.values is not None:
@@ -113,3 +107,19 @@ def touches_of(accesses: Sequence[Access]) -> Touches | None:
     table = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(table[0], kind="stable")
     return Touches(*(column[order] for column in table))
+
+
+def touches_of(accesses: Sequence[Access]) -> Iterator[Touches]:
+    """In pieces, for the accesses to one allocation. None where they cannot race, which is quick to tell."""
+    if not any(map(_writes, accesses)) or not any(map(_is_plain, accesses)):
+        return
+    width = min(access.site.width for access in accesses)
+    cells, count = _numbered(accesses, width)
+    if all(map(_writes, accesses)) and _all_distinct(cells, count):
+        return
+    contested = np.flatnonzero(_contested(accesses, cells, count, width))
+    for part in (contested[:FIRST_CELLS], contested[FIRST_CELLS:]):
+        if len(part):
+            chosen = np.zeros(count, bool)
+            chosen[part] = True
+            yield from _table(accesses, cells, width, chosen).pieces()

@@ -144,8 +144,7 @@ def races_in(record: Sequence[Access], grid: Grid, any_order: bool, ordering: Or
     for access in record:
         by_allocation[access.region.allocation].append(access)
     for accesses in by_allocation.values():
-        table = touches_of(accesses)
-        for touches in table.pieces() if table else ():
+        for touches in touches_of(accesses):
             if pair := _race(touches, any_order, ordering):
                 yield _failure(touches, pair, {access.time: access for access in accesses}, grid)
                 break
