@@ -86,6 +86,7 @@ hunt(
         "dynamic_proj_w1_0": 20,
         "initial_state_2": among(3, 4),
     },
+    inputs={"x": MODERATE, "h": MODERATE, "dynamic_proj_w1": SMALL, "dynamic_proj_w2": SMALL},
 )
 hunt(
     "fla_attnres",

@@ -4,13 +4,19 @@ import torch
 from fla.ops.attn import naive_parallel_attn, parallel_attn
 from fla.ops.based import fused_chunk_based, parallel_based
 from fla.ops.based.naive import naive_parallel_based
+from fla.ops.comba import chunk_comba
+from fla.ops.comba.naive import naive_recurrent_comba
 from fla.ops.forgetting_attn import naive_forgetting_attn, parallel_forgetting_attn
+from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+from fla.ops.gated_delta_rule.naive import naive_recurrent_gated_delta_rule
 from fla.ops.generalized_delta_rule.iplr import fused_recurrent_iplr_delta_rule
 from fla.ops.generalized_delta_rule.iplr.naive import iplr_recurrence
 from fla.ops.gsa import fused_recurrent_gsa
 from fla.ops.gsa.naive import naive_recurrent_gsa
 from fla.ops.hgrn import fused_recurrent_hgrn
 from fla.ops.hgrn.naive import naive_recurrent_hgrn
+from fla.ops.kda import chunk_kda
+from fla.ops.kda.naive import naive_recurrent_kda
 from fla.ops.linear_attn import chunk_linear_attn, fused_recurrent_linear_attn
 from fla.ops.linear_attn.naive import naive_recurrent_linear_attn
 from fla.ops.parallax import naive_parallax, parallel_parallax
@@ -160,3 +166,12 @@ attention(
     {"x_1": span(1, 12), "x_3": 2, "x_4": 16, "cu_seqlens_0": span(2, 4)},
     recurrent_weight=SMALL,
 )
+
+# Keys are shorter than 1, so no step makes the old state larger. The gates' gradient is left out, as these
+# kernels take it by the cancelling sum of `faulty_fla_gate_gradient`.
+SHORT, PER_HEAD = kf.Input(low=-0.2, high=0.2), normal(2, 7, 3)
+DELTA = QKV | {"g": PER_HEAD.detach(), "beta": PER_HEAD} | STATE
+BOUNDS = {"k": SHORT, "g": GATES, "beta": kf.Input(low=0, high=1)}
+attention("fla_gated_delta_rule", chunk_gated_delta_rule, naive_recurrent_gated_delta_rule, DELTA, **BOUNDS)
+attention("fla_kda", chunk_kda, naive_recurrent_kda, DELTA | {"g": QK.detach()}, **BOUNDS)
+attention("fla_comba", chunk_comba, naive_recurrent_comba, DELTA | {"p": QK}, p=SHORT, **BOUNDS)
