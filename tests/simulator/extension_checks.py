@@ -1,6 +1,7 @@
 """A torch extension on the simulated GPU. test_extensions.py runs these under `kernfuzz simulate`."""
 
 import ctypes
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch.utils.cpp_extension import load, load_inline
 from kernfuzz.backends import interpreters
 from kernfuzz.backends.launch_errors import LaunchError
 from kernfuzz.backends.simulated import illusion, launches
-from kernfuzz.backends.simulated.extensions import cache, calls, operators, toolchain
+from kernfuzz.backends.simulated.extensions import cache, calls, loading, operators, toolchain
 from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import Skip
 from kernfuzz.simulator.report import Stopped
@@ -35,6 +36,13 @@ def watch(monkeypatch):
 
 def ones(count=4, **options):
     return torch.ones(count, device="cuda", **options)
+
+
+def test_two_extensions_may_have_one_name(extension, tmp_path):
+    other = Path(shutil.copy(extension.__file__, tmp_path))
+    second = loading._imported(other, {"name": "checks", "is_python_module": True})
+    assert second is not extension and second.__name__ == extension.__name__ == "checks"
+    assert second.sum(ones(), True).item() == extension.sum(ones(), True).item() == 4
 
 
 def line_of(comment):

@@ -57,10 +57,13 @@ def _imported(library: Path, given: Arguments) -> Any:
     if not given["is_python_module"]:
         torch.ops.load_library(str(library))
         return str(library)
-    spec = importlib.util.spec_from_file_location(given["name"], library)
+    # pybind11 hands out the module that it has under a name, even for another library. Only the last part of
+    # a name must be the extension's own.
+    spec = importlib.util.spec_from_file_location(f"{library.parent.name}.{given['name']}", library)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    module.__name__ = given["name"]
     for name, value in list(vars(module).items()):
         if inspect.isbuiltin(value):
             setattr(module, name, calls.guarded(value))
