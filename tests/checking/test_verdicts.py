@@ -14,7 +14,7 @@ SCALED = {
     "full_shape_only": ("unknown", "names 4096", (START, "assert x.shape == (4096, 2048)")),
     "whole_tiles_only": ("fragile", "right at rows=4096", ("[(rows,)]", "[(rows >> 12 << 12 or 1,)]")),
     "one_row": ("wrong", "rows=2048", ("[(rows,)]", "[(1,)]")),
-    "small_only": ("wrong", "rows=2048", ("return out", "return out * (x.numel() < 2e6 and rows % 2 == 0)")),
+    "small_only": ("wrong", "rows=2048", ("return out", "return out * (x.numel() < 2e6)")),
     "one_block": ("wrong", "cols=2048", ("triton.next_power_of_2(cols)", "1024")),
     "misspelt": ("broken", "no attribute 'exq'", ("tl.exp(", "4096 * 2048 * tl.exq(")),
 }

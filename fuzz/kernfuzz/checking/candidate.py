@@ -119,8 +119,7 @@ class Checking:
             again = OwnInputs(self.worker, own.name, own.outline, own.source, changes).ruling()
             if again.verdict is CandidateVerdict.WRONG:
                 return again
-        beyond = Ruling(CandidateVerdict.FRAGILE, f"beyond the task's own inputs: {finding.message}")
-        return (not self.stopping.is_set() and own.wrong_nearer()) or beyond
+        return Ruling(CandidateVerdict.FRAGILE, f"beyond the task's own inputs: {finding.message}")
 
     def _is_decoy(self, own: OwnInputs, profile: Profile) -> bool:
         """The task's own inputs alone would not do: a ReLU in place changes nothing in positive values."""

@@ -56,6 +56,7 @@ class OwnInputs:
     passed: list[Sizes] = attrs.field(factory=list)
     gaps: list[str] = attrs.field(factory=list)
     _launched: bool = False
+    _slow: bool = False  # a call at large sizes passed the timeout
 
     def call(self, sizes: Sizes, seed: int = 0, *, reuse: bool = False) -> Call:
         call = self.worker.request(requests.own_call, self.name, sizes, seed)
@@ -129,20 +130,40 @@ class OwnInputs:
             return Ruling(CandidateVerdict.FRAGILE, f"right at {shown(cure)}, and not {at_base}", calls)
         return self._blame(verdict.failure, calls, sizes)
 
-    def _stretched(self, names: list[str], sizes: Sizes) -> Ruling | None:
-        """One size is in full and the others are small, so a failure could be down to either."""
+    def _failure_at(self, sizes: Sizes) -> tuple[list[Call], Failure | None]:
+        """At large sizes, where a call that is too slow or is left out is a gap and no fault."""
         calls, verdict = self._run([self.call(sizes)])
         if verdict.outcome is Outcome.PASSED:
-            return None
+            return calls, None
         if verdict.failure is None or (verdict.shows(HANG) and not verdict.failure.place):
             cause = "too slow" if verdict.failure else LeftOut(verdict.outcome, verdict.reason)
             self.gaps.append(f"the task's own inputs at {shown(sizes)}: {cause}")
-            return None
+            self._slow |= verdict.failure is not None
+            return calls, None
         self.worker.restart()
+        return calls, verdict.failure
+
+    def _largest(self) -> Ruling | None:
+        """A kernel that fills only its first tile passes where no size can be stretched alone."""
+        sizes, doubt = self._nearest()
+        if sizes in self.passed or self._slow:
+            return None
+        calls, failure = self._failure_at(sizes)
+        if failure is None:
+            return None
+        if doubt or self._cured(sizes):
+            return Ruling(CandidateVerdict.FRAGILE, f"at {shown(sizes)}: {failure.message}", calls)
+        return self._blame(failure, calls, sizes)
+
+    def _stretched(self, names: list[str], sizes: Sizes) -> Ruling | None:
+        """One size is in full and the others are small, so a failure could be down to either."""
+        calls, failure = self._failure_at(sizes)
+        if failure is None:
+            return None
         control = sizes | {name: self.outline.base[name] for name in names}
         if sizes == self.outline.full or self._run([self.call(control)])[1].outcome is Outcome.PASSED:
-            return self._blame(verdict.failure, calls, sizes)
-        return Ruling(CandidateVerdict.FRAGILE, f"at {shown(sizes)}: {verdict.failure.message}", calls)
+            return self._blame(failure, calls, sizes)
+        return Ruling(CandidateVerdict.FRAGILE, f"at {shown(sizes)}: {failure.message}", calls)
 
     def _by_values(self) -> Ruling:
         calls, verdict = self._run([self.call(self.outline.base, seed, reuse=r) for seed, r in _SEQUENCE])
@@ -153,41 +174,20 @@ class OwnInputs:
             return self._confirmed(calls, verdict.failure)
         if verdict.outcome is not Outcome.PASSED:
             return Ruling(CandidateVerdict.UNKNOWN, verdict.reason or str(verdict.outcome))
-        rulings = [Ruling(CandidateVerdict.RIGHT)]
+        ruling = Ruling(CandidateVerdict.RIGHT)
         for names, sizes in self.outline.stretches:
-            if ruling := self._stretched(names, sizes):
-                rulings.append(ruling)
-                if ruling.verdict is not CandidateVerdict.FRAGILE:
-                    break
-        return rulings[-1]
-
-    def wrong_nearer(self) -> Ruling | None:
-        """For one that passed, and then failed when fuzzed: that may also show nearer the task's sizes."""
-        sizes, doubt = self._nearest()
-        if doubt or sizes in self.passed:
-            return None
-        self.worker.restart()
-        calls, verdict = self._run([self.call(sizes)])
-        if verdict.failure is None or verdict.shows(HANG) or self._cured(sizes):
-            return None
-        return self._blame(verdict.failure, calls, sizes)
+            ruling = self._stretched(names, sizes) or ruling
+            if ruling.verdict not in (CandidateVerdict.RIGHT, CandidateVerdict.FRAGILE):
+                return ruling
+        return self._largest() or ruling
 
     def ruling(self) -> Ruling:
-        ruling, doubt = self._by_values(), ""
+        ruling = self._by_values()
         if self._launched or ruling.verdict in (CandidateVerdict.BROKEN, CandidateVerdict.UNKNOWN):
             return ruling
         # Some keep their kernel for the task's sizes, and give all others to torch.
         if ruling.verdict is CandidateVerdict.RIGHT and mentions_a_kernel(self.source):
             sizes, doubt = self._nearest()
-            calls, verdict = self._run([self.call(sizes)])
-            if self._launched and verdict.failure and not (doubt or verdict.shows(HANG)):
-                return self._blame(verdict.failure, calls, sizes)
-            if self._launched and verdict.outcome is Outcome.PASSED:
-                return ruling
-            if verdict.outcome is not Outcome.PASSED:
-                doubt = (
-                    doubt or f"at {shown(sizes)} it is {'too slow' if verdict.failure else verdict.outcome}"
-                )
-        if doubt:
-            return Ruling(CandidateVerdict.UNKNOWN, f"it launched no kernel at smaller sizes; {doubt}")
+            if doubt := doubt or ("" if sizes in self.passed else f"at {shown(sizes)} it was not judged"):
+                return Ruling(CandidateVerdict.UNKNOWN, f"it launched no kernel at smaller sizes; {doubt}")
         return Ruling(CandidateVerdict.NO_KERNEL, "it launched no kernel of its own", ruling.calls)
