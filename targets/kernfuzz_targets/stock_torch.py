@@ -128,9 +128,14 @@ def torch_geglu(gate: Any, up: Any) -> Any:
     return functional().gelu(gate, approximate="tanh") * up
 
 
+QUERY_BLOCK = 32
+
+
 def _attend(q: Any, k: Any, v: Any, **options: Any) -> Any:
     if not q.is_cuda:
-        return functional().scaled_dot_product_attention(q, k, v, enable_gqa=True, **options)
+        # The backward pass rounds its sums after each block of queries: see faulty_torch_attention.
+        wide = (x.float() if x.itemsize == 2 and q.shape[-2] > QUERY_BLOCK else x for x in (q, k, v))
+        return functional().scaled_dot_product_attention(*wide, enable_gqa=True, **options).to(q.dtype)
     from kernfuzz_targets.kernels.stock_cuda import attention
 
     return attention(q, k, v, enable_gqa=True, **options)

@@ -52,7 +52,13 @@ stock(ops.group_norm, dtypes=["float32"], name="faulty_torch_group_norm")(stock_
 stock(ops.conv2d, dtypes=["float32"], name="faulty_torch_conv2d")(stock_torch.convolution)
 stock(ops.segment_max, "x", dtypes=["float32"], name="faulty_torch_segment_max")(stock_torch.segment_max)
 
+
+def _attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    return functional().scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+
+
 # Accuracy limits: on the CPU these keep a running sum in 16 bits.
+stock(ops.attention, "q", "k", "v", name="faulty_torch_attention")(_attention)
 stock(ops.scatter_add, name="faulty_torch_index_add")(stock_torch.index_add)
 stock(ops.cross_entropy, name="faulty_torch_cross_entropy")(stock_torch.cross_entropy)
 stock(ops.segment_sum, name="faulty_torch_segment_sum")(stock_torch.segment_sum)
