@@ -3,14 +3,15 @@
 import contextlib
 import enum
 import mmap
-import struct
 import threading
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_LAYOUT = struct.Struct("=dq")
-_TINY = _LAYOUT.size  # the offset of one more byte
+# The phase and its start share one word, which is written and read whole. With two, a reader could see half
+# of a write, and take a phase that has just begun for one that is long overdue.
+_PHASES, _TICKS_A_SECOND = 8, 10**6
+_TINY = 8  # the offset of one more byte
 SIZE = _TINY + 1
 
 
@@ -29,16 +30,17 @@ class PhaseClock:
 
     def __init__(self, descriptor: int = -1) -> None:
         self._memory = mmap.mmap(descriptor, SIZE)
+        self._word = memoryview(self._memory)[:_TINY].cast("q")
 
     def set(self, phase: Phase, elapsed: float = 0.0) -> None:
-        _LAYOUT.pack_into(self._memory, 0, time.monotonic() - elapsed, phase)
+        self._word[0] = int((time.monotonic() - elapsed) * _TICKS_A_SECOND) * _PHASES + phase
         if phase is not Phase.BUILD:
             PhaseClock.running = self if phase is Phase.KERNEL else None
 
     def read(self) -> tuple[Phase, float]:
         """The phase, and how many seconds it has lasted."""
-        start, phase = _LAYOUT.unpack(self._memory[:_TINY])
-        return Phase(phase), time.monotonic() - start
+        ticks, phase = divmod(self._word[0], _PHASES)
+        return Phase(phase), time.monotonic() - ticks / _TICKS_A_SECOND
 
     @property
     def tiny(self) -> bool:
