@@ -146,7 +146,7 @@ class Excuses:
             "regrouped": lambda: radius(self._regrouped),
             "interpolated": lambda: radius(self._interpolated),
             "kinks": lambda: radius(self._exactly),
-            "choices": lambda: radius(self._chosen_alike),
+            "choices": lambda: self._with_any_choice(node),
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
@@ -184,6 +184,17 @@ class Excuses:
     @functools.cached_property
     def _chosen_alike(self) -> Results | None:
         return self._with(_choosing_alike if any(map(_is_choice, self.results.nodes)) else None)
+
+    def _with_any_choice(self, node: Node) -> Any:
+        """Equal shares get equal noise, which cancels between upstream gradients of opposite signs. So ties
+        also get their worst case, except behind matrix products, where that would pile up as a bound does."""
+        if self._chosen_alike is None:
+            return None
+        budget = Budget(self._chosen_alike, node)
+        if budget.bound is None or any(each.op == "matmul" for each in self.results.nodes):
+            return budget.confirmed
+        ties = self._exactly.radii[node]
+        return budget.confirmed if ties is None else np.minimum(budget.bound, budget.confirmed + ties)
 
     @functools.cached_property
     def _repeats(self) -> int:

@@ -105,10 +105,33 @@ def test_an_allowance_is_counted_and_is_narrow(name):
     assert all(compare(got).failed for got in wrong)
 
 
+@pytest.mark.parametrize("seed", [12, 22, 52, 53])
+def test_tied_windows_may_choose_so_that_gradients_of_one_sign_meet(seed):
+    random = np.random.default_rng(seed)
+    x, upstream = np.float32(random.integers(0, 40, (40, 40))), np.float32(random.normal(size=(38, 38)))
+    gradient = np.zeros_like(x)
+    for (row, column), part in np.ndenumerate(upstream):
+        window = x[row : row + 3, column : column + 3].ravel()
+        down, across = divmod(np.flatnonzero(window == window.max())[0 if part > 0 else -1], 3)
+        gradient[row + down, column + across] += part
+    evaluation = oracles.evaluate(
+        lambda x: max_pool2d(x[None, None], 3, 1, 0)[0, 0], {"x": x}, dtype="float32", wrt=["x"]
+    )
+    expected = evaluation.gradients({"out": upstream})["x"]
+    assert not oracles.compare(gradient, expected).failed
+    assert oracles.compare(gradient * np.float32(1.01), expected).failed
+
+
 def test_a_gradient_that_goes_whole_to_one_maximum_is_not_rounded_on_its_way():
     x, upstream = (oracles.round_to(a, "bfloat16") for a in ([[[[0]]]], [[[[1.06, 1.12], [-1.06, -1.12]]]]))
     evaluation = oracles.evaluate(lambda x: max_pool2d(x, 2, 1, 1), {"x": x}, dtype="bfloat16", wrt=["x"])
     assert evaluation.gradients({"out": upstream})["x"].radius < 1e-5
+
+
+def test_a_truth_may_call_a_function_that_has_no_module(expect, passes):
+    space = {}
+    exec("def twice(x): return 2 * x\ndef truth(x): return twice(x)", space)
+    assert passes([2, 4], expect(space["truth"], [1, 2]))
 
 
 def test_inputs_that_the_user_gave_are_not_extreme(expect, passes):

@@ -320,7 +320,7 @@ def stand_in_for(thing: Any) -> Any:
         return _cached_for_one_call(thing)
     if type(thing) is np.vectorize:
         return _vectorize(thing)
-    if type(thing) is type(_instead) and thing.__module__.startswith(("scipy.special", "scipy.linalg")):
+    if type(thing) is type(_instead) and str(thing.__module__).startswith(("scipy.special", "scipy.linalg")):
         followed = _SCIPY_FUNCTIONS.get(thing.__name__)
         return followed and _if_tracked(thing, followed)
     return None
