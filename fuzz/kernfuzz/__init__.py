@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kernfuzz.backends.cuda.kernel import CudaKernel
-    from kernfuzz.backends.jax_truth import from_jax
-    from kernfuzz.backends.torch_truth import from_torch
+    from kernfuzz.backends.front_ends import from_jax, from_torch
     from kernfuzz.declare.criteria import ErrorRatio, Finite, RelMax
     from kernfuzz.declare.inputs import Choice, Derived, DType, Indices, Offsets, Seed, Tensor
     from kernfuzz.declare.op import op
@@ -70,8 +69,7 @@ __all__ = [
 # Each name is imported on first use, because every pytest run imports this package for its plugin.
 _NAMES_BY_MODULE = {
     "kernfuzz.backends.cuda.kernel": "CudaKernel",
-    "kernfuzz.backends.jax_truth": "from_jax",
-    "kernfuzz.backends.torch_truth": "from_torch",
+    "kernfuzz.backends.front_ends": "from_jax from_torch",
     "kernfuzz.declare.criteria": "ErrorRatio Finite RelMax",
     "kernfuzz.declare.inputs": "Choice Derived DType Indices Offsets Seed Tensor",
     "kernfuzz.declare.op": "op",

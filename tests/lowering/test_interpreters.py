@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
@@ -76,7 +75,7 @@ def run(name):
     if name == "no_kernel":
         return 7
     if name == "driver":
-        return triton.runtime.driver.active.get_current_target()
+        return triton.runtime.driver.active.get_current_target().arch
     dtype = getattr(torch, name.partition("_")[0]) if "16_" in name else torch.float32
     x, out = torch.full((16,), 3 * 2.0**-130 if "subnormal" in name else 3.0, dtype=dtype), torch.zeros(16)
     kernel[(1,)](x, out, 30000.0, name)
@@ -166,6 +165,7 @@ TRITON_RUNS = {
     "libdevice_rsqrt": ("1.5", TRITON_NAME),
     "libdevice_broadcast": ("15.0", TRITON_NAME),
     "typo": ("exception", TRITON_NAME),
+    "driver": ("89", None),  # the simulated one answers
 }
 TRITON_SKIPS = {
     "bfloat16_square": "bfloat16 arithmetic",
@@ -177,7 +177,6 @@ TRITON_SKIPS = {
     "assembly": "inline_asm",
     "counter": "loop's counter",
     "float16_atomic_overflow": "atomic sum that overflows",
-    "driver": "GPU driver",
 }
 # In this order, a correct kernel follows one that raised.
 PALLAS_RUNS = {
@@ -229,8 +228,6 @@ def test_a_kernel_runs_in_the_interpreter_that_suits_it(request, library, name, 
 
 @pytest.mark.parametrize(("library", "name", "reason"), cases(triton=TRITON_SKIPS, pallas=PALLAS_SKIPS))
 def test_an_interpreters_defect_is_a_skip(request, library, name, reason):
-    if name == "driver" and Path("/dev/nvidiactl").exists():
-        pytest.skip("this machine has the driver")
     for seen in request.getfixturevalue(library)[name]:
         assert seen["result"].startswith("skip: ")
         assert reason in seen["result"]

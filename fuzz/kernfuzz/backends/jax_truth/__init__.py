@@ -18,11 +18,6 @@ from kernfuzz_oracles.graph.rules import rules_for
 
 
 def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a truth of a jax function, to go under `@kf.op`. It keeps the function's parameters.
-
-    The function is computed in float64, with a budget and gradients, as a numpy truth is. Arrays reach it as
-    jax arrays, and every other input as it is.
-    """
     if not callable(fn):
         raise DeclarationError(f"from_jax takes a function, not {fn!r}")
     # Out of reach of the stand-ins for numpy, which would hand jax arrays that it cannot take.

@@ -11,7 +11,7 @@ from kernfuzz.backends.simulated.torch_places import Place, place_of
 from kernfuzz.backends.torch_backend import OWN_VIEW
 from kernfuzz.simulator.regions import BITS, Region, View
 from kernfuzz.simulator.report import NotModelled
-from kernfuzz_oracles import numpy_dtype
+from kernfuzz_oracles import Unfollowable, numpy_dtype
 
 _SHOWN = ("bool", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 # For the values in a message. Those of other types are shown by their bits.
@@ -49,7 +49,7 @@ def region_at(address: int) -> Region | None:
         if issubclass(type(tensor), torch.Tensor) and torch._C._has_storage(tensor):
             try:
                 region = region_of("a tensor that is given by its address", tensor)
-            except (NotModelled, RuntimeError):  # it has no memory here, as a fake tensor
+            except (NotModelled, RuntimeError, Unfollowable):  # it has no memory: a fake one, or a truth's
                 continue
             if region.start <= address < region.start + region.size:
                 return region

@@ -79,11 +79,6 @@ def _follow(reference: Callable[..., Any], arguments: tuple[Any, ...], options: 
 
 
 def from_torch(reference: Callable[..., Any]) -> Callable[..., Any]:
-    """A torch function or `nn.Module` as a truth, to go under `@kf.op(...)`.
-
-    It is still computed in numpy, in float64, with a budget and gradients. Tensors that it closes over, such
-    as a module's parameters, are constants. Given torch tensors, the result just calls the reference.
-    """
     if not callable(reference) or isinstance(reference, type):
         raise DeclarationError(f"from_torch takes a function or an instance of nn.Module, not {reference!r}")
     # Held where the numpy front end does not look: it would give the reference's module stand-ins for
