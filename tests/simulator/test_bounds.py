@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import kernfuzz as kf
 from kernfuzz.backends.torch_backend import TorchBuffer
 from kernfuzz.simulator.report import Stopped
 
@@ -87,6 +88,8 @@ def test_tensors_are_found_by_their_addresses(launch):
     assert not launch(through_a_table, 2, table, out, 3).faults
     assert out.tolist() == [3, 6]
     assert only(launch(through_a_table, 2, table, out, 4))
+    kept = []  # a torch truth's tensors have no address, and are passed over
+    kf.from_torch(lambda x: kept.append(x) or x)(torch.ones(1).numpy())
     assert "a pointer to no tensor" in only(launch(through_a_table, 2, table * 0, out, 3))
 
 
