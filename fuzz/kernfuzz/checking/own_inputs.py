@@ -5,6 +5,7 @@ was written for the task's. So a failure counts only once it also shows where it
 """
 
 import ast
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -83,6 +84,7 @@ class OwnInputs:
             return Ruling(CandidateVerdict.BROKEN, reason)
         return Ruling(CandidateVerdict.WRONG, reason, calls)
 
+    @functools.cached_property
     def _nearest(self) -> tuple[Sizes, str]:
         """The sizes nearest to the task's, and why they are not near enough for this candidate, if so."""
         sizes, lost = self.worker.request(requests.nearest, self.name, numbers_in(self.source))
@@ -111,7 +113,7 @@ class OwnInputs:
         base = self.outline.base
         if base == self.outline.full:
             return self._blame(failure, calls, base)
-        sizes, doubt = self._nearest()
+        sizes, doubt = self._nearest
         # A failure after earlier calls needs them at these sizes too.
         again = [self.call(sizes, seed, reuse=reuse) for seed, reuse in _SEQUENCE[: len(calls)]]
         self.worker.restart()
@@ -145,8 +147,10 @@ class OwnInputs:
 
     def _largest(self) -> Ruling | None:
         """A kernel that fills only its first tile passes where no size can be stretched alone."""
-        sizes, doubt = self._nearest()
-        if sizes in self.passed or self._slow:
+        if self._slow:
+            return None
+        sizes, doubt = self._nearest
+        if sizes in self.passed:
             return None
         calls, failure = self._failure_at(sizes)
         if failure is None:
@@ -187,7 +191,7 @@ class OwnInputs:
             return ruling
         # Some keep their kernel for the task's sizes, and give all others to torch.
         if ruling.verdict is CandidateVerdict.RIGHT and mentions_a_kernel(self.source):
-            sizes, doubt = self._nearest()
+            sizes, doubt = self._nearest
             if doubt := doubt or ("" if sizes in self.passed else f"at {shown(sizes)} it was not judged"):
                 return Ruling(CandidateVerdict.UNKNOWN, f"it launched no kernel at smaller sizes; {doubt}")
         return Ruling(CandidateVerdict.NO_KERNEL, "it launched no kernel of its own", ruling.calls)

@@ -43,9 +43,8 @@ class Plan:
     full: dict[str, int]
     base: dict[str, int]
     stretches: list[tuple[list[str], dict[str, int]]]  # the sizes that each keeps large, and all of its sizes
-    ranges: dict[
-        str, tuple[int, int, int]
-    ]  # the least, the most and the step, of sizes that may change alone
+    # The least, the most and the step, of sizes that may change alone.
+    ranges: dict[str, tuple[int, int, int]]
     arguments: list[Argument]
     elements: int  # of the largest tensor at `base`
     has_constant_parameters: bool

@@ -138,14 +138,14 @@ class Scaler:
 
     def _moved(self, sizes: Sizes, names: Names, size: int) -> dict[str, int]:
         moved = dict.fromkeys(names, size)
-        for name in self._with_groups(names)[len(names) :]:
+        for name in self._groups_of(names):
             count, rest = divmod(sizes[name] * size, sizes[names[0]])
             if count >= FEWEST_GROUPS and not rest:
                 moved[name] = count
         return moved
 
-    def _with_groups(self, names: Names) -> Names:
-        return (*names, *(name for name, divided in self.groups.items() if divided in names))
+    def _groups_of(self, names: Names) -> Names:
+        return tuple(name for name, divided in self.groups.items() if divided in names)
 
     def _steps(self, sizes: Sizes, classes: list[Names]) -> Iterator[dict[str, int]]:
         """Smaller sizes, the best first. Two classes move at once where one is tied to the other."""
@@ -194,7 +194,7 @@ class Scaler:
     def stretches(self, base: Sizes) -> Iterator[tuple[Names, dict[str, int]]]:
         """Each class of sizes in full if that can be afforded, with the others as small as that takes."""
         for names in self._classes:
-            yield self._with_groups(names), (sizes := self._stretched(names, self._classes))
+            yield (*names, *self._groups_of(names)), (sizes := self._stretched(names, self._classes))
             if (
                 len(names) == 1
                 or sizes[names[0]] == self.full[names[0]]
@@ -207,7 +207,7 @@ class Scaler:
                 sizes = self._stretched((name,), [*others, (name,), rest])
                 # A failure is weighed against these sizes with this one at its base, which is no square.
                 if sizes[rest[0]] != base[name]:
-                    yield self._with_groups((name,)), sizes
+                    yield (name, *self._groups_of((name,))), sizes
 
     def nearest(self, numbers: Collection[int]) -> tuple[dict[str, int], list[int]]:
         """The sizes for a candidate that is written with `numbers`, and those of them that had to change."""

@@ -18,7 +18,7 @@ _STATEMENT = re.compile(
     )""",
     re.VERBOSE,
 )
-_HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?(.*)", re.DOTALL)
+_HEADER = re.compile(r"\.(?:entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?(.*)", re.DOTALL)
 _VARIABLE = re.compile(
     r"((?:\s*\.[\w:]+(?:\s+\d+|\([^)]*\))?)+)\s*([\w$%]+)\s*((?:\[\d*\]\s*)*)(?:=(.*))?", re.DOTALL
 )
@@ -86,7 +86,7 @@ def variable_of(declaration: str) -> Variable:
 def _function(header: str) -> Function:
     match = _HEADER.search(header)
     assert match is not None
-    _, results, name, parameters, directives = match.groups("")
+    results, name, parameters, directives = match.groups("")
     lists = (
         tuple(variable_of(each) for each in text.split(",") if each.strip()) for text in (results, parameters)
     )
