@@ -168,12 +168,12 @@ def is_close(got: np.ndarray, expected: Expected) -> bool:
         error -= value
         np.abs(error, out=error)
         if value.dtype.kind == "f" and (share := budget.sure_share):
-            allowed = abs(value)
+            excess = abs(value)
+            excess *= -(REACH * share + stored.unit_roundoff)
+            excess += error  # NaN where the truth is not finite
             # What underflows may be lost, but an exact zero has no error at all.
-            lost = np.minimum(allowed, stored.smallest_normal if flushes(stored) else stored.smallest / 2)
-            allowed *= REACH * share + stored.unit_roundoff
-            allowed += lost
-            if (error <= allowed).all() and peak(allowed) < np.inf:
+            lost = stored.smallest_normal if flushes(stored) else stored.smallest / 2
+            if (most := peak(excess)) <= 0 or (most <= lost and (excess <= abs(value)).all()):
                 return True
         return peak(error) == 0 or not _compare(got, expected, budget.least, None).failed
 

@@ -1,6 +1,5 @@
 """A fuzzing run from start to summary."""
 
-import concurrent.futures
 import contextlib
 import functools
 import math
@@ -117,7 +116,7 @@ def fuzz(
         pool = LentPool([worker]) if worker else open_pool(options, stopping, session)
         stack.callback(pool.close)
         if ENGINES[options.engine]:  # while the workers import their frameworks
-            stack.enter_context(concurrent.futures.ThreadPoolExecutor(1)).submit(warm_up)
+            warm_up()
         workers, catalog, atheris = _survey(pool, options, started + (options.seconds or math.inf))
         names = catalog.selected
         checkpoint = stack.enter_context(contextlib.closing(Checkpoint(options, names, session, started)))

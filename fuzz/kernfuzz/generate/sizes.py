@@ -1,7 +1,6 @@
 """Drawing hostile sizes."""
 
 import bisect
-import itertools
 import math
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
@@ -26,8 +25,11 @@ MAX_ATTEMPTS = 40
 
 
 def pick(choose: Chooser, weights: Mapping[T, int]) -> T:
-    bounds = list(itertools.accumulate(weights.values()))
-    return list(weights)[bisect.bisect_right(bounds, choose(bounds[-1]))]
+    left = choose(sum(weights.values()))
+    for item, weight in weights.items():
+        if (left := left - weight) < 0:
+            return item
+    raise ValueError("there is nothing to pick")
 
 
 def is_prime(number: int) -> bool:

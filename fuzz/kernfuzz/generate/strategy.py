@@ -1,6 +1,7 @@
 """Hypothesis as a driver: over recipes for the engine, and over inputs for a user's own tests."""
 
-import threading
+import concurrent.futures
+import functools
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernfuzz.data.recipe import Case, Recipe
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 T = TypeVar("T")
-# Older releases of Hypothesis keep global state.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 def _recipes(space: Space) -> "SearchStrategy[Recipe]":
@@ -32,11 +31,21 @@ def _recipes(space: Space) -> "SearchStrategy[Recipe]":
 
 def hypothesis_recipes(space: Space, seed: int, count: int) -> list[Recipe]:
     """Hypothesis only generates: failures go to our reducer, which survives crashes."""
-    return _examples(_recipes(space), seed, count)
+    return _own_thread().submit(lambda: _examples(_recipes(space), seed, count)).result()
+
+
+@functools.cache
+def _own_thread() -> concurrent.futures.Executor:
+    """Older releases of Hypothesis keep global state, and newer ones collect garbage in each new thread."""
+    return concurrent.futures.ThreadPoolExecutor(1, "hypothesis")
 
 
 def warm_up() -> None:
-    """Hypothesis's import and first draws take as long as several hundred cases."""
+    """In the background: Hypothesis's import and first draws take as long as several hundred cases."""
+    _own_thread().submit(_first_draws)
+
+
+def _first_draws() -> None:
     from hypothesis import strategies
 
     _examples(strategies.tuples(*[strategies.integers(0, 2**32)] * 32), 0, 8)
@@ -61,8 +70,7 @@ def _examples(strategy: "SearchStrategy[T]", seed: int, count: int) -> list[T]:
     def collect(example: T) -> None:
         drawn.append(example)
 
-    with _ONE_AT_A_TIME:
-        collect()
+    collect()
     return drawn
 
 

@@ -25,6 +25,7 @@ from kernfuzz.phase import PhaseClock
 from kernfuzz.workers.discover import entry_modules
 from kernfuzz.workers.serve import serve
 from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.verdicts import VerdictFile
 
 _PR_SET_PDEATHSIG = 1
 # A worker that has closed its pipe is about to die, and how it dies is the finding.
@@ -41,7 +42,7 @@ def _become_worker(descriptor: int, settings: WorkerSettings, clock: PhaseClock)
         np.random.seed()
         if "torch" in sys.modules:
             sys.modules["torch"].default_generator.seed()
-        serve(Connection(descriptor), settings, clock)
+        serve(Connection(descriptor), settings, clock, VerdictFile(int(sys.argv[3])))
     except BaseException:
         traceback.print_exc()
     finally:

@@ -18,6 +18,7 @@ from kernfuzz.backends.poison import WORKER_ENVIRONMENT
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import SIZE, Phase, PhaseClock
 from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.verdicts import VerdictFile
 
 OUTPUT_TAIL_BYTES, MAX_OUTPUT_BYTES = 16 * 2**10, 2**24
 # The launcher ends as soon as it reads that its pipe has closed, unless it is in the middle of an import.
@@ -25,6 +26,9 @@ LAUNCHER_EXIT_SECONDS = 5
 # Under -O, the asserts of the user's checks would be gone, and every check would pass. A run that is started
 # under `kernfuzz simulate` has its own device, and its own findings.
 _UNSET = {"PYTHONOPTIMIZE": "", JOURNAL_VARIABLE: ""}
+# Waking an OpenMP thread costs more than a small kernel, and one that never sleeps takes a core from other
+# work. So an idle one spins for about a millisecond, in GNU's runtime and in LLVM's or Intel's.
+_BRIEF_SPIN = {"GOMP_SPINCOUNT": "30000", "KMP_BLOCKTIME": "1"}
 
 
 def _pipe() -> tuple[Connection, socket.socket]:
@@ -48,31 +52,27 @@ class WorkerProcess:
         shared = self._files.enter_context(_scratch_file())
         shared.write(bytes(SIZE))
         self.clock = PhaseClock(shared.fileno())
+        verdicts = self._files.enter_context(_scratch_file())
+        self.verdicts = VerdictFile(verdicts.fileno())
         self._to_launcher, theirs = _pipe()
+        descriptors = (theirs.fileno(), shared.fileno(), verdicts.fileno())
         environment = WORKER_ENVIRONMENT | {
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "PYTHONUNBUFFERED": "1",
-            # Between kernel calls, spinning OpenMP threads would take the cores from the truth.
-            "OMP_WAIT_POLICY": "PASSIVE",
         }
+        if "OMP_WAIT_POLICY" not in os.environ:
+            environment |= _BRIEF_SPIN
         if settings.device in ("cpu", SIMULATED):
             environment["JAX_PLATFORMS"] = "cpu"
         with theirs:
             self._launcher = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "kernfuzz.workers.launcher",
-                    str(theirs.fileno()),
-                    str(shared.fileno()),
-                ],
+                [sys.executable, "-P", "-m", "kernfuzz.workers.launcher", *map(str, descriptors)],
                 env=environment | dict(os.environ) | settings.environment | _UNSET,
                 cwd=settings.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
-                pass_fds=(theirs.fileno(), shared.fileno()),
+                pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is for the main process to handle
             )
         self._to_launcher.send(settings)
@@ -102,8 +102,8 @@ class WorkerProcess:
     def memory(self) -> int | None:
         """Resident bytes, or None if the worker has died."""
         with contextlib.suppress(psutil.Error):
-            if self._process is not None and self._process.status() != psutil.STATUS_ZOMBIE:
-                return int(self._process.memory_info().rss)
+            if self._process is not None:
+                return int(self._process.memory_info().rss) or None  # a zombie has none
         return None
 
     def stop(self, *, dying: bool = False) -> int:

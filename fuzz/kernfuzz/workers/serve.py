@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 import os
-import pickle
 import signal
 import sys
 import time
@@ -24,8 +23,8 @@ from kernfuzz.declare.options import Skip
 from kernfuzz.errors import HarnessError
 from kernfuzz.phase import Phase, PhaseClock
 from kernfuzz.workers.discover import catalog_of, load_targets
-from kernfuzz.workers.outlines import Outlines
 from kernfuzz.workers.settings import WorkerSettings
+from kernfuzz.workers.verdicts import VerdictFile
 
 # Slow to import, and known to start no thread and open no device on import, so safe to fork after.
 FORK_SAFE_MODULES = (
@@ -73,12 +72,11 @@ def _own_process() -> psutil.Process:
     return psutil.Process()
 
 
-def _run_batch(runner: Runner, batch: Batch, connection: Connection, sent: Outlines) -> None:
+def _run_batch(runner: Runner, batch: Batch, verdicts: VerdictFile) -> None:
     deadline, measured = time.monotonic() + batch.seconds, time.monotonic()
     for call, following in itertools.zip_longest(batch.calls, batch.calls[1:]):
         verdict = runner.run(call, detail=batch.detail, following=following)
-        sent.strip(verdict)
-        connection.send_bytes(pickle.dumps(verdict))  # send would build a pickler in Python every time
+        verdicts.add(verdict)
         if verdict.spoiled or (verdict.failure and batch.until_failure) or time.monotonic() > deadline:
             return
         if deadline < math.inf and time.monotonic() > measured + MEMORY_SECONDS:
@@ -87,7 +85,7 @@ def _run_batch(runner: Runner, batch: Batch, connection: Connection, sent: Outli
                 return
 
 
-def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -> None:
+def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock, verdicts: VerdictFile) -> None:
     faulthandler.enable()
     # Ctrl-C is for the main process, so a KeyboardInterrupt here is one that the user's code raised.
     signal.signal(signal.SIGINT, lambda number, frame: None)
@@ -99,7 +97,7 @@ def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -
     changed = {name: value for name, value in os.environ.items() if environment.get(name) != value}
     connection.send(Done(changed, modules=(*loaded.fork_safe, *Done().modules)))
     limit_memory(settings.memory_limit)
-    runner, sent = Runner(loaded.targets, settings.device, clock), Outlines()
+    runner = Runner(loaded.targets, settings.device, clock)
     while True:
         try:
             message = connection.recv()
@@ -108,7 +106,7 @@ def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock) -
         clock.set(Phase.HARNESS)
         try:
             if isinstance(message, Batch):
-                _run_batch(runner, message, connection, sent)
+                _run_batch(runner, message, verdicts)
                 done = Done()
             elif message.function is None:
                 done = Done(catalog_of(loaded, settings.memory_limit))

@@ -1,11 +1,8 @@
 """A worker as the rest of the engine sees it: calls go in and verdicts come out, whatever the kernel does."""
 
-import contextlib
 import math
-import select
 import signal
 import threading
-import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
@@ -19,15 +16,12 @@ from kernfuzz.errors import HarnessError
 from kernfuzz.phase import Phase
 from kernfuzz.workers import losses
 from kernfuzz.workers.discover import Catalog
-from kernfuzz.workers.outlines import Outlines
 from kernfuzz.workers.process import WorkerProcess
 from kernfuzz.workers.serve import Batch, Done, Request
 from kernfuzz.workers.settings import WorkerSettings
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
-# Waking this process for every verdict slows the worker too, so they gather until a batch is nearly done.
-NAP_CALLS, NAP_SHARE, NAP_SECONDS = 4, 0.6, 0.008
 # A failure that depends on history is reproduced by running the log again, so the log has a bound.
 MAX_LOG = 10_000
 # From this length on a new process is near, and its imports begin.
@@ -55,19 +49,9 @@ class WorkerLost(Interrupted):
 
 
 class _Lost(Exception):
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
-
-
-def _readable(connection: Connection, seconds: float = 0) -> bool:
-    """As `connection.poll`, which builds a selector in Python for every verdict."""
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(1000 * seconds))
-
-
-def _verdicts_among(message: Verdict | Done) -> list[Verdict]:
-    return [message] if isinstance(message, Verdict) else []
+    def __init__(self, verdict: Verdict, *, died: bool = True) -> None:
+        """If it has not `died`, it was ended, in the call after the last verdict that was taken."""
+        self.verdict, self.died = verdict, died
 
 
 class Worker:
@@ -84,7 +68,6 @@ class Worker:
         self._recycle_bytes = math.inf
         self._first_seconds: dict[str, float] = {}  # what each target's first call took
         self._warm: set[str] = set()  # the targets that the latest process has called
-        self._outlines = Outlines()
 
     def __enter__(self) -> Self:
         return self
@@ -131,37 +114,38 @@ class Worker:
         """
         connection = self._connection()
         self._process.clear_output()
+        self._process.verdicts.clear()
         verdicts: list[Verdict] = []
+
+        def gather() -> bool:
+            new = self._process.verdicts.take()
+            for call, verdict in zip(calls[len(verdicts) :], new, strict=False):
+                if verdict.seconds:
+                    self._first_seconds.setdefault(call.target, verdict.seconds)
+                    self._warm.add(call.target)
+            verdicts.extend(new)
+            return bool(new)
+
+        def present_timeout() -> float:
+            target = calls[min(len(verdicts), len(calls) - 1)].target
+            return self._timeout_of(target, timeout or self.settings.timeout)
+
         try:
             self._send(connection, Batch(list(calls), detail, seconds, until_failure, self._recycle_bytes))
-            start = time.monotonic()
             if meanwhile:
                 meanwhile()
-            while True:
-                target = calls[min(len(verdicts), len(calls) - 1)].target
-                message = self._receive(
-                    connection, self._timeout_of(target, timeout or self.settings.timeout)
-                )
-                if not isinstance(message, Verdict):
-                    break
-                self._outlines.restore(message)
-                verdicts.append(message)
-                if message.seconds:
-                    self._first_seconds.setdefault(target, message.seconds)
-                    self._warm.add(target)
-                left = len(calls) - len(verdicts)
-                if min(left, len(verdicts)) >= NAP_CALLS and not _readable(connection):
-                    time.sleep(
-                        min(NAP_SHARE * left * (time.monotonic() - start) / len(verdicts), NAP_SECONDS)
-                    )
-            self._finish(message)
+            self._finish(self._receive(connection, present_timeout, gather))
+            gather()
         except _Lost as lost:
+            if lost.died:
+                gather()
             # A death between two calls is the doing of the one before.
             verdicts[len(calls) - 1 :] = []
             if lost.verdict.shows(HANG):  # the allowance for a first call is spent
                 self._first_seconds.setdefault(calls[len(verdicts)].target, 0.0)
             verdicts.append(lost.verdict)
         except Interrupted:
+            gather()
             raise self._cut_off(verdicts) from None
         self.log += calls[: len(verdicts)]
         failure = verdicts[-1].failure
@@ -184,29 +168,25 @@ class Worker:
         return max(timeout, FIRST_CALL_TIMEOUTS * self.settings.timeout)
 
     def _cut_off(self, verdicts: list[Verdict]) -> Interrupted:
-        """End the process, with the verdicts that it has sent, and the age of a call that does not return."""
-        connection, returned = self._process.connection, False
+        """End the process, with the verdicts that it has left, and the age of a call that does not return."""
+        connection, later = self._process.connection, list[Verdict]()
         phase, age = self._process.clock.read()
-        with contextlib.suppress(EOFError, OSError):
-            while connection and _readable(connection):
-                verdicts += _verdicts_among(connection.recv())
+        while connection and phase is Phase.KERNEL and age < STOP_GRACE_SECONDS and not later:
+            if connection.poll(POLL_SECONDS):  # the batch or the process has ended
+                break
+            later = self._process.verdicts.take()
             phase, age = self._process.clock.read()
-            while connection and phase is Phase.KERNEL and age < STOP_GRACE_SECONDS and not returned:
-                if _readable(connection, POLL_SECONDS):
-                    verdicts += _verdicts_among(connection.recv())
-                    returned = True
-                phase, age = self._process.clock.read()
         self._process.stop()
-        for verdict in verdicts:
-            self._outlines.restore(verdict)
+        later += self._process.verdicts.take()
         # Time in a compiler is not the kernel's.
-        return Interrupted(verdicts, None if returned else {Phase.KERNEL: age, Phase.BUILD: 0.0}.get(phase))
+        waited = None if later else {Phase.KERNEL: age, Phase.BUILD: 0.0}.get(phase)
+        return Interrupted([*verdicts, *later], waited)
 
     def _ask(self, request: Request) -> Any:
         connection = self._connection()
         try:
             self._send(connection, request)
-            return self._finish(self._receive(connection, self.settings.timeout))
+            return self._finish(self._receive(connection))
         except _Lost as lost:
             verdict = lost.verdict
             if verdict.signal and self.log:  # an earlier kernel may have damaged the heap
@@ -227,7 +207,7 @@ class Worker:
         self.log, self._warm = [], set()
         connection = self._process.start(self._preload, self._environment)
         try:
-            self._environment |= self._finish(self._receive(connection, self.settings.timeout))
+            self._environment |= self._finish(self._receive(connection))
         except _Lost as lost:
             names = ", ".join(spec for spec in self.settings.specs if isinstance(spec, str))
             raise HarnessError(
@@ -254,25 +234,33 @@ class Worker:
         except OSError:
             raise _Lost(self._died(0)) from None
 
-    def _receive(self, connection: Connection, timeout: float) -> Any:
+    def _receive(
+        self,
+        connection: Connection,
+        timeout: Callable[[], float] | None = None,
+        progressed: Callable[[], bool] = bool,
+    ) -> Any:
+        """A process that has `progressed` since the last look is not examined."""
         memory = 0
         while True:
             if self._stopping.is_set():
                 raise Interrupted
             try:
-                if _readable(connection, POLL_SECONDS):
+                if connection.poll(POLL_SECONDS):
                     return connection.recv()
             except (EOFError, OSError):
                 raise _Lost(self._died(memory)) from None
+            if progressed():
+                continue
             if (resident := self._process.memory()) is None:
-                if _readable(connection):
+                if connection.poll():
                     continue
                 raise _Lost(self._died(memory))
             memory = resident
             self._process.trim_output()
-            if verdict := self._overdue(timeout, memory):
+            if verdict := self._overdue(timeout() if timeout else self.settings.timeout, memory):
                 self._process.stop()
-                raise _Lost(verdict)
+                raise _Lost(verdict, died=False)
 
     def _overdue(self, timeout: float, memory: int) -> Verdict | None:
         phase, seconds = self._process.clock.read()
