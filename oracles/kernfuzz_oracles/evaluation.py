@@ -19,7 +19,7 @@ from .following.operands import cells_in, lift
 from .following.redirect import call_redirected
 from .following.refusal import refused_by_library
 from .following.tracked import Tracked
-from .formats import FLOAT32, format_of, is_float
+from .formats import is_float
 from .graph.node import Graph, Node, current, recording
 from .graph.rules import rules_for
 from .precision import Precision
@@ -51,11 +51,7 @@ class _Recording:
     setting: Setting
 
     def excuses(self, results: Results) -> Excuses:
-        dtypes = {name: self.setting.dtype_of(name) for name in self.outputs} if self.setting.dtype_of else {}
-        formats = {name: format_of(dtype) for name, dtype in dtypes.items() if is_float(dtype)}
-        short = {name: each for name, each in formats.items() if each.exponent_bits < FLOAT32.exponent_bits}
-        stored = {name: (self.outputs[name], each) for name, each in short.items()}
-        return Excuses(results, self.outputs.values(), self.drawn, stored)
+        return Excuses(results, self.outputs, self.drawn, self.setting.dtype_of)
 
 
 @attrs.frozen(eq=False)

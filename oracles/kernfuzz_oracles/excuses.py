@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 
 from .budget import Budget, Results
-from .formats import Format
+from .formats import FLOAT32, format_of, is_float
 from .graph import patterns
 from .graph.ball import Ball, finite_part, finite_peak, peak, widen
 from .graph.node import PRIMITIVES, Node, ancestors
@@ -130,11 +130,11 @@ class Excuses:
     """For the outputs of a case, or its gradients. Each answer is worked out once, for all of them."""
 
     results: Results
-    outputs: Collection[Node]
+    outputs: dict[str, Node]
     # The inputs that the fuzzer drew. The user's own, such as a mask of the least float, excuse nothing.
     drawn: Collection[Node]
-    # The outputs that are stored in a format of short range, by name.
-    stored: dict[str, tuple[Node, Format]]
+    # The dtype that an output is stored in, by its name.
+    dtype_of: Callable[[str], str] | None
 
     def questions(self, name: str) -> dict[str, Callable[[], Any]]:
         node = self.results.targets[name]
@@ -151,7 +151,7 @@ class Excuses:
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
-            "stored": functools.cache(lambda: self._from_stored(name)),
+            "stored": lambda: self._from_stored(name),
             "vanished": lambda: [values[node] for values in self._vanished],
         }
 
@@ -198,7 +198,7 @@ class Excuses:
 
     @functools.cached_property
     def _repeats(self) -> int:
-        return repeats_in(ancestors(self.outputs))
+        return repeats_in(ancestors(self.outputs.values()))
 
     def _if_repeated(self, budget: Budget) -> Any:
         if budget.bound is None or self._repeats < FEWEST_REPEATS:
@@ -280,7 +280,11 @@ class Excuses:
     def _from_stored(self, name: str) -> Any:
         """A kernel may compute one result from another as it is stored, as a norm from its residual sum."""
         tainted: dict[Node, Any] = {}
-        for other, (node, stored) in self.stored.items():
+        for other, node in self.outputs.items():
+            if not (self.dtype_of and is_float(dtype := self.dtype_of(other))):
+                continue
+            if (stored := format_of(dtype)).exponent_bits >= FLOAT32.exponent_bits:
+                continue
             beyond = abs(finite_part(node.value)) > stored.largest
             if (other != name or self.results.rules.kinks) and beyond.any():
                 source = patterns.unmoved(node)

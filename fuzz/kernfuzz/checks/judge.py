@@ -18,7 +18,7 @@ from kernfuzz.declare.target import Target
 
 # What a pass is worth is reported as averages, and takes a budget that most results do not need. After this
 # many of a target's cases in one process, one in so many is measured.
-SAMPLED_CASES, SAMPLE_STRIDE = 100, 32
+SAMPLED_CASES, SAMPLE_STRIDE = 100, 128
 
 
 class Judge:
@@ -77,8 +77,10 @@ class Judge:
         return (trial.is_repeat or not (target.checks or target.op.checks)) and not trial.changed
 
     def _checked(self, trial: Trial, detail: bool) -> Verdict:
-        checks = (check for check in CHECKS if not (check.of_values and self._has_passed(trial, detail)))
-        failure = next(filter(None, (check.run(trial) for check in checks)), None)
+        failure = None
+        for check in CHECKS:
+            if not (check.of_values and self._has_passed(trial, detail)) and (failure := check.run(trial)):
+                break
         if trial.is_compared:
             verdict = self._measured(trial, failure, detail)
             if not failure and not trial.is_repeat:

@@ -75,7 +75,7 @@ class Expectation:
     # If it was read from the cache, which has the radii but not what excuses a failure: the whole of it.
     afresh: Callable[[], "Expectation"] | None = None
 
-    @property
+    @functools.cached_property
     def everything(self) -> dict[str, Expected]:
         return self.outputs | self.gradients
 

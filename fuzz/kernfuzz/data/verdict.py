@@ -125,6 +125,11 @@ class Verdict:
     winners: dict[int, int] = attrs.field(factory=dict)
     measured: Measured | None = None  # of a sweep's configuration
 
+    def __copy__(self) -> "Verdict":
+        twin = object.__new__(Verdict)
+        vars(twin).update(vars(self))
+        return twin
+
     @property
     def checked_something(self) -> bool:
         return self.asserted or any(output.judged for output in self.judged.values())

@@ -69,8 +69,8 @@ class Stream:
         index = fraction >> _FRACTION_BITS
         fraction &= 2**_FRACTION_BITS - 1
         values = fraction.astype(np.float64)
-        values *= slopes[index]
-        values += table[index]
+        values *= slopes.take(index)
+        values += table.take(index)
         return values
 
     def permutation(self, count: int) -> np.ndarray:
