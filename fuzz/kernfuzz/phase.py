@@ -24,6 +24,9 @@ class Phase(enum.IntEnum):
     BUILD = 5  # inside a kernel call, but in a compiler, an autotuner or an import
 
 
+_BY_NUMBER = tuple(Phase)
+
+
 class PhaseClock:
     # The clock of the kernel call in flight in this process, for `building`.
     running: "PhaseClock | None" = None
@@ -40,7 +43,7 @@ class PhaseClock:
     def read(self) -> tuple[Phase, float]:
         """The phase, and how many seconds it has lasted."""
         ticks, phase = divmod(self._word[0], _PHASES)
-        return Phase(phase), time.monotonic() - ticks / _TICKS_A_SECOND
+        return _BY_NUMBER[phase], time.monotonic() - ticks / _TICKS_A_SECOND
 
     @property
     def tiny(self) -> bool:

@@ -40,7 +40,10 @@ class Recipe:
     @property
     def vast(self) -> str | None:
         """The array in the vast layout. A case has at most one, so that a wrap is known to be in it."""
-        return next((name for name, array in self.arrays.items() if array.layout == VAST), None)
+        for name, array in self.arrays.items():
+            if array.layout == VAST:
+                return name
+        return None
 
 
 @attrs.frozen

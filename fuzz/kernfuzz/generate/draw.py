@@ -42,12 +42,14 @@ def _draw_layout(choose: Chooser, slot: Slot, rank: int) -> str:
 
 
 def draw_layouts(choose: Chooser, space: Space, dims: dict[str, int]) -> dict[str, str]:
-    ranks = {name: len(shape_of(s.shape, dims)) for name, s in space.slots.items() if s.shape is not None}
     style = pick(choose, {"dense": 45, "some": 40, "alike": 15})
+    if style == "dense":
+        return {name: slot.layouts[0] for name, slot in space.slots.items()}
+    ranks = {name: len(shape_of(s.shape, dims)) for name, s in space.slots.items() if s.shape is not None}
     layouts: dict[str, str] = {}
     for name, slot in space.slots.items():
         shared = next(iter(layouts.values()), None)
-        if style == "dense" or (style == "some" and choose(5) < 2):
+        if style == "some" and choose(5) < 2:
             layouts[name] = slot.layouts[0]
         elif style == "alike" and shared in slot.layouts:
             layouts[name] = str(shared)

@@ -173,13 +173,13 @@ class Sampler:
 
     def _relaid(self, recipe: Recipe) -> Recipe | None:
         """The same values in other strides. Their truth is already computed, so the case is a cheap one."""
-        arrays = dict(recipe.arrays)
+        changed = {}
         for name, layout in draw_layouts(self._random.randrange, self._space, recipe.dims).items():
-            layouts = {layout, arrays[name].layout}
+            layouts = {layout, recipe.arrays[name].layout}
             # Stride 0 changes the values.
             if len(layouts) > 1 and layouts.isdisjoint(STRIDE_ZERO) and not layouts <= set(CONTIGUOUS):
-                arrays[name] = attrs.evolve(arrays[name], layout=layout)
-        return attrs.evolve(recipe, arrays=arrays, reuse=False) if arrays != recipe.arrays else None
+                changed[name] = attrs.evolve(recipe.arrays[name], layout=layout)
+        return attrs.evolve(recipe, arrays=recipe.arrays | changed, reuse=False) if changed else None
 
     def _bystanders(self, recipe: Recipe) -> Iterator[Step]:
         """Now and then, another target just before this one: at the same sizes where it takes them."""

@@ -56,6 +56,8 @@ class Space:
 
     def active(self, dims: Mapping[str, int]) -> dict[str, int]:
         """The dims without the axes that a shape's rank leaves out."""
+        if not self.shapes:
+            return dict(dims)
         unused = {axis.name for shape in self.shapes for axis in shape.axes[dims[shape.rank.name] :]}
         return {name: size for name, size in dims.items() if name not in unused}
 

@@ -74,6 +74,7 @@ def _own_process() -> psutil.Process:
 
 def _run_batch(runner: Runner, batch: Batch, verdicts: VerdictFile) -> None:
     deadline, measured = time.monotonic() + batch.seconds, time.monotonic()
+    verdicts.begin()
     for call, following in itertools.zip_longest(batch.calls, batch.calls[1:]):
         verdict = runner.run(call, detail=batch.detail, following=following)
         verdicts.add(verdict)

@@ -4,6 +4,7 @@ They outlive a crash, as they would in a pipe, but wake nobody: that would slow 
 """
 
 import contextlib
+import copy
 import io
 import os
 import pickle
@@ -17,10 +18,27 @@ class VerdictFile:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._taken, self._outlines = descriptor, 0, Outlines()
+        self._latest: Verdict | None = None
+
+    def begin(self) -> None:
+        """A batch's first verdict is written whole: the end of the batch before may not have been read."""
+        self._latest = None
 
     def add(self, verdict: Verdict) -> None:
+        """Most passes differ from the one before only in their seconds, and then only those are written."""
         self._outlines.strip(verdict)
-        os.write(self._descriptor, pickle.dumps(verdict))
+        alike = self._latest and vars(self._latest) | {"seconds": verdict.seconds} == vars(verdict)
+        os.write(self._descriptor, pickle.dumps(verdict.seconds if alike else verdict))
+        self._latest = verdict
+
+    def _whole(self, entry: Verdict | float) -> Verdict:
+        if isinstance(entry, Verdict):
+            self._outlines.restore(entry)
+            self._latest = entry
+        assert self._latest is not None
+        verdict = copy.copy(self._latest)
+        verdict.seconds = entry.seconds if isinstance(entry, Verdict) else entry
+        return verdict
 
     def take(self) -> list[Verdict]:
         """Those that are new, and whole."""
@@ -29,8 +47,7 @@ class VerdictFile:
         new = io.BytesIO(data)
         with contextlib.suppress(EOFError, pickle.UnpicklingError):
             while self._taken < start + len(data):
-                verdicts.append(pickle.load(new))
-                self._outlines.restore(verdicts[-1])
+                verdicts.append(self._whole(pickle.load(new)))
                 self._taken = start + new.tell()
         return verdicts
 
