@@ -100,6 +100,7 @@ class Instrumentation(PhaseClock):
         import atheris
 
         reached, self._reached = self._reached, []
+        gc.unfreeze()  # a frozen function would not be found
         holders = gc.get_referrers(*reached) if reached else []
         # In the order of their calls, so that a seed gives the same counters in every process.
         functions = [

@@ -64,7 +64,7 @@ class Trial:
 
     @property
     def varied(self) -> tuple[str, ...]:
-        return self.changed if self.is_repeat else ()
+        return self.changed if self.passed is not None and self.is_repeat else ()
 
 
 def specified(expectation: Expectation, name: str, got: np.ndarray) -> np.ndarray:

@@ -79,6 +79,8 @@ def check_values(trial: Trial) -> Failure | None:
 
 
 def check_determinism(trial: Trial) -> Failure | None:
+    if not trial.varied:
+        return None
     target = trial.call.expectation.target
     rules = {name: rule_for(target, name).deterministic for name in trial.varied}
     strict = tuple(name for name, rule in rules.items() if (target.deterministic if rule is None else rule))

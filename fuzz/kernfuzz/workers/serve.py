@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import gc
 import itertools
 import math
 import os
@@ -91,7 +92,7 @@ def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock, v
     # Ctrl-C is for the main process, so a KeyboardInterrupt here is one that the user's code raised.
     signal.signal(signal.SIGINT, lambda number, frame: None)
     sys.path += [path for path in (os.getcwd(), *settings.import_path) if path not in sys.path]
-    environment = dict(os.environ)
+    environment, frozen = dict(os.environ), Done().modules
     with clock.during(Phase.IMPORT):
         loaded = load_targets(settings.specs, settings.also)
     # A user's file may set variables before it imports a framework; preloading must see them too.
@@ -120,3 +121,7 @@ def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock, v
                 error="\n".join([*loaded.problems, f"kernfuzz itself failed:\n{traceback.format_exc(-6)}"])
             )
         connection.send(done)
+        if done.modules != frozen:
+            # Walking a framework's objects takes each full collection as long as hundreds of cases.
+            frozen = done.modules
+            gc.freeze()

@@ -53,4 +53,7 @@ def region_at(address: int) -> Region | None:
                 continue
             if region.start <= address < region.start + region.size:
                 return region
-    return None
+    if not gc.get_freeze_count():
+        return None
+    gc.unfreeze()  # frozen objects are not listed
+    return region_at(address)
