@@ -1,6 +1,7 @@
 """Most tests drive the real command in a scratch project."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,9 @@ import attrs
 import pytest
 
 PRELUDE = "import numpy as np\nimport kernfuzz as kf\n"
+
+# Test processes share the cores, so a thread that spins for work would take another's time.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @attrs.frozen
