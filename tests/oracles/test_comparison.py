@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import kernfuzz_oracles as oracles
+from kernfuzz_oracles.comparison import is_close
 
 
 def test_a_failure_says_where_and_by_how_much(expect):
@@ -17,6 +20,19 @@ def test_a_failure_says_where_and_by_how_much(expect):
 
 def test_zeros_do_not_pass_because_the_truth_is_small(expect, passes):
     assert not passes(0, expect(lambda x: x / 3, [1e-30, 1e-20]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_the_quick_pass_takes_nothing_that_the_budget_refuses(expect, dtype):
+    stored, quick = oracles.format_of(dtype), 0
+    edges = [0.0, stored.smallest, stored.smallest_normal, 0.7, stored.largest, np.inf, np.nan]
+    for x, got, sign in itertools.product(edges, [*edges, 0.7 * 0.7], (1, -1)):
+        expected = expect(lambda x: x * 0.7, [x, 0.7], dtype=dtype)
+        result = oracles.round_to([sign * got, expected.value[1]], dtype)
+        if is_close(result, expected):
+            quick += 1
+            assert not oracles.compare(result, expected).failed, (x, sign * got)
+    assert quick >= 5
 
 
 def test_an_element_is_judged_when_zero_would_fail_or_is_the_truth(expect):

@@ -1,5 +1,6 @@
 """Accesses outside a tensor, and their correct twins."""
 
+import gc
 import mmap
 
 import numpy as np
@@ -85,6 +86,7 @@ def through_a_table(table, out, size):
 def test_tensors_are_found_by_their_addresses(launch):
     parts, out = [torch.ones(3), torch.full((3,), 2.0)], torch.zeros(2)
     table = torch.tensor([part.data_ptr() for part in parts])
+    gc.freeze()  # as a worker does after its imports
     assert not launch(through_a_table, 2, table, out, 3).faults
     assert out.tolist() == [3, 6]
     assert only(launch(through_a_table, 2, table, out, 4))
