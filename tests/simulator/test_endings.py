@@ -124,6 +124,18 @@ def test_a_device_assertion_raises_with_its_words(launch):
 
 
 @triton.jit
+def doubled(x):
+    tl.store(x, tl.load(x) * 2)
+
+
+def test_triton_s_check_for_integer_overflow_comes_with_debug(launch):
+    assert not launch(doubled, 1, ints(2**30)).faults
+    assert not launch(doubled, 1, ints(2**29), debug=True).faults
+    with pytest.raises(RuntimeError, match="int32 overflow detected"):
+        launch(doubled, 1, ints(2**30), debug=True)
+
+
+@triton.jit
 def uneven(out):
     tl.store(out + tl.arange(0, 3), 1)
 

@@ -107,6 +107,19 @@ def test_code_that_is_too_long_to_compile_is_named_as_not_examined(threads, size
     assert (RAN_AS_PTX in threads.hints, NO_THREADS not in threads.limits) == (examined, examined)
 
 
+@triton.jit
+def running_sum(x, y, N: tl.constexpr):
+    tl.store(y + tl.arange(0, N), tl.cumsum(tl.load(x + tl.arange(0, N))))
+
+
+@pytest.mark.parametrize(("size", "examined"), [(512, True), (2**15, False)])
+def test_a_scan_counts_with_its_rounds_of_shuffles(threads, size, examined):
+    y = torch.empty(size)
+    running_sum[(1,)](torch.ones(size), y, size)
+    assert (y == torch.arange(1, size + 1)).all()
+    assert (RAN_AS_PTX in threads.hints, NO_THREADS not in threads.limits) == (examined, examined)
+
+
 def test_a_launch_in_place_runs_thread_by_thread_however_long_its_code(threads, monkeypatch):
     monkeypatch.setattr(triton_threads, "MOST_THREAD_OPS", 0)
     reverse[(1,)](torch.arange(128.0), 128, False)

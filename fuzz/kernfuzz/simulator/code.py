@@ -66,9 +66,11 @@ class Code:
 def _needed_at_end(block: Block, live: dict[Block, set[int]]) -> set[int]:
     needed = {*block.results} if block.condition is None else {block.condition}
     for edge in block.edges:
-        needed |= live[edge.target].difference(edge.target.parameters).union(edge.values)
+        target = edge.target
+        needed |= live[target].difference(target.parameters) if target.parameters else live[target]
+        needed.update(edge.values)
         if edge.repeats and not edge.repeats.counted:  # the scheduler looks whether the round changed them
-            needed.update(edge.target.parameters)
+            needed.update(target.parameters)
     return needed
 
 
@@ -76,14 +78,16 @@ def live_registers(blocks: Sequence[Block]) -> dict[Block, set[int]]:
     live: dict[Block, set[int]] = {block: set() for block in blocks}
     growing = True
     while growing:
-        growing = False
+        growing, consulted = False, set[Block]()
         for block in reversed(blocks):
             needed = _needed_at_end(block, live)
+            consulted.update(edge.target for edge in block.edges)
             for step in reversed(block.steps):
                 needed.discard(step.write)
                 needed.update(step.reads)
             needed.update(block.parameters)
-            growing |= needed != live[block]
+            # Only a jump backwards consults a block before its turn, so code without one takes one round.
+            growing |= block in consulted and len(needed) > len(live[block])
             live[block] = needed
     return live
 
@@ -101,7 +105,9 @@ def assemble(blocks: Sequence[Block], registers: Iterable[Any]) -> Code:
     registers, live = list(registers), live_registers(blocks)
     kept = {GROUP, *(number for number, value in enumerate(registers) if value is not None)}
     for position, block in enumerate(blocks):
-        block.plan = planned(block.steps, _needed_at_end(block, live) | kept)
+        needed = _needed_at_end(block, live)
+        needed |= kept
+        block.plan = planned(block.steps, needed)
         block.position, block.live = position, tuple(live[block] - kept)
     polls = any(edge.repeats and edge.repeats.polls for block in blocks for edge in block.edges)
     return Code(blocks, registers, polls)

@@ -21,7 +21,7 @@ from kernfuzz.simulator.ttir.kernel import Kernel
 LIBRARY = os.path.join(os.path.dirname(triton.__file__), "")
 # A campaign meets a new specialisation at each new block size, without end.
 KEPT_KERNELS = 1024
-_FILE, _MAP_FILE = "kernfuzz.ttir", "kernfuzz.probes"
+_FILE = "kernfuzz.ttir.pickle"
 # Autotuned configurations often differ only in these. They are for later stages, so all share one TTIR,
 # unless the kernel asks for one, as `tl.extra.cuda.num_warps()` does.
 _LATE_OPTIONS = frozenset({"num_warps", "num_stages", "maxnreg"})
@@ -37,6 +37,11 @@ class _Watched:
     def __getattr__(self, name: str) -> Any:
         self.read.add(name)
         return getattr(self._options, name)
+
+    @property
+    def sanitize_overflow(self) -> bool:
+        """Without `debug`, Triton builds each overflow check and then drops it."""
+        return bool(self._options.sanitize_overflow and self._options.debug)
 
 
 def parsed(options: dict[str, Any] | None) -> Any:
@@ -87,11 +92,11 @@ def kernel_of(text: str) -> Kernel:
 
 
 def _kept(cache: Any) -> tuple[str, SourceMap] | None:
-    path, map_path = cache.get_file(_FILE), cache.get_file(_MAP_FILE)
-    if not (path and map_path) or triton.knobs.compilation.always_compile:
+    if not (path := cache.get_file(_FILE)) or triton.knobs.compilation.always_compile:
         return None
-    with open(path, encoding="utf-8") as file, open(map_path, "rb") as map_file:
-        return file.read(), pickle.load(map_file)
+    with open(path, "rb") as file:
+        text, source_map = pickle.load(file)
+    return text, source_map
 
 
 def compiled(source: ASTSource, options: Any) -> tuple[str, SourceMap]:
@@ -105,8 +110,7 @@ def compiled(source: ASTSource, options: Any) -> tuple[str, SourceMap]:
     watched = _Watched(options)
     text, source_map = with_probes(source.fn, functools.partial(_ttir, source, watched))
     cache = own if watched.read & _LATE_OPTIONS else shared
-    cache.put(text.encode(), _FILE)
-    cache.put(pickle.dumps(source_map), _MAP_FILE)
+    cache.put(pickle.dumps((text, source_map)), _FILE)
     return text, source_map
 
 

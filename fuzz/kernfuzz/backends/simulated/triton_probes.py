@@ -61,14 +61,21 @@ def _named(node: ast.expr, scope: dict[str, Any]) -> Any:
     return scope.get(node.id) if isinstance(node, ast.Name) else None
 
 
+@functools.lru_cache(maxsize=REMEMBERED_KERNELS)
+def _outline_and_calls(function: Any, source: str) -> tuple[Outline, list[ast.expr]]:
+    """The source is in the key because a library may rewrite a kernel."""
+    node = function.parse().body[0]
+    calls = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
+    return _outlined(function, node).outline, calls
+
+
 def _add_outlines(source_map: SourceMap, function: Any) -> None:
     """With the helpers that it names, which are not compiled if only an uncompiled branch calls them."""
-    node = function.parse().body[0]
-    outline = _outlined(function, node).outline
+    outline, calls = _outline_and_calls(function, function.src)
     if outline.key not in source_map.outlines:
         source_map.outlines[outline.key], scope = outline, function.get_capture_scope()
-        for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
-            if _is_own(helper := _named(call.func, scope)):
+        for called in calls:
+            if _is_own(helper := _named(called, scope)):
                 _add_outlines(source_map, helper)
 
 
@@ -132,7 +139,10 @@ class _Generator(code_generator.CodeGenerator):
             return super().visit(node)
         if node in self._bits:
             self._mark(self._compilation.stretch, self._bits[node])
-        with self._within(self._arms.get(id(node))):
+        if arm := self._arms.get(id(node)):
+            with self._within(arm):
+                value = super().visit(node)
+        else:
             value = super().visit(node)
         if node in self._lefts:
             self._lefts[node] = value

@@ -214,7 +214,7 @@ def program_of(entry: Run, parameters: list[int], registers: Registers) -> Progr
     for run, block in blocks.items():
         block.edges = [Edge(blocks[target], []) for target in run.targets]
     ordered, loops = list(blocks.values()), []
-    live = live_registers(ordered)
+    live = live_registers(ordered) if bodies else {}
     for head, (latch, body) in bodies.items():
         loops.append(loop := Loop(latch.line, counted=False, polls=any(run.polls for run in body)))
         # The scheduler tells a loop that waits by its parameters: they hold what the last round began with.

@@ -15,12 +15,22 @@ from kernfuzz.simulator.report import Report, Terms
 from kernfuzz.simulator.scheduler import Scheduler
 from kernfuzz.simulator.ttir.flatten import Flattener
 from kernfuzz.simulator.ttir.flow import Facts
-from kernfuzz.simulator.ttir.ir import Type
+from kernfuzz.simulator.ttir.ir import Op, Type
 from kernfuzz.simulator.ttir.ops.matrix import scalar_products
 from kernfuzz.simulator.ttir.ops.memory import WRITING
 from kernfuzz.simulator.ttir.parse import parse
 from kernfuzz.simulator.ttir.pointers import ANYWHERE, keep_made_pointers_whole, origins
 from kernfuzz.simulator.ttir.undefined import watch_undefined_lanes
+
+# A scan compiles to rounds of shuffles, which come to about this many instructions for each element.
+SCAN_OPS = 64
+
+
+def _element_ops(op: Op) -> int:
+    lanes = sum(value.type.lanes for value in op.results)
+    if op.name == "tt.scan":
+        return SCAN_OPS * lanes
+    return lanes + scalar_products(op) if op.name == "tt.dot" else lanes
 
 
 def _written_arguments(blocks: Sequence[Block], facts: Facts[int]) -> frozenset[int]:
@@ -54,10 +64,7 @@ class Kernel:
         self._retypes_pointers = any(
             op.name in ("tt.bitcast", "tt.int_to_ptr", "tt.load") and op.type.is_pointer for op in ops
         )
-        # Each thread's code spells out its share of these.
-        self.element_ops = sum(value.type.lanes for op in ops for value in op.results) + sum(
-            scalar_products(op) for op in ops if op.name == "tt.dot"
-        )
+        self.element_ops = sum(map(_element_ops, ops))  # each thread's code spells out its share of these
         self._reached: dict[frozenset[Edge], tuple[Any, Any]] = {}
         # What any launch could report as run.
         self.lines = frozenset(line for block in flat.blocks for line in block.lines)
