@@ -76,6 +76,11 @@ ALLOWANCES = (
     Allowance(
         "repeated tokens", lambda expected, got, so_far: ask(expected, "repeated"), with_tolerance=False
     ),
+    # A recurrence that takes back what its state holds also takes back that state's error. A chunked form
+    # adds the old state and its corrections at once, and keeps their roundings.
+    Allowance(
+        "cancelled state", lambda expected, got, so_far: ask(expected, "cancelled"), with_tolerance=False
+    ),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
     Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
     # Autograd keeps each gradient on the way in float16, and one does not fit.

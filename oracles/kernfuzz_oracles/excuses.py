@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-import itertools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -21,78 +19,13 @@ from .graph.rules import HEADROOM, ORDINARY_EXPONENT, Rules, rules_for
 from .readings.bound import Extra, ball_from, varied
 from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
+from .readings.interpolation import interpolating
+from .readings.recurrences import CHUNK, FEWEST_REPEATS, cancelling, repeats_in
 from .readings.regrouping import regrouping
 from .readings.reruns import GAIN
 
-# A coordinate such as (i + 0.5) · scale − 0.5 is rounded this often, the scale included.
-COORDINATE_STEPS = 3
-
-# An interpolation in three dimensions is at most this many steps from the data that it reads.
-BLEND_DEPTH = 6
-
-# With its backward pass, it weights a value at most this often in a row. More is a recurrence and its decay.
-MOST_BLENDS = 6
-
 # An input's elements are traced in this many bands of size, each this wide, down from the largest.
 BANDS, BAND = 4, 2.0**8
-
-# A parallel form of a recurrence takes up to this many steps at once. Fewer equal steps than the second
-# figure are within the estimate.
-CHUNK, FEWEST_REPEATS = 64, 4
-
-# From this cosine on, two keys are as good as equal: a chunk's products of them are all next to 1.
-PARALLEL = 0.995
-
-
-def _sampled(node: Node, readers: collections.Counter[Node], depth: int = BLEND_DEPTH) -> Node | None:
-    """The array of which this is a blend of neighbours: one that is gathered from, or read more than once."""
-    if node.op == "move" and (readers[node.args[0]] > 1 or not node.params[0].strided):
-        return node.args[0]
-    if depth and node.op in ("move", "add", "subtract", "multiply", "where", "sum", "assemble"):
-        found = (_sampled(arg, readers, depth - 1) for arg in node.args[:3] if not arg.constant)
-        return next(filter(None, found), None)
-    return None
-
-
-def interpolating(nodes: list[Node]) -> Extra | None:
-    """An interpolation weight is a coordinate less its floor, so it has the error of the whole coordinate."""
-    readers = collections.Counter(node.args[0] for node in nodes if node.op == "move")
-    scattered = {patterns.unmoved(node.args[1]): node for node in nodes if node.op == "scatter"}
-    weights: dict[Node, list[Node]] = collections.defaultdict(list)  # by the array that they blend
-    blends: dict[Node, int] = {}
-    recurrent = set()
-    for node in nodes:
-        gathers = node.op == "scatter" or (node.op == "move" and not node.params[0].strided)
-        blends[node] = 0 if gathers else max((blends[arg] for arg in node.args), default=0)
-        for weight, data in (node.args, node.args[::-1]) if node.op in ("multiply", "matmul") else ():
-            if not weight.constant or patterns.is_mask(weight) or not peak(abs(weight.value)) <= 1:
-                continue
-            if node.op == "matmul":
-                averages = any(np.allclose(weight.value.sum(axis), 1) for axis in (-1, -2))
-                source = weight if averages else None
-            else:
-                source = _sampled(data, readers) or scattered.get(node)
-            if source is not None:
-                weights[source].append(patterns.unmoved(weight))
-                blends[node] += 1
-                if blends[node] > MOST_BLENDS:
-                    recurrent.add(source)
-    coordinates = {
-        weight: max(source.value.shape, default=1)
-        for source, own in weights.items()
-        if source not in recurrent
-        for weight in own
-    }
-
-    def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
-        for which, weight in enumerate(node.args if node.op in ("multiply", "matmul") else ()):
-            if coordinate := coordinates.get(patterns.unmoved(weight)):
-                # Beside a whole coordinate, the kernel gives that much weight to a further neighbour.
-                neighbours = finite_peak(operands[1 - which].value) * (2 if node.op == "multiply" else 4)
-                ball = widen(ball, coordinate * COORDINATE_STEPS * rules.fine * neighbours / 2)
-        return ball
-
-    return extra if coordinates else None
 
 
 def _is_choice(node: Node) -> bool:
@@ -104,25 +37,6 @@ def _choosing_alike(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ba
     if rules.typical and ball.radius is not None and _is_choice(node):
         return widen(ball, ball.radius * (GAIN - 1))
     return ball
-
-
-def _is_row(node: Node) -> bool:
-    """Whether a loop could have read this from an array, as one token's vector."""
-    if node.op != "move" or node.constant:
-        return False
-    return 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS and bool(node.value.any())
-
-
-def repeats_in(nodes: list[Node]) -> int:
-    """The most rows of one array that are equal, or that point as the one before and enter a product."""
-    equal = collections.Counter((node.args[0], node.value.tobytes()) for node in filter(_is_row, nodes))
-    keys: dict[tuple[Node, int], list[Any]] = collections.defaultdict(list)
-    factors = dict.fromkeys(arg for node in nodes if node.op == "matmul" for arg in node.args)
-    for node in filter(_is_row, factors):
-        row = node.value.ravel() / peak(abs(node.value))
-        keys[node.args[0], row.size].append(row / np.linalg.norm(row))
-    parallel = (sum(abs(a @ b) > PARALLEL for a, b in itertools.pairwise(rows)) for rows in keys.values())
-    return int(max([0, *equal.values(), *parallel]))
 
 
 @attrs.define(eq=False, slots=False)
@@ -148,6 +62,7 @@ class Excuses:
             "kinks": lambda: radius(self._exactly),
             "choices": lambda: self._with_any_choice(node),
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
+            "cancelled": lambda: radius(self._cancelled),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
@@ -175,6 +90,10 @@ class Excuses:
     @functools.cached_property
     def _interpolated(self) -> Results | None:
         return self._with(interpolating(self.results.nodes))
+
+    @functools.cached_property
+    def _cancelled(self) -> Results | None:
+        return self._with(cancelling(self.results.nodes))
 
     @functools.cached_property
     def _exactly(self) -> Results:

@@ -44,6 +44,14 @@ def pooled_with_ties(seed):
     return case(lambda x: max_pool2d(x, 2, 1, 1), x, right, [right + 13], upstream=upstream.tolist())
 
 
+def forgetting(x):
+    """Each key takes back nearly all that the state holds."""
+    state, decay = x[:1], x[1]
+    for key in x[2:]:
+        state = state * decay - np.outer(key, key @ state)
+    return state
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -68,6 +76,8 @@ CASES = {
     "like choices": pooled_with_ties(17),
     # The truth is 0.5455. Its estimate of 0.013 becomes √60 times that.
     "repeated tokens": case(settling, [[0.3, 0.3]] * 60, [0.57, 0.52], [[0.66, 0.545]], "float16"),
+    # The truth is 9e-08, and a chunk's sum of the first state and its corrections is off by a rounding of 1.
+    "cancelled state": case(forgetting, [[1], [0.9997], [1], [1]], [[-6e-8]], [[[3e-6]]]),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],
@@ -173,6 +183,26 @@ def test_keys_that_point_one_way_are_repeated_tokens_and_gates_near_one_are_not(
     expected = oracles.evaluate(recall, inputs, dtype="float32").outputs["out"]
     got = np.float32(expected.value + 5 * budget_of(expected).confirmed)
     assert oracles.compare(got, expected).failed != repeats
+
+
+UPDATES = {
+    "feedback": (True, lambda s, key, decay: decay[:, None] * s - np.outer(key, key @ s)),
+    "summed": (True, lambda s, key, decay: s * decay - key[:, None] * (key[:, None] * s).sum(0)),
+    "transition": (True, lambda s, key, decay: (np.diag(decay) - np.outer(key, key)) @ s),
+    "from the right": (True, lambda s, key, decay: (s.T @ (np.diag(decay) - np.outer(key, key))).T),
+    "decay": (False, lambda s, key, decay: s * (1 - decay)),
+    "decay by a matrix": (False, lambda s, key, decay: np.diag(1 - decay) @ s),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_state_that_was_cancelled_keeps_a_rounding_and_one_that_decayed_does_not(name, expect, passes):
+    cancels, update = UPDATES[name]
+    inputs = [[1, 1], [0, 0]], [1, 0], [0.9997] * 2
+    expected = expect(lambda s, *step: update(update(s, *step), *step), *inputs)
+    rounding = np.array([[2.0**-23], [0]])
+    assert passes(expected.value + rounding, expected) == cancels
+    assert not passes(expected.value + 30 * rounding, expected)
 
 
 @pytest.mark.parametrize(("spoilt", "legal"), [((0, 0), True), ((2, 0), True), ((0, 1), False)])

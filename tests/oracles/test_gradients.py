@@ -145,3 +145,20 @@ def test_an_opaque_function_has_no_gradient():
 def test_only_float_arrays_have_gradients():
     with pytest.raises(oracles.DeclarationError, match="'rows'"):
         oracles.evaluate(lambda rows: rows, {"rows": np.arange(2)}, dtype="float32", wrt=["rows"])
+
+
+def test_a_kernel_may_leave_out_the_gradient_of_a_running_maximum():
+    def average(scores):
+        top, total, weight = scores[0], 3.0, 1.0
+        for score in scores[1:]:
+            higher = np.maximum(top, score)
+            old, new = np.exp(top - higher), np.exp(score - higher)
+            top, total, weight = higher, total * old + 2 * new, weight * old + new
+        return total / weight
+
+    evaluation = oracles.evaluate(average, {"scores": np.float32([-8, 0])}, dtype="float32", wrt=["scores"])
+    expected = evaluation.gradients({"out": np.float32(1)})["scores"]
+    # With the maximum held fixed, the second gradient is a difference of two numbers near 2.
+    rounding = np.array([0, 2.0**-22])
+    assert not oracles.compare(np.float32(expected.value + rounding), expected).failed
+    assert oracles.compare(np.float32(expected.value + 100 * rounding), expected).failed

@@ -104,3 +104,26 @@ def test_a_result_within_a_few_roundings_takes_no_reading_of_the_graph(expect):
     expected = expect(lambda x: softmax(x, x.max(-1, keepdims=True)), x)
     assert is_close(softmax(x, x.max(-1, keepdims=True)), expected)
     assert "radii" not in vars(budget_of(expected).results)
+
+
+PRODUCTS = {
+    "np.outer": lambda a, b: np.outer(a[:, 0], b[0]),
+    "a column times a row": lambda a, b: a[:, :1] * b[0],
+    "a sum of products": lambda a, b: (a[:, :, None] * b).sum(1),
+    "einsum": lambda a, b: np.einsum("i,j->ij", a[:, 0], b[0]),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_declared_matmul_format_covers_a_product_however_it_is_spelled(name, expect, passes):
+    a, b = np.float32(np.random.default_rng(5).normal(size=(2, 8, 8)))
+    got = PRODUCTS[name](*(np.float32(oracles.round_to(x, "bfloat16")) for x in (a, b)))
+    declared = expect(PRODUCTS[name], a, b, matmul="bfloat16")
+    assert passes(got, declared) and not passes(got * 1.1, declared)
+    assert not passes(got, expect(PRODUCTS[name], a, b))
+
+
+def test_a_declared_matmul_format_leaves_an_elementwise_product_and_a_norm_tight(expect, passes):
+    a, b = np.float32(np.random.default_rng(5).normal(size=(2, 8, 8)))
+    for truth in (lambda a, b: a * b, lambda a, b: a * b[0], lambda a, b: (a * a).sum(1)):
+        assert not passes(truth(a, b) * 1.0001, expect(truth, a, b, matmul="bfloat16"))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..graph.ball import distance, radius_of, spread_to, widen
 from ..graph.node import Node
-from ..primitives import branches, functions
+from ..primitives import branches, functions, sums
 from ..primitives.arithmetic import add, divide, multiply, negative, reciprocal, square, subtract
 from ..primitives.functions import SMOOTH
 from ..primitives.leaves import as_float, constant, fixed, number
@@ -60,7 +60,7 @@ STEPS: dict[str, Step] = {
     **SMOOTH,
     "add": add,
     "subtract": subtract,
-    "multiply": multiply,
+    "multiply": sums.product,
     "divide": divide,
     "negative": negative,
     "positive": lambda x: x,

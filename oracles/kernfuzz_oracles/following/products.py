@@ -71,6 +71,18 @@ def _contract(
     return shaped.transpose([labels.index(label) for label in kept]).copy()
 
 
+def summed_product(x: Node, y: Node, axes: Labels) -> Any:
+    """(x · y).sum(axes), as the matrix product that it is."""
+    shape = np.broadcast_shapes(x.value.shape, y.value.shape)
+
+    def labelled(operand: Node) -> tuple[Any, Labels]:
+        own = enumerate(operand.value.shape, len(shape) - operand.value.ndim)
+        labels = [axis for axis, size in own if size == shape[axis]]
+        return Tracked(moves.reshape(operand, tuple(shape[axis] for axis in labels))), labels
+
+    return _contract(labelled(x), labelled(y), [axis for axis in range(len(shape)) if axis not in axes])
+
+
 def _parse(operands: tuple[Any, ...]) -> tuple[list[tuple[Any, list[Any]]], list[Any]]:
     """einsum's arguments as labelled arrays, and the result's labels. An ellipsis becomes negative ints."""
     if isinstance(operands[0], str):

@@ -11,12 +11,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..graph.ball import Ball, radius_of, widen
+from ..graph.node import Node
 from ..graph.rules import Rules
 from ..primitives import branches, functions, ordering, sums
 from ..primitives.leaves import adjust, fixed
 from ..readings import regrouping
 from ..readings.bound import ball_of
 from .operands import lift, lift_float, nominal, settle
+from .products import summed_product
 from .refusal import unfollowable
 from .tracked import FUNCTIONS, Tracked, follows, store, track, wrap
 
@@ -53,6 +55,12 @@ def _kept(result: Any, shape: tuple[int, ...], axes: tuple[int, ...], keepdims: 
     )
 
 
+def _sum(terms: Node, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if axes and terms.op == "multiply" and sums.may_go_to_matrix_unit(*terms.args):
+        return _kept(summed_product(terms.args[0], terms.args[1], axes), terms.value.shape, axes, keepdims)
+    return Tracked(sums.total(terms, axes, keepdims))
+
+
 def reduce(
     ufunc: np.ufunc,
     a: Any,
@@ -74,7 +82,7 @@ def reduce(
     elif array.dtype.kind != "f":
         result = _of_integers(ufunc, array, partial(ufunc.reduce, axis=axes, keepdims=keepdims), dtype)
     elif ufunc is np.add:
-        result = Tracked(sums.total(array.read(), axes, keepdims))
+        result = _sum(array.read(), axes, keepdims)
     elif ufunc in _EXTREMES:
         result = Tracked(ordering.extreme(ufunc, array.read(), axes, keepdims))
     elif ufunc is np.logaddexp:

@@ -84,6 +84,12 @@ def is_mean_of(node: Node, x: Node) -> bool:
     return any(arg.op == "sum" and core(arg.args[0]) is core(x) for arg in map(unmoved, node.args))
 
 
+def is_running_maximum(node: Node) -> bool:
+    """The greater of two computed values, as a loop keeps to stabilise its exponentials."""
+    node = core(node)
+    return node.op == "extreme" and not any(arg.constant for arg in node.args)
+
+
 def terms_of(node: Node) -> int:
     """How many terms each element has, for a sum or a matrix product that is at most scaled by a number."""
     node = unmoved(node)

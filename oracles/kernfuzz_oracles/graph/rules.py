@@ -80,6 +80,12 @@ class Rules:
     # For the reruns: a long sum makes its typical error, and not its worst.
     typical: bool = False
 
+    @property
+    def operand_unit(self) -> float:
+        """The unit roundoff of a matrix product's operands where that is coarser than `unit`, and else 0."""
+        unit = 0.0 if self.matmul is None else self.matmul.unit_roundoff
+        return unit if unit > self.unit else 0.0
+
 
 @functools.lru_cache(maxsize=256)
 def rules_for(dtype: str, precision: Precision | None) -> Rules:

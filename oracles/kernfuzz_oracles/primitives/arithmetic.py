@@ -167,7 +167,7 @@ def pull_add(node: Node, grad: Node, which: int) -> Node:
 
 
 def pull_subtract(node: Node, grad: Node, which: int) -> Node:
-    if which and patterns.is_mean_of(*node.args[::-1]):
+    if which and (patterns.is_mean_of(*node.args[::-1]) or patterns.is_running_maximum(node.args[1])):
         grad = correction(grad)
     return negative(grad) if which else grad
 

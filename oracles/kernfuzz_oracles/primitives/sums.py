@@ -11,7 +11,7 @@ import numpy as np
 
 from ..graph import patterns
 from ..graph.ball import Ball, finite_part, is_exact, is_whole, magnitude, peak, radius_of, unjudge, widen
-from ..graph.node import Node, apply
+from ..graph.node import Node, apply, current
 from ..graph.rules import REACH, Rules
 from . import moves
 from .arithmetic import SHORT_CHAIN, multiply, sum_error, sums_exactly
@@ -188,6 +188,24 @@ def matmul(x: Node, y: Node, *, of_vectors: bool = False, of_many: bool = False)
     Either way each term may be rounded to compute.
     """
     return apply("matmul", x, y, params=(of_vectors, of_many))
+
+
+def may_go_to_matrix_unit(x: Node, y: Node) -> bool:
+    """Whether it matters that a truth spells a matrix product of these two as an elementwise one.
+
+    A table, a mask or a square is seldom an operand of one.
+    """
+    distinct = patterns.unmoved(x) is not patterns.unmoved(y)
+    return bool(current().rules.operand_unit) and distinct and not (x.constant or y.constant)
+
+
+def product(x: Node, y: Node) -> Node:
+    """Elementwise. A column times a row is a matrix product of one term, which chunked kernels join."""
+    for column, row in ((x, y), (y, x)) if may_go_to_matrix_unit(x, y) else ():
+        tall, wide = column.value.shape, row.value.shape
+        if len(tall) > 1 and tall[-1] == 1 and wide and wide[-2:-1] in ((), (1,)):
+            return matmul(column, moves.reshape(row, (*wide[:-2], 1, wide[-1])))
+    return multiply(x, y)
 
 
 def term_rounding(rules: Rules, length: int) -> float:

@@ -84,15 +84,14 @@ def _scaled_later(nodes: Sequence[Node]) -> set[Node]:
 
 def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[..., Ball]:
     reordered = _reordered(nodes, rules)
-    operand_unit = 0.0 if rules.matmul is None else rules.matmul.unit_roundoff
-    scaled = _scaled_later(nodes) if operand_unit > rules.unit else ()
+    scaled = _scaled_later(nodes) if rules.operand_unit else ()
 
     def step(node: Node, *operands: Ball) -> Ball:
         ball = ball_from(rules, extra, node, *operands)
         if node in scaled:
             # Operands that the declared format holds exactly are rounded too, once the factor is in them.
             # This is a floor, because any other two operands have had their roundings counted.
-            least = finite_part(abs(operands[0].value) @ abs(operands[1].value)) * (2 * operand_unit)
+            least = finite_part(abs(operands[0].value) @ abs(operands[1].value)) * (2 * rules.operand_unit)
             ball = widen(ball, np.maximum(least - radius_of(ball), 0.0))
         if node not in reordered:
             return ball

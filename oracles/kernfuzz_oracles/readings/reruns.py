@@ -143,7 +143,7 @@ def _operand_format(node: Node, rules: Rules) -> Format | None:
         return None
     if any(1 in arg.value.shape[-2:] for arg in node.args):
         return None
-    return target if target.unit_roundoff > rules.unit and flushes(target) else None
+    return target if rules.operand_unit and flushes(target) else None
 
 
 def _as_rounded(value: Any, runs: list[Any], target: Format) -> list[Any]:

@@ -1,0 +1,129 @@
+"""Recognising the recurrences whose chunked form errs by more than the truth's loop does."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..graph.ball import Ball, finite_part, peak, widen
+from ..graph.node import Node, read
+from ..graph.rules import Rules
+from .bound import Extra
+
+# A parallel form of a recurrence takes up to this many steps at once. Fewer equal steps than the second
+# figure are within the estimate.
+CHUNK, FEWEST_REPEATS = 64, 4
+
+# From this cosine on, two keys are as good as equal: a chunk's products of them are all next to 1.
+PARALLEL = 0.995
+
+# A state that has shrunk by less than this factor is within the estimate.
+COLLAPSE = 4
+
+# A chunk's correction of a state is a product of this many rounded factors: two decays, and two keys.
+CORRECTION_FACTORS = 4
+
+# How many steps may lie between a state and its next update: as it decays, and as it is read and fed back.
+CARRY_DEPTH, FEEDBACK_DEPTH = 3, 10
+
+_ADDING, _UNCHANGED = ("add", "subtract", "total"), ("adjust", "negative", "shield")
+
+
+def _is_row(node: Node) -> bool:
+    """Whether a loop could have read this from an array, as one token's vector."""
+    if node.op != "move" or node.constant:
+        return False
+    return 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS and bool(node.value.any())
+
+
+def repeats_in(nodes: list[Node]) -> int:
+    """The most rows of one array that are equal, or that point as the one before and enter a product."""
+    equal = collections.Counter((node.args[0], node.value.tobytes()) for node in filter(_is_row, nodes))
+    keys: dict[tuple[Node, int], list[Any]] = collections.defaultdict(list)
+    factors = dict.fromkeys(arg for node in nodes if node.op == "matmul" for arg in node.args)
+    for node in filter(_is_row, factors):
+        row = node.value.ravel() / peak(abs(node.value))
+        keys[node.args[0], row.size].append(row / np.linalg.norm(row))
+    parallel = (sum(abs(a @ b) > PARALLEL for a, b in itertools.pairwise(rows)) for rows in keys.values())
+    return int(max([0, *equal.values(), *parallel]))
+
+
+def _terms(node: Node) -> list[Node]:
+    return [arg for arg in node.args if arg.value.shape == node.value.shape]
+
+
+def _carried(node: Node, depth: int = CARRY_DEPTH) -> set[Node]:
+    """The node, and the states that it is a decayed or updated copy of."""
+    if not (depth and node.op in (*_ADDING, *_UNCHANGED, "multiply", "move")):
+        return {node}
+    sources = (arg for arg in node.args if arg.value.size == node.value.size and not arg.constant)
+    return {node}.union(*(_carried(source, depth - 1) for source in sources))
+
+
+def _feeds_back(update: Node) -> bool:
+    """Whether one term of an update is made from a sum over the state that another term carries."""
+    for kept, term in itertools.permutations(_terms(update)[:FEEDBACK_DEPTH], 2):
+        states, layer = _carried(kept), {(term, False)}
+        for _ in range(FEEDBACK_DEPTH):
+            layer = {
+                (arg, summed or node.op in ("matmul", "sum")) for node, summed in layer for arg in node.args
+            }
+            if any(summed and node in states for node, summed in layer):
+                return True
+    return False
+
+
+def _matrix_peaks(sizes: Any) -> Any:
+    return np.max(sizes, tuple(range(sizes.ndim))[-2:], keepdims=True, initial=0.0)
+
+
+def _transition(node: Node, held: dict[Node, Any], earlier: set[Node]) -> tuple[Node, Any] | None:
+    """For a product such as (D − k·kᵀ) @ state, the state and its decay: the diagonal's largest terms."""
+    for axis, (matrix, state) in ((-1, node.args), (-2, node.args[::-1])):
+        if matrix in held and state.value.shape == node.value.shape and not _carried(matrix) & earlier:
+            return state, np.expand_dims(np.diagonal(held[matrix], 0, -2, -1), axis)
+    return None
+
+
+def cancelling(nodes: list[Node]) -> Extra | None:
+    """Where feedback has cancelled most of a state, its update has a rounding of what the state once held."""
+    lost: dict[Node, Any] = {}
+    transitions: set[Node] = set()
+
+    def note(update: Node, ever: Any, now: Any, is_recurrent: Callable[[], Any]) -> Any:
+        collapsed = _matrix_peaks(ever) > COLLAPSE * _matrix_peaks(now)
+        if collapsed.any() and is_recurrent():
+            lost[update] = ever * collapsed
+        return ever
+
+    def largest_term(node: Node, *earlier: Any) -> Any:
+        """Of all that were ever added into each element, as it has decayed since. None outside such sums."""
+        held = {arg: each for arg, each in zip(node.args, earlier, strict=True) if each is not None}
+        if node.op in _ADDING and (terms := _terms(node)):
+            now = functools.reduce(np.maximum, (abs(finite_part(term.value)) for term in terms))
+            ever = functools.reduce(np.maximum, (held[term] for term in terms if term in held), now)
+            return note(node, ever, now, lambda: _feeds_back(node))
+        if node.op == "matmul" and (transition := _transition(node, held, transitions)):
+            state, decay = transition
+            transitions.add(node)
+            now = finite_part(decay * abs(state.value))
+            ever = np.maximum(now, finite_part(decay * held.get(state, 0.0)))
+            return note(node, ever, now, lambda: _carried(state) & transitions)
+        if node.op == "multiply":
+            pairs = [(x, y) for x, y in (node.args, node.args[::-1]) if x in held and x in _terms(node)]
+            return finite_part(held[pairs[0][0]] * abs(pairs[0][1].value)) if len(pairs) == 1 else None
+        if node.op in (*_UNCHANGED, "move") and node.args[0] in held:
+            return node.params[0].pick(earlier[0]) if node.op == "move" else earlier[0]
+        return None
+
+    def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+        unit = CORRECTION_FACTORS * max(rules.unit, rules.operand_unit)
+        return widen(ball, lost[node] * unit) if node in lost else ball
+
+    read(nodes, (), largest_term)
+    return extra if lost else None
