@@ -205,6 +205,15 @@ def test_a_state_that_was_cancelled_keeps_a_rounding_and_one_that_decayed_does_n
     assert not passes(expected.value + 30 * rounding, expected)
 
 
+def test_one_column_of_a_state_may_be_cancelled_while_another_is_filled(expect, passes):
+    def truth(state, key, decay, filling):
+        update = UPDATES["transition"][1]
+        return update(update(state, key, decay) + filling, key, decay)
+
+    expected = expect(truth, [[0, 1]], [1], [0.9997], [[1, 0]])
+    assert passes(expected.value + 2.0**-23, expected) and not passes(expected.value + 2.0**-18, expected)
+
+
 @pytest.mark.parametrize(("spoilt", "legal"), [((0, 0), True), ((2, 0), True), ((0, 1), False)])
 def test_a_chunked_recurrence_may_overflow_at_earlier_steps_but_not_in_other_channels(spoilt, legal):
     def truth(x):

@@ -78,8 +78,13 @@ def _feeds_back(update: Node) -> bool:
     return False
 
 
-def _matrix_peaks(sizes: Any) -> Any:
-    return np.max(sizes, tuple(range(sizes.ndim))[-2:], keepdims=True, initial=0.0)
+def _collapsed(ever: Any, now: Any) -> Any:
+    """Where a whole row or column has shrunk. One element may by chance, and the estimate covers that."""
+    found = np.zeros(np.shape(ever), bool)
+    for axis in tuple(range(found.ndim))[-2:]:
+        before, after = (np.max(sizes, axis, keepdims=True, initial=0.0) for sizes in (ever, now))
+        found |= before > COLLAPSE * after
+    return found
 
 
 def _transition(node: Node, held: dict[Node, Any], earlier: set[Node]) -> tuple[Node, Any] | None:
@@ -96,7 +101,7 @@ def cancelling(nodes: list[Node]) -> Extra | None:
     transitions: set[Node] = set()
 
     def note(update: Node, ever: Any, now: Any, is_recurrent: Callable[[], Any]) -> Any:
-        collapsed = _matrix_peaks(ever) > COLLAPSE * _matrix_peaks(now)
+        collapsed = _collapsed(ever, now)
         if collapsed.any() and is_recurrent():
             lost[update] = ever * collapsed
         return ever
