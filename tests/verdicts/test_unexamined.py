@@ -147,7 +147,14 @@ def test_a_pass_lists_exactly_its_gaps(run, name):
 @pytest.mark.parametrize("name", BLIND)
 def test_an_output_that_nothing_judges_makes_the_target_inconclusive(run, name):
     assert run.target(name)["status"] == "inconclusive"
-    assert f"under a tenth of {BLIND[name]} is judged" in run.target(name)["reason"]
+    assert f"under a tenth of {BLIND[name]} is judged in " in run.target(name)["reason"]
+    assert "add a check or a tolerance" in run.target(name)["reason"]
+
+
+def test_a_few_cases_that_judge_too_little_of_an_output_are_called_too_few(kernfuzz):
+    name = next(iter(BLIND))
+    run = kernfuzz("run", f"{kernfuzz.write(KERNELS)}::{name}", "--cases", 10, "--engine", "sampler")
+    assert "10 cases may be too few" in run.target(name)["reason"]
 
 
 def test_losing_most_cases_is_inconclusive(run):

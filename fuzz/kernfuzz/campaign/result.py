@@ -4,8 +4,24 @@ from collections.abc import Sequence
 
 from kernfuzz.campaign import unexamined
 from kernfuzz.campaign.calls import TargetCalls
+from kernfuzz.campaign.tally import Tally
 from kernfuzz.data.events import FAILED, INCONCLUSIVE, PASSED, SKIPPED, TargetResult, Unexamined
 from kernfuzz.data.verdict import Outcome
+from kernfuzz.wording import counted
+
+# Fewer cases than this may all be tiny or degenerate, as a softmax over one key is.
+TELLING_CASES = 20
+
+
+def _blindness(tally: Tally, outputs: list[str]) -> str:
+    dtypes = sorted({dtype for name in outputs for dtype in tally.reach.shares()[name]})
+    advice = "add a check or a tolerance, or leave it out of the truth or of grads="
+    if tally.cases < TELLING_CASES:
+        advice = f"{counted(tally.cases, 'case')} may be too few to judge it"
+    return (
+        f"under a tenth of {' and of '.join(outputs)} is judged in {' and in '.join(dtypes)}, "
+        f"and no check covers it: {advice}"
+    )
 
 
 def _status(calls: TargetCalls, skipped: str, error: str) -> tuple[str, str]:
@@ -25,10 +41,7 @@ def _status(calls: TargetCalls, skipped: str, error: str) -> tuple[str, str]:
     if tally.lost > (drawn := tally.cases + tally.lost) / 2:
         return INCONCLUSIVE, f"{tally.lost:,} of {drawn:,} cases were lost to time or memory"
     if blind := tally.reach.blind_outputs():
-        return INCONCLUSIVE, (
-            f"under a tenth of {' and of '.join(blind)} is judged on plain inputs, in every dtype, and no "
-            "check covers it: add a check or a tolerance, or leave it out of the truth"
-        )
+        return INCONCLUSIVE, _blindness(tally, list(blind))
     return PASSED, ""
 
 

@@ -122,10 +122,11 @@ class Terminal:
         if now - self._shown < (STATUS_INTERVAL_SECONDS if self._status else LOG_INTERVAL_SECONDS):
             return
         self._shown, total, elapsed = now, sum(self._cases.values()), now - self._start
+        rate = total / elapsed
         done = f"{len(self._ended)} of {self._candidates} judged, " if self._candidates else ""
         line = (
             f"{text.duration(elapsed)}{self._limit}: {done}{text.counted(total, 'case')} "
-            f"({total / elapsed:,.0f} a second), "
+            f"({rate:{',.0f' if rate >= 1 else '.1g'}} a second), "
             f"{text.counted(self._findings, 'finding')}; now {target}"
         )
         self._status.update(Text(text.printable(line))) if self._status else self._print(line)

@@ -28,7 +28,7 @@ SHOWN_CALLS, SHOWN_VALUES = 4, 6
 SPELLED_GAPS, NAMED_GAPS = 3, 5
 # About what never ran: the lines on a terminal, and the places that one of them names.
 COVERAGE_LINES, NAMED_PLACES = 6, 8
-ONLY_WITH = "only with, and not always then"
+ONLY_WITH = "needs, among other things"
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
@@ -145,10 +145,7 @@ def result_details(result: TargetResult) -> list[str]:
         return []
     lines = result.reason.splitlines()[1:] if result.verdict else []
     if result.slack and not result.findings:
-        slacks = ", ".join(
-            f"{f'{slack:.2g}' if slack else 'nothing'} in {dtype}"
-            for dtype, slack in sorted(result.slack.items())
-        )
+        slacks = ", ".join(f"{slack:.2g} in {dtype}" for dtype, slack in sorted(result.slack.items()))
         lines.append(f"a typical element could have been off, relatively, by {slacks}")
     if result.allowances:
         used = ", ".join(f"{name} ({counted(count, 'case')})" for name, count in result.allowances.items())

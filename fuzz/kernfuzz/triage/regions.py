@@ -110,4 +110,5 @@ def describe_regions(name: str, masks: Masks) -> tuple[list[str], list[str]]:
         labels[labels == ""] = OTHER
     legend = ", ".join(f"{symbol} {label}" for label, symbol in SYMBOLS.items() if label in labels)
     picture = ["".join(SYMBOLS[label] for label in row) for row in labels]
-    return lines, [f"{name}, a character for each {height} × {width}: {legend}", *picture]
+    cell = "element" if height == width == 1 else f"{height} × {width} elements"
+    return lines, [f"{name}, a character for each {cell}: {legend}", *picture]
