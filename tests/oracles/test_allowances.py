@@ -214,6 +214,26 @@ def test_one_column_of_a_state_may_be_cancelled_while_another_is_filled(expect, 
     assert passes(expected.value + 2.0**-23, expected) and not passes(expected.value + 2.0**-18, expected)
 
 
+@pytest.mark.parametrize(("second", "cancels"), [(-0.5, True), (0.5, False)])
+def test_a_gates_gradient_has_the_roundings_of_its_terms_where_both_its_factors_cancel(second, cancels):
+    def decaying(x, gates):
+        state, out = 0, []
+        for row, gate in zip(x, gates, strict=True):
+            out.append(state := state * gate + row)
+        return np.stack(out)
+
+    def gate_gradient(scale):
+        given = {"x": [[1.1], [second * 1.1], [0], [0]], "gates": [[0.5]] * 4}
+        inputs = {name: np.float32(values) for name, values in given.items()}
+        evaluation = oracles.evaluate(decaying, inputs, dtype="float32", wrt=["gates"])
+        expected = evaluation.gradients({"out": np.float32([[0], [0], [second * 1.1], [1.1]])})["gates"]
+        error = np.array([[0], [0], [scale * 2.0**-24], [0]])
+        return oracles.compare(np.float32(expected.value + error), expected)
+
+    assert not gate_gradient(1).failed and gate_gradient(100).failed
+    assert ("cancelled state" in gate_gradient(1).allowances) == cancels
+
+
 @pytest.mark.parametrize(("spoilt", "legal"), [((0, 0), True), ((2, 0), True), ((0, 1), False)])
 def test_a_chunked_recurrence_may_overflow_at_earlier_steps_but_not_in_other_channels(spoilt, legal):
     def truth(x):

@@ -95,9 +95,21 @@ def _transition(node: Node, held: dict[Node, Any], earlier: set[Node]) -> tuple[
     return None
 
 
+def _states(nodes: list[Node]) -> set[Node]:
+    """The sums that are decayed and added to again."""
+    updates = (node for node in nodes if node.op in _ADDING and not node.is_gradient)
+    decayed = (term for node in updates for term in _terms(node) if term.op == "multiply")
+    return {state for term in decayed for state in _terms(term) if state.op in _ADDING}
+
+
 def cancelling(nodes: list[Node]) -> Extra | None:
-    """Where feedback has cancelled most of a state, its update has a rounding of what the state once held."""
+    """Where a state has cancelled, a chunked form has roundings of the terms that the state once held.
+
+    That matters in two steps. An update that feeds back would have taken those roundings out. And a gate's
+    gradient is the state times the state's gradient, which a chunk multiplies out term by term.
+    """
     lost: dict[Node, Any] = {}
+    states = _states(nodes)
     transitions: set[Node] = set()
 
     def note(update: Node, ever: Any, now: Any, is_recurrent: Callable[[], Any]) -> Any:
@@ -120,6 +132,9 @@ def cancelling(nodes: list[Node]) -> Extra | None:
             ever = np.maximum(now, finite_part(decay * held.get(state, 0.0)))
             return note(node, ever, now, lambda: _carried(state) & transitions)
         if node.op == "multiply":
+            if node.is_gradient and len(held) == 2 and not states.isdisjoint(held):
+                x, y = (each * (each > COLLAPSE * abs(arg.value)) for arg, each in held.items())
+                lost[node] = finite_part(x * y)
             pairs = [(x, y) for x, y in (node.args, node.args[::-1]) if x in held and x in _terms(node)]
             return finite_part(held[pairs[0][0]] * abs(pairs[0][1].value)) if len(pairs) == 1 else None
         if node.op in (*_UNCHANGED, "move") and node.args[0] in held:
