@@ -97,6 +97,17 @@ def test_late_in_a_run_more_layouts_share_a_truth_unless_the_kernel_is_interpret
     assert shared(interpreted=True) < 0.3 < shared(interpreted=False)
 
 
+def test_the_numbers_in_an_imported_module_change_no_case(tmp_path, monkeypatch):
+    def recipes():
+        return [case.recipe for case in cases_of(target_of(identity), 100, 7, 1.0)]
+
+    before = recipes()
+    (tmp_path / "many_numbers.py").write_text(f"NUMBERS = {list(range(100, 3000, 7))}")
+    monkeypatch.syspath_prepend(tmp_path)
+    __import__("many_numbers")
+    assert recipes() == before
+
+
 def test_one_seed_gives_the_same_cases_and_another_gives_others():
     first, again, other = (
         [case.recipe for case in cases_of(target_of(identity), 200, seed, 0.2)] for seed in (7, 7, 8)

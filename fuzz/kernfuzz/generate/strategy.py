@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 T = TypeVar("T")
+# Hypothesis mixes in the literals of whichever modules are imported, where they are within a draw's range.
+# None is this large, so a seed gives the same cases in every process.
+BEYOND_LITERALS = 3**81
 
 
 def _recipes(space: Space) -> "SearchStrategy[Recipe]":
@@ -24,7 +27,12 @@ def _recipes(space: Space) -> "SearchStrategy[Recipe]":
 
     @strategies.composite
     def recipes(draw: Any) -> Recipe:
-        return draw_recipe(lambda bound: draw(strategies.integers(0, bound - 1)), space)
+        def below(bound: int) -> int:
+            return (
+                int(draw(strategies.integers(BEYOND_LITERALS, BEYOND_LITERALS + bound - 1))) - BEYOND_LITERALS
+            )
+
+        return draw_recipe(below, space)
 
     return recipes()
 
