@@ -83,7 +83,9 @@ class Excuses:
 
     @functools.cached_property
     def _regrouped(self) -> Results | None:
-        if not any((abs(np.frexp(node.value)[1]) > ORDINARY_EXPONENT).any() for node in self._inputs):
+        least = max(-ORDINARY_EXPONENT, math.frexp(self.results.rules.compute.smallest_normal)[1])
+        exponents = (np.frexp(node.value)[1] for node in self._inputs)
+        if not any(((each < least) | (each > ORDINARY_EXPONENT)).any() for each in exponents):
             return None
         return self._with(regrouping(self.results.nodes, self.results.rules))
 

@@ -128,3 +128,21 @@ def test_factors_may_meet_across_a_causal_mask(expect, passes, masked):
 
     assert passes(np.nan, expect(truth, [[0.0]], [[2.0**30]], [[2.0**100]]))
     assert not passes(np.nan, expect(truth, [[0.0]], [[2.0**30]], [[2.0**90]]))
+
+
+@pytest.mark.parametrize("small", ["q", "k"])
+def test_a_chunk_may_put_a_decay_into_a_subnormal_float16_factor(expect, passes, small):
+    def recall(q, k, v, decay):
+        state = np.zeros(1)
+        for key, value in zip(k, v, strict=True):
+            state = state * decay + key * value
+        return q * state
+
+    def verdicts(factor):
+        q, k = (factor, 1) if small == "q" else (1, factor)
+        expected = expect(recall, [q], [[k], [0]], [[1000], [0]], [0.3], dtype="float16")
+        return [passes(expected.value * share, expected, "float16") for share in (1 / 1.2, 4)]
+
+    # 0.3 · 2⁻²² is 1.2 of float16's least steps, and is rounded to one.
+    assert verdicts(2.0**-22) == [True, False]
+    assert verdicts(2.0**-10) == [False, False]

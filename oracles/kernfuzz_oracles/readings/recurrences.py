@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,11 +95,16 @@ def _transition(node: Node, held: dict[Node, Any], earlier: set[Node]) -> tuple[
     return None
 
 
-def _states(nodes: list[Node]) -> set[Node]:
-    """The sums that are decayed and added to again."""
-    updates = (node for node in nodes if node.op in _ADDING and not node.is_gradient)
-    decayed = (term for node in updates for term in _terms(node) if term.op == "multiply")
-    return {state for term in decayed for state in _terms(term) if state.op in _ADDING}
+def states_in(nodes: Sequence[Node]) -> dict[Node, Node | None]:
+    """Each state of a recurrence that decays, with its term that is the state before it, if it has one."""
+    states: dict[Node, Node | None] = {}
+    for node in nodes:
+        for term in _terms(node) if node.op in _ADDING and not node.is_gradient else ():
+            for earlier in _terms(term) if term.op == "multiply" else ():
+                if earlier.op in _ADDING:
+                    states.setdefault(earlier, None)
+                    states[node] = term
+    return states
 
 
 def cancelling(nodes: list[Node]) -> Extra | None:
@@ -109,7 +114,7 @@ def cancelling(nodes: list[Node]) -> Extra | None:
     gradient is the state times the state's gradient, which a chunk multiplies out term by term.
     """
     lost: dict[Node, Any] = {}
-    states = _states(nodes)
+    states = states_in(nodes)
     transitions: set[Node] = set()
 
     def note(update: Node, ever: Any, now: Any, is_recurrent: Callable[[], Any]) -> Any:
@@ -132,7 +137,7 @@ def cancelling(nodes: list[Node]) -> Extra | None:
             ever = np.maximum(now, finite_part(decay * held.get(state, 0.0)))
             return note(node, ever, now, lambda: _carried(state) & transitions)
         if node.op == "multiply":
-            if node.is_gradient and len(held) == 2 and not states.isdisjoint(held):
+            if node.is_gradient and len(held) == 2 and states.keys() & held:
                 x, y = (each * (each > COLLAPSE * abs(arg.value)) for arg, each in held.items())
                 lost[node] = finite_part(x * y)
             pairs = [(x, y) for x, y in (node.args, node.args[::-1]) if x in held and x in _terms(node)]

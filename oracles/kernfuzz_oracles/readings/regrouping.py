@@ -12,6 +12,7 @@ from ..graph.ball import Ball, peak, radius_of, spread_to, unjudge
 from ..graph.node import PRIMITIVES, Node
 from ..graph.rules import Rules
 from .bound import Extra
+from .recurrences import states_in
 
 # For each element, how far its factors so far can raise a partial product, and how far lower it.
 Factors = tuple[Any, Any]
@@ -73,9 +74,14 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     """Lets each product be formed from all its factors so far, in any order. None if that changes nothing."""
     known: dict[Node, Factors] = {}
     risky: dict[Node, Factors] = {}
-    masks = set()
+    masks, states = set(), states_in(nodes)
+    # A chunked kernel puts a state's decay into another factor: of what is added to it, or of what reads it.
+    added = {term for state in states for term in state.args}
     for node in nodes:
         factors = _factors(node, known) if node.value.dtype.kind == "f" else None
+        if node in states:
+            (highest, lowest), decayed = _own(node), states[node]
+            factors = np.maximum(highest, known[decayed][0] if decayed in known else 1.0), lowest
         if node.op == "where" and any(arg.constant and (arg.value == -np.inf).any() for arg in node.args[1:]):
             masks.add(node)
         if factors is None:
@@ -83,7 +89,8 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
         known[node] = highest, lowest = factors
         if node.op in ("multiply", "divide", "logistic", "matmul", "sum"):
             # Two factors underflow alike in either order, and a sum is no further factor.
-            lowest = lowest if node.op != "sum" and any(arg in known for arg in node.args) else np.float64(1)
+            has_three = node in added or any(arg in known for arg in node.args)
+            lowest = lowest if node.op != "sum" and has_three else np.float64(1)
             if peak(highest) > rules.limit or np.any(lowest < rules.compute.smallest_normal):
                 risky[node] = highest, lowest
 
