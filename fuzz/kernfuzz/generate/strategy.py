@@ -22,24 +22,20 @@ T = TypeVar("T")
 BEYOND_LITERALS = 3**81
 
 
-def _recipes(space: Space) -> "SearchStrategy[Recipe]":
+def _recipes(space: Space, first: int = 0) -> "SearchStrategy[Recipe]":
+    """Each choice is drawn from `first` upwards. Hypothesis shrinks well only from 0."""
     from hypothesis import strategies
 
     @strategies.composite
     def recipes(draw: Any) -> Recipe:
-        def below(bound: int) -> int:
-            return (
-                int(draw(strategies.integers(BEYOND_LITERALS, BEYOND_LITERALS + bound - 1))) - BEYOND_LITERALS
-            )
-
-        return draw_recipe(below, space)
+        return draw_recipe(lambda bound: draw(strategies.integers(first, first + bound - 1)) - first, space)
 
     return recipes()
 
 
 def hypothesis_recipes(space: Space, seed: int, count: int) -> list[Recipe]:
     """Hypothesis only generates: failures go to our reducer, which survives crashes."""
-    return _own_thread().submit(lambda: _examples(_recipes(space), seed, count)).result()
+    return _own_thread().submit(lambda: _examples(_recipes(space, BEYOND_LITERALS), seed, count)).result()
 
 
 @functools.cache
