@@ -162,3 +162,23 @@ def test_a_kernel_may_leave_out_the_gradient_of_a_running_maximum():
     rounding = np.array([0, 2.0**-22])
     assert not oracles.compare(np.float32(expected.value + rounding), expected).failed
     assert oracles.compare(np.float32(expected.value + 100 * rounding), expected).failed
+
+
+def test_scores_that_a_backward_pass_computes_again_differ_by_the_error_of_their_whole_sum():
+    def attend(q, k, v):
+        scores = q @ k.T / 16
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    random = np.random.default_rng(0)
+    q, half = 1000 + random.normal(size=(1, 256)), 100 * random.normal(size=(1, 128))
+    given = {"q": q, "k": np.hstack([half, -half]), "v": [[1]]}
+    inputs = {name: oracles.round_to(values, "float16") for name, values in given.items()}
+    evaluation = oracles.evaluate(attend, inputs, dtype="float16", wrt=["v"])
+    expected = evaluation.gradients({"out": np.float16([[1]])})["v"]
+    # The one weight is exp(score − lse), and the two passes add the score's terms in different orders.
+    terms = np.sort(np.float32(inputs["q"][0]) * np.float32(inputs["k"][0]) / 16)
+    difference = terms.cumsum()[-1] - random.permutation(terms).cumsum()[-1]
+    assert abs(difference) > 0.05
+    assert not oracles.compare(np.float16([[np.exp(difference)]]), expected).failed
+    assert oracles.compare(np.float16([[0]]), expected).failed

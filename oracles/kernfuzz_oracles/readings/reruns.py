@@ -90,6 +90,9 @@ def _drift(node: Node, states: Sequence[_Reruns], rules: Rules) -> Any:
         spread = 0.0
         if runs is not None and rules.kinks:
             spread = np.sqrt(spread_of(scores.value, runs)) / (GAIN * rules.unit)
+            if rules.unit > rules.fine:
+                # That spread is of one rounding of each term. The registers also round each partial sum.
+                spread = spread * max(patterns.terms_of(patterns.core(node.args[0])), 1) ** 0.5
         return finite_part(spread + abs(scores.value) + abs(largest)) * rules.fine
     source = node.args[0] if node.op == "exp" else patterns.passed_on(node)
     if source is None or node.op == "move" or source.value.shape != node.value.shape:
