@@ -136,3 +136,11 @@ def test_a_convolution_may_be_direct_where_its_truth_takes_an_fft(expect, passes
     expected = expect(lambda x, w: np.fft.irfft(np.fft.rfft(x, 400) * np.fft.rfft(w, 400))[:200], x, w)
     assert passes(np.convolve(x, w)[:200], expected)
     assert not passes(np.convolve(x, w[:-1])[:200], expected)
+
+
+@pytest.mark.parametrize("length", [128, 256, 1024])
+def test_a_product_of_any_length_may_flush_each_subnormal_term(expect, passes, length):
+    def of_terms(size):
+        return expect(np.matmul, np.full((2, length), 0.7 * 2.0**-64), np.full((length, 2), size * 2.0**64))
+
+    assert passes(0, of_terms(2.0**-126)) and not passes(0, of_terms(2.0**-120))

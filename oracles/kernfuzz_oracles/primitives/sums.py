@@ -274,7 +274,8 @@ def _product_radius(x: Ball, y: Ball, size: Any, whole: bool, rules: Rules) -> t
     mass = left @ right
     radius = sum_error(count + PRODUCT_EXTRA_TERMS, mass, size, whole, rules)
     if rules.typical and count >= LONG_PRODUCT:
-        radius = np.fmin(radius, _typical_product_error(x.value, y.value, mass, size, rules))
+        typical = _typical_product_error(x.value, y.value, mass, size, rules)
+        radius = np.fmin(radius, typical + count * rules.sum_tiny)  # each term may still be flushed
     radius += size * rules.unit
     radius += rules.tiny
     if x.radius is not None:
