@@ -14,7 +14,8 @@ TELLING_CASES = 20
 
 
 def _blindness(tally: Tally, outputs: list[str]) -> str:
-    dtypes = sorted({dtype for name in outputs for dtype in tally.reach.shares()[name]})
+    shares = tally.reach.shares()
+    dtypes = sorted({dtype for name in outputs for dtype in shares[name]})
     advice = "add a check or a tolerance, or leave it out of the truth or of grads="
     if tally.cases < TELLING_CASES:
         advice = f"{counted(tally.cases, 'case')} may be too few to judge it"

@@ -93,11 +93,8 @@ class Function:
 
     def select(self, inputs: Mapping[str, Any], /, **extras: Any) -> dict[str, Any]:
         """`**kwargs` receives the inputs; an extra goes only to a parameter that names it."""
-        chosen = {name: extras[name] for name in self.parameters if name in extras} if extras else {}
-        for name, value in inputs.items():
-            if self.takes_all or name in self.parameters:
-                chosen[name] = value
-        return chosen
+        chosen = {name: value for name, value in extras.items() if name in self.parameters}
+        return chosen | {name: value for name, value in inputs.items() if self.takes(name)}
 
     def __call__(self, inputs: Mapping[str, Any], /, **extras: Any) -> Any:
         return self.function(**self.select(inputs, **extras))

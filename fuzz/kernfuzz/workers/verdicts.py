@@ -35,9 +35,10 @@ class VerdictFile:
         if isinstance(entry, Verdict):
             self._outlines.restore(entry)
             self._latest = entry
+            return copy.copy(entry)
         assert self._latest is not None
         verdict = copy.copy(self._latest)
-        verdict.seconds = entry.seconds if isinstance(entry, Verdict) else entry
+        verdict.seconds = entry
         return verdict
 
     def take(self) -> list[Verdict]:

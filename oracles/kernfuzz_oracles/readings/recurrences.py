@@ -31,6 +31,9 @@ CORRECTION_FACTORS = 4
 # How many steps may lie between a state and its next update: as it decays, and as it is read and fed back.
 CARRY_DEPTH, FEEDBACK_DEPTH = 3, 10
 
+# Feedback is looked for between each pair of an update's terms, so only among this many.
+PAIRED_TERMS = 10
+
 _ADDING, _UNCHANGED = ("add", "subtract", "total"), ("adjust", "negative", "shield")
 
 
@@ -67,7 +70,7 @@ def _carried(node: Node, depth: int = CARRY_DEPTH) -> set[Node]:
 
 def _feeds_back(update: Node) -> bool:
     """Whether one term of an update is made from a sum over the state that another term carries."""
-    for kept, term in itertools.permutations(_terms(update)[:FEEDBACK_DEPTH], 2):
+    for kept, term in itertools.permutations(_terms(update)[:PAIRED_TERMS], 2):
         states, layer = _carried(kept), {(term, False)}
         for _ in range(FEEDBACK_DEPTH):
             layer = {
@@ -107,6 +110,15 @@ def states_in(nodes: Sequence[Node]) -> dict[Node, Node | None]:
     return states
 
 
+def _decayed(product: Node, held: dict[Node, Any]) -> Any:
+    """What one factor held, times the other. None unless just one factor is a sum of the product's shape."""
+    pairs = [(x, y) for x, y in (product.args, product.args[::-1]) if x in held and x in _terms(product)]
+    if len(pairs) != 1:
+        return None
+    state, decay = pairs[0]
+    return finite_part(held[state] * abs(decay.value))
+
+
 def cancelling(nodes: list[Node]) -> Extra | None:
     """Where a state has cancelled, a chunked form has roundings of the terms that the state once held.
 
@@ -140,8 +152,7 @@ def cancelling(nodes: list[Node]) -> Extra | None:
             if node.is_gradient and len(held) == 2 and states.keys() & held:
                 x, y = (each * (each > COLLAPSE * abs(arg.value)) for arg, each in held.items())
                 lost[node] = finite_part(x * y)
-            pairs = [(x, y) for x, y in (node.args, node.args[::-1]) if x in held and x in _terms(node)]
-            return finite_part(held[pairs[0][0]] * abs(pairs[0][1].value)) if len(pairs) == 1 else None
+            return _decayed(node, held)
         if node.op in (*_UNCHANGED, "move") and node.args[0] in held:
             return node.params[0].pick(earlier[0]) if node.op == "move" else earlier[0]
         return None
