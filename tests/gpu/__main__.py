@@ -7,6 +7,7 @@ import dataclasses
 import fnmatch
 import json
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -33,6 +34,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--summary", type=Path, default=machine.ROOT / "gpu-summary.json")
     parser.add_argument("--deadline", type=float, default=DEADLINE, metavar="SECONDS")
     parser.add_argument("--jobs", type=int, default=jobs, help="checks that run at once")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="copy each check's corpus and files here")
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, to find slips in the suite")
     arguments = parser.parse_args()
     names = [check.name for check in CHECKS]
@@ -75,6 +77,9 @@ def main() -> int:
     arguments.summary.unlink(missing_ok=True)  # an earlier run's must never be taken for this one's
     with tempfile.TemporaryDirectory(prefix="kernfuzz-gpu-", ignore_cleanup_errors=True) as scratch:
         summary = _outcome(arguments, Path(scratch), start)
+        if arguments.keep and summary["checks"]:
+            links = shutil.ignore_patterns("kernels", "examples")
+            shutil.copytree(Path(scratch, "runs"), arguments.keep, ignore=links, dirs_exist_ok=True)
     summary |= {"seconds": round(time.monotonic() - start, 1), "out_of_reach": OUT_OF_REACH}
     arguments.summary.write_text(json.dumps(summary, indent=1) + "\n")
     print(f"{summary['status']}, in {summary['seconds']:.0f} s: see {arguments.summary}")
