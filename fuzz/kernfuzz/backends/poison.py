@@ -19,7 +19,9 @@ _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _NO_CACHE = "glibc.malloc.tcache_count=0"
 # Otherwise each of a truth's large temporaries is mapped, faulted in and unmapped again.
 _KEEP_PAGES = f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**26}"
-WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": f"{_NO_CACHE}:{_KEEP_PAGES}"}
+# A case's temporaries span more small pages than the processor keeps translations for.
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": f"{_NO_CACHE}:{_KEEP_PAGES}:{_HUGE_PAGES}"}
 # numpy keeps this many freed blocks of each size below this one, and reuses them without calling malloc.
 NUMPY_CACHE_DEPTH, NUMPY_CACHE_BYTES = 7, 1024
 

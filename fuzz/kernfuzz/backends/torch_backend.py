@@ -45,15 +45,15 @@ def mark_own(tensor: Any) -> None:
 class TorchBuffer(GuardedBytes):
     def __init__(self, values: np.ndarray, layout: str, guard: int, device: torch.device) -> None:
         super().__init__(values, layout, guard)
-        offset = self.placement.offset
+        offset, dtype = self.placement.offset, _torch_dtype(values.dtype)
         if device == _HOST:
             self._remote = None
-            storage = torch.from_numpy(self.memory[self.band :]).untyped_storage()
+            self.array: Any = torch.frombuffer(self.memory[self.band :], dtype=dtype)
         else:
             self._remote = torch.from_numpy(self.memory).to(device)
-            storage, offset = self._remote.untyped_storage(), offset + self.band // values.itemsize
-        self.array: Any = torch.empty(0, dtype=_torch_dtype(values.dtype), device=device)
-        self.array.set_(storage, offset, values.shape, self.placement.strides)
+            self.array = torch.empty(0, dtype=dtype, device=device).set_(self._remote.untyped_storage())
+            offset += self.band // values.itemsize
+        self.array.as_strided_(values.shape, self.placement.strides, offset)  # in place, so it is no view
         mark_own(self.array)
 
     def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:

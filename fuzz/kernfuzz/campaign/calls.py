@@ -3,7 +3,7 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from kernfuzz.campaign.failures import Failures, Terms
 from kernfuzz.campaign.findings import Findings
@@ -23,7 +23,7 @@ from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.hangs import OnlySlow, SlowOnce, patient_timeout
 from kernfuzz.triage.scatter import describe_variation
 from kernfuzz.wording import duration
-from kernfuzz.workers.worker import STOP_GRACE_SECONDS, Interrupted, Worker
+from kernfuzz.workers.worker import STOP_GRACE_SECONDS, Interrupted, Meanwhile, Worker
 
 # When the run is stopped, a call this many times slower than the target's others may be a hang.
 STUCK_FACTOR = 4
@@ -93,7 +93,7 @@ class TargetCalls:
         steps: Sequence[Step],
         turn: Turn,
         *,
-        meanwhile: Callable[[], None] | None = None,
+        meanwhile: Meanwhile | None = None,
         instrumented: bool = False,
     ) -> list[Verdict]:
         """Verdicts for the first of the steps, up to one that fails. `count` and `examine` come next."""
@@ -101,6 +101,8 @@ class TargetCalls:
         try:
             *earlier, last = self.pace.run(worker, calls, map(self._weight, steps), turn, meanwhile)
         except Interrupted as stop:
+            if meanwhile:
+                meanwhile.arrived(stop.verdicts)
             self._cut_off(worker, steps, stop)
             raise
         symptoms = {sighting.finding.symptom for sighting in self.findings.sightings}
@@ -108,7 +110,6 @@ class TargetCalls:
 
     def _cut_off(self, worker: Worker, steps: Sequence[Step], stop: Interrupted) -> None:
         done = len(stop.verdicts)
-        self.count(steps, stop.verdicts)
         for step, verdict in zip(steps, stop.verdicts, strict=False):
             if verdict.failure and step.role is not Role.BYSTANDER:
                 self._leave_unsettled(step.call, verdict)

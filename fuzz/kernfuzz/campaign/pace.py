@@ -3,13 +3,13 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 from kernfuzz.data.recipe import Call
 from kernfuzz.data.verdict import HANG, Outcome, Verdict
-from kernfuzz.workers.worker import Worker
+from kernfuzz.workers.worker import Meanwhile, Worker
 
 # A call may always take this long, whatever is left of the run.
 LEAST_PATIENCE_SECONDS = 5.0
@@ -64,7 +64,7 @@ class Pace:
         calls: Sequence[Call],
         weighed: Iterable[int],
         turn: Turn,
-        meanwhile: Callable[[], None] | None,
+        meanwhile: Meanwhile | None,
     ) -> list[Verdict]:
         """Verdicts for the first of the calls, up to one that fails."""
         timeout, allowance = self.timeout or worker.settings.timeout, turn.allowance

@@ -91,7 +91,7 @@ class Supply:
             self._queue.extend(self._variants.applied([self._waiting.popleft() for _ in range(count)]))
 
     def lend(self, step: Step) -> bool:
-        """False for a step that is not worth running. Any other must come back through `settle`."""
+        """False for a step that is not worth running. Any other must be settled or taken back."""
         with self._lock:
             worth = self._calls.worth_running(step)
             self._lent += worth and step.role is Role.CASE
@@ -106,10 +106,15 @@ class Supply:
                     steps.append(step)
         return steps
 
-    def settle(self, steps: Sequence[Step], ran: int) -> None:
+    def settle(self, steps: Sequence[Step]) -> None:
         with self._lock:
             self._lent -= sum(step.role is Role.CASE for step in steps)
-            self._queue.extendleft(reversed(steps[ran:]))
+
+    def take_back(self, steps: Sequence[Step]) -> None:
+        """They did not run, and come next."""
+        with self._lock:
+            self.settle(steps)
+            self._queue.extendleft(reversed(steps))
 
     def repeat(self, steps: Iterable[Step]) -> None:
         """Next, and without being counted again."""

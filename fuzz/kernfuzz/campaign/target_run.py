@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections.abc import Sequence
 
 import attrs
 
@@ -26,7 +27,7 @@ from kernfuzz.generate.steering import Steering
 from kernfuzz.generate.variants import Variants
 from kernfuzz.options import DEFAULT_CASES, DEFAULT_SECONDS, ENGINES, Options
 from kernfuzz.state.record import TargetRecord, extended
-from kernfuzz.workers.worker import Worker, WorkerLost
+from kernfuzz.workers.worker import Meanwhile, Worker, WorkerLost
 
 # From this many attempts on, a target that keeps fewer than one in twenty is given up.
 PATIENCE, LEAST_KEPT = 300, 0.05
@@ -190,16 +191,24 @@ class TargetRun:
     def _run(
         self, worker: Worker, steps: list[Step], turn: Turn, *, instrumented: bool = False
     ) -> list[Verdict]:
-        verdicts: list[Verdict] = []
-        try:
-            verdicts = self.calls.run(
-                worker, steps, turn, meanwhile=self._supply.draw_ahead, instrumented=instrumented
-            )
-        finally:
+        counted = 0
+
+        def arrived(verdicts: Sequence[Verdict]) -> None:
+            nonlocal counted
+            ran, new = steps[counted : len(verdicts)], verdicts[counted:]
             with self.calls.lock:
-                self._supply.settle(steps, len(verdicts))
-                self.calls.count(steps, verdicts)
-                self._learn(steps, verdicts)
+                counted += len(new)
+                self._supply.settle(ran)
+                self.calls.count(ran, new)
+                self._learn(ran, new)
+
+        # With several workers this process has enough to do.
+        meanwhile = Meanwhile(self._supply.draw_ahead, arrived, eager=not self._supply.shared)
+        try:
+            verdicts = self.calls.run(worker, steps, turn, meanwhile=meanwhile, instrumented=instrumented)
+            arrived(verdicts)
+        finally:
+            self._supply.take_back(steps[counted:])
         try:
             self.calls.examine(worker, steps, verdicts, turn)
         except WorkerLost:  # a failure that is not saved yet runs again elsewhere
@@ -208,7 +217,7 @@ class TargetRun:
         self._require_kept_cases()
         return verdicts
 
-    def _learn(self, steps: list[Step], verdicts: list[Verdict]) -> None:
+    def _learn(self, steps: list[Step], verdicts: Sequence[Verdict]) -> None:
         for step, verdict in zip(steps, verdicts, strict=False):
             if step.role is Role.CASE:
                 self._variants.learn(

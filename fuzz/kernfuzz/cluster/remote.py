@@ -16,7 +16,14 @@ from kernfuzz.data.verdict import Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.settings import WorkerSettings
-from kernfuzz.workers.worker import POLL_SECONDS, STOP_GRACE_SECONDS, Interrupted, Worker, WorkerLost
+from kernfuzz.workers.worker import (
+    POLL_SECONDS,
+    STOP_GRACE_SECONDS,
+    Interrupted,
+    Meanwhile,
+    Worker,
+    WorkerLost,
+)
 
 T = TypeVar("T")
 # Dask's ways to say that a task's worker, or the scheduler, is gone. A closed client raises RuntimeError.
@@ -64,10 +71,10 @@ class RemoteWorker(Worker):
         return value
 
     def run(
-        self, calls: Sequence[Call], *, meanwhile: Callable[[], None] | None = None, **keywords: Any
+        self, calls: Sequence[Call], *, meanwhile: Meanwhile | None = None, **keywords: Any
     ) -> list[Verdict]:
         if meanwhile:
-            meanwhile()
+            meanwhile.begun()
         verdicts: list[Verdict] = self._forward("run", (list(calls),), keywords)
         return verdicts
 

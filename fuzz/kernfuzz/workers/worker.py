@@ -22,6 +22,8 @@ from kernfuzz.workers.settings import WorkerSettings
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
+# While verdicts keep coming, an eager reader fetches them this often.
+EAGER_SECONDS = 0.003
 # A failure that depends on history is reproduced by running the log again, so the log has a bound.
 MAX_LOG = 10_000
 # From this length on a new process is near, and its imports begin.
@@ -52,6 +54,16 @@ class _Lost(Exception):
     def __init__(self, verdict: Verdict, *, died: bool = True) -> None:
         """If it has not `died`, it was ended, in the call after the last verdict that was taken."""
         self.verdict, self.died = verdict, died
+
+
+@attrs.frozen
+class Meanwhile:
+    """The main process's work while a worker runs a batch, which the worker would otherwise wait for."""
+
+    begun: Callable[[], None]
+    # Given the verdicts so far that are final. The newest is not: a crash just after it is that call's.
+    arrived: Callable[[Sequence[Verdict]], None]
+    eager: bool = False
 
 
 class Worker:
@@ -106,12 +118,9 @@ class Worker:
         seconds: float = math.inf,
         until_failure: bool = False,
         timeout: float | None = None,
-        meanwhile: Callable[[], None] | None = None,
+        meanwhile: Meanwhile | None = None,
     ) -> list[Verdict]:
-        """Verdicts for the first of `calls`: at least one, and none after a call that ends the process.
-
-        `meanwhile` is called once the worker is busy with them.
-        """
+        """Verdicts for the first of `calls`: at least one, and none after a call that ends the process."""
         connection = self._connection()
         self._process.clear_output()
         self._process.verdicts.clear()
@@ -126,6 +135,11 @@ class Worker:
             verdicts.extend(new)
             return bool(new)
 
+        def progressed() -> bool:
+            if (more := gather()) and meanwhile:
+                meanwhile.arrived(verdicts[:-1])
+            return more
+
         def present_timeout() -> float:
             target = calls[min(len(verdicts), len(calls) - 1)].target
             return self._timeout_of(target, timeout or self.settings.timeout)
@@ -133,8 +147,9 @@ class Worker:
         try:
             self._send(connection, Batch(list(calls), detail, seconds, until_failure, self._recycle_bytes))
             if meanwhile:
-                meanwhile()
-            self._finish(self._receive(connection, present_timeout, gather))
+                meanwhile.begun()
+            soon = EAGER_SECONDS if meanwhile and meanwhile.eager else POLL_SECONDS
+            self._finish(self._receive(connection, present_timeout, progressed, soon))
             gather()
         except _Lost as lost:
             if lost.died:
@@ -239,19 +254,22 @@ class Worker:
         connection: Connection,
         timeout: Callable[[], float] | None = None,
         progressed: Callable[[], bool] = bool,
+        soon: float = POLL_SECONDS,
     ) -> Any:
-        """A process that has `progressed` since the last look is not examined."""
-        memory = 0
+        """A process that has `progressed` since the last look is not examined, and the next is `soon`."""
+        memory, wait = 0, soon
         while True:
             if self._stopping.is_set():
                 raise Interrupted
             try:
-                if connection.poll(POLL_SECONDS):
+                if connection.poll(wait):
                     return connection.recv()
             except (EOFError, OSError):
                 raise _Lost(self._died(memory)) from None
             if progressed():
+                wait = soon
                 continue
+            wait = min(2 * wait, POLL_SECONDS)
             if (resident := self._process.memory()) is None:
                 if connection.poll():
                     continue
