@@ -39,7 +39,7 @@ FORK_SAFE_MODULES = (
     "jax.experimental.pallas.tpu",
 )
 # Memory is looked at no more often than this: in less time it cannot grow by much.
-MEMORY_SECONDS = 0.01
+MEMORY_SECONDS = 0.04
 
 
 @attrs.frozen
