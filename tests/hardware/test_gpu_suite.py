@@ -38,6 +38,21 @@ def test_without_a_gpu_it_fails_and_says_so(tmp_path):
     assert json.loads(summary.read_text())["status"] == "cannot start"
 
 
+def test_a_rehearsal_is_no_pass_and_keeps_its_files_if_asked(tmp_path):
+    flags = [
+        "--rehearse",
+        "faulty-scatter",
+        "--summary",
+        tmp_path / "summary.json",
+        "--keep",
+        tmp_path / "kept",
+    ]
+    done = subprocess.run([sys.executable, "-B", SUITE, *flags], capture_output=True, text=True)
+    assert json.loads((tmp_path / "summary.json").read_text())["status"] == "rehearsed", done.stdout
+    kept = {path.name for path in (tmp_path / "kept" / "faulty-scatter").iterdir()}
+    assert "summary.json" in kept and not kept & {"kernels", "examples"}
+
+
 @pytest.mark.parametrize(
     ("entry", "expected", "problem"),
     [

@@ -95,6 +95,7 @@ def test_a_script_with_its_arguments_a_seed_and_a_warning(kernfuzz):
     assert plain.code == 0 and "__main__ ['--strict', '--help']" in plain.output, plain.output
     assert "2 launches" in plain.output and "0 faults, 1 warning" in plain.output
     strict = kernfuzz("simulate", "--seed", 1, "--strict", "script.py")
+    assert "only where its PTX runs; --threads runs it" in plain.output
     assert strict.code == 2 and "warning: " in strict.output and "kernels.py:18" in strict.output
     first, second = (each.output.partition("order")[2].partition("]")[0] for each in (plain, strict))
     assert first != second

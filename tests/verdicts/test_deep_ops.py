@@ -60,6 +60,21 @@ def test_a_long_run_measures_a_sample(kernfuzz):
     assert f"judged in a sample of {right['sampled']}" in result.output
 
 
+def test_a_pass_names_the_loosest_of_several_outputs(kernfuzz):
+    file = kernfuzz.write("""
+        def both(x):
+            return {"tight": x * 0.3, "loose": (x + 1000.1) - 1000}
+
+        X = kf.Tensor(16, values=["normal"])
+        pair, single = kf.op(x=X)(both), kf.op(x=X)(lambda x: x * 0.3)
+        two = kf.target(pair, backend="numpy", name="two")(both)
+        one = kf.target(single, backend="numpy", name="one")(lambda x: x * 0.3)
+    """)
+    output = kernfuzz("run", file, "--cases", 20).output
+    assert output.count("could have been off") == 2, output
+    assert re.findall(r"the loosest is most often (\w+)", output) == ["loose"]
+
+
 def test_a_case_outside_the_sample_is_checked_as_closely():
     errors = [0.0] * (SAMPLED_CASES + 2) + [3e-6]
     scaled = kf.op(x=kf.Tensor(64, values=["normal"]))(lambda x: x * 0.3)

@@ -45,6 +45,7 @@ class Tally:
     allowances: collections.Counter[str] = attrs.field(factory=collections.Counter)
     ratios: collections.Counter[int] = attrs.field(factory=collections.Counter)
     slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
+    loosest: collections.Counter[str] = attrs.field(factory=collections.Counter)
     biases: dict[str, list[float]] = attrs.field(factory=dict)
 
     @property
@@ -100,6 +101,7 @@ class Tally:
         if verdict.slack is not None:
             step = round(math.log2(min(max(verdict.slack, 2.0**-64), 1)) * SLACK_STEPS)
             self.slacks.setdefault(recipe.dtype, collections.Counter())[step] += 1
+            self.loosest[verdict.loosest] += 1
         if verdict.bias is not None and len(biases := self.biases.setdefault(recipe.dtype, [])) < KEPT_BIASES:
             biases.append(verdict.bias)
 

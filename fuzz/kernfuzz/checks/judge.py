@@ -113,7 +113,9 @@ class Judge:
                 varied=trial.varied,
             )
         comparisons = trial.comparisons
-        slacks = [each.slack for each in comparisons.values() if sampled and each.slack is not None]
+        slacks = {
+            name: each.slack for name, each in comparisons.items() if sampled and each.slack is not None
+        }
         return Verdict(
             Outcome.FAILED if failure else Outcome.PASSED,
             failure=failure,
@@ -128,7 +130,8 @@ class Judge:
             close=trial.is_close,
             sampled=sampled,
             allowances=frozenset(name for each in comparisons.values() for name in each.allowances),
-            slack=max(slacks, default=None),
+            slack=max(slacks.values(), default=None),
+            loosest=max(slacks, key=slacks.__getitem__, default="") if len(comparisons) > 1 else "",
             bias=bias_of(call) if sampled and plain and not failure else None,
             varied=trial.varied,
             damage=damage_of(call, comparisons) if detail else "",

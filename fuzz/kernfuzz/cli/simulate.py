@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernfuzz.backends.simulated.device import WHERE
+from kernfuzz.backends.simulated.device import NO_THREADS, WHERE
 from kernfuzz.reports.terminal import say
 from kernfuzz.simulate import program
 from kernfuzz.simulate.journal import Topic
@@ -25,13 +25,14 @@ _STYLES = {
 }
 
 
-def _show(seen: program.Seen) -> None:
+def _show(seen: program.Seen, *, threads: bool) -> None:
     entry, lines = seen.first, list[str]()
     if entry.topic is Topic.FAULT:
         say(f"{entry.kind}  {WHERE}, {counted(seen.times, 'time')}", _STYLES[entry.topic], error=True)
         lines.append(entry.text)
     else:
-        say(f"{entry.topic}: {entry.text}", _STYLES[entry.topic], error=True)
+        cure = "; --threads runs it" if entry.text == NO_THREADS and not threads else ""
+        say(f"{entry.topic}: {entry.text}{cure}", _STYLES[entry.topic], error=True)
     if entry.test and entry.topic is not Topic.LIMIT:
         others = f" and {counted(seen.tests - 1, 'other test')}" if seen.tests > 1 else ""
         lines.append(f"in {entry.test}{others}")
@@ -85,7 +86,7 @@ def simulate(
     """
     simulation = program.simulate(arguments or [], seed, any_order=any_order, threads=threads)
     for seen in simulation.about(*_STYLES):
-        _show(seen)
+        _show(seen, threads=threads)
     code = simulation.exit_code(strict=strict)
     style = "bold red" if code else "green" if simulation.launches else "yellow"
     say(_summary(simulation, seed), style, error=True)

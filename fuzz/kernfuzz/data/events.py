@@ -81,6 +81,7 @@ class TargetResult:
     sampled: int = 0  # the cases that the judged share, the slack and the ratios were measured on
     allowances: dict[str, int] = attrs.field(factory=dict)  # by name: the passing cases that needed it
     slack: dict[str, float] = attrs.field(factory=dict)  # by dtype: the median budget over the value
+    loosest: str = ""  # of several outputs, the one that most often set the slack
     left_out: dict[LeftOut, int] = attrs.field(factory=dict)
     refused: dict[str, int] = attrs.field(factory=dict)
     unexamined: list[Unexamined] = attrs.field(factory=list)

@@ -111,6 +111,7 @@ class Verdict:
     sampled: bool = True  # `judged`, `ratio` and `slack` were measured, and count towards the averages
     allowances: frozenset[str] = frozenset()  # by name, those that some element needed
     slack: float | None = None  # the typical budget over the value
+    loosest: str = ""  # of several outputs, the one that has that slack
     bias: float | None = None  # the common factor in the error, in roundoffs of the output
     refused: tuple[str, ...] = ()  # the layouts that the kernel raised on
     varied: tuple[str, ...] = ()  # the outputs that differ from those of the same call just before

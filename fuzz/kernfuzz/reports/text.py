@@ -146,7 +146,8 @@ def result_details(result: TargetResult) -> list[str]:
     lines = result.reason.splitlines()[1:] if result.verdict else []
     if result.slack and not result.findings:
         slacks = ", ".join(f"{slack:.2g} in {dtype}" for dtype, slack in sorted(result.slack.items()))
-        lines.append(f"a typical element could have been off, relatively, by {slacks}")
+        loosest = f" (the loosest is most often {result.loosest})" if result.loosest else ""
+        lines.append(f"a typical element could have been off, relatively, by {slacks}{loosest}")
     if result.allowances:
         used = ", ".join(f"{name} ({counted(count, 'case')})" for name, count in result.allowances.items())
         lines.append(f"allowances used: {used}")
