@@ -182,3 +182,46 @@ def test_scores_that_a_backward_pass_computes_again_differ_by_the_error_of_their
     assert abs(difference) > 0.05
     assert not oracles.compare(np.float16([[np.exp(difference)]]), expected).failed
     assert oracles.compare(np.float16([[0]]), expected).failed
+
+
+def by_where(x, y):
+    return np.where(x < y, x, y)
+
+
+CLIPPED = {
+    "policy": lambda least, x: least(x * 3, 3 * np.clip(x, 0.5, 1.25)),
+    "value": lambda least, x: -least(-((x + 0.5) ** 2), -((1 + np.clip(x - 1, -0.5, 0.25) + 0.5) ** 2)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("least", [np.minimum, by_where])
+@pytest.mark.parametrize("loss", CLIPPED)
+def test_arms_that_are_one_function_leave_no_choice_until_they_part(passes, loss, least, dtype):
+    def verdicts(x, *answers):
+        expected = gradient(lambda x: CLIPPED[loss](least, x), [x], 1, dtype)
+        return [passes(answer, expected, dtype) for answer in answers]
+
+    assert verdicts(1, 3, 0, 1.5, 6) == [True, False, False, False]
+    assert verdicts(1.25, 0, 3 if loss == "policy" else 3.5) == [True, True]
+
+
+def test_a_tie_between_other_arrays_stays_a_kink_beside_a_shared_term(passes):
+    expected = gradient(lambda x: np.maximum(x[0] + x[1], x[0] + x[2]), [1, 1e-20, 1e-20], 1)
+    assert passes([1, 1, 0], expected) and passes([1, 0, 1], expected)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(passes, inside):
+    def recall(x):
+        state, decays = np.zeros(2), np.exp(x)
+        for step in range(3):
+            state = state * (np.exp(x[step]) if inside else decays[step]) + np.array([0.3, 0.7])
+        return state
+
+    def verdict(first, dtype):
+        expected = gradient(recall, [-1, -1, -1], 1, dtype)
+        return passes([first, *expected.value[1:]], expected, dtype)
+
+    assert verdict(1e-7, "bfloat16") and not verdict(1e-4, "bfloat16")
+    assert verdict(0, "float32") and not verdict(1e-7, "float32")

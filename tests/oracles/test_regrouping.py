@@ -146,3 +146,28 @@ def test_a_chunk_may_put_a_decay_into_a_subnormal_float16_factor(expect, passes,
     # 0.3 · 2⁻²² is 1.2 of float16's least steps, and is rounded to one.
     assert verdicts(2.0**-22) == [True, False]
     assert verdicts(2.0**-10) == [False, False]
+
+
+@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.parametrize("decay", [None, 0.5])
+def test_a_query_may_meet_a_key_before_its_value(expect, passes, tokens, decay):
+    def recall(q, k, v):
+        state = np.zeros((1, 2))
+        for key, value in zip(k, v, strict=True):
+            state = (state if decay is None else state * decay) + np.outer(key, value)
+        return q @ state
+
+    def may_vanish(exponent):
+        k = [[2.0**exponent]] + [[0]] * (tokens - 1)
+        return passes(0, expect(recall, [2.0**-60], k, [[2.0**30] * 2] * tokens))
+
+    assert may_vanish(-80) and not may_vanish(-50)
+
+
+def test_a_sum_that_overflows_both_ways_may_end_with_either_sign(expect, passes):
+    def capped(q, k):
+        return np.tanh(q @ k)
+
+    q = [[2.0**70] * 2]
+    assert passes(-1, expect(capped, q, [[-(2.0**60)], [2.0**62]]))
+    assert not passes(-1, expect(capped, q, [[2.0**60], [2.0**62]]))

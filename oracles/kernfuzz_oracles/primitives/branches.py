@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -132,24 +132,41 @@ def weigh(step: Node, which: int, *arrays: Any) -> Any:
         taken, kinks = step.args[0].value == (which == 1), _kinks_of(step.args[0])
     else:
         taken, kinks = step.args[which].value == step.value, step.args[0].value == step.args[1].value
-    return np.where(kinks, 0.5, taken) if kinks.any() else taken.astype(np.float64)
+    share = np.where(kinks, 0.5, taken) if kinks.any() else taken.astype(np.float64)
+    return spread_to(share, np.broadcast_shapes(*(array.shape for array in arrays)))
+
+
+def _kink_size(slopes: Sequence[Ball]) -> Any:
+    """From 0 to 1, by how much the two arms' derivatives may differ, over their size."""
+    size: Any = 0.0
+    for first, second in zip(slopes[::2], slopes[1::2], strict=True):
+        gap = abs(first.value - second.value) + REACH * (radius_of(first) + radius_of(second))
+        share = np.fmin(gap / (abs(first.value) + abs(second.value)), 1.0)
+        size = np.maximum(size, np.where(gap == 0, 0.0, share))
+    return size
 
 
 def bound_weight(rules: Rules, node: Node, *args: Ball) -> Ball:
-    """Where a kernel may take the other branch, its share is anything from 0 to 1."""
-    if len(args) == 1:
-        uncertain = radius_of(args[0]) > 0
+    """Where a kernel may take the other branch, its share is anything from 0 to 1.
+
+    The two shares add up to one, so that matters only as far as the branches' slopes differ.
+    """
+    if by_condition := node.params[0].op == "where":
+        uncertain, slopes = radius_of(args[0]) > 0, args[1:]
     else:
-        reach = _joint_reach(*args)
-        uncertain = ~(abs(args[0].value - args[1].value) > (0.0 if reach is None else reach))
+        (x, y), slopes = args[:2], args[2:]
+        reach = _joint_reach(x, y)
+        uncertain = ~(abs(x.value - y.value) > (0.0 if reach is None else reach))
     radius = uncertain * (JUMP * np.maximum(node.value, 1 - node.value)) if uncertain.any() else None
-    result = Ball(node.value, radius, least=0.0)
-    return result if len(args) == 1 else unjudge(result, np.isnan(args[0].value) | np.isnan(args[1].value))
+    result = Ball(
+        node.value, radius * _kink_size(slopes) if slopes and radius is not None else radius, least=0.0
+    )
+    return result if by_condition else unjudge(result, np.isnan(x.value) | np.isnan(y.value))
 
 
-def pull_choice(node: Node, grad: Node, which: int) -> Node:
+def pull_choice(node: Node, grad: Node, which: int, slopes: Sequence[Node] = ()) -> Node:
     deciding = node.args[:1] if node.op == "where" else node.args
-    return multiply(grad, apply("weight", *deciding, params=(node, which)))
+    return multiply(grad, apply("weight", *deciding, *slopes, params=(node, which)))
 
 
 def shield(pulled: Node, chosen: Node) -> Node:

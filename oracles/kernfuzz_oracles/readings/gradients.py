@@ -13,6 +13,8 @@ from ..graph.node import PRIMITIVES, Node, current, in_order_of_use
 from ..graph.rules import Rules
 from ..primitives import branches, leaves, moves, sums
 from ..primitives.moves import Scattered
+from .gates import Gates
+from .slopes import slopes_of
 
 # A contribution to a gradient, and the branches of `where` that it has come out of.
 _Part = tuple[Node | Scattered, tuple[Node, ...]]
@@ -47,6 +49,7 @@ def _total(node: Node, parts: list[_Part]) -> Node:
 
 
 def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]]) -> None:
+    log_gates = Gates(nodes, current().rules)
     for node in reversed(nodes):
         row = PRIMITIVES[node.op]
         if row.pull is None or node not in pending:
@@ -54,8 +57,10 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]]) -> None:
         parts = pending.pop(node)
         grad, gates = _total(node, parts), parts[0][1] if row.elementwise else ()
         gates = tuple(gate for gate in gates if all(gate in theirs for _, theirs in parts))
+        log_gates.note(node, grad)
+        slopes = (slopes_of(node),) if row.pull is branches.pull_choice else ()
         for which, arg in enumerate(node.args):
-            pulled = row.pull(node, grad, which) if arg.active else None
+            pulled = row.pull(node, grad, which, *slopes) if arg.active else None
             if pulled is None:
                 continue
             own = gates
@@ -64,7 +69,7 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]]) -> None:
             for gate in () if node.op in _TAME else gates:
                 pulled = branches.shield(pulled, gate)
             if isinstance(pulled, Node):
-                pulled = _fit(pulled, arg.value.shape)
+                pulled = log_gates.widened(node, _fit(pulled, arg.value.shape))
             pending.setdefault(arg, []).append((pulled, own if arg.value.shape == node.value.shape else ()))
 
 

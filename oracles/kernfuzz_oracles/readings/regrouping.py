@@ -70,18 +70,32 @@ def _factors(node: Node, known: dict[Node, Factors]) -> Factors | None:
     return None
 
 
+def _multiplied_out(node: Node, terms: dict[Node, Factors]) -> Factors:
+    """A later factor may meet those of each term first: q @ Σ k ⊗ v is as often Σ (q · k) v."""
+    highest, lowest = _own(node)
+    for term, (_, low) in terms.items():
+        lowest = np.minimum(lowest, np.where(term.value != 0, low, 1.0))
+    return np.maximum(highest, sum(high for high, _ in terms.values())), lowest
+
+
 def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     """Lets each product be formed from all its factors so far, in any order. None if that changes nothing."""
     known: dict[Node, Factors] = {}
+    # Counted only back to the nearest sum. Through a loop's feedback they would otherwise multiply for ever.
+    recent: dict[Node, Factors] = {}
     risky: dict[Node, Factors] = {}
     masks, states = set(), states_in(nodes)
     # A chunked kernel puts a state's decay into another factor: of what is added to it, or of what reads it.
-    added = {term for state in states for term in state.args}
+    added, decayed = {term for state in states for term in state.args}, set(states.values())
     for node in nodes:
         factors = _factors(node, known) if node.value.dtype.kind == "f" else None
-        if node in states:
-            (highest, lowest), decayed = _own(node), states[node]
-            factors = np.maximum(highest, known[decayed][0] if decayed in known else 1.0), lowest
+        if factors and node.op != "sum" and (node.op != "matmul" or patterns.terms_of(node) == 1):
+            recent[node] = _factors(node, recent) or _own(node)
+        if node.op in ("add", "subtract"):
+            sums = [arg for arg in node.args if arg is states.get(node) or arg.op in ("add", "subtract")]
+            terms = {arg: recent[arg] for arg in node.args if arg in recent}
+            terms |= {arg: known[arg] for arg in sums if arg in known}
+            factors = _multiplied_out(node, terms) if terms or node in states else None
         if node.op == "where" and any(arg.constant and (arg.value == -np.inf).any() for arg in node.args[1:]):
             masks.add(node)
         if factors is None:
@@ -90,7 +104,8 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
         if node.op in ("multiply", "divide", "logistic", "matmul", "sum"):
             # Two factors underflow alike in either order, and a sum is no further factor.
             has_three = node in added or any(arg in known for arg in node.args)
-            lowest = lowest if node.op != "sum" and has_three else np.float64(1)
+            # What a state's terms lose is counted where it is read, and not again at each decay.
+            lowest = lowest if node.op != "sum" and has_three and node not in decayed else np.float64(1)
             if peak(highest) > rules.limit or np.any(lowest < rules.compute.smallest_normal):
                 risky[node] = highest, lowest
 

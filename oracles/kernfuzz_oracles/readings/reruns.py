@@ -114,6 +114,10 @@ def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) 
         # A rerun may stay in range where the truth does not: exp(t), for a huge t of uncertain sign.
         largest = rules.limit / HEADROOM
         overflows = (abs(value) > largest) & (not rules.kinks)
+        if node.op in ("matmul", "sum") and np.any(overflows):
+            # Terms of the other sign may overflow first, and then the infinity has their sign.
+            sizes = PRIMITIVES[node.op].value(*node.params, *(abs(arg.value) for arg in node.args))  # type: ignore[misc]
+            overflows &= sizes - abs(value) < largest
         lost, size = np.isinf(size), finite_part(size)
         runs = [
             np.where(lost, np.where(overflows, np.where(abs(run) > largest, run * np.inf, run), np.nan), run)

@@ -1,0 +1,62 @@
+"""The gradient of a recurrence's log gates, as a chunked kernel takes it.
+
+The kernel decays by exp(Gᵢ − Gⱼ), where G is the running sum of the log gates. So each product of the chunk
+is added to one G's gradient and taken from another's, and cancels only to a rounding of its own size.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph import patterns
+from ..graph.ball import Ball, finite_part, widen
+from ..graph.node import Node
+from ..graph.rules import Rules
+from ..primitives import leaves
+from .recurrences import CHUNK, states_in
+
+
+def _summed_to(array: Any, shape: tuple[int, ...]) -> Any:
+    padded = (1,) * (array.ndim - len(shape)) + shape
+    return array.sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
+
+
+class Gates:
+    """It is told every gradient on the way back, and widens those of the log gates."""
+
+    def __init__(self, nodes: Sequence[Node], rules: Rules) -> None:
+        # In float32 this loss is far beyond what the dtype promises, and is a finding.
+        applies = rules.saved_unit > rules.fine and any(node.op == "exp" and node.active for node in nodes)
+        self._decays: dict[Node, list[Node]] = {}  # by state
+        self._uses: dict[Node, list[Node]] = {}  # by exponential: the decays that are it, or a part of it
+        # By a decay's shape: the most, in any step, that the products under each of its elements come to.
+        self._masses: dict[tuple[int, ...], Any] = {}
+        for state in states_in(nodes) if applies else ():
+            factors = (arg for term in state.args if term.op == "multiply" for arg in term.args)
+            for decay in factors:
+                if decay.active and (source := patterns.unmoved(decay)).op == "exp":
+                    self._decays.setdefault(state, []).append(decay)
+                    self._uses.setdefault(source, []).append(decay)
+
+    def note(self, node: Node, grad: Node) -> None:
+        for decay in self._decays.get(node, ()):
+            mass = _summed_to(finite_part(abs(node.value * grad.value)), decay.value.shape)
+            self._masses[mass.shape] = np.maximum(self._masses.get(mass.shape, 0.0), mass)
+
+    def widened(self, node: Node, pulled: Node) -> Node:
+        """`pulled` is what the node passes back to its argument."""
+        return leaves.adjust(pulled, functools.partial(self._bound, node)) if node in self._uses else pulled
+
+    def _bound(self, exp: Node, rules: Rules, ball: Ball) -> Ball:
+        mass = np.zeros(exp.value.shape)
+        for decay in self._uses[exp]:
+            own = self._masses.get(decay.value.shape, 0.0)
+            if decay is exp:
+                mass = np.maximum(mass, own)
+            else:
+                mass.reshape(-1)[decay.params[0].positions] = own
+        return widen(ball, mass * (CHUNK * rules.fine))
