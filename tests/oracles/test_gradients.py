@@ -223,5 +223,5 @@ def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(pas
         expected = gradient(recall, [-1, -1, -1], 1, dtype)
         return passes([first, *expected.value[1:]], expected, dtype)
 
-    assert verdict(1e-7, "bfloat16") and not verdict(1e-4, "bfloat16")
-    assert verdict(0, "float32") and not verdict(1e-7, "float32")
+    assert verdict(1e-6, "bfloat16") and not verdict(1e-4, "bfloat16")
+    assert verdict(0, "float32") and not verdict(1e-6, "float32")

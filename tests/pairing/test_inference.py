@@ -71,6 +71,16 @@ INFERRED = {
     ),
     "a square that must be one": (lambda a: a @ a, normal(8, 8), ["Tensor(A_0, A_0)"]),
     "keys as long as the queries": (attention, (normal(2, 8, 8),) * 3, ["Tensor(Q_0, Q_1, Q_2)"] * 3),
+    "grouped heads": (
+        lambda q, k: q * k.repeat_interleave(q.shape[1] // k.shape[1], 1),
+        (normal(5, 32), normal(5, 8)),
+        ["Tensor(Q_0, K_1 * Q_1_PER_K_1)", "Tensor(Q_0, K_1)"],
+    ),
+    "slots of a paged cache": (
+        lambda cache, slot: cache[slot // cache.shape[1], slot % cache.shape[1]],
+        (normal(5, 4), torch.tensor([0, 17, 7])),
+        ["Tensor(CACHE_0, CACHE_1)", "Indices(SLOT_0, below=CACHE_0 * CACHE_1)"],
+    ),
     "a broadcast axis": (
         lambda x, b: x + b,
         (normal(4, 8), normal(1, 8)),
@@ -127,7 +137,7 @@ INFERRED = {
     "a product by accident": (
         lambda x, y: x.repeat(1, y.shape[1] // x.shape[1]) + y,
         (normal(2, 3), normal(2, 6)),
-        ["Tensor(X_0, X_1)", "Tensor(X_0, Y_1)"],
+        ["Tensor(X_0, X_1)", "Tensor(X_0, X_1 * Y_1_PER_X_1)"],
     ),
     "lengths": (
         masked,
@@ -239,3 +249,17 @@ def test_bad_input_names_its_cause(cause, arguments):
 def test_a_misspelt_option_is_named():
     with pytest.raises(kf.DeclarationError, match="did you mean 'dtypes'"):
         paired(rms, (normal(4, 8), normal(8)), dtype="float16")
+
+
+def test_a_range_that_is_only_the_examples_is_a_gap_of_the_pass():
+    def gaps(values, **options):
+        example = (normal(2), torch.tensor(values, dtype=torch.int8))
+        return profile_of(paired(lambda x, n: x * n, example, **options), 2**30).gaps
+
+    assert gaps([3, 80]) == ("n outside 3 to 80: kf.pair kept the range of the example",)
+    assert gaps([-128, 127]) == ()
+
+
+def test_a_nested_result_is_refused_by_name():
+    with pytest.raises(kf.DeclarationError, match="'out1' is a tuple"):
+        paired(lambda x: (x, (x, x.sum())), normal(3))

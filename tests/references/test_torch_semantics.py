@@ -219,6 +219,13 @@ def test_of_two_values_scattered_to_one_place_either_passes():
     assert oracles.compare(np.array([X[0, 0], X[1, 1], X[0, 2], X[0, 3]]), expected).failed
 
 
+@pytest.mark.parametrize(("signs", "any_order"), [([1.0, -1.0], True), ([1.0, 1.0], False)])
+def test_zeros_of_two_signs_may_land_in_any_order_and_are_still_judged(signs, any_order):
+    evaluation = evaluated(lambda x: x[0].scatter(0, torch.tensor([1, 1]), 0 * x[0, 0] * torch.tensor(signs)))
+    assert evaluation.any_order == any_order
+    assert oracles.compare(np.array([X[0, 0], 1, X[0, 2], X[0, 3]]), evaluation.outputs["out"]).failed
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
@@ -299,6 +306,7 @@ def test_a_custom_function_has_values_and_its_gradient_is_refused():
         (lambda x: torch.linalg.svdvals(x), oracles.Unfollowable, r"torch's aten::_linalg_svd.*kf\.opaque"),
         (lambda x: x.view(torch.int64), oracles.Unfollowable, "a float's bits"),
         (lambda x: x.numpy(), oracles.Unfollowable, "to numpy"),
+        (lambda x: torch.tensor([x.argmax(), x.argmin()]), oracles.Unfollowable, r"torch\.stack"),
         (lambda x: x.data_ptr(), oracles.Unfollowable, "address"),
         (lambda x: torch.autograd.grad(x.requires_grad_().sum(), x), oracles.Unfollowable, "autograd inside"),
         (lambda x: F.dropout(x, 0.1), kf.DeclarationError, "random: it runs dropout with p=0.1 in training"),
@@ -348,3 +356,15 @@ def test_what_torch_rejects_raises(reference):
         reference(torch.tensor(X))
     with pytest.raises((RuntimeError, IndexError, ValueError)):
         evaluated(reference)
+
+
+def test_a_sample_at_a_pixels_centre_is_judged_and_other_modes_are_refused():
+    def sampled(mode):
+        return lambda x: F.grid_sample(
+            x[None, None], x[None, None, :1, :2] * 0.1 * 0 - 1, mode, align_corners=True
+        )
+
+    expected = evaluated(sampled("bilinear"), dtype="float32").outputs["out"]
+    assert expected.value.item() == pytest.approx(X[0, 0]) and expected.radius.item() < 1e-4
+    with pytest.raises(oracles.Unfollowable, match="this mode of grid_sample"):
+        evaluated(sampled("nearest"))

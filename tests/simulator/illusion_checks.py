@@ -141,6 +141,18 @@ def test_seeds_and_generators():
     assert isinstance(torch.default_generator, torch.Generator)
 
 
+def test_a_generators_state_is_a_seed_and_an_offset_that_can_be_gone_back_to():
+    torch.manual_seed(7)
+    generator, start = torch.cuda.default_generators[0], torch.cuda.get_rng_state()
+    assert start.view(torch.int64).tolist() == [7, 0]
+    first = on_gpu(2).tolist()
+    assert generator.get_offset() > 0 and on_gpu(2).tolist() != first
+    torch.cuda.set_rng_state(start)
+    assert on_gpu(2).tolist() == first
+    generator.set_state(torch.tensor([7, 400]).view(torch.uint8))
+    assert (generator.initial_seed(), generator.get_offset()) == (7, 400)
+
+
 def test_memory_is_counted():
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
@@ -204,6 +216,8 @@ def test_autocast_is_for_its_own_device():
     with torch.autocast("cuda"):
         assert ((there @ there).dtype, (host @ host).dtype) == (torch.float16, torch.float32)
         assert there.half().softmax(0).dtype == Doubling.apply(there.half()).dtype == torch.float32
+        padded = torch.nn.functional.pad(there.half(), (1, 1), "reflect")
+        assert torch.mv(there, there[0]).dtype == padded.dtype == torch.float16
     with torch.autocast("cpu"):
         assert ((there @ there).dtype, (host @ host).dtype) == (torch.float32, torch.bfloat16)
 
@@ -240,6 +254,15 @@ def test_a_library_op_runs_the_kernel_of_its_device():
         scale(torch.ones(1))
     scale.register_kernel("cpu", lambda x: 3 * x)
     assert (scale(x).item(), scale(torch.ones(1)).item()) == (2, 3)
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once")
+def test_an_override_of_torchs_own_op_runs_on_its_device_while_it_lasts():
+    there, host = torch.ones(1, device="cuda"), torch.ones(1)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("neg", lambda x: x * (5 if x.is_cuda else 0), "CUDA")
+        assert ((-there).item(), (-there).device, (-host).item()) == (5, GPU, -1)
+    assert (-there).item() == -1
 
 
 def test_what_the_cpu_lacks_is_a_skip_and_a_mistake_is_not():

@@ -32,3 +32,23 @@ def test_warps_cost_a_compilation_only_if_the_kernel_reads_them(
         launch(kernel, 1, out[index:], num_warps=warps, num_stages=index + 1)
     assert out.tolist() == stored
     assert len(compiled) == compilations
+
+
+@triton.jit
+def store_given(out, VALUE: tl.constexpr, count, LAST: tl.constexpr):
+    tl.store(out, VALUE * count + LAST)
+
+
+def test_a_compiled_kernel_may_be_launched_without_its_last_constexprs_only(simulated_triton):
+    out = torch.zeros(1, dtype=torch.int32)
+    compiled = store_given[(1,)](out, 2, 3, 1)[1, 1, 1]
+    compiled(out, 2, 5)
+    assert out.item() == 11
+    with pytest.raises(TypeError, match="has no count"):
+        compiled(out, 5)
+
+
+def test_a_benchmark_calls_its_function_once(simulated_triton):
+    calls = []
+    assert triton.testing.do_bench(lambda: calls.append(1), 5, 5, quantiles=[0.2, 0.8]) == [1.0, 1.0]
+    assert calls == [1]

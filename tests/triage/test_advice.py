@@ -17,6 +17,7 @@ def third(x):
 
 target(third, "in_half", lambda x: (x / 3).astype(np.float16).astype(x.dtype))
 target(third, "slightly_off", lambda x: x / np.float32(3.000005))
+target(third, "wrong_constant", lambda x: x / np.float32(3.01))
 target(third, "off_when_long", lambda x: x / np.float32(3.001 if len(x) > 64 else 3))
 target(third, "off_at_one", lambda x: x / 3 + np.float32(1e-4) * (x == 1))
 
@@ -74,7 +75,7 @@ def shown(run, name):
     return run.output.partition(run.finding(name)["id"])[2].partition("replay:")[0]
 
 
-@pytest.mark.parametrize("name", ["in_half", "slightly_off", "off_when_long", "off_at_one"])
+@pytest.mark.parametrize("name", ["in_half", "slightly_off", "wrong_constant", "off_when_long", "off_at_one"])
 def test_a_looser_precision_is_offered_only_for_what_looks_like_its_rounding(run, name):
     assert ("add precision=" in shown(run, name)) == (name == "in_half")
 
@@ -107,7 +108,7 @@ def test_a_dim_that_no_shape_shows_is_named_though_an_axis_has_its_size(run):
 
 
 def test_the_line_that_leaves_cases_unjudged_is_named(run):
-    assert "went unjudged: at kernels.py:28 the truth branches" in run.target("doubted")["notes"][0]
+    assert "went unjudged: at kernels.py:29 the truth branches" in run.target("doubted")["notes"][0]
     assert run.target("from_stored")["notes"] == []
 
 

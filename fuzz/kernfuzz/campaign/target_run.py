@@ -17,7 +17,7 @@ from kernfuzz.campaign.priority import score_of
 from kernfuzz.campaign.result import result_of
 from kernfuzz.campaign.supply import Supply
 from kernfuzz.checks.runner import Runner
-from kernfuzz.data.events import TargetResult
+from kernfuzz.data.events import TargetResult, Unexamined
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.verdict import HANG, Outcome, Verdict
 from kernfuzz.errors import HarnessError, short_path
@@ -246,6 +246,7 @@ class TargetRun:
     def result(self) -> TargetResult:
         calls, coverage = self.calls, self._coverage
         gaps = unexamined.of_the_space(calls.tally, coverage)
+        gaps += [Unexamined(gap, True) for gap in self.profile.gaps]
         return attrs.evolve(
             result_of(calls, self.seconds, skipped=self._skipped, error=self._error, gaps=gaps),
             classes_met=sorted(coverage.met),

@@ -57,6 +57,7 @@ class Paired:
     kernel: Function  # as the user gave it
     wiring: Wiring
     declaration: str
+    gaps: tuple[str, ...] = ()  # what the inference left out, each reading on from "not examined: "
 
     def announcement(self, target: str) -> str:
         advice = "To change it, paste it in place of the call."

@@ -53,6 +53,7 @@ class Profile:
     deterministic: bool
     installed: bool = False
     announcement: str = ""  # what was inferred about it, which a run prints first
+    gaps: tuple[str, ...] = ()  # what that inference left out
 
 
 def _layouts(target: Target, name: str, *, stride_zero: bool) -> tuple[str, ...]:
@@ -270,6 +271,8 @@ def profile_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Prof
     profile = Profile(
         target.name, target.op.name, target.file, target.backend, signature, space, examples, strict
     )
+    if target.paired is None:
+        return profile
     return attrs.evolve(
-        profile, announcement=target.paired.announcement(target.name) if target.paired else ""
+        profile, announcement=target.paired.announcement(target.name), gaps=target.paired.gaps
     )

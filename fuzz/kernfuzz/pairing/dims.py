@@ -147,6 +147,7 @@ class Dims:
     sizes: dict[Axis, Size | int]  # every axis, and every option that is a size
 
     def of(self, example: Sizes) -> dict[str, int]:
+        example = self.search.probe.with_quotients(example)
         return {_name(group.first): example[group.first] for group in self.search.groups}
 
 
@@ -159,7 +160,10 @@ def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[s
         if axis.input not in parameters and first[axis] > 1:
             classes[tuple(example[axis] for example in examples)].append(axis)
     probe = with_ties(probe, first, classes)
+    examples = [probe.with_quotients(example) for example in examples]
+    first = examples[0]
     search, stuck = Search(probe, first), []
+    search.groups += [_equal([axis]) for axis in probe.quotients]
     for seen_at, equal in sorted(classes.items(), key=lambda item: -math.prod(item[0])):
         axes = [axis for axis in equal if axis.position is not None and axis not in probe.ties]
         options = [axis for axis in equal if axis.position is None]

@@ -23,7 +23,7 @@ from kernfuzz.generate.profile import DEFAULT_ELEMENTS
 from kernfuzz.pairing.dims import Dims, infer_dims
 from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
-from kernfuzz.pairing.values import case_dtype, infer_input
+from kernfuzz.pairing.values import case_dtype, infer_input, kept_range
 from kernfuzz.pairing.writing import Writer, call_source, name_in
 from kernfuzz_oracles import DeclarationError, Discard, format_of, is_float, round_to
 
@@ -43,6 +43,12 @@ def _outputs(result: Any) -> dict[str, Any]:
     if isinstance(result, tuple | list):
         result = {f"out{index}": item for index, item in enumerate(result)}
     named = result if isinstance(result, Mapping) else {"out": result}
+    for name, item in named.items():
+        if isinstance(item, tuple | list | Mapping):
+            raise DeclarationError(
+                f"the reference's output {name!r} is a {type(item).__name__}: have it and the kernel "
+                "return an array, or a flat tuple or dict of arrays"
+            )
     return {name: np.asarray(item) for name, item in named.items() if item is not None}
 
 
@@ -178,6 +184,9 @@ def pair(
     meaning.screen = functools.partial(_screen, probe)
     declared = target(meaning, **options)(examples.kernel.around(kernel, name))
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
-    declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text)
+    ranges = (kept_range(key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
+    declared.paired = Paired(
+        Function(kernel, (), (), takes_all=False), examples.kernel, text, tuple(filter(None, ranges))
+    )
     print(declared.paired.announcement(name))
     return declared

@@ -58,6 +58,14 @@ class Probe:
     example: Inputs
     totals: dict[str, Axis]  # of the inputs that are offsets
     ties: dict[Axis, Tie] = attrs.field(factory=dict)
+    # Sizes that no array has, such as the heads in a group: each is one axis over another.
+    quotients: dict[Axis, tuple[Axis, Axis]] = attrs.field(factory=dict)
+
+    def with_quotients(self, sizes: Sizes) -> dict[Axis, int]:
+        return {
+            **sizes,
+            **{axis: sizes[whole] // sizes[part] for axis, (whole, part) in self.quotients.items()},
+        }
 
     def tied(self, sizes: Mapping[Axis, Any]) -> dict[Axis, Any]:
         """The sizes, as numbers or as dims, with those that follow from the others put right."""

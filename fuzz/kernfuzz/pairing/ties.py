@@ -29,6 +29,24 @@ def _guesses(
             yield factors, 0
 
 
+def _grouped(
+    probe: Probe, sizes: Sizes, seen: tuple[int, ...], axes: Sequence[Axis], others: Classes
+) -> Probe | None:
+    """Axes that may be any multiple of another, as query heads are of key heads."""
+    for fewer, parts in others.items():
+        if any(many % few for many, few in zip(seen, fewer, strict=True)):
+            continue
+        if probe.accepts(_grown(sizes, axes)) or probe.accepts(_grown(sizes, parts)):
+            continue
+        whole, part = axes[0], parts[0]
+        group = Axis(f"{whole.input}_{whole.position}_per_{part.input}", part.position)
+        ties = probe.ties | dict.fromkeys(axes, Tie((part, group), 0))
+        tied = attrs.evolve(probe, ties=ties, quotients=probe.quotients | {group: (whole, part)})
+        if all(tied.accepts(_grown(tied.with_quotients(sizes), factor)) for factor in (parts, [group])):
+            return tied
+    return None
+
+
 def with_ties(probe: Probe, sizes: Sizes, classes: Classes) -> Probe:
     """A tie holds if the reference takes a change of each factor, with the tied axes following."""
     shapes = {seen: [a for a in axes if a.position is not None] for seen, axes in classes.items()}
@@ -41,5 +59,8 @@ def with_ties(probe: Probe, sizes: Sizes, classes: Classes) -> Probe:
                 probe = tied
                 break
         else:
-            free[seen] = axes
+            if grouped := _grouped(probe, sizes, seen, axes, free):
+                probe, sizes = grouped, grouped.with_quotients(sizes)
+            else:
+                free[seen] = axes
     return probe

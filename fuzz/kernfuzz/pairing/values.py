@@ -1,5 +1,6 @@
 """What each input holds: floats in a range, indices below a dim, offsets, or a choice."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,8 +10,8 @@ from kernfuzz.backends.references import Inputs
 from kernfuzz.data.recipe import json_text
 from kernfuzz.declare.inputs import AnyInput, Choice, Indices, Offsets, Tensor
 from kernfuzz.declare.sizes import Size
-from kernfuzz.pairing.dims import Dims
-from kernfuzz.pairing.probe import Axis, sizes_in
+from kernfuzz.pairing.dims import Dims, Group
+from kernfuzz.pairing.probe import Axis, Sizes, sizes_in
 from kernfuzz_oracles import is_float
 
 # With fewer elements, one sign or an ascending order may be chance.
@@ -65,20 +66,37 @@ def _below(dims: Dims, name: str, most: int) -> Size | int | None:
         inputs[name].flat[-1] = index
         return search.probe.rejection(inputs) is None
 
+    def grown(group: Group) -> Sizes:
+        return search.sizes | group.at(search.sizes[group.first] + group.step)
+
+    def as_product() -> Size | int:
+        """A slot of a paged cache is below two sizes' product. Any other bound only the reference knows."""
+        axes = [axis for axis in example if axis.position is not None and axis.input != name]
+        for first, second in itertools.combinations(axes, 2):
+            size, product = search.sizes[first] * search.sizes[second], dims.sizes[first] * dims.sizes[second]
+            if (
+                first.input == second.input
+                and takes(size - 1, search.sizes)
+                and not takes(size, search.sizes)
+            ):
+                changing = [group for group in search.groups if {first, second} & group.axes.keys()]
+                if all(takes(size, grown(group)) for group in changing):
+                    return product
+        return most + 1
+
     fitting = [axis for axis, size in example.items() if size > most]
     for size in sorted({search.sizes[axis] for axis in fitting}):
         if takes(size, search.sizes):
             continue
-        if not takes(size - 1, search.sizes):  # it is below a number that only the reference knows
-            return most + 1
+        if not takes(size - 1, search.sizes):
+            return as_product()
         for group in search.groups:
-            grown = search.sizes | group.at(search.sizes[group.first] + group.step)
             equal = [axis for axis in group.axes if search.sizes[axis] == size]
-            if equal and takes(size, grown):
+            if equal and takes(size, grown(group)):
                 return dims.sizes[equal[0]]
         return size
     if not takes(2**20 + most, search.sizes):
-        return most + 1
+        return as_product()
     # Any value passes, as a length or a position does. A kernel may still read memory by it.
     others = [a for a, size in example.items() if a.input != name and a in dims.sizes and size >= most > 1]
     if not others:
@@ -119,3 +137,13 @@ def infer_input(dims: Dims, name: str, examples: Sequence[Inputs]) -> AnyInput:
     varies = all(example[name].dtype.name == case_dtype(example) for example in examples)
     values = np.concatenate([array.ravel().astype(np.float32) for array in given])
     return Tensor(*shape, dtype=None if varies else first.dtype.name, **_bounds(dims, name, values))
+
+
+def kept_range(name: str, spec: AnyInput) -> str | None:
+    """What a pass leaves unexamined, for integers whose range is only the example's."""
+    if not isinstance(spec, Tensor) or spec.dtype is None or is_float(spec.dtype) or spec.low is None:
+        return None
+    limits = np.iinfo(spec.dtype)
+    if (spec.low, spec.high) == (limits.min, limits.max):
+        return None
+    return f"{name} outside {spec.low:.0f} to {spec.high:.0f}: kf.pair kept the range of the example"

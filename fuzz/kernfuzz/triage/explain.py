@@ -247,6 +247,13 @@ def excusing_precision(runner: Runner, call: Call) -> dict[str, str]:
         return _looser_precision(found[0]) if found else {}
 
 
+def wrong_elements(runner: Runner, call: Call) -> tuple[str, np.ndarray] | None:
+    """The latest result's first wrong output, and where it is wrong."""
+    with np.errstate(all="ignore"):
+        found = _first_wrong(runner, [call])
+        return found and (found[0].output, np.asarray(found[1].wrong))
+
+
 def explain(runner: Runner, calls: Sequence[Call], may_be_unwritten: bool) -> Explanation:
     """Of the call that the worker has just run, which is the last of `calls`."""
     with np.errstate(all="ignore"):

@@ -85,7 +85,8 @@ def _sentence(masks: Masks, place: str) -> str:
 
 def describe_regions(name: str, masks: Masks) -> tuple[list[str], list[str]]:
     """Sentences, and a map where they are not enough."""
-    masks = {label: as_matrix(mask) for label, mask in masks.items()}
+    is_column = masks[CORRECT].shape[-1:] == (1,) and max(masks[CORRECT].shape) == masks[CORRECT].size
+    masks = {label: as_matrix(mask.ravel() if is_column else mask) for label, mask in masks.items()}
     rows, columns = masks[CORRECT].shape
     named = np.logical_or.reduce(list(masks.values()))
     if not named.all():  # what no label explains; a label that fits some of it by chance does not split it

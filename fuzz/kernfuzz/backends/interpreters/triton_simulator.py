@@ -1,6 +1,7 @@
 """Putting the simulated GPU under Triton where there is no other. TRITON_INTERPRET=1 goes round it."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from types import ModuleType
@@ -47,10 +48,27 @@ def _adapt_compiler(compiler: ModuleType) -> None:
     wrap(compiler, "compile", _compile)
 
 
+def _benchmark(measure: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    import triton
+
+    from kernfuzz.backends.simulated.triton_driver import SimulatedDriver, untimed
+
+    if not isinstance(triton.runtime.driver.active, SimulatedDriver):
+        return measure(*args, **options)
+    given = inspect.signature(measure).bind(*args, **options).arguments
+    return untimed(given.pop("fn"), **given)
+
+
+def _adapt_testing(testing: ModuleType) -> None:
+    for name in ("do_bench", "do_bench_cudagraph"):
+        wrap(testing, name, _benchmark)
+
+
 @functools.cache
 def _install() -> None:
     when_imported("triton.runtime.driver", lambda module: wrap(module, "_create_driver", _driver))
     when_imported("triton.compiler", _adapt_compiler)
+    when_imported("triton.testing", _adapt_testing)
 
 
 def simulates(device: str | None) -> bool:

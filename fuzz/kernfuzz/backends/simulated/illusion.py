@@ -71,8 +71,9 @@ def excuse(error: BaseException) -> str | None:
     """Why an error that ended a program is no fault of the program, if it only needed a real GPU."""
     # A check in Python sees the device that it asks for, so where one fails, it would on a GPU too.
     pattern = _LACKS_DRIVER if isinstance(error, AssertionError | ValueError | TypeError) else _WANTS_CUDA
-    # Our streams, events and properties have only the common attributes.
-    ours = isinstance(error, AttributeError) and type(error.obj).__module__.startswith(f"{__package__}.torch")
+    # Our streams, events, properties and driver have only the common attributes.
+    owners = (f"{__package__}.torch", f"{__package__}.triton")
+    ours = isinstance(error, AttributeError) and type(error.obj).__module__.startswith(owners)
     if _is_genuine(error) or not (ours or pattern.search(_gist(error))):
         return None
     return f"this needs real CUDA, and the GPU is simulated: {type(error).__name__}: {_gist(error)}"

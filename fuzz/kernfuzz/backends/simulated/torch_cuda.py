@@ -20,6 +20,7 @@ import torch
 from kernfuzz.backends.simulated import device as gpu
 from kernfuzz.backends.simulated.torch_mode import GPU, as_device, named_place
 from kernfuzz.backends.simulated.torch_places import Place, usage
+from kernfuzz.backends.simulated.torch_random import DEFAULT, Generator
 from kernfuzz.declare.options import skip
 
 # For libraries that parse `torch.version.cuda`, where torch was built without it.
@@ -150,26 +151,6 @@ def _set_stream(stream: Stream | None) -> None:
     _thread.stream = stream or _thread.stream
 
 
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, torch._C.Generator)
-
-
-class Generator(torch._C.Generator, metaclass=_AnyGenerator):
-    """The CPU's generator, under the name of either device."""
-
-    def __new__(cls, device: Any = "cpu") -> Any:
-        return super().__new__(cls) if named_place(device) is Place.GPU else torch._C.Generator(device)
-
-    @property
-    def device(self) -> Any:
-        return GPU
-
-
-def _seed(seed: int) -> None:
-    torch.default_generator.manual_seed(int(seed))
-
-
 def _reset_peak() -> None:
     usage.peak = usage.now
 
@@ -226,17 +207,16 @@ _CUDA: dict[str, Any] = {
     "stream": lambda stream: stream or contextlib.nullcontext(),
     "default_stream": _about_the_gpu(lambda: _DEFAULT_STREAM),
     "is_current_stream_capturing": lambda: False,
-    # The GPU draws from the host's generator.
-    "default_generators": (torch.default_generator,),
-    "manual_seed": _seed,
-    "manual_seed_all": _seed,
-    "seed": torch.default_generator.seed,
-    "seed_all": torch.default_generator.seed,
-    "initial_seed": torch.default_generator.initial_seed,
-    "get_rng_state": _about_the_gpu(torch.get_rng_state),
-    "get_rng_state_all": lambda: [torch.get_rng_state()],
-    "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
-    "set_rng_state_all": lambda new_states: torch.set_rng_state(*new_states),
+    "default_generators": (DEFAULT,),
+    "manual_seed": DEFAULT.manual_seed,
+    "manual_seed_all": DEFAULT.manual_seed,
+    "seed": DEFAULT.seed,
+    "seed_all": DEFAULT.seed,
+    "initial_seed": DEFAULT.initial_seed,
+    "get_rng_state": _about_the_gpu(DEFAULT.get_state),
+    "get_rng_state_all": lambda: [DEFAULT.get_state()],
+    "set_rng_state": lambda new_state, device=None: DEFAULT.set_state(new_state),
+    "set_rng_state_all": lambda new_states: DEFAULT.set_state(*new_states),
     "mem_get_info": _free_and_total,
     "reset_max_memory_allocated": _about_the_gpu(_reset_peak),
     "set_per_process_memory_fraction": _nothing,

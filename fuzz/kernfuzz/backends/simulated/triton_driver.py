@@ -17,13 +17,18 @@ class _Utilities:
             "max_num_regs": device.REGISTERS,
             "multiprocessor_count": device.MULTIPROCESSORS,
             "warpSize": device.WARP_SIZE,
+            "sm_clock_rate": device.CLOCK_KHZ,
+            "mem_clock_rate": device.MEMORY_CLOCK_KHZ,
+            "mem_bus_width": device.MEMORY_BUS_BITS,
         }
 
 
-def _untimed(call: Callable[[], Any], quantiles: Sequence[float] = (), **options: Any) -> Any:
+def untimed(call: Callable[[], Any], quantiles: Sequence[float] | None = None, **options: Any) -> Any:
     """The simulator's time says nothing of a GPU's, so everything is equally fast."""
     call()
-    return [1.0] * len(quantiles) if quantiles else 1.0
+    if quantiles is not None:
+        return [1.0] * len(quantiles) if len(quantiles) > 1 else 1.0
+    return [1.0] if options.get("return_mode") == "all" else 1.0
 
 
 class SimulatedDriver:
@@ -55,4 +60,4 @@ class SimulatedDriver:
         return torch.get_device_module(self.get_active_torch_device())
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        return _untimed
+        return untimed

@@ -86,6 +86,13 @@ class SimulatedKernel:
         x, y, z = map(operator.index, sizes)
         if min(x, y, z) <= 0:  # Triton's launcher does nothing
             return
+        # Since 3.7 Triton's launcher does not count its arguments, and never reads a constexpr.
+        if lacking := [
+            name for name, kind in [*self.src.signature.items()][len(values) :] if kind != "constexpr"
+        ]:
+            raise TypeError(
+                f"the launch of {self.name} has no {lacking[0]}: constexprs keep their places too"
+            )
         if any(size > most for size, most in zip((x, y, z), LARGEST_GRID, strict=True)):
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument: a grid is at most {LARGEST_GRID}")
         for (name, kind), value in zip(self.src.signature.items(), values, strict=False):
@@ -93,7 +100,7 @@ class SimulatedKernel:
                 tensors.require_reachable(name, value)
 
         def simulate(terms: Terms, report: Report) -> None:
-            named = zip(self.src.signature.items(), values, strict=True)
+            named = zip(self.src.signature.items(), values, strict=False)
             arguments = [each for (name, kind), value in named for each in _flattened(name, kind, value)]
             before = self._opinion.snapshot(arguments) if terms.threads else None
             try:

@@ -18,6 +18,14 @@ from kernfuzz_oracles.following.refusal import unfollowable_in
 from kernfuzz_oracles.following.tracked import Tracked
 
 _ARRAYS = (np.ndarray, Tracked, Complex)
+# By the words of torch's error: what the reference does, and what to do instead.
+_REFUSALS = {
+    "does not require grad": ("autograd inside a reference", "Write that gradient out as a formula."),
+    "data is not allocated": (
+        "a direct read of a tensor's memory, as by torch.tensor([a, b])",
+        "Join tensors with torch.stack, or take each one's .item().",
+    ),
+}
 
 
 def _each(step: Callable[[Any], Any], thing: Any) -> Any:
@@ -69,11 +77,10 @@ def _follow(reference: Callable[..., Any], arguments: tuple[Any, ...], options: 
             with following:
                 returned = reference(*arguments, **options)
         except RuntimeError as error:
-            if "does not require grad" not in str(error):
-                raise
-            raise unfollowable_in(
-                error, "autograd inside a reference", "Write that gradient out as a formula."
-            ) from error
+            for words, refusal in _REFUSALS.items():
+                if words in str(error):
+                    raise unfollowable_in(error, *refusal) from error
+            raise
         with torch._C.DisableTorchFunction():
             return _each(functools.partial(_as_array, following), returned)
 

@@ -10,6 +10,7 @@ from kernfuzz.backends.torch_truth.ops import (
     pooling,
     products,
     reductions,
+    sampling,
 )
 from kernfuzz.backends.torch_truth.table import TABLE
 
@@ -24,4 +25,5 @@ __all__ = [
     "pooling",
     "products",
     "reductions",
+    "sampling",
 ]

@@ -39,8 +39,9 @@ def _lose_contested(result: Any, index: Any, values: Any) -> None:
     positions, kept = np.asarray(positions_in(result.shape)[nominal(index)]), np.asarray(nominal(result))
     written, stayed = np.asarray(nominal(values)), kept.reshape(-1)[positions]
     lost = (written != stayed) & ((written == written) | (stayed == stayed))
+    # A kernel's stores to it are then no race. To the simulator, which sees bits, 0 and −0 differ too.
+    current().any_order |= bool((lost | (np.signbit(written) != np.signbit(stayed))).any())
     if lost.any():
-        current().any_order = True  # so a kernel's stores to it are no race
         contested = np.zeros(result.size, bool)
         contested[positions[lost.reshape(positions.shape)]] = True
         lose(result, contested.reshape(result.shape))
