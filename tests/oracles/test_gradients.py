@@ -225,3 +225,9 @@ def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(pas
 
     assert verdict(1e-6, "bfloat16") and not verdict(1e-4, "bfloat16")
     assert verdict(0, "float32") and not verdict(1e-6, "float32")
+
+
+@pytest.mark.parametrize("masked", [lambda keep, x: keep * x, lambda keep, x: np.where(keep, x, 0)])
+def test_a_bound_on_a_rounded_number_is_no_kink(passes, masked):
+    expected = gradient(lambda x: masked(np.floor(x) + 1 >= 0, x), [-0.5], 1)
+    assert passes(1, expected) and not passes(0, expected) and not passes(0.5, expected)

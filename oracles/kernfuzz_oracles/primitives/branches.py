@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..formats import Format, nearest
+from ..graph import patterns
 from ..graph.ball import (
     Ball,
     distance,
@@ -46,7 +47,7 @@ def _joint_reach(x: Ball, y: Ball) -> Any:
 def _on_boundary(node: Node) -> Any:
     """Where either branch's derivative is a subgradient."""
     x, y = node.args
-    if not (x.active or y.active) or node.params[0] not in _ORDERINGS:
+    if node.params[0] not in _ORDERINGS or (patterns.is_flat(x) and patterns.is_flat(y)):
         return np.False_
     return (x.value == y.value) & np.isfinite(x.value)
 
