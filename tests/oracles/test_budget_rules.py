@@ -410,3 +410,23 @@ def test_a_short_product_may_round_each_term_and_start_from_its_bias(expect, pas
     expected = expect(lambda a, b, bias: a @ b.T + bias, a, b, bias)
     assert passes(got, expected)
     assert not passes(got + 2.0**-18, expected)
+
+
+@pytest.mark.parametrize(
+    "threshold", [lambda p: p.max(), lambda p: np.sort(p)[-1], lambda p: p[p.argmax()], lambda p: -(-p).min()]
+)
+def test_an_element_reaches_the_threshold_that_it_sets_unless_a_rival_is_close(expect, passes, threshold):
+    def kept(x):
+        p = x * 0.3
+        return np.where(p >= threshold(p), p, 0)
+
+    assert not passes([0, 0, 0], expect(kept, [1, 3, 2]))
+    assert passes([0, 0, 0.9], expect(kept, [1, 3, 3 - 2.0**-22]))
+
+
+def test_an_element_may_miss_its_own_threshold_once_that_is_rounded(expect, passes):
+    def kept(x):
+        p = x * 0.3
+        return np.where(p >= p.max().astype(np.float16), p, 0)
+
+    assert passes([0, 0], expect(kept, [1, 3])) and passes([0, 0.9], expect(kept, [1, 3]))

@@ -231,3 +231,16 @@ def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(pas
 def test_a_bound_on_a_rounded_number_is_no_kink(passes, masked):
     expected = gradient(lambda x: masked(np.floor(x) + 1 >= 0, x), [-0.5], 1)
     assert passes(1, expected) and not passes(0, expected) and not passes(0.5, expected)
+
+
+@pytest.mark.parametrize(
+    "kinked", [abs, lambda d: np.maximum(d, 0) * 2 - d, lambda d: np.where(d > 0, d, -d)]
+)
+def test_an_element_less_itself_is_no_kink_but_one_less_its_equal_is(passes, kinked):
+    def pairs(x):
+        return kinked(x[:, None] - x) * 0.3
+
+    apart = gradient(pairs, [1, 2], [[9, 1], [0, 9]])
+    assert passes([-0.3, 0.3], apart) and not passes([0, 0], apart)
+    equal = gradient(pairs, [1, 1], [[9, 1], [0, 9]])
+    assert passes([-0.3, 0.3], equal) and passes([0.3, -0.3], equal)

@@ -8,8 +8,6 @@ from .node import Node
 
 # A sum of exponentials is recognised through this many additions. A loop has one in its latest term.
 SUM_DEPTH = 4
-# What is made of a rounded number is recognised through this many steps.
-FLAT_DEPTH = 6
 
 
 def unmoved(node: Node) -> Node:
@@ -109,14 +107,6 @@ def is_rounded(node: Node) -> bool:
         first, second = sorted(node.args, key=lambda arg: arg.constant)
         return second.constant and bool((np.rint(second.value) == second.value).all()) and is_rounded(first)
     return node.op == "staircase" and node.params[0] in (np.floor, np.ceil, np.rint, np.trunc)
-
-
-def is_flat(node: Node, depth: int = FLAT_DEPTH) -> bool:
-    """Its derivative is zero wherever it has one, as that of floor(x) + 1."""
-    if not node.active or node.op == "staircase":
-        return True
-    plain = node.op in ("move", "add", "subtract", "multiply", "negative", "extreme", "adjust")
-    return bool(depth) and plain and all(is_flat(arg, depth - 1) for arg in node.args)
 
 
 def is_wave(node: Node) -> bool:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..formats import Format, nearest
-from ..graph import patterns
 from ..graph.ball import (
     Ball,
     distance,
@@ -28,8 +27,15 @@ from ..graph.ball import (
 from ..graph.node import Node, apply, current
 from ..graph.rounding import corner_spread
 from ..graph.rules import JUMP, REACH, Rules, flushes, underflow
+from ..graph.sameness import flat, own_threshold, same_element
 from .arithmetic import multiply, negative
 from .leaves import adjust, constant, number
+
+# One for each of the two sums that such a gradient goes into, and one for the sum of those.
+CANCELLED_ROUNDINGS = 3
+
+# An element's radius comes through a sort or a maximum to within this share.
+SAME_RADIUS = 1e-4
 
 _ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
 
@@ -47,9 +53,10 @@ def _joint_reach(x: Ball, y: Ball) -> Any:
 def _on_boundary(node: Node) -> Any:
     """Where either branch's derivative is a subgradient."""
     x, y = node.args
-    if node.params[0] not in _ORDERINGS or (patterns.is_flat(x) and patterns.is_flat(y)):
+    if not (x.active or y.active) or node.params[0] not in _ORDERINGS:
         return np.False_
-    return (x.value == y.value) & np.isfinite(x.value)
+    equal = (x.value == y.value) & np.isfinite(x.value)
+    return equal & ~(flat(x) & flat(y)) & ~own_threshold(x, y, equal) if equal.any() else equal
 
 
 def compare(function: np.ufunc, x: Node, y: Node) -> Node:
@@ -62,8 +69,12 @@ def bound_compare(rules: Rules, node: Node, x: Ball, y: Ball) -> Ball:
     reach, uncertain = _joint_reach(x, y), _on_boundary(node) if rules.kinks else np.False_
     if reach is not None:
         uncertain = uncertain | np.isinf(reach)
-        if node.args[0] is not node.args[1]:
-            uncertain = uncertain | ((abs(x.value - y.value) <= reach) & (reach > 0))
+        close = abs(x.value - y.value) <= reach
+        if close.any():
+            # With other radii, one of the two has been rounded since.
+            alike = abs(radius_of(x) - radius_of(y)) <= SAME_RADIUS * radius_of(x)
+            itself = own_threshold(node.args[0], node.args[1], close) & alike
+            uncertain = uncertain | (close & (reach > 0) & ~itself)
     return _decision(node.value, uncertain)
 
 
@@ -147,6 +158,11 @@ def _kink_size(slopes: Sequence[Ball]) -> Any:
     return size
 
 
+def _jump(harmless: Any, rules: Rules) -> Any:
+    """Where a step's gradient is added and taken away again, any slope leaves only its roundings."""
+    return np.where(harmless, CANCELLED_ROUNDINGS * rules.unit, JUMP)
+
+
 def bound_weight(rules: Rules, node: Node, *args: Ball) -> Ball:
     """Where a kernel may take the other branch, its share is anything from 0 to 1.
 
@@ -158,10 +174,12 @@ def bound_weight(rules: Rules, node: Node, *args: Ball) -> Ball:
         (x, y), slopes = args[:2], args[2:]
         reach = _joint_reach(x, y)
         uncertain = ~(abs(x.value - y.value) > (0.0 if reach is None else reach))
-    radius = uncertain * (JUMP * np.maximum(node.value, 1 - node.value)) if uncertain.any() else None
-    result = Ball(
-        node.value, radius * _kink_size(slopes) if slopes and radius is not None else radius, least=0.0
-    )
+    result = Ball(node.value, least=0.0)
+    if uncertain.any():
+        first, second = node.params[0].args[-2:]
+        harmless = not by_condition and same_element(first, second) | (flat(first) & flat(second))
+        result.radius = uncertain * (_jump(harmless, rules) * np.maximum(node.value, 1 - node.value))
+        result.radius = result.radius * _kink_size(slopes) if slopes else result.radius
     return result if by_condition else unjudge(result, np.isnan(x.value) | np.isnan(y.value))
 
 
@@ -230,7 +248,10 @@ def pull_absolute(node: Node, grad: Node, which: int) -> Node:
 def bound_slope(rules: Rules, node: Node, x: Ball) -> Ball:
     """The derivative of |x|, which near 0 is anything from −1 to 1."""
     kink = near(x, abs(x.value))
-    return widen(Ball(node.value), kink * (JUMP + JUMP * abs(node.value))) if kink.any() else Ball(node.value)
+    if not kink.any():
+        return Ball(node.value)
+    jump = _jump(flat(node.args[0]), rules)
+    return widen(Ball(node.value), kink * (jump + jump * abs(node.value)))
 
 
 def copysign(x: Node, y: Node) -> Node:
