@@ -74,6 +74,7 @@ def moves(x, y, image, **_):
         lax.broadcast_in_dim(x, (4, 3, 6), (0, 2)) * lax.broadcasted_iota(x.dtype, (4, 3, 6), 1),
         jnp.concatenate([*jnp.split(x, [1, 4], 1)[::-1], jnp.stack(jnp.unstack(y, axis=1)[::2], 1)], 1),
         jnp.tile(x, (2, 1)),
+        jnp.diagonal(x[:, :4]),
         jnp.roll(x, 2, 1) + jnp.tril(y) + jnp.copy(jax.device_put(ad_checkpoint.checkpoint_name(x, "x"))),
         lax.optimization_barrier((x, y))[1],
         lax.pad(x, y[0, 0], [(1, -1, 2), (-2, 3, 0)]),

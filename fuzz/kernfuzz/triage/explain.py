@@ -127,11 +127,16 @@ def _stale(subject: _Subject, history: Sequence[Call], wrong: np.ndarray) -> tup
     return best[1:] if best else None
 
 
+def _excludes(comparison: Comparison, true: np.ndarray, wrong: np.ndarray) -> bool:
+    allowed, gap = comparison.allowed[wrong], abs(comparison.value[wrong].astype(np.float64) - true[wrong])
+    return bool(np.isfinite(allowed).all() and not (gap <= allowed).all())
+
+
 def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
     """Whether one update of a scatter, left out or applied twice, gives what the kernel gave."""
     target, deadline = subject.call.expectation.target, time.monotonic() + HYPOTHESIS_SECONDS
     case = attrs.evolve(frozen_case(subject.call.expectation, subject.case), pinned=True)
-    space = space_of(target, NO_MEMORY_LIMIT)
+    space, true = space_of(target, NO_MEMORY_LIMIT), subject.call.expectation.everything[subject.output].value
     for name, spec in target.inputs.items():
         if not isinstance(spec, Indices) or len(spec.shape) != 1 or not isinstance(dim := spec.shape[0], Dim):
             continue
@@ -151,8 +156,8 @@ def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
                     if time.monotonic() < deadline
                     else None
                 )
-                # An element that the variation leaves unjudged would match whatever the kernel gave.
-                if comparison and (np.isfinite(comparison.allowed) & ~comparison.wrong)[wrong].all():
+                # A variation so loosely judged that the right result matches it too explains nothing.
+                if comparison and not comparison.wrong[wrong].any() and _excludes(comparison, true, wrong):
                     matches.append((fate, int(update)))
         if matches:
             fate, first = matches[0]

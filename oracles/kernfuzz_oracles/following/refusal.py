@@ -15,7 +15,7 @@ LIBRARIES = frozenset({"numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", 
 
 WAYS_OUT = (
     "Wrap the step in kf.opaque(fn, rtol=...) to declare its error, or judge the output by a plain tolerance "
-    'with outputs={"out": kf.Output(rtol=..., atol=...)}.'
+    'with outputs={"out": kf.Output(rtol=..., atol=...)}. Gradients then need a declared vjp.'
 )
 
 

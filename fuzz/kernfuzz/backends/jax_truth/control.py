@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from kernfuzz.backends.jax_truth.table import maps
@@ -26,6 +27,12 @@ def _call(*arguments: Any, jaxpr: Any, **_: Any) -> list[Any]:
 @maps("control", "cond")
 def _cond(index: Any, *operands: Any, branches: Any, **_: Any) -> list[Any]:
     return _run(branches[int(index)], *operands)
+
+
+@maps("exact", "platform_index")
+def _platform_index(*, platforms: Any) -> Any:
+    """The branch for a CPU, or else the default, which is None."""
+    return np.int32(next(index for index, names in enumerate(platforms) if names is None or "cpu" in names))
 
 
 @maps("control", "while")

@@ -43,7 +43,9 @@ def _is_key(thing: Any) -> bool:
 
 def _refusal(name: str) -> Unfollowable:
     if not name.startswith(_RANDOM):
-        return unfollowable(f"the jax primitive {name}", _ADVICE.get(name, ""))
+        return unfollowable(
+            f"the jax primitive {name}", _ADVICE.get(name, "It may help to spell it with other ops.")
+        )
     frame = truth_frame()
     place = f" at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
     return RandomReference(
