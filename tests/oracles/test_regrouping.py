@@ -171,3 +171,28 @@ def test_a_sum_that_overflows_both_ways_may_end_with_either_sign(expect, passes)
     q = [[2.0**70] * 2]
     assert passes(-1, expect(capped, q, [[-(2.0**60)], [2.0**62]]))
     assert not passes(-1, expect(capped, q, [[2.0**60], [2.0**62]]))
+
+
+def by_steps(q, k, v, decay):
+    state, out = np.zeros((1, 1)), []
+    for query, key, value in zip(q, k, v, strict=True):
+        state = state * decay + key[:, None] * value
+        out.append(query @ state)
+    return np.stack(out)
+
+
+def by_cumsum(q, k, v, decay):
+    return np.einsum("td,tde->te", q, np.cumsum(k[:, :, None] * v[:, None], 0))
+
+
+@pytest.mark.parametrize("truth", [by_steps, by_cumsum])
+def test_a_value_may_meet_the_upstream_gradient_before_the_query(passes, truth):
+    def may_vanish(exponent):
+        def column(*values):
+            return np.array(values, np.float32)[:, None]
+
+        inputs = {"q": column(0, 0, 2.0**30), "k": column(1, 1, 1), "v": column(2.0**exponent, 0, 0)}
+        evaluation = oracles.evaluate(truth, inputs | {"decay": 0.5}, dtype="float32", wrt=["k"])
+        return passes(0, evaluation.gradients({"out": column(0, 0, 2.0**-30)})["k"])
+
+    assert may_vanish(-110) and not may_vanish(-80)

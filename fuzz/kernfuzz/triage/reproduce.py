@@ -124,7 +124,10 @@ def reproduce(
     experiments.worker.restart()
     runs = experiments.series(victim, SHORT_SERIES, SHORT_SECONDS)
     shown = [experiments.shows(verdict) for verdict in runs]
-    wrong_values = shown[0] and experiments.symptom in (VALUES, GRADIENTS)
+    # A call that fails, passes and fails again does so by chance, and could follow a history by chance too.
+    wrong_values = (
+        shown[0] and shown == sorted(shown, reverse=True) and experiments.symptom in (VALUES, GRADIENTS)
+    )
     if wrong_values and (swayed := _swayed_by_history(experiments, log, victim, space, deadline)):
         return swayed
     if all(shown):

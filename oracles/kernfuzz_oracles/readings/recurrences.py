@@ -98,11 +98,14 @@ def _transition(node: Node, held: dict[Node, Any], earlier: set[Node]) -> tuple[
     return None
 
 
-def states_in(nodes: Sequence[Node]) -> dict[Node, Node | None]:
-    """Each state of a recurrence that decays, with its term that is the state before it, if it has one."""
+def states_in(nodes: Sequence[Node], *, backward: bool = False) -> dict[Node, Node | None]:
+    """Each state of a recurrence that decays, with its term that is the state before it, if it has one.
+
+    The states' gradients are such a recurrence too, and count with `backward`.
+    """
     states: dict[Node, Node | None] = {}
     for node in nodes:
-        for term in _terms(node) if node.op in _ADDING and not node.is_gradient else ():
+        for term in _terms(node) if node.op in _ADDING and (backward or not node.is_gradient) else ():
             for earlier in _terms(term) if term.op == "multiply" else ():
                 if earlier.op in _ADDING:
                     states.setdefault(earlier, None)

@@ -67,7 +67,15 @@ def _factors(node: Node, known: dict[Node, Factors]) -> Factors | None:
     if node.op == "sum" and node.args[0] in known:
         (highest, lowest), axes = known[node.args[0]], node.params[0]
         return np.maximum(highest.sum(axes, keepdims=True), 1.0), lowest.min(axes, keepdims=True, initial=1.0)
+    if node.op == "cumsum" and node.args[0] in known:
+        highest, lowest = (spread_to(each, node.value.shape) for each in known[node.args[0]])
+        return highest.cumsum(node.params[0]), np.minimum.accumulate(lowest, node.params[0])
     return None
+
+
+def _is_addition(node: Node) -> bool:
+    whole = node.op == "total" and len(node.args) > 1 and all(at is None for at in node.params[0].positions)
+    return whole or node.op in ("add", "subtract")
 
 
 def _multiplied_out(node: Node, terms: dict[Node, Factors]) -> Factors:
@@ -84,15 +92,19 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     # Counted only back to the nearest sum. Through a loop's feedback they would otherwise multiply for ever.
     recent: dict[Node, Factors] = {}
     risky: dict[Node, Factors] = {}
-    masks, states = set(), states_in(nodes)
+    masks, states = set(), states_in(nodes, backward=True)
     # A chunked kernel puts a state's decay into another factor: of what is added to it, or of what reads it.
     added, decayed = {term for state in states for term in state.args}, set(states.values())
     for node in nodes:
         factors = _factors(node, known) if node.value.dtype.kind == "f" else None
-        if factors and node.op != "sum" and (node.op != "matmul" or patterns.terms_of(node) == 1):
+        if (
+            factors
+            and node.op not in ("sum", "cumsum")
+            and (node.op != "matmul" or patterns.terms_of(node) == 1)
+        ):
             recent[node] = _factors(node, recent) or _own(node)
-        if node.op in ("add", "subtract"):
-            sums = [arg for arg in node.args if arg is states.get(node) or arg.op in ("add", "subtract")]
+        if _is_addition(node):
+            sums = [arg for arg in node.args if arg is states.get(node) or _is_addition(arg)]
             terms = {arg: recent[arg] for arg in node.args if arg in recent}
             terms |= {arg: known[arg] for arg in sums if arg in known}
             factors = _multiplied_out(node, terms) if terms or node in states else None
