@@ -143,7 +143,8 @@ def eigenvalues(x):
 
 def test_an_unmapped_primitive_is_refused_with_its_line_and_both_ways_out_work():
     with pytest.raises(
-        Unfollowable, match=f"the jax primitive eigh at {line_of(eigenvalues)}. .*Wrap .*kf.opaque"
+        Unfollowable,
+        match=f"the jax primitive eigh at {line_of(eigenvalues)}. It may help .* ops. Wrap .*kf.opaque",
     ):
         expected(eigenvalues)
     right = np.linalg.eigvalsh(X @ X.T)

@@ -33,10 +33,15 @@ def _grouped(
     probe: Probe, sizes: Sizes, seen: tuple[int, ...], axes: Sequence[Axis], others: Classes
 ) -> Probe | None:
     """Axes that may be any multiple of another, as query heads are of key heads."""
-    for fewer, parts in others.items():
-        if any(many % few for many, few in zip(seen, fewer, strict=True)):
-            continue
-        if probe.accepts(_grown(sizes, axes)) or probe.accepts(_grown(sizes, parts)):
+    divisors = [
+        parts
+        for fewer, parts in others.items()
+        if not any(many % few for many, few in zip(seen, fewer, strict=True))
+    ]
+    if not divisors or probe.accepts(_grown(sizes, axes)):
+        return None
+    for parts in divisors:
+        if probe.accepts(_grown(sizes, parts)):
             continue
         whole, part = axes[0], parts[0]
         group = Axis(f"{whole.input}_{whole.position}_per_{part.input}", part.position)

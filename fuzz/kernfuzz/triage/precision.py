@@ -60,10 +60,11 @@ def _error(runner: Runner, _: Call, name: str, where: np.ndarray) -> np.ndarray 
         return np.asarray(widened(call.outputs[name]) - call.expectation.everything[name].value)[where]
 
 
-def _is_steady(
-    experiments: Experiments, shrunk: Call, place: tuple[str, np.ndarray], error: np.ndarray
-) -> bool:
-    """Whether the error stays as it is when the inputs' low bits change."""
+def _is_steady(experiments: Experiments, shrunk: Call) -> bool:
+    """Whether the error of the worker's latest call stays as it is when the inputs' low bits change."""
+    place = experiments.worker.request(wrong_elements, shrunk)
+    if place is None or (error := experiments.worker.request(_error, shrunk, *place)) is None:
+        return False
     for seed in range(NUDGES):
         verdict = experiments.once(experiments.worker.request(_nudged, shrunk, seed))
         other = (
@@ -78,10 +79,7 @@ def is_rounding(experiments: Experiments, space: Space, found: Call, shrunk: Cal
     """The shrunk call is the worker's latest."""
     is_tf32 = experiments.worker.request(excusing_precision, shrunk).get("matmul") == "tf32"
     dims = space.active(shrunk.case.recipe.dims)
-    place = experiments.worker.request(wrong_elements, shrunk)
-    error = experiments.worker.request(_error, shrunk, *place) if place else None
-    may_stall = max(dims.values(), default=0) >= STALLING_SIZE
-    if place and error is not None and not may_stall and _is_steady(experiments, shrunk, place, error):
+    if max(dims.values(), default=0) < STALLING_SIZE and _is_steady(experiments, shrunk):
         return False
     ordinary_ratio = 0.0
     for call in (found, *_ordinary(found, space), *_ordinary(shrunk, space)):

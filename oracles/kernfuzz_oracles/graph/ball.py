@@ -84,6 +84,12 @@ def spread_to(array: Any, shape: tuple[int, ...]) -> Any:
     return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
+def spread_axes(shape: tuple[int, ...], full: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes along which an array of this shape is repeated when it is broadcast to the full one."""
+    padded = (1,) * (len(full) - len(shape)) + shape
+    return tuple(axis for axis, size in enumerate(full) if size != padded[axis])
+
+
 def distance(first: Any, second: Any) -> Any:
     """|first − second|, where like infinities and NaNs are 0 apart and unlike ones infinitely far."""
     gap = abs(first - second)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .ball import spread_axes
 from .node import PRIMITIVES, Node
 
 # What is made of a rounded number, or of such a difference, is recognised through this many steps.
@@ -55,8 +56,7 @@ def own_threshold(x: Node, y: Node, close: Any) -> Any:
             and whole.value.size == source.value.size == np.size(close) > chosen.value.size
         ):
             ranks = source.value.argsort(None).argsort().reshape(source.value.shape) + 1.0
-            padded = (1,) * (close.ndim - chosen.value.ndim) + chosen.value.shape
-            axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+            axes = spread_axes(chosen.value.shape, close.shape)
             return _meets_itself(first, second, ranks) & (close.sum(axes, keepdims=True) == 1)
     return same_element(x, y)
 

@@ -13,16 +13,11 @@ from typing import Any
 import numpy as np
 
 from ..graph import patterns
-from ..graph.ball import Ball, finite_part, widen
+from ..graph.ball import Ball, finite_part, spread_axes, widen
 from ..graph.node import Node
 from ..graph.rules import Rules
 from ..primitives import leaves
 from .recurrences import CHUNK, states_in
-
-
-def _summed_to(array: Any, shape: tuple[int, ...]) -> Any:
-    padded = (1,) * (array.ndim - len(shape)) + shape
-    return array.sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
 
 
 class Gates:
@@ -44,7 +39,8 @@ class Gates:
 
     def note(self, node: Node, grad: Node) -> None:
         for decay in self._decays.get(node, ()):
-            mass = _summed_to(finite_part(abs(node.value * grad.value)), decay.value.shape)
+            products, shape = finite_part(abs(node.value * grad.value)), decay.value.shape
+            mass = products.sum(spread_axes(shape, products.shape)).reshape(shape)
             self._masses[mass.shape] = np.maximum(self._masses.get(mass.shape, 0.0), mass)
 
     def widened(self, node: Node, pulled: Node) -> Node:

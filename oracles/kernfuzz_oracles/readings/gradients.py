@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formats import is_float
 from ..graph import patterns
-from ..graph.ball import Ball, finite_peak, is_exact, is_wild, unjudge, widen
+from ..graph.ball import Ball, finite_peak, is_exact, is_wild, spread_axes, unjudge, widen
 from ..graph.node import PRIMITIVES, Node, current, in_order_of_use
 from ..graph.rules import Rules
 from ..primitives import branches, leaves, moves, sums
@@ -37,8 +37,7 @@ def _fit(grad: Node, shape: tuple[int, ...]) -> Node:
     have = grad.value.shape
     if have == shape:
         return grad
-    padded = (1,) * (len(have) - len(shape)) + shape
-    axes = tuple(axis for axis, size in enumerate(have) if size != padded[axis])
+    axes = spread_axes(shape, have)
     return moves.reshape(sums.total(grad, axes, True) if axes else grad, shape)
 
 

@@ -116,7 +116,7 @@ def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) 
         overflows = (abs(value) > largest) & (not rules.kinks)
         if node.op in ("matmul", "sum") and np.any(overflows):
             # Terms of the other sign may overflow first, and then the infinity has their sign.
-            sizes = PRIMITIVES[node.op].value(*node.params, *(abs(arg.value) for arg in node.args))  # type: ignore[misc]
+            sizes = row.value(*node.params, *(abs(arg.value) for arg in node.args))  # type: ignore[misc]
             overflows &= sizes - abs(value) < largest
         lost, size = np.isinf(size), finite_part(size)
         runs = [

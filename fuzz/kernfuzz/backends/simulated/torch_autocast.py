@@ -38,7 +38,7 @@ def _cast(dtype: Any, value: Any) -> Any:
 def call_on_gpu(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """Under the state of autocast for "cuda", whatever that for "cpu" is."""
     enabled, name = torch.is_autocast_enabled("cuda"), getattr(function, "__name__", "")
-    if enabled and name in _WIDENED | _NARROWED and options.get("out") is None:
+    if enabled and (name in _WIDENED or name in _NARROWED) and options.get("out") is None:
         cast = functools.partial(
             _cast, torch.float32 if name in _WIDENED else torch.get_autocast_dtype("cuda")
         )

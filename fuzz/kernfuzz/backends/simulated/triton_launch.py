@@ -86,7 +86,7 @@ class SimulatedKernel:
         x, y, z = map(operator.index, sizes)
         if min(x, y, z) <= 0:  # Triton's launcher does nothing
             return
-        # Since 3.7 Triton's launcher does not count its arguments, and never reads a constexpr.
+        # Triton 3.9's launcher does not count its arguments, and never reads a constexpr.
         if lacking := [
             name for name, kind in [*self.src.signature.items()][len(values) :] if kind != "constexpr"
         ]:
