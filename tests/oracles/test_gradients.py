@@ -211,16 +211,18 @@ def test_a_tie_between_other_arrays_stays_a_kink_beside_a_shared_term(passes):
     assert passes([1, 1, 0], expected) and passes([1, 0, 1], expected)
 
 
+@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize("gate", [np.exp, lambda x: 1 / (1 + np.exp(-x))])
 @pytest.mark.parametrize("inside", [False, True])
-def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(passes, inside):
+def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(passes, inside, gate, steps):
     def recall(x):
-        state, decays = np.zeros(2), np.exp(x)
-        for step in range(3):
-            state = state * (np.exp(x[step]) if inside else decays[step]) + np.array([0.3, 0.7])
+        state, decays = np.zeros(2), gate(x)
+        for step in range(steps):
+            state = state * (gate(x[step]) if inside else decays[step]) + np.array([0.3, 0.7])
         return state
 
     def verdict(first, dtype):
-        expected = gradient(recall, [-1, -1, -1], 1, dtype)
+        expected = gradient(recall, [-1] * steps, 1, dtype)
         return passes([first, *expected.value[1:]], expected, dtype)
 
     assert verdict(1e-6, "bfloat16") and not verdict(1e-4, "bfloat16")
