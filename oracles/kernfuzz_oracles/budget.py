@@ -18,7 +18,7 @@ from .graph.rules import REACH, Rules
 from .primitives.arithmetic import APPROXIMATE_ROUNDINGS
 from .primitives.functions import TRANSCENDENTAL_ROUNDINGS
 from .readings.bound import Extra, bounds
-from .readings.reruns import reruns, spread_of
+from .readings.reruns import Runs, reruns, spread_of
 
 # A few reruns screen a result, and one that fails them is held to the wider of those and of many.
 SCREENING, CONFIRMING = 2, 16
@@ -86,7 +86,7 @@ class Results:
     targets: dict[str, Node]
     rules: Rules
     extra: Extra | None = None
-    _reruns: dict[int, dict[Node, list[Any] | None]] = attrs.field(factory=dict, init=False)
+    _reruns: dict[int, dict[Node, Runs | None]] = attrs.field(factory=dict, init=False)
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -110,7 +110,7 @@ class Results:
         balls = bounds(self.nodes, self.kept, self.rules, self.extra)
         return {node: None if is_exact(ball) else np.asarray(ball.radius) for node, ball in balls.items()}
 
-    def rerun(self, count: int) -> dict[Node, list[Any] | None]:
+    def rerun(self, count: int) -> dict[Node, Runs | None]:
         if count not in self._reruns:
             self._reruns[count] = reruns(self.nodes, self.kept, self.rules, count, self.extra)
         return self._reruns[count]

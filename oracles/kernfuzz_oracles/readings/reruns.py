@@ -1,7 +1,7 @@
 """Noisy reruns: the graph's values again, with each step disturbed by an error that a kernel may make there.
 
 Unlike radii, these errors cancel where real ones do. The noise is a hash of the truth's own values, so the
-result is a function of the case alone.
+result is a function of the case alone. The reruns of a step are one array, whose first axis counts them.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from ..formats import Format, nearest
 from ..graph import patterns
-from ..graph.ball import Ball, distance, finite_part, peak
+from ..graph.ball import Ball, distance, finite_part, peak, spread_to
 from ..graph.node import PRIMITIVES, Node, read
 from ..graph.rules import HEADROOM, REACH, Rules, flushes
 from ..primitives.moves import positions_in
@@ -33,11 +33,15 @@ _MIX, _STRIDE, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1342543DE82EF
 _UNSEEN_BITS = np.uint64(29)
 
 
+# A step that is not elementwise leaves a list, so that a move stays a view until something disturbs it.
+Runs = np.ndarray | list[Any]
+
+
 class _Reruns(NamedTuple):
     # The truth's value. Floats have no radius here, and integers and booleans that of their uncertainty.
     ball: Ball
     # The value in each rerun, or None where nothing has disturbed it.
-    runs: list[Any] | None
+    runs: Runs | None
     # For the result of additions, the sum of the sizes of all their terms.
     mass: Any = None
     # For scores less their maximum, and the exponential of that: how far they may be off if computed anew.
@@ -45,9 +49,9 @@ class _Reruns(NamedTuple):
 
 
 @functools.cache
-def _multipliers(step: str, count: int) -> list[np.uint64]:
+def _multipliers(step: str, count: int, rank: int) -> np.ndarray:
     numbers = np.random.PCG64(zlib.crc32(step.encode())).random_raw(count)
-    return list(numbers | np.uint64(1))
+    return np.reshape(numbers | np.uint64(1), (count, *(1,) * rank))
 
 
 def _mixed(bits: Any) -> Any:
@@ -56,22 +60,30 @@ def _mixed(bits: Any) -> Any:
     return bits
 
 
-def _draws(step: str, value: Any, count: int, *, by_position: bool = False) -> list[Any]:
+def _draws(step: str, value: Any, count: int, *, by_position: bool = False) -> Any:
     """For each rerun and element, a number that is uniform over the int64.
 
     Equal values get equal errors, as they do in a kernel. Where that need not hold, as for two equal sums
     taken in different orders, every second rerun goes by the position too.
     """
-    keys = [_mixed((np.asarray(value).view(np.uint64) >> _UNSEEN_BITS) + _STRIDE)]
+    key = _mixed((np.asarray(value).view(np.uint64) >> _UNSEEN_BITS) + _STRIDE)
+    multipliers = _multipliers(step, count, value.ndim)
+    draws = key * multipliers
     if by_position:
-        keys.append(_mixed(keys[0] + positions_in(value.shape).astype(np.uint64) * _STRIDE))
-    multipliers = _multipliers(step, count)
-    return [(keys[index % len(keys)] * each).view(np.int64) for index, each in enumerate(multipliers)]
+        draws[1::2] = _mixed(key + positions_in(value.shape).astype(np.uint64) * _STRIDE) * multipliers[1::2]
+    return draws.view(np.int64)
 
 
-def spread_of(value: Any, runs: Sequence[Any], unit: Any = 1.0) -> Any:
-    """The mean square of the reruns' distances from the truth, in the given unit."""
-    return sum(np.square(distance(run, value) / unit) for run in runs) / len(runs)
+def spread_of(value: Any, runs: Runs) -> Any:
+    """The mean square of the reruns' distances from the truth."""
+    gaps = distance(np.asarray(runs), value)
+    return np.square(gaps, out=gaps).sum(0) / len(runs)
+
+
+def _lined_up(runs: Runs, rank: int) -> np.ndarray:
+    """An operand's reruns, to be broadcast against a result of this rank."""
+    array = np.asarray(runs)
+    return array.reshape(len(array), *(1,) * (rank + 1 - array.ndim), *array.shape[1:])
 
 
 def _as_operand(state: _Reruns, jumps: bool) -> Ball:
@@ -106,7 +118,8 @@ def _mass(node: Node, states: Sequence[_Reruns]) -> Any:
     return node.params[0].pick(states[0].mass) if node.op == "move" and states[0].mass is not None else None
 
 
-def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) -> list[Any]:
+def _disturbed(node: Node, runs: Any, count: int, size: Any, mass: Any, rules: Rules) -> Any:
+    """`runs` is the step's value itself where its operands are exact."""
     row, value = PRIMITIVES[node.op], node.value
     if not peak(size) < np.inf:
         # What overflows is infinite in a kernel, which a later step may undo, though not in a gradient.
@@ -119,25 +132,21 @@ def _disturbed(node: Node, runs: list[Any], size: Any, mass: Any, rules: Rules) 
             sizes = row.value(*node.params, *(abs(arg.value) for arg in node.args))  # type: ignore[misc]
             overflows &= sizes - abs(value) < largest
         lost, size = np.isinf(size), finite_part(size)
-        runs = [
-            np.where(lost, np.where(overflows, np.where(abs(run) > largest, run * np.inf, run), np.nan), run)
-            for run in runs
-        ]
+        beyond = np.where(abs(runs) > largest, runs * np.inf, runs)
+        runs = np.where(lost, np.where(overflows, beyond, np.nan), runs)
     # At a tie both branches have a half. With equal errors, a gradient that is their difference would have
     # none.
     step = f"weight {node.params[1]}" if node.op == "weight" else node.op
-    draws = _draws(step, value, len(runs), by_position=row.sums or row.jumps)
-    if row.jumps:
-        noise = [np.where(draw > 0, size, -size) for draw in draws]
-    else:
-        size = size * (GAIN / 2.0**63)
-        noise = [draw * size for draw in draws]
+    draws = _draws(step, value, count, by_position=row.sums or row.jumps)
+    noise = np.where(draws > 0, size, -size) if row.jumps else draws * (size * (GAIN / 2.0**63))
     if mass is not None or (node.op == "multiply" and rules.unit == rules.fine):
         # A long loop over like values can round the same way at every step, and in another order, a sum's
         # steps are as large as all its terms.
         bias = finite_part(value * rules.fine if mass is None else mass * (rules.sum_unit / 2))
-        noise = [each + bias if index % 2 else each - bias for index, each in enumerate(noise)]
-    return [run + each for run, each in zip(runs, noise, strict=True)]
+        noise[1::2] += bias
+        noise[::2] -= bias
+    noise += runs
+    return noise
 
 
 def _operand_format(node: Node, rules: Rules) -> Format | None:
@@ -153,7 +162,7 @@ def _operand_format(node: Node, rules: Rules) -> Format | None:
     return target if rules.operand_unit and flushes(target) else None
 
 
-def _as_rounded(value: Any, runs: list[Any], target: Format) -> list[Any]:
+def _as_rounded(value: Any, runs: Runs, target: Format) -> Any:
     """An operand in each rerun, with the three things that a narrow format does to it.
 
     It erases the differences of near values. Those that it makes equal share one error, which a factor that
@@ -162,28 +171,45 @@ def _as_rounded(value: Any, runs: list[Any], target: Format) -> list[Any]:
     value = finite_part(value)
     rounded, size = nearest(value, target), value * target.unit_roundoff
     shared, size = rounded - value - size / 2, size * (GAIN / 2.0**63)
-    draws = _draws("operand", rounded, len(runs))
-    return [run + shared + draw * size for run, draw in zip(runs, draws, strict=True)]
+    return np.asarray(runs) + shared + _draws("operand", rounded, len(runs)) * size
 
 
-def _with_other_branch(node: Node, runs: list[Any], given: list[list[Any]], uncertain: Any) -> list[Any]:
+def _with_other_branch(node: Node, runs: Any, given: list[Any], uncertain: Any) -> Any:
     """Reruns take the truth's branch of a `where`. A kernel that takes the other has that one's error, which
     for a leaky ReLU just below zero is a hundred times as large."""
     chosen, x, y = (arg.value for arg in node.args)
-    errors = (np.where(chosen, second - y, first - x) for first, second in zip(*given[1:], strict=True))
-    return [run + np.where(uncertain, finite_part(each), 0.0) for run, each in zip(runs, errors, strict=True)]
+    errors = np.where(chosen, given[2] - y, given[1] - x)
+    return runs + np.where(uncertain, finite_part(errors), 0.0)
+
+
+def _elementwise(node: Node, columns: list[Runs | None], count: int, operands: list[Ball]) -> Any:
+    value, function = node.value, PRIMITIVES[node.op].value
+    assert function is not None
+    if node.op == "adjust" and columns[0] is not None:
+        return columns[0]  # its other arguments only inform its radius
+    given = [
+        arg.value if column is None else _lined_up(column, value.ndim)
+        for arg, column in zip(node.args, columns, strict=True)
+    ]
+    runs = spread_to(function(*node.params, *given), (count, *value.shape))
+    if node.op == "where" and operands[0].radius is not None:
+        return _with_other_branch(node, runs, given, operands[0].radius > 0)
+    if patterns.is_log(node) and not patterns.is_log_sum_exp(node):
+        # An operand that is off by its own size may be zero, however mild the reruns' logarithms are.
+        return np.where(abs(runs - value) > 1, np.nan, runs)
+    return runs
 
 
 def reruns(
     nodes: Sequence[Node], targets: Collection[Node], rules: Rules, count: int, extra: Extra | None = None
-) -> dict[Node, list[Any] | None]:
+) -> dict[Node, Runs | None]:
     rules, unrounded = varied(rules, typical=True), varied(rules, typical=True, matmul=None)
 
     @functools.lru_cache(maxsize=8)
-    def as_factor(node: Node) -> list[Any]:
+    def as_factor(node: Node) -> Any:
         """A kernel may scale an operand of a matrix product first, and round it."""
         size = finite_part(abs(node.value)) * (rules.unit * GAIN / 2.0**63)
-        return [node.value + draw * size for draw in _draws("factor", node.value, count)]
+        return node.value + _draws("factor", node.value, count) * size
 
     def step(node: Node, *states: _Reruns) -> _Reruns:
         row, narrow = PRIMITIVES[node.op], _operand_format(node, rules)
@@ -192,28 +218,33 @@ def reruns(
         if node.value.dtype.kind != "f":
             return _Reruns(own, None)
         columns = [
-            state.runs or (as_factor(arg) if node.op == "matmul" else None)
+            as_factor(arg) if state.runs is None and node.op == "matmul" else state.runs
             for arg, state in zip(node.args, states, strict=True)
         ]
-        runs = None
-        if row.value is not None and not row.jumps and any(columns):
-            given = [column or [arg.value] * count for arg, column in zip(node.args, columns, strict=True)]
-            if narrow:
-                given = [_as_rounded(a.value, each, narrow) for a, each in zip(node.args, given, strict=True)]
-            runs = [row.value(*node.params, *arrays) for arrays in zip(*given, strict=True)]
-            if node.op == "where" and operands[0].radius is not None:
-                runs = _with_other_branch(node, runs, given, operands[0].radius > 0)
-            if patterns.is_log(node) and not patterns.is_log_sum_exp(node):
-                # An operand that is off by its own size may be zero, however mild the reruns' logarithms are.
-                runs = [np.where(abs(run - node.value) > 1, np.nan, run) for run in runs]
+        runs: Any = None
+        if row.value is not None and not row.jumps and any(column is not None for column in columns):
+            if row.elementwise:
+                runs = _elementwise(node, columns, count, operands)
+            else:
+                given = [
+                    [arg.value] * count
+                    if each is None
+                    else _as_rounded(arg.value, each, narrow)
+                    if narrow
+                    else each
+                    for arg, each in zip(node.args, columns, strict=True)
+                ]
+                runs = [row.value(*node.params, *arrays) for arrays in zip(*given, strict=True)]
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
         if own.radius is not None:
             size = own.radius
             if node.op == "divide" and states[0].drift is not None:
                 size = size + finite_part(abs(node.value)) * states[0].drift
-            runs = _disturbed(node, runs or [node.value] * count, size, mass, rules)
+            runs = _disturbed(
+                node, node.value if runs is None else np.asarray(runs), count, size, mass, rules
+            )
             if own.least >= 0:
-                runs = [abs(run) for run in runs]
+                np.abs(runs, out=runs)
         ball = Ball(node.value, least=own.least, whole=None if runs is None else False)
         return _Reruns(ball, runs, mass, _drift(node, states, rules))
 
