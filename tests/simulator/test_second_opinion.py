@@ -6,10 +6,17 @@ from pathlib import Path
 import pytest
 import torch
 
+import kernfuzz as kf
 from kernfuzz.backends import interpreters
 from kernfuzz.backends.simulated import triton_threads
 from kernfuzz.backends.simulated.device import NO_THREADS
 from kernfuzz.backends.simulated.triton_threads import RAN_AS_PTX
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import ThreadRisk
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import profile_of
+from kernfuzz.generate.sampler import Step
+from kernfuzz.generate.variants import Variants
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -36,7 +43,7 @@ def reverse(x, N: tl.constexpr, BARRIER: tl.constexpr):
 def test_a_store_over_what_another_warp_has_yet_to_load_needs_a_barrier(threads, barrier):
     x = torch.arange(128.0)
     reverse[(1,)](x, 128, barrier)
-    assert x.equal(torch.arange(128.0).flip(0)) and NO_THREADS not in threads.limits and threads.in_place
+    assert x.equal(torch.arange(128.0).flip(0)) and NO_THREADS not in threads.limits
     assert [fault.symptom for fault in threads.faults] == ([] if barrier else ["race"])
     assert barrier or "of program 0 stores x[0]" in threads.faults[0].message
 
@@ -71,6 +78,45 @@ def test_a_false_hint_to_the_compiler_shows(threads, start, symptoms):
     with pytest.raises(RuntimeError) if symptoms else torch.no_grad():
         hinted[(1,)](torch.ones(516), torch.empty(512), torch.tensor([start]))
     assert [fault.symptom for fault in threads.faults] == symptoms
+
+
+@triton.jit
+def copied(x, y, start, WAY: tl.constexpr):
+    if WAY == "assumes":
+        tl.assume(start > 0)
+    lane = tl.arange(0, 128)
+    if WAY == "clears":
+        tl.store(y + 127 - lane, 0.0)
+    values = tl.load(x + (tl.multiple_of(2 * start, 2) if WAY == "hints" else start) + lane)
+    tl.store((x if WAY == "in place" else y) + lane, values)
+
+
+@pytest.mark.parametrize(
+    ("way", "risk"),
+    [("plain", "LOW"), ("hints", "SOME"), ("assumes", "SOME"), ("clears", "SOME"), ("in place", "HIGH")],
+)
+def test_a_launch_says_how_much_its_threads_could_show(launch, way, risk):
+    assert launch(copied, 1, torch.ones(256), torch.empty(128), 2, way).thread_risk is ThreadRisk[risk]
+
+
+@pytest.mark.parametrize(("risk", "count"), [("LOW", 4), ("SOME", 21), ("HIGH", 36)])
+def test_the_riskier_kernel_has_more_cases_thread_by_thread_and_any_has_an_early_one(risk, count):
+    profile = profile_of(
+        kf.target(kf.op(x=kf.Tensor(4))(lambda x: x), name="copy", backend="numpy")(lambda x: x)
+    )
+    variants, step = (
+        Variants(profile, 0),
+        Step(Call("copy", Case(plain_recipe(profile.space, "float32", {})))),
+    )
+    variants.learn((), simulated=True, risk=ThreadRisk[risk])
+    chosen = [variants.of(step).call.case.recipe.threads for _ in range(2000)]
+    assert sum(chosen) == count and any(chosen[:24])
+
+
+@pytest.mark.parametrize("start", [2, 0])
+def test_a_false_assumption_is_a_warning(launch, start):
+    watch = launch(copied, 1, torch.ones(256), torch.empty(128), start, "assumes")
+    assert not watch.faults and ["tl.assume at" in each for each in watch.warnings] == [True][start:]
 
 
 @triton.jit

@@ -221,7 +221,7 @@ class TargetRun:
         for step, verdict in zip(steps, verdicts, strict=False):
             if step.role is Role.CASE:
                 self._variants.learn(
-                    verdict.tuned, simulated=verdict.where == SIMULATED, in_place=verdict.in_place
+                    verdict.tuned, simulated=verdict.where == SIMULATED, risk=verdict.thread_risk
                 )
             if step.role is not Role.BYSTANDER and verdict.trace:
                 self._steering.learn(step.call.case, verdict.trace, passed=verdict.outcome is Outcome.PASSED)

@@ -125,7 +125,7 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch) -> Verdict:
     elif watch.hints and verdict.failure and verdict.failure.symptom in (VALUES, GRADIENTS, VARIES):
         hint = f"\n{watch.hints[0]}"
         verdict.failure = attrs.evolve(verdict.failure, message=verdict.failure.message + hint, hint=hint)
-    verdict.in_place = watch.in_place
+    verdict.thread_risk = watch.thread_risk
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)
     verdict.vast = watch.vast

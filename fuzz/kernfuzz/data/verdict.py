@@ -16,6 +16,14 @@ CRASH, HANG = "crash", "hang"
 EXHAUSTS_MEMORY = "out of memory"
 
 
+class ThreadRisk(enum.IntEnum):
+    """How likely a Triton launch is to hold a fault that shows only when it runs thread by thread."""
+
+    LOW = 0
+    SOME = 1  # it gives the compiler hints, or two of its instructions meet on a tensor that it writes
+    HIGH = 2  # it both loads and stores some tensor
+
+
 class Kind(enum.StrEnum):
     MISMATCH = "mismatch"
     NONFINITE = "nonfinite"
@@ -96,7 +104,7 @@ class Verdict:
     failure: Failure | None = None
     where: str = ""  # the device, or the interpreter
     interpreted: bool = False
-    in_place: bool = False  # a launch of a Triton kernel both loaded and stored some tensor
+    thread_risk: ThreadRisk = ThreadRisk.LOW  # the greatest of its Triton launches
     limits: frozenset[str] = frozenset()  # what this way of running cannot show
     tuned: frozenset[Tuned] = frozenset()
     vast: bool = False  # a simulated launch was given the case's vast array, and no dense copy of it

@@ -12,6 +12,7 @@ import attrs
 
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.tuning import FIRST_CONFIGURATION, Trials, Tuned, Tuning, in_order
+from kernfuzz.data.verdict import ThreadRisk
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sampler import Role, Step
 from kernfuzz.generate.vast import draw_vast
@@ -27,6 +28,8 @@ FIRST_VAST_EVERY, VAST_EVERY, FIRST_VAST_CASES = 6, 48, 12
 # A case that runs thread by thread costs a whole compilation. Threads race mostly where a kernel works in
 # place, so there one case in few does, until there have been so many.
 THREADS_EVERY, IN_PLACE_EVERY, FIRST_IN_PLACE_CASES = 96, 4, 16
+# Where the risk is low, the gap between such cases doubles, up to this many times.
+LOW_RISK_DOUBLINGS = 3
 
 
 @attrs.define
@@ -56,16 +59,17 @@ class Variants:
     def __init__(self, profile: Profile, seed: int) -> None:
         self._profile, self._random = profile, random.Random(f"{seed} {profile.name} variants")
         self._kernels: dict[str, _Kernel] = {}
-        self._simulated = self._in_place = self._threads = False
+        self._simulated = self._threads = False
+        self._risk = ThreadRisk.LOW
         self._tuning, self._schedule = FIRST_CONFIGURATION, 0
         self._shape: object = None
         self._choices = self._left = 0  # made so far; cases that the latest still serves
         self._vast_cases = self._since_vast = 0
         self._thread_cases, self._since_threads = 0, THREADS_EVERY * 3 // 4
 
-    def learn(self, tuned: Iterable[Tuned], *, simulated: bool, in_place: bool = False) -> None:
+    def learn(self, tuned: Iterable[Tuned], *, simulated: bool, risk: ThreadRisk = ThreadRisk.LOW) -> None:
         self._simulated |= simulated
-        self._in_place |= in_place
+        self._risk = max(self._risk, risk)
         for each in in_order(tuned):
             self._kernels.setdefault(each.kernel, _Kernel()).learn(each)
 
@@ -115,10 +119,15 @@ class Variants:
         case = case.with_recipe(tuning=self._tuning, schedule=self._schedule, threads=self._threads)
         return Step(Call(step.call.target, case), step.role)
 
+    def _thread_gap(self) -> int:
+        if self._risk is ThreadRisk.LOW:
+            return THREADS_EVERY << min(self._thread_cases, LOW_RISK_DOUBLINGS)
+        often = self._risk is ThreadRisk.HIGH and self._thread_cases < FIRST_IN_PLACE_CASES
+        return IN_PLACE_EVERY if often else THREADS_EVERY
+
     def _threads_are_due(self) -> bool:
         self._since_threads += 1
-        often = self._in_place and self._thread_cases < FIRST_IN_PLACE_CASES
-        if self._since_threads < (IN_PLACE_EVERY if often else THREADS_EVERY):
+        if self._since_threads < self._thread_gap():
             return False
         self._thread_cases, self._since_threads = self._thread_cases + 1, 0
         return True

@@ -40,6 +40,9 @@ FORK_SAFE_MODULES = (
 )
 # Memory is looked at no more often than this: in less time it cannot grow by much.
 MEMORY_SECONDS = 0.04
+# A full collection walks every compiled kernel that the process keeps. At Python's usual interval, a fifth
+# of this, that takes a seventh of a simulated run.
+FULL_COLLECTION_EVERY = 50
 
 
 @attrs.frozen
@@ -89,6 +92,7 @@ def _run_batch(runner: Runner, batch: Batch, verdicts: VerdictFile) -> None:
 
 def serve(connection: Connection, settings: WorkerSettings, clock: PhaseClock, verdicts: VerdictFile) -> None:
     faulthandler.enable()
+    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION_EVERY)
     # Ctrl-C is for the main process, so a KeyboardInterrupt here is one that the user's code raised.
     signal.signal(signal.SIGINT, lambda number, frame: None)
     sys.path += [path for path in (os.getcwd(), *settings.import_path) if path not in sys.path]

@@ -9,7 +9,7 @@ from kernfuzz.backends import builds
 from kernfuzz.backends.watching import watches
 from kernfuzz.data.trace import Trace
 from kernfuzz.data.tuning import AS_A_PROGRAM, Tuned, Tuning
-from kernfuzz.data.verdict import Failure
+from kernfuzz.data.verdict import Failure, ThreadRisk
 
 if TYPE_CHECKING:
     from kernfuzz.backends.builds.autotuning import Tuner
@@ -38,7 +38,7 @@ class Watch:
     faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first
     warnings: set[str] = attrs.field(factory=set)  # the simulator's, each a sentence
     hints: list[str] = attrs.field(factory=list)  # undefined values, which may explain a wrong result
-    in_place: bool = False  # as in a verdict
+    thread_risk: ThreadRisk = ThreadRisk.LOW
     broken: str | None = None  # a fault of the simulator itself
     # What this way of running cannot show, each as a sentence. No longer run would lift these.
     limits: set[str] = attrs.field(factory=set)

@@ -13,7 +13,7 @@ from kernfuzz.backends import poison
 from kernfuzz.backends.simulated import device, launches, tensors, triton_compiler
 from kernfuzz.backends.simulated.coverage import Tracer
 from kernfuzz.backends.simulated.triton_driver import TARGET
-from kernfuzz.backends.simulated.triton_threads import SecondOpinion, works_in_place
+from kernfuzz.backends.simulated.triton_threads import SecondOpinion
 from kernfuzz.backends.watching import watches
 from kernfuzz.declare.options import skip
 from kernfuzz.phase import building
@@ -109,7 +109,7 @@ class SimulatedKernel:
                 for watch in watches:
                     self._tracer.add_launch(watch.trace, report.readings)
             for watch in watches:
-                watch.in_place = watch.in_place or works_in_place(memory)
+                watch.thread_risk = max(watch.thread_risk, self._opinion.risk(memory))
             if before is None or report.faults or not self._opinion.give(memory, arguments, before, terms):
                 report.limits.add(device.NO_THREADS)
 

@@ -4,6 +4,7 @@ Triton gives one element to several threads where a tile is small, and all but o
 a race between threads counts only if it changes the result when the warps run one by one.
 """
 
+import collections
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +13,9 @@ import attrs
 import numpy as np
 
 from kernfuzz.backends.simulated import device, ptx_launch, tensors, triton_compiler
-from kernfuzz.data.verdict import Failure, Kind
+from kernfuzz.data.verdict import Failure, Kind, ThreadRisk
 from kernfuzz.phase import building
-from kernfuzz.simulator.accesses import Action
+from kernfuzz.simulator.accesses import Action, Site
 from kernfuzz.simulator.memory import Memory
 from kernfuzz.simulator.ptx.kernel import Kernel, Launch, Module
 from kernfuzz.simulator.regions import Region
@@ -29,13 +30,6 @@ MOST_THREAD_OPS = 2**14
 RAN_AS_PTX = "the kernel ran from its PTX, after the compiler's later passes"
 
 Contents = list[tuple[Region, np.ndarray]]
-
-
-def works_in_place(memory: Memory) -> bool:
-    loaded = {access.region.allocation for access in memory.record if access.site.action is Action.LOAD}
-    return any(
-        each.site.action is Action.STORE and each.region.allocation in loaded for each in memory.record
-    )
 
 
 def _now(regions: Sequence[Region]) -> Contents:
@@ -68,6 +62,15 @@ class SecondOpinion:
             return None
         return None if found["global_scratch_size"] or found["shared"] > device.SHARED_BYTES else found
 
+    def risk(self, first: Memory) -> ThreadRisk:
+        sites: dict[int, set[Site]] = collections.defaultdict(set)
+        for access in first.record:
+            sites[access.region.allocation].add(access.site)
+        shared = [{site.action for site in each} for each in sites.values() if len(each) > 1]
+        if any(actions >= {Action.LOAD, Action.STORE} for actions in shared):
+            return ThreadRisk.HIGH
+        return ThreadRisk.SOME if shared or self._first.has_hints else ThreadRisk.LOW
+
     def snapshot(self, arguments: Sequence[Any]) -> Contents | None:
         regions = [each for each in arguments if isinstance(each, Region)]
         return _now(regions) if sum(region.size for region in regions) <= MOST_BYTES else None
@@ -75,7 +78,7 @@ class SecondOpinion:
     def give(self, first: Memory, arguments: Sequence[Any], before: Contents, terms: Terms) -> bool:
         """After a launch with no fault. It leaves its own results, or gives False and leaves the first's."""
         threads = self._options.num_warps * device.WARP_SIZE
-        if self._first.element_ops > MOST_THREAD_OPS * threads and not works_in_place(first):
+        if self._first.element_ops > MOST_THREAD_OPS * threads and self.risk(first) is not ThreadRisk.HIGH:
             return False
         if len(first.regions) > len(before) or (found := self._lowered) is None:  # it found further tensors
             return False

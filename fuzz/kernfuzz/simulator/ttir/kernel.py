@@ -24,6 +24,8 @@ from kernfuzz.simulator.ttir.undefined import watch_undefined_lanes
 
 # A scan compiles to rounds of shuffles, which come to about this many instructions for each element.
 SCAN_OPS = 64
+# What `tl.multiple_of`, `tl.max_contiguous`, `tl.max_constancy` and `tl.assume` leave in the text.
+_HINTS = ("tt.divisibility", "tt.contiguity", "tt.constancy", "llvm.intr.assume")
 
 
 def _element_ops(op: Op) -> int:
@@ -65,6 +67,7 @@ class Kernel:
             op.name in ("tt.bitcast", "tt.int_to_ptr", "tt.load") and op.type.is_pointer for op in ops
         )
         self.element_ops = sum(map(_element_ops, ops))  # each thread's code spells out its share of these
+        self.has_hints = any(hint in text for hint in _HINTS)
         self._reached: dict[frozenset[Edge], tuple[Any, Any]] = {}
         # What any launch could report as run.
         self.lines = frozenset(line for block in flat.blocks for line in block.lines)

@@ -26,10 +26,23 @@ def _programs(op: Op) -> Function:
 
 # A program's lanes move in step here, so a barrier between its threads has nothing to do.
 # A launch ends before the next begins, so there is none to wait for.
-@effect("gpu.barrier", "ttg.barrier", "llvm.intr.assume")
+@effect("gpu.barrier", "ttg.barrier")
 @effect("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
 def _nothing(op: Op) -> Function:
     return lambda group, *operands: None
+
+
+@effect("llvm.intr.assume")
+def _assume(op: Op) -> Function:
+    """Not a fault: whether it does harm depends on what the compiler makes of it."""
+
+    def check(group: Group, condition: np.ndarray) -> None:
+        if not condition.all():
+            group.scheduler.memory.report.warnings.add(
+                f"the tl.assume at {op.line} can be false, and then the compiled kernel may do anything"
+            )
+
+    return check
 
 
 @effect("tt.assert")
