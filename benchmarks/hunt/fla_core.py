@@ -67,32 +67,9 @@ def linear_attention(q, k, v, h, decays=None, beta=None):
     return np.stack(outputs, 1) / np.sqrt(q.shape[-1]), h
 
 
-def gates(*shape):
-    return {"g": log_gates(*shape), "g_fixed": kf.Derived(lambda g: g)}
-
-
-def rest_of(g, g_fixed):
-    """A factor of 1 through which the gates get their gradient, in the way that the kernels take it.
-
-    `g_fixed` is a copy of `g` with no gradient, and decays the state. The kernels see the gates as a running
-    sum G, in q·exp(G) and k·exp(-G). So a gate's gradient is the sum of q·dq - k·dk over the later tokens,
-    which the chunked ones take as that over all tokens less that over the earlier ones. It keeps the rounding
-    errors of all those terms, however far they cancel. `faulty_fla_gate_gradient` has the plain recurrence.
-    """
-    change = g - g_fixed
-    later = np.cumsum(change[:, ::-1], axis=1)[:, ::-1] - change
-    return np.exp(change.sum(1, keepdims=True) - later)
-
-
-def gated(q, k, v, h, g, g_fixed):
-    rest = rest_of(g, g_fixed)
-    out, last = linear_attention(q * rest, k / rest, v, h, np.exp(g_fixed))
-    return out, last * rest[:, -1, :, :, None]
-
-
-@kf.op(**ATTENTION, **gates(*PER_HEAD, DEPTH))
-def gla(q, k, v, h, g, g_fixed):
-    return gated(q, k, v, h, g, g_fixed)
+@kf.op(**ATTENTION, g=log_gates(*PER_HEAD, DEPTH))
+def gla(q, k, v, h, g):
+    return linear_attention(q, k, v, h, np.exp(g))
 
 
 @fla(gla, "q", "k", "v", "h", "g", precision=CHUNKED)
@@ -105,9 +82,9 @@ def fla_recurrent_gla(q, k, v, h, g):
     return function("ops.gla", "fused_recurrent_gla")(q, k, v, g, initial_state=h, output_final_state=True)
 
 
-@kf.op(**ATTENTION, **gates(*PER_HEAD))
-def simple_gla(q, k, v, h, g, g_fixed):
-    return gated(q, k, v, h, g[..., None], g_fixed[..., None])
+@kf.op(**ATTENTION, g=log_gates(*PER_HEAD))
+def simple_gla(q, k, v, h, g):
+    return linear_attention(q, k, v, h, np.exp(g)[..., None])
 
 
 @fla(simple_gla, "q", "k", "v", "h", "g", precision=CHUNKED)
@@ -136,44 +113,15 @@ def fla_recurrent_delta_rule(q, k, v, h, beta):
     return recurrent(q, k, v, beta, initial_state=h, **NORMALISING)
 
 
-def delta_chunk(h, q, k, k_written, v, beta, g):
-    """A chunk's outputs and last state, by one triangular system. Heads come before tokens here."""
-    tokens = q.shape[-2]
-    since_start = np.exp(np.cumsum(g, axis=-2))
-    between = np.tril(np.exp(np.cumsum(g * np.tri(tokens, k=-1), axis=-2)))  # from token j to token i
-    inverse = np.linalg.inv(np.eye(tokens) + np.tril((beta * k) @ k_written.swapaxes(-1, -2) * between, -1))
-    written = inverse @ (beta * v) - inverse @ (beta * since_start * k) @ h
-    out = (q * since_start) @ h + (q @ k_written.swapaxes(-1, -2) * between) @ written
-    return out, h * since_start[..., -1:, :] + (k_written.swapaxes(-1, -2) * between[..., -1:, :]) @ written
-
-
-@kf.op(**ATTENTION, **gates(*PER_HEAD), beta=BETA)
-def gated_delta_rule(q, k, v, h, g, g_fixed, beta):
-    """In chunks, as its kernel is. A chunk keeps rounding errors of the size of the state before it, which
-    the recurrence corrects at the next token."""
-    rest = rest_of(g, g_fixed)[..., None]
-    per_token = (unit(q) * rest, unit(k) * rest, unit(k) / rest, v, beta[..., None], g_fixed[..., None])
-    outputs = []
-    for start in range(0, q.shape[1], CHUNK):
-        out, h = delta_chunk(h, *(each[:, start : start + CHUNK].swapaxes(1, 2) for each in per_token))
-        outputs.append(out.swapaxes(1, 2))
-    return np.concatenate(outputs, 1) / np.sqrt(q.shape[-1]), h * rest[:, -1, :, :, None]
+@kf.op(**ATTENTION, g=log_gates(*PER_HEAD), beta=BETA)
+def gated_delta_rule(q, k, v, h, g, beta):
+    return linear_attention(unit(q), unit(k), v, h, np.exp(g)[..., None], beta)
 
 
 @fla(gated_delta_rule, "q", "k", "v", "h", "g", "beta", precision=CHUNKED)
 def fla_chunk_gated_delta_rule(q, k, v, h, g, beta):
     chunked = function("ops.gated_delta_rule", "chunk_gated_delta_rule")
     return chunked(q, k, v, g, beta, initial_state=h, **NORMALISING)
-
-
-@kf.op(**ATTENTION, g=kf.Tensor(*PER_HEAD, DEPTH, low=-8, high=0))
-def plain_gla(q, k, v, h, g):
-    return linear_attention(q, k, v, h, np.exp(g))
-
-
-@fla(plain_gla, "g", dtypes=["float32"], dims=FEW_TOKENS)
-def faulty_fla_gate_gradient(q, k, v, h, g):
-    return fla_recurrent_gla(q, k, v, h, g)
 
 
 @fla(delta_rule, "h", dtypes=["float32"], dims=FEW_TOKENS)

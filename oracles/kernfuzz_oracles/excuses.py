@@ -17,6 +17,7 @@ from .graph.ball import Ball, finite_part, finite_peak, peak, widen
 from .graph.node import PRIMITIVES, Node, ancestors
 from .graph.rules import HEADROOM, ORDINARY_EXPONENT, Rules, rules_for
 from .readings.bound import Extra, ball_from, varied
+from .readings.gates import rounded_apart
 from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
@@ -63,6 +64,7 @@ class Excuses:
             "choices": lambda: self._with_any_choice(node),
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
             "cancelled": lambda: radius(self._cancelled),
+            "gate": lambda: radius(self._rounded_gates),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
@@ -96,6 +98,10 @@ class Excuses:
     @functools.cached_property
     def _cancelled(self) -> Results | None:
         return self._with(cancelling(self.results.nodes))
+
+    @functools.cached_property
+    def _rounded_gates(self) -> Results | None:
+        return self._with(rounded_apart(self.results.nodes, self.results.rules))
 
     @functools.cached_property
     def _exactly(self) -> Results:

@@ -52,6 +52,13 @@ def forgetting(x):
     return state
 
 
+def gated(x):
+    state = np.zeros(1)
+    for gate in np.exp(x):
+        state = state * gate + 1
+    return state
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -78,6 +85,8 @@ CASES = {
     "repeated tokens": case(settling, [[0.3, 0.3]] * 60, [0.57, 0.52], [[0.66, 0.545]], "float16"),
     # The truth is 9e-08, and a chunk's sum of the first state and its corrections is off by a rounding of 1.
     "cancelled state": case(forgetting, [[1], [0.9997], [1], [1]], [[-6e-8]], [[[3e-6]]]),
+    # No state meets the first gate, so its gradient is 0. The products that cancel there are about 1.
+    "cancelled gate": case(gated, [-1, -1], [0.004, 0.368], [[0.1, 0.368], [0, 0]], "bfloat16", [1]),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],
@@ -156,6 +165,11 @@ def test_a_factor_is_no_interpolation_weight(expect, passes):
     assert not passes(
         SAMPLES[:900] * 0.30003, expect(lambda x: x[: int(np.floor(1001 * 0.9))] * 0.3, SAMPLES)
     )
+
+
+def test_nor_is_one_that_scales_each_row_of_a_loop(expect, passes):
+    expected = expect(lambda x: np.stack([row * 0.3 for row in x]), SAMPLES[:1000].reshape(500, 2))
+    assert passes(expected.value, expected) and not passes(expected.value + 1e-5, expected)
 
 
 def test_the_decay_of_a_recurrence_is_no_interpolation_weight(expect, passes):

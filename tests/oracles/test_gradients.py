@@ -214,7 +214,7 @@ def test_a_tie_between_other_arrays_stays_a_kink_beside_a_shared_term(passes):
 @pytest.mark.parametrize("steps", [1, 3])
 @pytest.mark.parametrize("gate", [np.exp, lambda x: 1 / (1 + np.exp(-x))])
 @pytest.mark.parametrize("inside", [False, True])
-def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(passes, inside, gate, steps):
+def test_a_gate_has_the_float32_roundings_of_what_a_chunk_cancels(passes, inside, gate, steps):
     def recall(x):
         state, decays = np.zeros(2), gate(x)
         for step in range(steps):
@@ -225,8 +225,23 @@ def test_a_16_bit_log_gate_has_the_float32_roundings_of_what_a_chunk_cancels(pas
         expected = gradient(recall, [-1] * steps, 1, dtype)
         return passes([first, *expected.value[1:]], expected, dtype)
 
-    assert verdict(1e-6, "bfloat16") and not verdict(1e-4, "bfloat16")
-    assert verdict(0, "float32") and not verdict(1e-6, "float32")
+    assert verdict(5e-7, "float32") and not verdict(2e-5, "float32")
+    assert verdict(4e-3, "bfloat16") and not verdict(0.1, "bfloat16")
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_so_has_the_gate_of_a_last_state_that_nothing_reads(passes, inside):
+    def recall(x):
+        state, decays, out = np.ones(2), np.exp(x), []
+        for step in range(3):
+            out.append(state)
+            state = state * (np.exp(x[step]) if inside else decays[step]) + 0.3
+        return np.stack(out)
+
+    expected = gradient(recall, [-1, -1, -1], 1)
+    assert expected.value[2] == 0
+    assert passes(expected.value + np.array([0, 0, 5e-7]), expected)
+    assert not passes(expected.value + np.array([0, 0, 1e-4]), expected)
 
 
 @pytest.mark.parametrize("masked", [lambda keep, x: keep * x, lambda keep, x: np.where(keep, x, 0)])

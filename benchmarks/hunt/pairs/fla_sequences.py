@@ -62,7 +62,7 @@ def heads_first(reference):
 
 
 GROUPED = {"q": normal(2, 7, 6, 5), "k": QK, "v": V}
-GROUPED_SIZES = SIZES | {"q_2": 4, "k_2": 2}
+GROUPED_SIZES = {name: size for name, size in SIZES.items() if name != "q_2"} | {"k_2": 2, "q_2_per_k_2": 2}
 WINDOWS = ({"window_size": 100}, {"window_size": 5})
 attention(
     "fla_attention",
@@ -124,8 +124,7 @@ def rwkv6(q, k, v, w, u, **state):
 
 RWKV6 = (lambda q, **others: fused_recurrent_rwkv6(r=q, **others), rwkv6)
 DECAYED = QKV | {"w": QK, "u": normal(3, 5)} | STATE
-attention("fla_recurrent_rwkv6", *RWKV6, DECAYED | {"w": QK.detach()}, FEW, w=GATES)
-attention("faulty_fla_rwkv6_gradient", *RWKV6, DECAYED, FEW, w=GATES)
+attention("fla_recurrent_rwkv6", *RWKV6, DECAYED, FEW, w=GATES)
 
 
 def iplr(q, k, v, a, b, **state):
@@ -167,11 +166,10 @@ attention(
     recurrent_weight=SMALL,
 )
 
-# Keys are shorter than 1, so no step makes the old state larger. The gates' gradient is left out, as these
-# kernels take it by the cancelling sum of `faulty_fla_gate_gradient`.
+# Keys are shorter than 1, so no step makes the old state larger.
 SHORT, PER_HEAD = kf.Input(low=-0.2, high=0.2), normal(2, 7, 3)
-DELTA = QKV | {"g": PER_HEAD.detach(), "beta": PER_HEAD} | STATE
+DELTA = QKV | {"g": PER_HEAD, "beta": PER_HEAD} | STATE
 BOUNDS = {"k": SHORT, "g": GATES, "beta": kf.Input(low=0, high=1)}
 attention("fla_gated_delta_rule", chunk_gated_delta_rule, naive_recurrent_gated_delta_rule, DELTA, **BOUNDS)
-attention("fla_kda", chunk_kda, naive_recurrent_kda, DELTA | {"g": QK.detach()}, **BOUNDS)
+attention("fla_kda", chunk_kda, naive_recurrent_kda, DELTA | {"g": QK}, **BOUNDS)
 attention("fla_comba", chunk_comba, naive_recurrent_comba, DELTA | {"p": QK}, p=SHORT, **BOUNDS)

@@ -41,22 +41,20 @@ def _fit(grad: Node, shape: tuple[int, ...]) -> Node:
     return moves.reshape(sums.total(grad, axes, True) if axes else grad, shape)
 
 
-def _total(node: Node, parts: list[_Part]) -> Node:
+def _total(node: Node, parts: list[_Part], log_gates: Gates) -> Node:
     grad = sums.gradient_total(node.value.shape, [part for part, _ in parts])
     grad.is_gradient = True
-    return grad
+    return log_gates.seen(node, grad)
 
 
-def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]]) -> None:
-    log_gates = Gates(nodes, current().rules)
+def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gates: Gates) -> None:
     for node in reversed(nodes):
         row = PRIMITIVES[node.op]
         if row.pull is None or node not in pending:
             continue
         parts = pending.pop(node)
-        grad, gates = _total(node, parts), parts[0][1] if row.elementwise else ()
+        grad, gates = _total(node, parts, log_gates), parts[0][1] if row.elementwise else ()
         gates = tuple(gate for gate in gates if all(gate in theirs for _, theirs in parts))
-        log_gates.note(node, grad)
         slopes = (slopes_of(node),) if row.pull is branches.pull_choice else ()
         for which, arg in enumerate(node.args):
             pulled = row.pull(node, grad, which, *slopes) if arg.active else None
@@ -68,7 +66,7 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]]) -> None:
             for gate in () if node.op in _TAME else gates:
                 pulled = branches.shield(pulled, gate)
             if isinstance(pulled, Node):
-                pulled = log_gates.widened(node, _fit(pulled, arg.value.shape))
+                pulled = _fit(pulled, arg.value.shape)
             pending.setdefault(arg, []).append((pulled, own if arg.value.shape == node.value.shape else ()))
 
 
@@ -100,9 +98,10 @@ def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) 
             upstream = leaves.from_input(grad if is_float(grad.dtype) else grad.astype(np.float64))
             upstream.is_gradient = True
             pending.setdefault(output, []).append((leaves.adjust(upstream, seed, output), ()))
-    _pull_back(nodes, pending)
+    log_gates = Gates(nodes)
+    _pull_back(nodes, pending, log_gates)
     return [
-        leaves.adjust(_total(node, pending[node]), result)
+        leaves.adjust(_total(node, pending[node], log_gates), result)
         if node in pending
         else leaves.constant(np.zeros(node.value.shape, int))
         for node in inputs

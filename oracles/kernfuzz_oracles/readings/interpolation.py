@@ -32,6 +32,11 @@ def _sampled(node: Node, readers: collections.Counter[Node], depth: int = BLEND_
     return None
 
 
+def _is_one_factor(weights: list[Node]) -> bool:
+    """One number for every row that a loop reads, as the scale of attention's queries is."""
+    return all(not each.value.ndim and each.value == weights[0].value for each in weights)
+
+
 def interpolating(nodes: list[Node]) -> Extra | None:
     """An interpolation weight is a coordinate less its floor, so it has the error of the whole coordinate."""
     readers = collections.Counter(node.args[0] for node in nodes if node.op == "move")
@@ -58,7 +63,7 @@ def interpolating(nodes: list[Node]) -> Extra | None:
     coordinates = {
         weight: max(source.value.shape, default=1)
         for source, own in weights.items()
-        if source not in recurrent
+        if source not in recurrent and not _is_one_factor(own)
         for weight in own
     }
 
