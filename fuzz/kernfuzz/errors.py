@@ -28,10 +28,28 @@ def short_path(path: str | Path) -> str:
         return str(path)
 
 
+def _is_tritons(error: Any) -> bool:
+    """Whether it is an error of Triton's compiler, at a line of a kernel's source."""
+    return type(error).__module__ == "triton.compiler.errors" and error.src and hasattr(error.node, "lineno")
+
+
+def _kernel_line(error: Any) -> str:
+    """Triton counts from the `def`, and names no file. The kernel is `self` in the launch's frames."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        kernel: Any = frame.f_locals.get("self")
+        if type(kernel).__name__ == "JITFunction" and kernel.src == error.src:
+            decorators = len(kernel.raw_src) - len(error.src.splitlines())
+            line = kernel.starting_line_number + decorators + error.node.lineno - 1
+            return f"{short_path(kernel.fn.__code__.co_filename)}:{line}"
+    return ""
+
+
 def user_line(error: BaseException) -> str:
     """`file:line` of the innermost frame that the user wrote, or else of any that is not ours."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{short_path(error.filename)}:{error.lineno}"
+    if _is_tritons(error) and (place := _kernel_line(error)):
+        return place
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     foreign = [
         (file, line)
@@ -65,8 +83,7 @@ def _message(error: Any) -> str:
 
     For a fault in a function that the kernel calls, the cause is in the error that it wraps.
     """
-    is_tritons = type(error).__module__ == "triton.compiler.errors"
-    if not (is_tritons and error.src and hasattr(error.node, "lineno")):
+    if not _is_tritons(error):
         return str(error).strip()
     line = "".join(error.src.split("\n")[error.node.lineno - 1 : error.node.lineno]).strip()
     return f"{error.error_message or _message(error.__cause__ or '')}, in `{line}`"

@@ -154,9 +154,10 @@ def test_the_cause_of_a_compiler_s_error_comes_first_even_from_a_called_function
     with pytest.raises(triton.CompilationError) as caught:
         launch(calls_uneven, 1, ints(0, 0, 0))
     lines = "in `tl.store(out + tl.arange(0, 3), 1)`, in `uneven(out)`"
-    assert describe(caught.value).startswith(
-        f"CompilationError: arange's range must be a power of 2, {lines}"
-    )
+    text, _, place = describe(caught.value).rpartition(" (at ")
+    assert text == f"CompilationError: arange's range must be a power of 2, {lines}"
+    assert place.endswith(f"test_endings.py:{calls_uneven.fn.__code__.co_firstlineno + 2})")
+    assert launch.watch.interpreter == "simulated GPU"
 
 
 @triton.jit

@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernfuzz.triage.capture import _portable
+
 KERNELS = """
 ROWS, COLS = kf.Dim("rows", 1, 64), kf.Dim("cols", 1, 1024)
 
@@ -137,3 +139,9 @@ def test_a_second_run_reports_the_saved_finding_and_saves_no_twin(kernfuzz):
     ids = [kernfuzz("run", "kernels.py", "--cases", 150, "--seed", s).finding("tail")["id"] for s in (1, 2)]
     assert ids[0] == ids[1]
     assert len(list((kernfuzz.path / "corpus" / "tail").iterdir())) == 1
+
+
+@pytest.mark.parametrize("folder", ["/opt/env", ".venv", "../env"])
+def test_a_saved_log_names_a_librarys_file_as_it_is_imported(folder):
+    file = f"{folder}/lib/python3.11/site-packages/fast/norm.py"
+    assert _portable(f"{file}:3 in run (at {file}:9)") == "fast/norm.py:3 in run (at fast/norm.py:9)"

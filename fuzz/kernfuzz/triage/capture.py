@@ -88,7 +88,7 @@ def source_of(profile: Profile) -> str:
 
 def _portable(text: str) -> str:
     """A corpus is shared, so its paths start at the project or at the installed package."""
-    text = re.sub(r"""/[^\s"']*/(site|dist)-packages/""", "", text)
+    text = re.sub(r"""[^\s"'(]*/(site|dist)-packages/""", "", text)
     return text if Path.cwd().parent == Path.cwd() else text.replace(f"{Path.cwd()}/", "")
 
 

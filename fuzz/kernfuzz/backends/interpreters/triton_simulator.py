@@ -28,16 +28,22 @@ def _driver(create: Callable[[], Any]) -> Any:
     return SimulatedDriver()
 
 
+def _is_simulated() -> bool:
+    import triton
+
+    from kernfuzz.backends.simulated.triton_driver import SimulatedDriver
+
+    return isinstance(triton.runtime.driver.active, SimulatedDriver)
+
+
 def _compile(
     compile: Callable[..., Any], src: Any, target: Any = None, options: Any = None, **rest: Any
 ) -> Any:
     """Whoever sets a driver of their own, or names another target, gets the real compiler."""
-    import triton
-
-    from kernfuzz.backends.simulated.triton_driver import TARGET, SimulatedDriver
+    from kernfuzz.backends.simulated.triton_driver import TARGET
 
     for_real = functools.partial(compile, src, target, options, **rest)
-    if not isinstance(triton.runtime.driver.active, SimulatedDriver) or target not in (None, TARGET):
+    if not _is_simulated() or target not in (None, TARGET):
         return for_real()
     from kernfuzz.backends.simulated.triton_launch import SimulatedKernel
 
@@ -49,11 +55,9 @@ def _adapt_compiler(compiler: ModuleType) -> None:
 
 
 def _benchmark(measure: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    import triton
+    from kernfuzz.backends.simulated.triton_driver import untimed
 
-    from kernfuzz.backends.simulated.triton_driver import SimulatedDriver, untimed
-
-    if not isinstance(triton.runtime.driver.active, SimulatedDriver):
+    if not _is_simulated():
         return measure(*args, **options)
     given = inspect.signature(measure).bind(*args, **options).arguments
     return untimed(given.pop("fn"), **given)

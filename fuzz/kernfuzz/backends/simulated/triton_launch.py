@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, CompilationError
 from triton.runtime.errors import OutOfResources
 
 from kernfuzz.backends import poison
@@ -53,7 +53,12 @@ class SimulatedKernel:
         self.src, self._for_real = source, functools.cache(compile_for_real)
         options = triton_compiler.parsed(options)
         with building(), poison.paused():
-            text, source_map = triton_compiler.compiled(source, options)
+            try:
+                text, source_map = triton_compiler.compiled(source, options)
+            except CompilationError:
+                for watch in watches:
+                    watch.interpreter = device.WHERE  # no launch will say so
+                raise
             self._tracer = Tracer(source_map)
             with launches.ours():
                 self._kernel = triton_compiler.kernel_of(text)
