@@ -244,6 +244,50 @@ def test_so_has_the_gate_of_a_last_state_that_nothing_reads(passes, inside):
     assert not passes(expected.value + np.array([0, 0, 1e-4]), expected)
 
 
+def test_a_step_of_a_gated_recurrence_may_take_two_additions(passes):
+    def overwritten(x):
+        state = np.zeros(1) * np.exp(x) + 0.3
+        return state + (0.7 - state)
+
+    expected = gradient(overwritten, [-1], 1)
+    assert passes([3e-7], expected) and not passes([1e-4], expected)
+
+
+def test_gates_that_are_summed_over_segments_have_the_roundings_of_a_running_sum(passes):
+    def decays(x):
+        return np.tril(np.exp(np.cumsum(x[:, None] * np.tri(3, k=-1), axis=0)))
+
+    expected = gradient(decays, [-1, -1, -1], 1)
+    assert expected.value[0] == 0
+    assert passes(expected.value + 2e-7, expected) and not passes(expected.value + 1e-4, expected)
+
+
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize("weight_first", [False, True])
+def test_a_norms_weight_gets_room_for_a_saved_output_only_if_that_is_its_input(residual, weight_first):
+    def norm(x, w):
+        total = x + 0.3
+        size = np.sqrt((total * total).mean(-1, keepdims=True))
+        return {
+            "out": total * w / size if weight_first else total / size * w,
+            "total": total if residual else None,
+        }
+
+    x, w, upstream = (
+        oracles.round_to(np.random.default_rng(0).normal(size=shape), "bfloat16")
+        for shape in ((16, 8), 8, (16, 8))
+    )
+    wide = oracles.Precision(compute="float32")
+    evaluation = oracles.evaluate(norm, {"x": x, "w": w}, dtype="bfloat16", precision=wide, wrt=["x", "w"])
+    gradients = evaluation.gradients(dict.fromkeys(evaluation.outputs, upstream))
+
+    def passes(name, factor):
+        expected = gradients[name]
+        return not oracles.compare(np.float32(expected.value * factor), expected).failed
+
+    assert passes("w", 1) and passes("x", 1.002) and passes("w", 1.002) == residual
+
+
 @pytest.mark.parametrize("masked", [lambda keep, x: keep * x, lambda keep, x: np.where(keep, x, 0)])
 def test_a_bound_on_a_rounded_number_is_no_kink(passes, masked):
     expected = gradient(lambda x: masked(np.floor(x) + 1 >= 0, x), [-0.5], 1)

@@ -14,7 +14,7 @@ import attrs
 import numpy as np
 
 from ..graph import patterns
-from ..graph.ball import Ball, finite_part, finite_peak, spread_axes, widen
+from ..graph.ball import Ball, finite_part, finite_peak, radius_of, spread_axes, widen
 from ..graph.node import Node
 from ..graph.rules import Rules
 from ..primitives import leaves
@@ -34,11 +34,22 @@ def _logarithm(node: Node) -> Node | None:
     return None
 
 
+def _summed_in_segments(node: Node) -> Node | None:
+    """The array, if this is the table of its sums from token j to token i, taken with no subtraction."""
+    shape = node.value.shape
+    if node.op != "cumsum" or not node.active or len(shape) < 2 or shape[-1] != shape[-2]:
+        return None
+    array = patterns.core(node.args[0])
+    if array.op == "multiply" and (array.args[0].constant or array.args[1].constant):  # a mask of floats
+        array = patterns.core(array.args[array.args[0].constant])
+    return array if array.value.size < node.value.size else None
+
+
 def _moved_from(node: Node, positions: Any) -> Any:
     return node.params[0].pick(positions) if node.op == "move" else positions
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class _Gate:
     """An array of log gates. As the rule of an "adjust" step, it allows the roundings of the registers."""
 
@@ -46,6 +57,7 @@ class _Gate:
     # By a decay's shape: the root sum of squares, over all steps, of the products under each of its elements.
     masses: dict[Shape, Any]
     decays: list[Any] = attrs.Factory(list)  # each as its elements' positions in the array
+    in_segments: bool = False
 
     def mass(self) -> Any:
         mass = np.full(math.prod(self.shape), np.nan)
@@ -55,32 +67,53 @@ class _Gate:
         return np.where(np.isnan(mass), finite_peak(mass), mass).reshape(self.shape)
 
     def __call__(self, rules: Rules, ball: Ball) -> Ball:
-        return widen(ball, self.mass() * (PRODUCT_ROUNDINGS * rules.fine))
+        # Behind a softmax the terms may be zero in truth. What a kernel then sums is its own error in them.
+        errors = finite_peak(radius_of(ball)) if self.in_segments else 0.0
+        return widen(ball, (self.mass() + errors) * (PRODUCT_ROUNDINGS * rules.fine))
 
 
 class Gates:
     """It sees every gradient on the way back, and widens those of the log gates."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self._decays: dict[Node, list[Shape]] = {}  # by state
+        self._decays: dict[Node, set[Shape]] = {}  # by state
+        self._segments: dict[Node, Shape] = {}  # by table of sums: the shape of its log gates
         self._gates: dict[Node, _Gate] = {}
         self._masses: dict[Shape, Any] = {}
-        for state in nodes:
-            # Each step is known by itself, as a short sequence has only one.
-            terms = state.args if state.op in ("add", "subtract") else ()
-            for decay in (arg for term in terms if term.op == "multiply" for arg in term.args):
-                if (logarithm := _logarithm(patterns.unmoved(decay))) is not None:
-                    array = patterns.unmoved(logarithm)
-                    gate = self._gates.setdefault(array, _Gate(array.value.shape, self._masses))
-                    gate.decays.append(_moved_from(decay, _moved_from(logarithm, positions_in(gate.shape))))
-                    self._decays.setdefault(state, []).append(decay.value.shape)
+        for node in nodes:
+            if node.op in ("add", "subtract"):
+                self._note_update(node)
+            elif (array := _summed_in_segments(node)) is not None:
+                gate = self._gate(array)
+                gate.decays.append(positions_in(gate.shape))
+                gate.in_segments, self._segments[node] = True, gate.shape
+
+    def _gate(self, array: Node) -> _Gate:
+        return self._gates.setdefault(array, _Gate(array.value.shape, self._masses))
+
+    def _note_update(self, state: Node) -> None:
+        """Each step is known by itself, as a short sequence has only one. It may take several additions."""
+        earlier = (self._decays.get(arg, ()) for arg in state.args if arg.value.shape == state.value.shape)
+        shapes = set[Shape]().union(*earlier)
+        for decay in (arg for term in state.args if term.op == "multiply" for arg in term.args):
+            if (logarithm := _logarithm(patterns.unmoved(decay))) is not None:
+                gate = self._gate(patterns.unmoved(logarithm))
+                gate.decays.append(_moved_from(decay, _moved_from(logarithm, positions_in(gate.shape))))
+                shapes.add(decay.value.shape)
+        if shapes:
+            self._decays[state] = shapes
+
+    def _add(self, shape: Shape, mass: Any) -> None:
+        self._masses[shape] = np.hypot(self._masses.get(shape, 0.0), mass)
 
     def seen(self, node: Node, grad: Node) -> Node:
         """The node's whole gradient, as the rest of the way back should have it."""
         for shape in self._decays.get(node, ()):
             products = finite_part(abs(node.value * grad.value))
-            mass = products.sum(spread_axes(shape, products.shape)).reshape(shape)
-            self._masses[shape] = np.hypot(self._masses.get(shape, 0.0), mass)
+            self._add(shape, products.sum(spread_axes(shape, products.shape)).reshape(shape))
+        if node in self._segments:
+            rows = finite_part(abs(grad.value)).sum(-1)
+            self._add(self._segments[node], finite_peak(np.linalg.norm(rows, axis=-1)))
         return leaves.adjust(grad, self._gates[node]) if node in self._gates else grad
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -25,11 +26,34 @@ _TAME = ("add", "subtract", "negative", "where", "adjust")
 
 def reads_output(nodes: Sequence[Node]) -> bool:
     """Whether some step's derivative is usually taken from its saved result."""
+    active = {node for node in nodes if node.active}
     return any(
-        node.op in ("exp", "sqrt", "function") or (node.op in ("divide", "logistic") and node.args[1].active)
-        for node in nodes
-        if node.active
+        node.op in ("exp", "sqrt", "function")
+        or (node.op in ("divide", "logistic") and node.args[1] in active)
+        for node in active
     )
+
+
+def _downstream(nodes: Sequence[Node], sources: Iterable[Node]) -> list[Node]:
+    """The nodes through which the sources' gradients pass, and the sources."""
+    found = set(sources)
+    for node in nodes:
+        if node.active and not found.isdisjoint(node.args):
+            found.add(node)
+    return [node for node in nodes if node in found]
+
+
+def _clear_of_outputs(nodes: Sequence[Node], outputs: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
+    """The inputs for whose gradient a kernel has no use for a saved output, such as a norm's weight.
+
+    There are none where the truth itself goes on from an output, as a norm does from its residual sum.
+    """
+    stored = {patterns.core(node) for node in outputs}
+    stored |= {patterns.core(arg) for node in stored if node.op == "assemble" for arg in node.args}
+    steps = (node for node in nodes if node.op != "assemble" and patterns.passed_on(node) is None)
+    if any(patterns.core(arg) in stored for node in steps for arg in node.args):
+        return []
+    return [node for node in inputs if not reads_output(_downstream(nodes, [node]))]
 
 
 def _fit(grad: Node, shape: tuple[int, ...]) -> Node:
@@ -48,6 +72,7 @@ def _total(node: Node, parts: list[_Part], log_gates: Gates) -> Node:
 
 
 def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gates: Gates) -> None:
+    wanted = set(nodes)
     for node in reversed(nodes):
         row = PRIMITIVES[node.op]
         if row.pull is None or node not in pending:
@@ -57,7 +82,7 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gate
         gates = tuple(gate for gate in gates if all(gate in theirs for _, theirs in parts))
         slopes = (slopes_of(node),) if row.pull is branches.pull_choice else ()
         for which, arg in enumerate(node.args):
-            pulled = row.pull(node, grad, which, *slopes) if arg.active else None
+            pulled = row.pull(node, grad, which, *slopes) if arg in wanted else None
             if pulled is None:
                 continue
             own = gates
@@ -70,14 +95,20 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gate
             pending.setdefault(arg, []).append((pulled, own if arg.value.shape == node.value.shape else ()))
 
 
+def _upstream(grad: np.ndarray) -> Node:
+    node = leaves.from_input(grad if is_float(grad.dtype) else grad.astype(np.float64))
+    node.is_gradient = True
+    return node
+
+
 def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) -> list[Node]:
     """The gradients of the inputs, given each output with its own."""
     nodes = in_order_of_use([output for output, _ in given])
     saves = reads_output(nodes)
     current().reads_log = any(node.op == "function" and patterns.is_log_sum_exp(node) for node in nodes)
 
-    def seed(rules: Rules, grad: Ball, output: Ball) -> Ball:
-        if saves and rules.saved_unit > rules.unit:
+    def seed(from_saved: bool, rules: Rules, grad: Ball, output: Ball) -> Ball:
+        if from_saved and rules.saved_unit > rules.unit:
             # The output was rounded to its dtype when it was saved, and may be a factor twice over.
             underflow = np.where(output.value != 0, np.fmin(rules.saved_tiny / abs(output.value), 1.0), 0.0)
             grad = widen(grad, abs(grad.value) * (2 * rules.saved_unit + underflow))
@@ -92,17 +123,25 @@ def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) 
         # Whether a gradient is NaN or infinite depends on how the backward pass is written.
         return unjudge(grad, is_wild(grad))
 
-    pending: dict[Node, list[_Part]] = {}
-    for output, grad in given:
-        if output.active:
-            upstream = leaves.from_input(grad if is_float(grad.dtype) else grad.astype(np.float64))
-            upstream.is_gradient = True
-            pending.setdefault(output, []).append((leaves.adjust(upstream, seed, output), ()))
-    log_gates = Gates(nodes)
-    _pull_back(nodes, pending, log_gates)
+    upstreams = [(output, _upstream(grad)) for output, grad in given if output.active]
+
+    def pulled_to(sources: Sequence[Node], from_saved: bool) -> dict[Node, Node]:
+        between, log_gates = _downstream(nodes, sources), Gates(nodes)
+        pending: dict[Node, list[_Part]] = {}
+        for output, upstream in upstreams:
+            if output in between:
+                seeded = leaves.adjust(upstream, functools.partial(seed, from_saved), output)
+                pending.setdefault(output, []).append((seeded, ()))
+        _pull_back(between, pending, log_gates)
+        return {node: _total(node, pending[node], log_gates) for node in sources if node in pending}
+
+    rounded = saves and current().rules.saved_unit > current().rules.unit
+    clear = _clear_of_outputs(nodes, [output for output, _ in given], inputs) if rounded else []
+    found = pulled_to([node for node in inputs if node not in clear], saves)
+    found |= pulled_to(clear, False) if clear else {}
     return [
-        leaves.adjust(_total(node, pending[node], log_gates), result)
-        if node in pending
+        leaves.adjust(found[node], result)
+        if node in found
         else leaves.constant(np.zeros(node.value.shape, int))
         for node in inputs
     ]
