@@ -157,6 +157,19 @@ def test_inputs_that_the_user_gave_are_not_extreme(expect, passes):
     assert not passes([NAN, 0.3], expect(lambda x: x * 0.3, [3e37, 1]))
 
 
+@pytest.mark.parametrize("shape", [(), (16,)])
+def test_an_overflow_in_a_condition_excuses_nan_and_one_in_an_untaken_branch_does_not(expect, passes, shape):
+    def clipped(x, p):
+        size, most = np.sqrt((x * x).sum()), 0.1 * np.maximum(np.sqrt((p * p).sum()), 1e-3)
+        return (
+            np.where(np.broadcast_to(size < most, shape), x, x * (most / np.maximum(size, 1e-6))) / 2 - x * 4
+        )
+
+    expected = expect(clipped, [2.0**62] * 16, [2.0**68])
+    assert passes([NAN] * 16, expected) and not passes([0] * 16, expected)
+    assert not passes([INF], expect(lambda x: np.where(x > 20, x, np.log1p(np.exp(x))), [100]))
+
+
 def test_an_interpolation_is_known_however_its_floor_is_spelled(expect, passes):
     assert passes(RESIZED, expect(lambda x: resize(x, floor=lambda source: source), SAMPLES))
 

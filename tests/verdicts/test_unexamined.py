@@ -157,6 +157,13 @@ def test_a_few_cases_that_judge_too_little_of_an_output_are_called_too_few(kernf
     assert "10 cases may be too few" in run.target(name)["reason"]
 
 
+@pytest.mark.parametrize(("values", "status"), [("zeros", "inconclusive"), ("ones", "passed")])
+def test_zeros_from_inputs_of_zero_are_no_pass(kernfuzz, values, status):
+    source = f"{KERNELS}\ntarget('flat', inputs={{'x': kf.Input(values={values!r})}})"
+    target = kernfuzz("run", f"{kernfuzz.write(source)}::flat", "--cases", 5).target("flat")
+    assert (target["status"], "only zeros" in target["reason"]) == (status, values == "zeros")
+
+
 def test_losing_most_cases_is_inconclusive(run):
     assert run.target("most_lost")["status"] == "inconclusive"
     assert "were lost to time or memory" in run.target("most_lost")["reason"]

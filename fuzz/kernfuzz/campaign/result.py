@@ -38,6 +38,8 @@ def _status(calls: TargetCalls, skipped: str, error: str) -> tuple[str, str]:
         return INCONCLUSIVE, f"no case ran ({left_out})" if left_out else "no case ran"
     if tally.cases == tally.unjudged:
         return INCONCLUSIVE, "no element was judged: in every case, zeros would have passed too"
+    if not tally.reach.dtypes:
+        return INCONCLUSIVE, "only zeros were judged, on inputs that may make any output zero: run more cases"
     # The cases that the op or the kernel does not take could never have counted.
     if tally.lost > (drawn := tally.cases + tally.lost) / 2:
         return INCONCLUSIVE, f"{tally.lost:,} of {drawn:,} cases were lost to time or memory"

@@ -124,7 +124,7 @@ class TargetRun:
         tally = self.calls.tally
         return (
             bool(self.calls.findings.new)
-            or (tally.cases > tally.unjudged and not tally.reach.blind_outputs())
+            or (bool(tally.reach.dtypes) and not tally.reach.blind_outputs())
             or tally.attempts >= PATIENCE
             or (tally.attempts >= LATE_ATTEMPTS and self.seconds > LATE_SECONDS)
             or self.seconds > DEFAULT_SECONDS

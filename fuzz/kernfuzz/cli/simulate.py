@@ -23,6 +23,7 @@ _STYLES = {
     Topic.BROKEN: "red",
     Topic.FAULT: "bold red",
 }
+_LEFT_OUT = "; some launch was too large for that, or its programs take turns at a lock or a counter"
 
 
 def _show(seen: program.Seen, *, threads: bool) -> None:
@@ -31,7 +32,7 @@ def _show(seen: program.Seen, *, threads: bool) -> None:
         say(f"{entry.kind}  {WHERE}, {counted(seen.times, 'time')}", _STYLES[entry.topic], error=True)
         lines.append(entry.text)
     else:
-        cure = "; --threads runs it" if entry.text == NO_THREADS and not threads else ""
+        cure = (_LEFT_OUT if threads else "; --threads runs it") if entry.text == NO_THREADS else ""
         say(f"{entry.topic}: {entry.text}{cure}", _STYLES[entry.topic], error=True)
     if entry.test and entry.topic is not Topic.LIMIT:
         others = f" and {counted(seen.tests - 1, 'other test')}" if seen.tests > 1 else ""

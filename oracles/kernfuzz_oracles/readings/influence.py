@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..graph.ball import spread_to
 from ..graph.node import PRIMITIVES, Node, read
 
 
 def rewritten(
     nodes: Sequence[Node], targets: Collection[Node], change: Callable[[Node, Any, list[Any]], Any]
 ) -> dict[Node, Any]:
-    """`change(node, value, arguments)` gives each step's value. Integers and booleans stay as they are."""
+    """`change(node, value, arguments)` gives each step's value. Only floats are computed again."""
 
     def step(node: Node, *arrays: Any) -> Any:
         value, compute = node.value, PRIMITIVES[node.op].value
-        if value.dtype.kind != "f":
-            return value
-        if any(array is not arg.value for array, arg in zip(arrays, node.args, strict=True)):
+        changed = any(array is not arg.value for array, arg in zip(arrays, node.args, strict=True))
+        if changed and value.dtype.kind == "f":
             value = np.full(value.shape, np.nan) if compute is None else compute(*node.params, *arrays)
         return change(node, value, [*arrays])
 
@@ -35,7 +36,21 @@ def reached(
     A NaN in one step then spoils the same element of the others, earlier ones too.
     """
 
+    blind: dict[Node, Any] = {}  # where a comparison has met such a NaN, and so may choose any branch
+
     def change(node: Node, value: Any, arrays: list[Any]) -> Any:
+        if node.op == "compare":
+            pairs = zip(arrays, node.args, strict=True)
+            if new := [
+                np.isnan(array) & ~np.isnan(arg.value) for array, arg in pairs if array is not arg.value
+            ]:
+                blind[node] = functools.reduce(np.logical_or, new)
+        if node.op == "move" and node.args[0] in blind:
+            blind[node] = node.params[0].pick(spread_to(blind[node.args[0]], node.args[0].value.shape))
+        if node.value.dtype.kind != "f":
+            return value
+        if node.op == "where" and node.args[0] in blind:
+            value = np.where(blind[node.args[0]], np.nan, value)
         if chunked and node.op in ("assemble", "total") and value is not node.value:
             spoilt: dict[tuple[int, ...], Any] = {}
             for array in arrays:
