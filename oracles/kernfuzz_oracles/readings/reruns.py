@@ -200,6 +200,15 @@ def _elementwise(node: Node, columns: list[Runs | None], count: int, operands: l
     return runs
 
 
+def _one_by_one(node: Node, columns: list[Runs | None], count: int, narrow: Format | None) -> list[Any]:
+    function, values = PRIMITIVES[node.op].value, [arg.value for arg in node.args]
+    assert function is not None
+    given = [[value] * count if each is None else each for value, each in zip(values, columns, strict=True)]
+    if narrow:
+        given = [_as_rounded(value, each, narrow) for value, each in zip(values, given, strict=True)]
+    return [function(*node.params, *arrays) for arrays in zip(*given, strict=True)]
+
+
 def reruns(
     nodes: Sequence[Node], targets: Collection[Node], rules: Rules, count: int, extra: Extra | None = None
 ) -> dict[Node, Runs | None]:
@@ -226,23 +235,14 @@ def reruns(
             if row.elementwise:
                 runs = _elementwise(node, columns, count, operands)
             else:
-                given = [
-                    [arg.value] * count
-                    if each is None
-                    else _as_rounded(arg.value, each, narrow)
-                    if narrow
-                    else each
-                    for arg, each in zip(node.args, columns, strict=True)
-                ]
-                runs = [row.value(*node.params, *arrays) for arrays in zip(*given, strict=True)]
+                runs = _one_by_one(node, columns, count, narrow)
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
         if own.radius is not None:
             size = own.radius
             if node.op == "divide" and states[0].drift is not None:
                 size = size + finite_part(abs(node.value)) * states[0].drift
-            runs = _disturbed(
-                node, node.value if runs is None else np.asarray(runs), count, size, mass, rules
-            )
+            exact = node.value if runs is None else np.asarray(runs)
+            runs = _disturbed(node, exact, count, size, mass, rules)
             if own.least >= 0:
                 np.abs(runs, out=runs)
         ball = Ball(node.value, least=own.least, whole=None if runs is None else False)
