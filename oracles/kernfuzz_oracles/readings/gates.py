@@ -18,10 +18,8 @@ from ..graph.ball import Ball, finite_part, finite_peak, radius_of, spread_axes,
 from ..graph.node import Node
 from ..graph.rules import Rules
 from ..primitives import leaves
-from ..primitives.moves import positions_in
+from ..primitives.moves import Shape, positions_in
 from .bound import Extra
-
-Shape = tuple[int, ...]
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
 PRODUCT_ROUNDINGS = 8

@@ -1,7 +1,7 @@
 """Noisy reruns: the graph's values again, with each step disturbed by an error that a kernel may make there.
 
 Unlike radii, these errors cancel where real ones do. The noise is a hash of the truth's own values, so the
-result is a function of the case alone. The reruns of a step are one array, whose first axis counts them.
+result is a function of the case alone.
 """
 
 from __future__ import annotations
@@ -33,7 +33,8 @@ _MIX, _STRIDE, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1342543DE82EF
 _UNSEEN_BITS = np.uint64(29)
 
 
-# A step that is not elementwise leaves a list, so that a move stays a view until something disturbs it.
+# The reruns of a step, as one array whose first axis counts them. A step that is not elementwise leaves a
+# list, so that a move stays a view until something disturbs it.
 Runs = np.ndarray | list[Any]
 
 
@@ -241,8 +242,8 @@ def reruns(
             size = own.radius
             if node.op == "divide" and states[0].drift is not None:
                 size = size + finite_part(abs(node.value)) * states[0].drift
-            exact = node.value if runs is None else np.asarray(runs)
-            runs = _disturbed(node, exact, count, size, mass, rules)
+            undisturbed = node.value if runs is None else np.asarray(runs)
+            runs = _disturbed(node, undisturbed, count, size, mass, rules)
             if own.least >= 0:
                 np.abs(runs, out=runs)
         ball = Ball(node.value, least=own.least, whole=None if runs is None else False)
