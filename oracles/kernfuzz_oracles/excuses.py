@@ -21,7 +21,7 @@ from .readings.gates import rounded_apart
 from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
-from .readings.recurrences import CHUNK, FEWEST_REPEATS, cancelling, repeats_in
+from .readings.recurrences import cancelling, piling_up
 from .readings.regrouping import regrouping
 from .readings.reruns import GAIN
 
@@ -124,14 +124,13 @@ class Excuses:
         return budget.confirmed if ties is None else np.minimum(budget.bound, budget.confirmed + ties)
 
     @functools.cached_property
-    def _repeats(self) -> int:
-        return repeats_in(ancestors(self.outputs.values()))
+    def _piled_up(self) -> float:
+        return piling_up(ancestors(self.outputs.values()))
 
     def _if_repeated(self, budget: Budget) -> Any:
-        if budget.bound is None or self._repeats < FEWEST_REPEATS:
+        if budget.bound is None or self._piled_up == 1:
             return None
-        # n errors that fall one way add up to √n times as much as n unrelated ones.
-        return np.minimum(budget.bound, budget.confirmed * math.sqrt(min(self._repeats, CHUNK)))
+        return np.minimum(budget.bound, budget.confirmed * self._piled_up)
 
     @functools.cached_property
     def _overflows(self) -> dict[Node, Any]:

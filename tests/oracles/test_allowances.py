@@ -1,12 +1,15 @@
 """Each allowance lets one correct kernel through, under its own name, and excuses nothing beside it."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import kernfuzz_oracles as oracles
 from kernfuzz_oracles.allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
-from kernfuzz_oracles.expected import budget_of
+from kernfuzz_oracles.expected import ask, budget_of
+from kernfuzz_oracles.readings.recurrences import piling_up
 from kernfuzz_oracles.truths.windows import max_pool2d
 
 NAN, INF = np.nan, np.inf
@@ -274,3 +277,55 @@ def test_a_chunked_recurrence_may_overflow_at_earlier_steps_but_not_in_other_cha
     got = expected.value.astype(np.float32)
     got[spoilt] = NAN
     assert oracles.compare(got, expected).failed != legal
+
+
+STEPS = {
+    "delta rule": (64, lambda s, key: s + np.outer(key, 1 - key @ s)),
+    "its matrix": (64, lambda s, key: (np.eye(20) - np.outer(key, key)) @ s + key[:, None]),
+    "no feedback": (8, lambda s, key: s * 0.5 + key[:, None]),
+    "no chunked form": (8, lambda s, key: s * 0.5 + np.tanh(np.outer(key, key @ s) / 8 + 1)),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_equal_tokens_add_up_in_full_only_where_the_loop_corrects_itself(name):
+    factor, step = STEPS[name]
+
+    def factor_for(keys):
+        inputs = {"keys": np.float32(keys), "s": np.full((20, 12), 0.3, np.float32)}
+        evaluation = oracles.evaluate(
+            lambda keys, s: functools.reduce(step, keys, s), inputs, dtype="float32"
+        )
+        return piling_up(budget_of(evaluation.outputs["out"]).results.nodes)
+
+    assert factor_for(np.full((70, 20), 0.2)) == factor
+    assert factor_for(SAMPLES[:1000].reshape(50, 20) / 5) == 1
+
+
+def test_a_row_that_is_read_in_several_shapes_is_no_repeated_token():
+    def truth(rows):
+        return sum((row * row[None] * row[None, None] * row[None, None, None])[0, 0, 0] for row in rows)
+
+    expected = oracles.evaluate(truth, {"rows": np.float32(SAMPLES[:80].reshape(8, 10))}, dtype="float32")
+    assert ask(expected.outputs["out"], "repeated") is None
+
+
+def test_a_chunked_delta_rule_may_lose_its_first_gates_gradient_to_equal_tokens():
+    """fla-core's chunk_gated_delta_rule is off by 237 on such a case."""
+
+    def truth(g, keys, state):
+        out = []
+        for gate, key in zip(np.exp(g), keys, strict=True):
+            out.append((state := STEPS["delta rule"][1](state * gate, key)).sum(0) * -0.326)
+        return np.stack(out)
+
+    given = {"g": np.zeros(63), "keys": np.full((63, 20), 0.2), "state": np.ones((20, 12))}
+    inputs = {name: oracles.round_to(values, "bfloat16") for name, values in given.items()}
+    evaluation = oracles.evaluate(truth, inputs, dtype="bfloat16", wrt=["g"])
+    expected = evaluation.gradients({"out": oracles.round_to(np.full((63, 12), -3), "bfloat16")})["g"]
+    near, far = (expected.value - error * (np.arange(63) == 0) for error in (237, 2370))
+    assert oracles.compare(oracles.round_to(near, "bfloat16"), expected).allowances == ("repeated tokens",)
+    assert [oracles.compare(oracles.round_to(got, "bfloat16"), expected).failed for got in (near, far)] == [
+        0,
+        1,
+    ]

@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..graph import patterns
 from ..graph.ball import Ball, finite_part, peak, widen
 from ..graph.node import Node, read
 from ..graph.rules import Rules
@@ -35,6 +37,7 @@ CARRY_DEPTH, FEEDBACK_DEPTH = 3, 10
 PAIRED_TERMS = 10
 
 _ADDING, _UNCHANGED = ("add", "subtract", "total"), ("adjust", "negative", "shield")
+_CURVED = ("exp", "function", "logistic", "sqrt")
 
 
 def _is_row(node: Node) -> bool:
@@ -44,12 +47,17 @@ def _is_row(node: Node) -> bool:
     return 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS and bool(node.value.any())
 
 
-def repeats_in(nodes: list[Node]) -> int:
+def _rows_among(nodes: Iterable[Node]) -> Iterable[Node]:
+    """Each once, in however many shapes it is read."""
+    rows = filter(_is_row, nodes)
+    return {(node.args[0], node.params[0].first, node.value.size): node for node in rows}.values()
+
+
+def _repeats_in(nodes: list[Node]) -> int:
     """The most rows of one array that are equal, or that point as the one before and enter a product."""
-    equal = collections.Counter((node.args[0], node.value.tobytes()) for node in filter(_is_row, nodes))
+    equal = collections.Counter((node.args[0], node.value.tobytes()) for node in _rows_among(nodes))
     keys: dict[tuple[Node, int], list[Any]] = collections.defaultdict(list)
-    factors = dict.fromkeys(arg for node in nodes if node.op == "matmul" for arg in node.args)
-    for node in filter(_is_row, factors):
+    for node in _rows_among(arg for each in nodes if each.op == "matmul" for arg in each.args):
         row = node.value.ravel() / peak(abs(node.value))
         keys[node.args[0], row.size].append(row / np.linalg.norm(row))
     parallel = (sum(abs(a @ b) > PARALLEL for a, b in itertools.pairwise(rows)) for rows in keys.values())
@@ -68,13 +76,16 @@ def _carried(node: Node, depth: int = CARRY_DEPTH) -> set[Node]:
     return {node}.union(*(_carried(source, depth - 1) for source in sources))
 
 
-def _feeds_back(update: Node) -> bool:
+def _feeds_back(update: Node, not_through: Container[str] = ()) -> bool:
     """Whether one term of an update is made from a sum over the state that another term carries."""
     for kept, term in itertools.permutations(_terms(update)[:PAIRED_TERMS], 2):
         states, layer = _carried(kept), {(term, False)}
         for _ in range(FEEDBACK_DEPTH):
             layer = {
-                (arg, summed or node.op in ("matmul", "sum")) for node, summed in layer for arg in node.args
+                (arg, summed or node.op in ("matmul", "sum"))
+                for node, summed in layer
+                if node.op not in not_through
+                for arg in node.args
             }
             if any(summed and node in states for node, summed in layer):
                 return True
@@ -90,12 +101,36 @@ def _collapsed(ever: Any, now: Any) -> Any:
     return found
 
 
-def _transition(node: Node, held: dict[Node, Any], earlier: set[Node]) -> tuple[Node, Any] | None:
-    """For a product such as (D − k·kᵀ) @ state, the state and its decay: the diagonal's largest terms."""
+def _transition(node: Node, sums: Container[Node], earlier: set[Node]) -> tuple[Node, Node, int] | None:
+    """For a product such as (D − k·kᵀ) @ state: the matrix, the state, and the axis that is not mixed."""
     for axis, (matrix, state) in ((-1, node.args), (-2, node.args[::-1])):
-        if matrix in held and state.value.shape == node.value.shape and not _carried(matrix) & earlier:
-            return state, np.expand_dims(np.diagonal(held[matrix], 0, -2, -1), axis)
+        if matrix in sums and state.value.shape == node.value.shape and not _carried(matrix) & earlier:
+            return matrix, state, axis
     return None
+
+
+def _corrects_itself(nodes: list[Node]) -> bool:
+    """Whether a recurrence feeds back as a delta rule does: linearly, so that it has a chunked form."""
+    sums, transitions = {node for node in nodes if patterns.unmoved(node).op in _ADDING}, set[Node]()
+    for node in nodes:
+        if node.op in _ADDING and _feeds_back(node, _CURVED):
+            return True
+        if node.op == "matmul" and (transition := _transition(node, sums, transitions)):
+            if _carried(transition[1]) & transitions:
+                return True
+            transitions.add(node)
+    return False
+
+
+def piling_up(nodes: list[Node]) -> float:
+    """By how much repeated tokens, whose roundings all fall one way, raise a chunk's error over the loop's.
+
+    n such errors are √n times n unrelated ones. A loop that corrects itself keeps the error of its last step
+    alone, while the chunk adds all n terms and their corrections, and so has n times that.
+    """
+    if (repeats := min(_repeats_in(nodes), CHUNK)) < FEWEST_REPEATS:
+        return 1
+    return repeats if _corrects_itself(nodes) else math.sqrt(repeats)
 
 
 def states_in(nodes: Sequence[Node], *, backward: bool = False) -> dict[Node, Node | None]:
@@ -146,7 +181,8 @@ def cancelling(nodes: list[Node]) -> Extra | None:
             ever = functools.reduce(np.maximum, (held[term] for term in terms if term in held), now)
             return note(node, ever, now, lambda: _feeds_back(node))
         if node.op == "matmul" and (transition := _transition(node, held, transitions)):
-            state, decay = transition
+            matrix, state, axis = transition
+            decay = np.expand_dims(np.diagonal(held[matrix], 0, -2, -1), axis)  # its largest terms
             transitions.add(node)
             now = finite_part(decay * abs(state.value))
             ever = np.maximum(now, finite_part(decay * held.get(state, 0.0)))
