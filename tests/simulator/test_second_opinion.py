@@ -9,7 +9,7 @@ import torch
 import kernfuzz as kf
 from kernfuzz.backends import interpreters
 from kernfuzz.backends.simulated import triton_threads
-from kernfuzz.backends.simulated.device import NO_THREADS
+from kernfuzz.backends.simulated.device import NO_THREADS, THREAD_RACES
 from kernfuzz.backends.simulated.triton_threads import RAN_AS_PTX
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.verdict import ThreadRisk
@@ -17,6 +17,7 @@ from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import profile_of
 from kernfuzz.generate.sampler import Step
 from kernfuzz.generate.variants import Variants
+from kernfuzz.simulator.report import NotModelled
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -28,6 +29,10 @@ def threads(simulated_triton):
     with interpreters.Watch("cpu", False, threads=True) as watch:
         yield watch
     assert watch.broken is None, watch.broken
+
+
+def obstacles(watch):
+    return [limit.partition(": ")[2] for limit in watch.limits if limit.startswith(THREAD_RACES)]
 
 
 @triton.jit
@@ -43,7 +48,7 @@ def reverse(x, N: tl.constexpr, BARRIER: tl.constexpr):
 def test_a_store_over_what_another_warp_has_yet_to_load_needs_a_barrier(threads, barrier):
     x = torch.arange(128.0)
     reverse[(1,)](x, 128, barrier)
-    assert x.equal(torch.arange(128.0).flip(0)) and NO_THREADS not in threads.limits
+    assert x.equal(torch.arange(128.0).flip(0)) and not obstacles(threads)
     assert [fault.symptom for fault in threads.faults] == ([] if barrier else ["race"])
     assert barrier or "of program 0 stores x[0]" in threads.faults[0].message
 
@@ -51,6 +56,26 @@ def test_a_store_over_what_another_warp_has_yet_to_load_needs_a_barrier(threads,
 def test_without_it_the_race_is_named_as_not_examined(launch):
     watch = launch(reverse, 1, torch.arange(128.0), 128, False)
     assert watch.faults == [] and NO_THREADS in watch.limits
+
+
+def not_modelled(*arguments):
+    raise NotModelled("the simulator does not model tex")
+
+
+@pytest.mark.parametrize(
+    ("size", "change", "cause"),
+    [
+        (100, {}, "had another fault"),
+        (128, {"MOST_BYTES": 0}, "tensors take over 0 MiB"),
+        (128, {"_kernel_of": not_modelled}, "PTX did not run, as the simulator does not model tex"),
+    ],
+)
+def test_a_launch_that_cannot_run_thread_by_thread_says_why(threads, monkeypatch, size, change, cause):
+    for name, value in change.items():
+        monkeypatch.setattr(triton_threads, name, value)
+    reverse[(1,)](torch.zeros(size), 128, True)
+    (obstacle,) = obstacles(threads)
+    assert obstacle.endswith(cause)
 
 
 @triton.jit
@@ -64,7 +89,7 @@ def doubled(x, total):
 def test_warps_that_load_a_copy_and_drop_it_are_no_race(threads):
     x, total = torch.arange(1.0, 49), torch.zeros(1)
     doubled[(3,)](x, total)
-    assert threads.faults == [] and NO_THREADS not in threads.limits
+    assert threads.faults == [] and not obstacles(threads)
     assert x.equal(2 * torch.arange(1.0, 49)) and total.item() == pytest.approx(0.3)
 
 
@@ -150,7 +175,7 @@ def test_code_that_is_too_long_to_compile_is_named_as_not_examined(threads, size
     a, c = torch.ones(size, size), torch.empty(size, size)
     plain_product[(1,)](a, c, size)
     assert (c == size).all()
-    assert (RAN_AS_PTX in threads.hints, NO_THREADS not in threads.limits) == (examined, examined)
+    assert (RAN_AS_PTX in threads.hints, not obstacles(threads)) == (examined, examined)
 
 
 @triton.jit
@@ -163,7 +188,7 @@ def test_a_scan_counts_with_its_rounds_of_shuffles(threads, size, examined):
     y = torch.empty(size)
     running_sum[(1,)](torch.ones(size), y, size)
     assert (y == torch.arange(1, size + 1)).all()
-    assert (RAN_AS_PTX in threads.hints, NO_THREADS not in threads.limits) == (examined, examined)
+    assert (RAN_AS_PTX in threads.hints, not obstacles(threads)) == (examined, examined)
 
 
 def test_a_launch_in_place_runs_thread_by_thread_however_long_its_code(threads, monkeypatch):

@@ -5,7 +5,7 @@ import re
 
 import attrs
 
-from kernfuzz.backends.simulated.device import NO_THREADS
+from kernfuzz.backends.simulated.device import THREAD_RACES
 from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.checks.baseline import is_plain
 from kernfuzz.data.recipe import Case
@@ -93,15 +93,11 @@ class Reach:
             self.tuned |= verdict.tuned
             if (vast := recipe.vast) and verdict.vast and is_telling(self.space, vast, recipe.dims):
                 self.vast.add(vast)
-        self._saw_threads |= (
-            bool(judged)
-            and verdict.where == SIMULATED
-            and recipe.threads
-            and NO_THREADS not in verdict.limits
-        )
-        self.limits |= verdict.limits
-        if self._saw_threads:
-            self.limits.discard(NO_THREADS)
+        unseen = {limit for limit in verdict.limits if limit.startswith(THREAD_RACES)}
+        if judged and verdict.where == SIMULATED and recipe.threads and not (unseen or self._saw_threads):
+            self._saw_threads = True
+            self.limits = {limit for limit in self.limits if not limit.startswith(THREAD_RACES)}
+        self.limits |= verdict.limits - unseen if self._saw_threads else verdict.limits
         self._covered.update(verdict.covered)
         plain = is_plain(case)
         for name, output in verdict.judged.items():

@@ -23,16 +23,15 @@ _STYLES = {
     Topic.BROKEN: "red",
     Topic.FAULT: "bold red",
 }
-_LEFT_OUT = "; some launch was too large for that, or its programs take turns at a lock or a counter"
 
 
-def _show(seen: program.Seen, *, threads: bool) -> None:
+def _show(seen: program.Seen) -> None:
     entry, lines = seen.first, list[str]()
     if entry.topic is Topic.FAULT:
         say(f"{entry.kind}  {WHERE}, {counted(seen.times, 'time')}", _STYLES[entry.topic], error=True)
         lines.append(entry.text)
     else:
-        cure = (_LEFT_OUT if threads else "; --threads runs it") if entry.text == NO_THREADS else ""
+        cure = "; --threads runs it" if entry.text == NO_THREADS else ""
         say(f"{entry.topic}: {entry.text}{cure}", _STYLES[entry.topic], error=True)
     if entry.test and entry.topic is not Topic.LIMIT:
         others = f" and {counted(seen.tests - 1, 'other test')}" if seen.tests > 1 else ""
@@ -87,7 +86,7 @@ def simulate(
     """
     simulation = program.simulate(arguments or [], seed, any_order=any_order, threads=threads)
     for seen in simulation.about(*_STYLES):
-        _show(seen, threads=threads)
+        _show(seen)
     code = simulation.exit_code(strict=strict)
     style = "bold red" if code else "green" if simulation.launches else "yellow"
     say(_summary(simulation, seed), style, error=True)

@@ -3,7 +3,9 @@
 from kernfuzz.simulator.multiprocessors import Multiprocessors
 
 WHERE = "simulated GPU"  # in results
-NO_THREADS = "races between the threads of one Triton program: they show only where its PTX runs"
+# A limit starts so, and goes on with its cause.
+THREAD_RACES = "races between the threads of one Triton program"
+NO_THREADS = f"{THREAD_RACES}: they show only where its PTX runs"
 # Ada has bfloat16 and fp8 but no TMA or wgmma, so libraries choose paths that are modelled.
 CAPABILITY = (8, 9)
 # Libraries tell the vendor by this word.

@@ -115,7 +115,9 @@ class SimulatedKernel:
                     self._tracer.add_launch(watch.trace, report.readings)
             for watch in watches:
                 watch.thread_risk = max(watch.thread_risk, self._opinion.risk(memory))
-            if before is None or report.faults or not self._opinion.give(memory, arguments, before, terms):
+            if not terms.threads:
                 report.limits.add(device.NO_THREADS)
+            elif obstacle := self._opinion.give(memory, arguments, before, terms):
+                report.limits.add(f"{device.THREAD_RACES}: {obstacle}")
 
         launches.watched(simulate, LIMIT)

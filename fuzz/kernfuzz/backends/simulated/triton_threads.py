@@ -75,13 +75,28 @@ class SecondOpinion:
         regions = [each for each in arguments if isinstance(each, Region)]
         return _now(regions) if sum(region.size for region in regions) <= MOST_BYTES else None
 
-    def give(self, first: Memory, arguments: Sequence[Any], before: Contents, terms: Terms) -> bool:
-        """After a launch with no fault. It leaves its own results, or gives False and leaves the first's."""
+    def _obstacle(self, first: Memory, before: Contents) -> str | None:
         threads = self._options.num_warps * device.WARP_SIZE
+        if first.report.faults:
+            return "a launch had another fault"
         if self._first.element_ops > MOST_THREAD_OPS * threads and self.risk(first) is not ThreadRisk.HIGH:
-            return False
-        if len(first.regions) > len(before) or (found := self._lowered) is None:  # it found further tensors
-            return False
+            return "a launch's tiles would take too long to compile to PTX"
+        if len(first.regions) > len(before):
+            return "a launch reaches tensors that are not among its arguments"
+        return None
+
+    def give(
+        self, first: Memory, arguments: Sequence[Any], before: Contents | None, terms: Terms
+    ) -> str | None:
+        """Why races between threads are still not examined, if so. A run from PTX leaves its own results."""
+        if before is None:
+            return f"a launch's tensors take over {MOST_BYTES // 2**20} MiB"
+        if obstacle := self._obstacle(first, before):
+            return obstacle
+        if (found := self._lowered) is None:
+            return (
+                "a launch does not compile for this GPU, or needs scratch or more shared memory than it has"
+            )
         before = [(region, content) for region, content in before if region.written]
         regions = [region for region, _ in before]
         shape = Launch(
@@ -115,14 +130,14 @@ class SecondOpinion:
                 if race := _shown(races[-1], results, run(Report(), skew), summed, skew):
                     report.faults.append(race)
                     break
-        except NotModelled:
+        except NotModelled as lacking:
             _restore(after)
-            return False
+            return f"a launch's PTX did not run, as {lacking}"
         finally:
             report.faults += [fault for fault in own.faults if fault.kind is not Kind.RACE]
         _restore(results)
         report.hints.append(RAN_AS_PTX)
-        return not unsure
+        return "its programs take turns, or any store may win, so results may differ" if unsure else None
 
 
 def _shown(race: Failure, usual: Contents, skewed: Contents, summed: set[int], skew: int) -> Failure | None:
