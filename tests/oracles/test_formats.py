@@ -49,6 +49,8 @@ def test_rounding_out_of_range_is_silent():
         (lambda: oracles.Format(8, 60), "mantissa_bits"),
         (lambda: oracles.Precision(compute="fp32"), "compute.*'fp32'"),
         (lambda: oracles.Precision(matmul=32), "matmul.*32"),
+        (lambda: oracles.Precision(matmul={"tf32": "float32"}), "the key 'tf32'; a key is the case's dtype"),
+        (lambda: oracles.Precision(matmul={"float32": None}), "matmul.*None"),
         (lambda: oracles.opaque(np.sin, rtol=-1), "rtol"),
     ],
 )

@@ -20,6 +20,7 @@ from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
 from kernfuzz.phase import Phase
 from kernfuzz.shrink.resize import keeping
 from kernfuzz.triage import regions
+from kernfuzz.triage.looser import looser_precisions, source_of
 from kernfuzz_oracles import Comparison, Discard, Expected, Precision, compare, format_of, is_float
 
 # Each hypothesis costs a truth.
@@ -181,29 +182,14 @@ def _nearly_right(subject: _Subject, wrong: np.ndarray) -> bool:
     return bool(np.abs(got - true[wrong]).max() < np.abs(true[np.isfinite(true)]).max(initial=0))
 
 
-def _looser_precision(subject: _Subject) -> dict[str, str]:
-    """The arguments of a `kf.Precision` under which the result passes, if there is one."""
-    target, dtype = subject.call.expectation.target, subject.case.recipe.dtype
-    declared = {
-        k: v for k, v in attrs.asdict(target.precision or Precision(), recurse=False).items() if v is not None
-    }
-    trials = [{"matmul": "tf32"}] if dtype == "float32" else []
-    if dtype in ("float16", "bfloat16"):
-        trials = [{"accumulate": dtype}]
-    elif dtype == "float64":
-        trials = [{"compute": "float32", "accumulate": "float32"}]
-    else:
-        trials += [
-            {key: half} for key in ("matmul", "compute", "accumulate") for half in ("float16", "bfloat16")
-        ]
-    for trial in trials:
-        options = {key: getattr(value, "name", value) for key, value in declared.items()} | trial
-        comparison = subject.against(
-            subject.case, subject.call.expectation.inputs, Precision(**(declared | trial))
-        )
+def _looser_precision(subject: _Subject) -> Precision | None:
+    """One under which the result passes."""
+    expectation = subject.call.expectation
+    for precision in looser_precisions(expectation.target, subject.case.recipe.dtype):
+        comparison = subject.against(subject.case, expectation.inputs, precision)
         if comparison is not None and not comparison.failed:
-            return options
-    return {}
+            return precision
+    return None
 
 
 def _heat(got: np.ndarray, true: np.ndarray, comparison: Comparison) -> list[list[float]]:
@@ -245,11 +231,11 @@ def is_a_running_sum(runner: Runner, calls: Sequence[Call]) -> bool:
         return as_a_sum is not None and not np.any(as_a_sum.wrong & found[1].wrong)
 
 
-def excusing_precision(runner: Runner, call: Call) -> dict[str, str]:
+def excusing_precision(runner: Runner, call: Call) -> Precision | None:
     """The looser precision under which the latest result passes, if there is one."""
     with np.errstate(all="ignore"):
         found = _first_wrong(runner, [call])
-        return _looser_precision(found[0]) if found else {}
+        return found and _looser_precision(found[0])
 
 
 def wrong_elements(runner: Runner, call: Call) -> tuple[str, np.ndarray] | None:
@@ -278,7 +264,7 @@ def explain(runner: Runner, calls: Sequence[Call], may_be_unwritten: bool) -> Ex
             notes.append(f"stale: {stale[1]}")
         elif not comparison.mixed and len(calls) == 1:
             if _nearly_right(subject, wrong) and (looser := _looser_precision(subject)):
-                precision = "kf.Precision(" + ", ".join(f'{key}="{to}"' for key, to in looser.items()) + ")"
+                precision = source_of(looser)
             update, updates = _updates(subject, wrong)
             notes += [update] if update else []
         lines, picture = regions.describe_regions(name, masks)

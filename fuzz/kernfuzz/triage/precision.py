@@ -19,7 +19,8 @@ from kernfuzz.patterns.values import representable_range
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import excusing_precision, wrong_elements
 from kernfuzz.triage.identity import TRIVIAL_SIZE
-from kernfuzz_oracles import is_float, round_to
+from kernfuzz_oracles import Precision, format_of, is_float, round_to
+from kernfuzz_oracles.precision import format_in
 
 ORDINARY_DRAWS = 3
 # A narrower format errs at least 8,192 times as much as float32, and budgets are seldom 500 times too wide.
@@ -77,7 +78,8 @@ def _is_steady(experiments: Experiments, shrunk: Call) -> bool:
 
 def is_rounding(experiments: Experiments, space: Space, found: Call, shrunk: Call) -> bool:
     """The shrunk call is the worker's latest."""
-    is_tf32 = experiments.worker.request(excusing_precision, shrunk).get("matmul") == "tf32"
+    excusing = experiments.worker.request(excusing_precision, shrunk) or Precision()
+    is_tf32 = format_in(shrunk.case.recipe.dtype, excusing.matmul) == format_of("tf32")
     dims = space.active(shrunk.case.recipe.dims)
     if max(dims.values(), default=0) < STALLING_SIZE and _is_steady(experiments, shrunk):
         return False

@@ -7,7 +7,7 @@ import functools
 import attrs
 
 from ..formats import FLOAT32, FLOAT64, Format, format_of, is_float, numpy_dtype
-from ..precision import Precision
+from ..precision import Precision, format_in
 
 # An element fails beyond this many radii. That distance is its reach, and every step keeps an honest kernel
 # within it: steep functions and comparisons are therefore evaluated a whole reach away.
@@ -92,15 +92,15 @@ def rules_for(dtype: str, precision: Precision | None) -> Rules:
     declared = precision or Precision()
     case_dtype = numpy_dtype(dtype)
     default = format_of(dtype) if is_float(case_dtype) and case_dtype.itemsize > 1 else FLOAT32
-    compute = format_of(declared.compute or default)
+    compute = format_in(dtype, declared.compute) or default
     wide = FLOAT64 if compute.mantissa_bits > FLOAT32.mantissa_bits else FLOAT32
-    accumulate = format_of(declared.accumulate or wide)
+    accumulate = format_in(dtype, declared.accumulate) or wide
     limit = min(wide.largest, compute.largest) if flushes(compute) else wide.largest
     return Rules(
         compute=compute,
         accumulate=accumulate,
-        matmul=None if declared.matmul is None else format_of(declared.matmul),
-        compute_declared=declared.compute is not None,
+        matmul=format_in(dtype, declared.matmul),
+        compute_declared=format_in(dtype, declared.compute) is not None,
         wide=wide,
         unit=roundoff(compute),
         sum_unit=roundoff(accumulate),

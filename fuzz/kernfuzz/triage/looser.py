@@ -1,0 +1,57 @@
+"""The precisions that might excuse a failure, and how a user writes them."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from kernfuzz.declare.target import Target
+from kernfuzz_oracles import Format, Precision
+from kernfuzz_oracles.precision import format_in
+
+HALVES = ("float16", "bfloat16")
+
+
+def _changes(dtype: str, declared: Precision) -> list[dict[str, str]]:
+    """The least loosening first."""
+    if dtype in HALVES:
+        # By default every step may be rounded to the dtype, and so may the operands of a product.
+        fields = ("matmul", "accumulate") if format_in(dtype, declared.compute) else ("accumulate",)
+        return [{field: dtype} for field in fields]
+    if dtype == "float64":
+        return [{"compute": "float32", "accumulate": "float32"}]
+    halves = [{field: half} for field in ("matmul", "compute", "accumulate") for half in HALVES]
+    return [{"matmul": "tf32"}, *halves] if dtype == "float32" else halves
+
+
+def _confined(target: Target, dtype: str, old: Any, new: str) -> Any:
+    """A format that excuses one dtype must not loosen the others: 16-bit sums would blind float32 cases."""
+    if len(target.dtypes) == 1:
+        return new
+    # What rounds to one 16-bit dtype does so in the other too.
+    changed = {each: each for each in target.dtypes if each in HALVES} if dtype in HALVES else {dtype: new}
+    kept = old if isinstance(old, dict) else dict.fromkeys(target.dtypes if old else (), old)
+    return kept | changed
+
+
+def looser_precisions(target: Target, dtype: str) -> Iterator[Precision]:
+    declared = target.precision or Precision()
+    for change in _changes(dtype, declared):
+        fields = {
+            name: _confined(target, dtype, getattr(declared, name), new) for name, new in change.items()
+        }
+        yield attrs.evolve(declared, **fields)
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, dict):
+        return (
+            "{" + ", ".join(f"{json.dumps(dtype)}: {_written(each)}" for dtype, each in value.items()) + "}"
+        )
+    return f"kf.{value!r}" if isinstance(value, Format) else json.dumps(value)
+
+
+def source_of(precision: Precision) -> str:
+    fields = attrs.asdict(precision, recurse=False).items()
+    return f"kf.Precision({', '.join(f'{name}={_written(value)}' for name, value in fields if value)})"
