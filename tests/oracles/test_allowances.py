@@ -173,6 +173,23 @@ def test_an_overflow_in_a_condition_excuses_nan_and_one_in_an_untaken_branch_doe
     assert not passes([INF], expect(lambda x: np.where(x > 20, x, np.log1p(np.exp(x))), [100]))
 
 
+@pytest.mark.parametrize(
+    ("combined", "legal"),
+    [
+        (lambda small, x: ~~small, True),
+        (lambda small, x: small & (x > 0), True),
+        (lambda small, x: np.all(small | (x < 0)), True),
+        (lambda small, x: small | (x > 0), False),
+    ],
+)
+def test_an_overflow_in_a_condition_counts_where_it_decides_the_logic(expect, passes, combined, legal):
+    def clipped(x, p):
+        size, most = np.sqrt((x * x).sum()), 0.1 * np.sqrt((p * p).sum())
+        return np.where(combined(size < most, x), x, x * (most / size)) / 2 - x * 4
+
+    assert passes([NAN] * 16, expect(clipped, [2.0**62] * 16, [2.0**68])) == legal
+
+
 def test_an_interpolation_is_known_however_its_floor_is_spelled(expect, passes):
     assert passes(RESIZED, expect(lambda x: resize(x, floor=lambda source: source), SAMPLES))
 

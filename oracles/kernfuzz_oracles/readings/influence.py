@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,15 @@ def rewritten(
     return read(nodes, targets, step)
 
 
+def _swayed(node: Node, blind: Mapping[Node, Any]) -> Any:
+    """Where a logical step could come out otherwise, if its operands may be anything where they are blind."""
+    ways = (
+        [np.where(blind[arg], way, arg.value) for way in (False, True)] if arg in blind else [arg.value]
+        for arg in node.args
+    )
+    return np.any([node.params[0](*operands) != node.value for operands in itertools.product(*ways)], 0)
+
+
 def reached(
     nodes: Sequence[Node], targets: Collection[Node], tainted: Mapping[Node, Any], *, chunked: bool = False
 ) -> dict[Node, Any]:
@@ -45,6 +55,8 @@ def reached(
                 np.isnan(array) & ~np.isnan(arg.value) for array, arg in pairs if array is not arg.value
             ]:
                 blind[node] = functools.reduce(np.logical_or, new)
+        if node.op == "logical" and not blind.keys().isdisjoint(node.args):
+            blind[node] = _swayed(node, blind)
         if node.op == "move" and node.args[0] in blind:
             blind[node] = node.params[0].pick(spread_to(blind[node.args[0]], node.args[0].value.shape))
         if node.value.dtype.kind != "f":
