@@ -1,8 +1,17 @@
 """A failure of one run in fifty. Seeded, it would follow from the history, so it is left to chance."""
 
+import math
+from unittest.mock import Mock
+
 import pytest
 
+import kernfuzz as kf
 from kernfuzz.corpus.store import Corpus
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import VALUES, Failure, Kind, Outcome, Verdict
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import profile_of
+from kernfuzz.triage.reproduce import reproduce
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.settings import WorkerSettings
 from kernfuzz.workers.worker import Worker
@@ -39,3 +48,34 @@ def test_it_fails_nineteen_replays_in_twenty(finding, shared_kernfuzz):
     with Worker(WorkerSettings((f"{shared_kernfuzz.path}/kernels.py",))) as worker:
         caught = sum(rerun(worker, saved)[-1].failure is not None for _ in range(200))
     assert caught >= 190
+
+
+class Scripted:
+    """Experiments in which a lone call fails as `series` says, and any history changes its damage."""
+
+    symptom, worker = VALUES, Mock()
+
+    def __init__(self, series):
+        self._series = [self.fresh([None]) if shown else Verdict(Outcome.PASSED) for shown in series]
+
+    def shows(self, verdict):
+        return verdict.shows(VALUES)
+
+    def series(self, *arguments, **options):
+        return self._series
+
+    def fresh(self, calls):
+        return Verdict(
+            Outcome.FAILED,
+            failure=Failure(Kind.MISMATCH, VALUES, ""),
+            damage=f"after a history: {len(calls) > 1}",
+        )
+
+
+@pytest.mark.parametrize(("series", "stale"), [([1, 1, 1, 1], True), ([1, 0, 1, 0], False)])
+def test_a_failure_that_comes_and_goes_is_not_put_down_to_a_history(series, stale):
+    target = kf.target(kf.op(x=kf.Tensor(4))(lambda x: x), name="copy", backend="numpy")(lambda x: x)
+    space = profile_of(target).space
+    victim = Call("copy", Case(plain_recipe(space, "float32", {})))
+    found = reproduce(Scripted(series), [victim], victim, space, math.inf)
+    assert (found.fails_alone, found.rate) == ((True, None) if stale else (False, 0.5))
