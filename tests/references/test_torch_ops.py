@@ -102,6 +102,13 @@ torch.view_as_real(torch.complex(x, y) * torch.polar(p, z)), torch.view_as_compl
 (torch.complex(x, y).conj() @ torch.complex(z, p).T).real, torch.complex(x, y).conj_physical().sum(0).imag, torch.complex(x, y).roll(1).real
 torch.fft.irfft(torch.fft.rfft(x, 8) * torch.fft.rfft(y, 8))[..., :4], torch.fft.ifft(torch.fft.fft(x, dim=0), norm="ortho").real
 *(f(x).abs() for f in (torch.fft.fft2, torch.fft.ifft2, torch.fft.rfft2, torch.fft.fftn, torch.fft.ifftn, torch.fft.rfftn))
+torch.view_as_real(x16.stft(4, 2, window=p4, return_complex=True)), x16.stft(4, normalized=True, onesided=False, return_complex=True).real
+torch.complex(x16, y16).stft(4, return_complex=True).imag, torch.fft.hfft(torch.complex(x, y)), torch.fft.ihfft(x, norm="ortho").imag + 0, torch.fft.hfft2(torch.complex(x, y), norm="forward")
+*(F.embedding_bag(i7, x, torch.tensor([0, 2, 2, 6]), mode=mode, padding_idx=pad) for mode in ("sum", "mean", "max") for pad in (None, 1))
+F.embedding_bag(i2_5, x), F.embedding_bag(i7, x, torch.tensor([0, 3, 7]), mode="sum", per_sample_weights=y7, include_last_offset=True)
+*(torch.segment_reduce(x5_2, how, lengths=torch.tensor([2, 3])) for how in ("sum", "mean", "max", "min", "prod"))
+*(torch.segment_reduce(x5.detach(), how, offsets=torch.tensor([0, 2, 2, 5]), initial=0.5) for how in ("sum", "mean", "max"))
+F.affine_grid(x2_2_3, (2, 1, 3, 4)), x.renorm(2, 0, 1.5), torch.special.entr(p), x.ldexp(i3_4).detach(), x * torch.ones(4).ldexp(i4)
 torch.fft.irfft2(torch.complex(x, y)), torch.fft.irfftn(torch.complex(x, y), (3, 7))
 x + torch.arange(4), x * torch.linspace(0, 1, 4), x @ torch.eye(4), x + torch.full((4,), 0.1), x.new_ones(2), torch.zeros_like(x), x + torch.tensor([1, 2, 3, 4.5])
 x * torch.hann_window(4), x.long(), x.bool(), x.to(torch.int8) // 2, (x > 0) & (y > 0), x.clone(), x.T.contiguous(), x.detach() * x

@@ -304,7 +304,8 @@ def test_a_custom_function_has_values_and_its_gradient_is_refused():
     ("reference", "error", "words"),
     [
         (lambda x: torch.linalg.svdvals(x), oracles.Unfollowable, r"torch's aten::_linalg_svd.*kf\.opaque"),
-        (lambda x: x.view(torch.int64), oracles.Unfollowable, "a float's bits"),
+        (lambda x: (x / 3).view(torch.int64), oracles.Unfollowable, "a float's bits after arithmetic"),
+        (lambda x: torch.ops.higher_order.cond(True, abs, abs, (x,)), oracles.Unfollowable, "order op cond"),
         (lambda x: x.numpy(), oracles.Unfollowable, "to numpy"),
         (lambda x: torch.tensor([x.argmax(), x.argmin()]), oracles.Unfollowable, r"torch\.stack"),
         (lambda x: x.data_ptr(), oracles.Unfollowable, "address"),

@@ -10,13 +10,28 @@ import numpy as np
 from ..formats import format_of, is_float
 from ..graph import patterns
 from ..graph.ball import is_exact, radius_of
-from ..graph.node import Node, current
+from ..graph.node import Node, ancestors, current
 from ..graph.rules import JUMP, REACH
 from ..primitives import branches, moves
 from ..primitives.leaves import as_float, constant, fixed, number
 from ..readings.bound import ball_of
 from .cell import Cell
 from .refusal import doubt, unfollowable
+
+# Steps whose result is one of their operands, but for its sign; and those that round it to a set of values.
+_SELECTING = (
+    "input",
+    "move",
+    "assemble",
+    "adjust",
+    "absolute",
+    "negative",
+    "max",
+    "extreme",
+    "sort",
+    "where",
+)
+_ROUNDING = ("cast", "staircase")
 
 
 def cells_in(thing: Any) -> Iterator[Cell]:
@@ -61,6 +76,17 @@ def promoted(things: Any) -> list[Node]:
 def unsure(thing: Any, *, kinks: bool = False) -> np.ndarray:
     """Which integers or booleans a kernel may see otherwise. With `kinks`, its backward pass too."""
     return radius_of(ball_of(thing if isinstance(thing, Node) else lift(thing), kinks=kinks)) > 0
+
+
+def unsure_bits(node: Node) -> np.ndarray:
+    """Which floats may have other bits in a kernel. After arithmetic all may, and that is refused."""
+    rounded = {each for each in ancestors([node]) if each.op in _ROUNDING or each.value.dtype.kind != "f"}
+    if not all(each.op in _SELECTING or each.constant for each in ancestors([node], short_of=rounded)):
+        raise unfollowable(
+            "a view of a float's bits after arithmetic",
+            "Those of an input, of its largest element or of an fp8 cast are followed. To round, use a cast.",
+        )
+    return np.asarray(unsure(node) | np.isnan(node.value))
 
 
 def nominal(thing: Any) -> Any:

@@ -11,17 +11,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernfuzz.backends.torch_truth import computing, dtypes, native, tensors
 from kernfuzz.backends.torch_truth.native import swapped
 from kernfuzz.backends.torch_truth.ops import TABLE
+from kernfuzz.backends.torch_truth.spelled import SPELLED
 from kernfuzz.backends.torch_truth.tensors import Traced, storage_of
 from kernfuzz_oracles import DeclarationError, numpy_dtype
-from kernfuzz_oracles.following.refusal import truth_frame, unfollowable
+from kernfuzz_oracles.following.operands import unsure_bits
+from kernfuzz_oracles.following.refusal import doubt, truth_frame, unfollowable
 from kernfuzz_oracles.following.tracked import Tracked
-from kernfuzz_oracles.primitives.leaves import from_input
+from kernfuzz_oracles.primitives.leaves import fixed, from_input
 
 Route = Callable[["Following", Any, Any, dict[str, Any]], Any]
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Following(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()
         # For each real storage that the reference has used: itself, and the tensor that stands for it.
@@ -77,6 +81,10 @@ def _decomposed(mode: Following, op: Any, arguments: Any, options: dict[str, Any
     return mode.within(op._op_dk, _COMPOSITE, *arguments, **options)
 
 
+def _spelled(name: str, mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    return mode.within(SPELLED[name], *arguments, **options)
+
+
 def _viewed(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
     source = arguments[0]
     if not isinstance(source, Traced):
@@ -105,10 +113,15 @@ def _reinterpreted(mode: Following, op: Any, arguments: Any, options: dict[str, 
     if dtype is source.dtype:
         return arguments[0]
     array = tensors.read(source)
-    if isinstance(array, Tracked) and array.dtype.kind == "f" and not array.elements().constant:
-        raise unfollowable("a view of a float's bits", "To round to a narrower format, use .to(dtype).")
-    real = torch.from_numpy(np.array(tensors.settled(source))).to(source.dtype).view(dtype)
-    return native.adopted(real.to(dtypes.widened(dtype)), dtype)
+    is_computed = isinstance(array, Tracked) and array.dtype.kind == "f" and not array.elements().constant
+    unsure = unsure_bits(array.read()) if is_computed else np.False_
+    values = tensors.values_of(array) if is_computed else tensors.settled(source)
+    real = torch.from_numpy(np.array(values)).to(source.dtype).view(dtype).to(dtypes.widened(dtype))
+    if unsure.any():
+        if dtype.itemsize == source.dtype.itemsize and not dtype.is_floating_point:
+            return tensors.fresh(Tracked(fixed(real.numpy(), np.where(unsure, np.inf, 0.0))), dtype)
+        doubt()
+    return native.adopted(real, dtype)
 
 
 def _made(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -133,6 +146,8 @@ def _lifted(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -
 
 def _to_copy(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
     """`clone` and `_to_copy`."""
+    if not isinstance(arguments[0], torch.Tensor):  # vmap converts the numbers among an op's operands
+        return _made(mode, torch.ops.aten.scalar_tensor.default, arguments, {"dtype": options["dtype"]})
     source = mode.traced(arguments[0])
     dtype, layout = options.get("dtype") or source.dtype, options.get("memory_format")
     if layout in (None, torch.preserve_format):
@@ -259,6 +274,10 @@ def _entry(op: Any) -> Any:
 
 @functools.cache
 def _route(op: Any) -> Route:
+    if (name := op.__name__.removesuffix(".default")) in SPELLED:
+        return functools.partial(_spelled, name)
+    if isinstance(op, torch._ops.HigherOrderOperator):
+        raise unfollowable(f"torch's higher-order op {name}", "Python's own loops and branches are followed.")
     schema = op._schema
     if any(argument.is_out for argument in schema.arguments) and op.namespace == "aten":
         return _into_out

@@ -59,7 +59,8 @@ def _op_by_op() -> Iterator[None]:
         stack.callback(torch.backends.mha.set_fastpath_enabled, fast_attention)
         torch._C._set_mkldnn_enabled(False)
         torch.backends.mha.set_fastpath_enabled(False)
-        if "torch._dynamo" in sys.modules:
+        # Importing the compiler takes seconds. flex_attention does that only when it is called.
+        if "torch._dynamo" in sys.modules or "torch.nn.attention.flex_attention" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         # Whatever the caller's state, only the reference's own `no_grad` stops a gradient.
         stack.enter_context(torch.inference_mode(False))

@@ -130,6 +130,7 @@ add(
         "sign sgn": lambda x: np.where(np.isnan(nominal(x)), 0, np.sign(x)),
         "round": lambda x, decimals=0: np.round(x, decimals),
         "frac": lambda x: x - np.trunc(x),
+        "ldexp": _step("ldexp"),
         "sinc": np.sinc,
         "erf": _step("erf"),
         "erfc": _step("erfc"),

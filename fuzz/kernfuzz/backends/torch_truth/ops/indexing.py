@@ -10,7 +10,7 @@ from kernfuzz.backends.torch_truth.native import Like
 from kernfuzz.backends.torch_truth.ops.elementwise import scaled
 from kernfuzz.backends.torch_truth.table import Form, add, maps
 from kernfuzz_oracles.following.indexing import lose
-from kernfuzz_oracles.following.operands import nominal
+from kernfuzz_oracles.following.operands import nominal, settle
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, track
 from kernfuzz_oracles.graph.node import current
@@ -125,6 +125,54 @@ def _embedding(table: Any, index: Any, padding: int = -1, by_frequency: bool = F
     if padding >= 0:  # that row gets no gradient
         table = np.where((np.arange(len(table)) == padding)[:, None], stopped(table), table)
     return np.take(track(table), index, 0)
+
+
+def _unused() -> Any:
+    raise unfollowable("the bookkeeping that torch.embedding_bag returns", "Use F.embedding_bag.")
+
+
+@maps("embedding_bag")
+def _embedding_bag(
+    table: Any,
+    index: Any,
+    offsets: Any,
+    by_frequency: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Any = None,
+    has_end: bool = False,
+    padding: int | None = None,
+) -> Any:
+    index, count = settle(index), len(offsets) - has_end
+    bags = np.searchsorted(settle(offsets), np.arange(len(index)), "right") - 1
+    kept = (bags < count) & (index != (-1 if padding is None else padding % len(table)))
+    rows = _embedding(table, index[kept], -1, by_frequency)
+    rows = rows if weights is None else rows * weights[kept, None]
+    empty = np.zeros((count, table.shape[1]))
+    return _reduced(empty, bags[kept], rows, ("sum", "mean", "amax")[mode], False), *[_unused] * 3
+
+
+@maps("segment_reduce", Form.SHAPED)
+def _segment_reduce(
+    like: Like,
+    x: Any,
+    reduce: str,
+    *,
+    lengths: Any = None,
+    offsets: Any = None,
+    axis: int = 0,
+    initial: float | None = None,
+    **ignored: Any,
+) -> Any:
+    if axis % x.ndim:
+        raise unfollowable("a segment_reduce along another axis than the first")
+    ends = settle(offsets) if lengths is None else np.cumsum([0, *settle(lengths)])
+    lengths, how = np.diff(ends), {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
+    start = np.full(like.shape, float(_REDUCTIONS[how][1] if initial is None else initial))
+    result = _reduced(start, np.repeat(np.arange(len(lengths)), lengths), x[ends[0] : ends[-1]], how, True)
+    if reduce != "mean":
+        return result
+    return result / np.expand_dims(np.maximum(lengths, initial is not None), tuple(range(1, x.ndim)))
 
 
 @maps("one_hot", Form.SHAPED)

@@ -99,6 +99,28 @@ def _fourier(transform: Function, default: Any) -> Function:
     return transformed
 
 
+# What torch calls no scaling, 1/√n and 1/n, in numpy's words for a forward transform.
+_SCALINGS: Sequence[Any] = ("backward", "ortho", "forward")
+
+
+@maps("_fft_c2c")
+def _complex_fourier(x: Any, dims: Sequence[int], scaling: int, forward: bool) -> Any:
+    if forward:
+        return np.fft.fftn(track(x), None, dims, _SCALINGS[scaling])
+    return np.fft.ifftn(track(x), None, dims, _SCALINGS[2 - scaling])
+
+
+@maps("_fft_r2c")
+def _real_fourier(x: Any, dims: Sequence[int], scaling: int, one_sided: bool) -> Any:
+    return (np.fft.rfftn if one_sided else np.fft.fftn)(track(x), None, dims, _SCALINGS[scaling])
+
+
+@maps("_fft_c2r")
+def _inverse_real_fourier(x: Any, dims: Sequence[int], scaling: int, length: int) -> Any:
+    sizes = [*(x.shape[dim] for dim in dims[:-1]), length]
+    return np.fft.irfftn(track(x), sizes, dims, _SCALINGS[2 - scaling])
+
+
 add(Form.DIRECT, {"matmul": _matmul})
 add(
     Form.CHECKED,
