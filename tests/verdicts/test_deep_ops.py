@@ -71,7 +71,8 @@ def test_a_pass_names_the_loosest_of_several_outputs(kernfuzz):
         one = kf.target(single, backend="numpy", name="one")(lambda x: x * 0.3)
     """)
     output = kernfuzz("run", file, "--cases", 20).output
-    assert output.count("could have been off") == 2, output
+    loose, tight = map(float, re.findall(r"could have been off by (\S+)% in float32, and passed", output))
+    assert 1e-5 < tight < 1e-3 and 0.01 < loose < 1, output
     assert re.findall(r"the loosest is most often (\w+)", output) == ["loose"]
 
 

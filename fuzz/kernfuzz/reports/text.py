@@ -144,10 +144,12 @@ def result_details(result: TargetResult) -> list[str]:
     if result.status == SKIPPED:
         return []
     lines = result.reason.splitlines()[1:] if result.verdict else []
-    if result.slack and not result.findings:
-        slacks = ", ".join(f"{slack:.2g} in {dtype}" for dtype, slack in sorted(result.slack.items()))
+    if any(result.slack.values()) and not result.findings:
+        # A judged element's budget is below its value, so no share is rounded up to the whole.
+        shares = {dtype: min(100 * slack, 99) for dtype, slack in sorted(result.slack.items())}
+        slacks = ", ".join(f"{share:.2g}% in {dtype}" for dtype, share in shares.items())
         loosest = f" (the loosest is most often {result.loosest})" if result.loosest else ""
-        lines.append(f"a typical element could have been off, relatively, by {slacks}{loosest}")
+        lines.append(f"a typical element could have been off by {slacks}, and passed{loosest}")
     if result.allowances:
         used = ", ".join(f"{name} ({counted(count, 'case')})" for name, count in result.allowances.items())
         lines.append(f"allowances used: {used}")
