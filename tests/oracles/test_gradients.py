@@ -305,3 +305,30 @@ def test_an_element_less_itself_is_no_kink_but_one_less_its_equal_is(passes, kin
     assert passes([-0.3, 0.3], apart) and not passes([0, 0], apart)
     equal = gradient(pairs, [1, 1], [[9, 1], [0, 9]])
     assert passes([-0.3, 0.3], equal) and passes([0.3, -0.3], equal)
+
+
+def test_a_gate_has_those_roundings_where_the_state_and_its_gradient_cancel_in_turn(passes):
+    def truth(g, x):
+        first = np.zeros(1) * np.exp(g[0]) + x[0]
+        return np.stack([first, first * np.exp(g[1]) + x[1]])
+
+    inputs = {"g": np.float32([0, 0]), "x": np.float32([[1.1], [-1.1]])}
+    evaluation = oracles.evaluate(truth, inputs, dtype="float32", wrt=["g"])
+    expected = evaluation.gradients({"out": np.float32([[1.3], [-1.3]])})["g"]
+    assert [passes([first, expected.value[1]], expected) for first in (2e-7, 2e-5)] == [True, False]
+
+
+def test_a_kernel_may_scale_the_upstream_gradient_before_a_product_and_round_it():
+    """Against equal values, a gradient whose rows cancel keeps the roundings of its terms."""
+    random = np.random.default_rng(0)
+    half = oracles.round_to(random.normal(size=(16, 12)), "bfloat16").astype(float)
+    upstream = oracles.round_to(np.hstack([half, -half.sum(1, keepdims=True)]), "bfloat16")
+    inputs = {
+        "s": oracles.round_to(half[:, :8], "bfloat16"),
+        "v": oracles.round_to(np.ones((8, 13)), "bfloat16"),
+    }
+    evaluation = oracles.evaluate(lambda s, v: (s * 0.3) @ v, inputs, dtype="bfloat16", wrt=["s"])
+    expected = evaluation.gradients({"out": upstream})["s"]
+    got = oracles.round_to(upstream.astype(float) * 0.3, "bfloat16").astype(float) @ np.ones((13, 8))
+    verdicts = (oracles.compare(oracles.round_to(each, "bfloat16"), expected) for each in (got, got + 0.1))
+    assert [each.failed for each in verdicts] == [False, True]

@@ -6,6 +6,7 @@ is added to one G's gradient and taken from another's, and cancels only to a rou
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -45,6 +46,13 @@ def _summed_in_segments(node: Node) -> Node | None:
 
 def _moved_from(node: Node, positions: Any) -> Any:
     return node.params[0].pick(positions) if node.op == "move" else positions
+
+
+def _terms(node: Node) -> Any:
+    """The size of the largest term of a sum, or of the sum if that is larger."""
+    terms = node.args if node.op in ("add", "subtract", "total") else ()
+    sizes = (abs(term.value) for term in terms if term.value.shape == node.value.shape)
+    return functools.reduce(np.maximum, sizes, abs(node.value))
 
 
 @attrs.define(eq=False)
@@ -107,7 +115,8 @@ class Gates:
     def seen(self, node: Node, grad: Node) -> Node:
         """The node's whole gradient, as the rest of the way back should have it."""
         for shape in self._decays.get(node, ()):
-            products = finite_part(abs(node.value * grad.value))
+            # A kernel has the state times each part of its gradient, and each new term times the gradient.
+            products = finite_part(np.maximum(abs(node.value) * _terms(grad), _terms(node) * abs(grad.value)))
             self._add(shape, products.sum(spread_axes(shape, products.shape)).reshape(shape))
         if node in self._segments:
             rows = finite_part(abs(grad.value)).sum(-1)

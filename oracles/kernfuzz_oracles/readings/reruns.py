@@ -216,10 +216,16 @@ def reruns(
     rules, unrounded = varied(rules, typical=True), varied(rules, typical=True, matmul=None)
 
     @functools.lru_cache(maxsize=8)
-    def as_factor(node: Node) -> Any:
-        """A kernel may scale an operand of a matrix product first, and round it."""
+    def rounding_of(node: Node) -> Any:
         size = finite_part(abs(node.value)) * (rules.unit * GAIN / 2.0**63)
-        return node.value + _draws("factor", node.value, count) * size
+        return _draws("factor", node.value, count) * size
+
+    def as_factor(node: Node, runs: Runs | None) -> Any:
+        """A kernel may scale an operand of a matrix product and round it. A computed one has that error."""
+        if runs is None:
+            return node.value + rounding_of(node)
+        source = patterns.core(node)  # an upstream gradient has reruns, but no error in them
+        return np.asarray(runs) + rounding_of(node) if source.op == "input" and source.is_gradient else runs
 
     def step(node: Node, *states: _Reruns) -> _Reruns:
         row, narrow = PRIMITIVES[node.op], _operand_format(node, rules)
@@ -228,7 +234,7 @@ def reruns(
         if node.value.dtype.kind != "f":
             return _Reruns(own, None)
         columns = [
-            as_factor(arg) if state.runs is None and node.op == "matmul" else state.runs
+            as_factor(arg, state.runs) if node.op == "matmul" else state.runs
             for arg, state in zip(node.args, states, strict=True)
         ]
         runs: Any = None
