@@ -263,3 +263,25 @@ def test_a_range_that_is_only_the_examples_is_a_gap_of_the_pass():
 def test_a_nested_result_is_refused_by_name():
     with pytest.raises(kf.DeclarationError, match="'out1' is a tuple"):
         paired(lambda x: (x, (x, x.sum())), normal(3))
+
+
+def nonzero(x, n):
+    kf.assume(n > 0)
+    return torch.stack([row[:length].mean() for row, length in zip(x, n.tolist(), strict=True)])
+
+
+def distinct(x, n):
+    assert len(n.unique()) == len(n)
+    return x[:, n]
+
+
+@pytest.mark.parametrize(("reference", "dims"), [(nonzero, 2), (distinct, 2)])
+def test_a_reference_that_rejects_zeros_still_has_its_sizes_varied(reference, dims):
+    target = paired(reference, (normal(3, 40), torch.tensor([39, 7, 22])))
+    assert (len(target.dims), target.paired.gaps) == (dims, ())
+
+
+def test_a_size_that_stays_the_examples_is_named_as_not_examined_unless_a_parameter_fixes_it():
+    (gap,) = paired(lambda x: x @ torch.ones(24, 2), normal(3, 24)).paired.gaps
+    assert gap.startswith("x_1 other than 24: ")
+    assert paired(torch.nn.Linear(24, 2), normal(3, 24)).paired.gaps == ()

@@ -186,3 +186,13 @@ def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[s
             scaled = dim if factor == 1 else factor * dim
             sizes[axis] = scaled + offset if offset else scaled
     return Dims(search, dims, probe.tied(sizes))
+
+
+def kept_sizes(dims: Dims, parameters: Collection[str]) -> Iterator[str]:
+    """What a pass leaves unexamined, for sizes that stay the example's though no parameter fixes them."""
+    fixed = {axis: size for axis, size in dims.sizes.items() if isinstance(size, int)}
+    told = {1, *(size for axis, size in fixed.items() if axis.input in parameters)}
+    for axis, size in fixed.items():
+        if size not in told:
+            told.add(size)
+            yield f"{_name(axis)} other than {size}: kf.pair found no other size that the reference takes"

@@ -20,7 +20,7 @@ from kernfuzz.declare.target import Target, declaring_module, target, target_nam
 from kernfuzz.declare.wiring import Paired, Wiring
 from kernfuzz.errors import describe, rejected
 from kernfuzz.generate.profile import DEFAULT_ELEMENTS
-from kernfuzz.pairing.dims import Dims, infer_dims
+from kernfuzz.pairing.dims import Dims, infer_dims, kept_sizes
 from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import case_dtype, infer_input, kept_range
@@ -93,7 +93,7 @@ def _probe_of(examples: Examples, reference: Any) -> tuple[Probe, Ran]:
     example = min(examples.values, key=lambda values: list(sizes_in(values).values()).count(1))
     arrays = [name for name, value in example.items() if isinstance(value, np.ndarray)]
     totals = {name: total for name in arrays if (total := total_of(name, example))}
-    return Probe(framework, function, example, totals), ran[0]
+    return Probe(framework, function, example, totals).with_legal_integers(), ran[0]
 
 
 def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
@@ -185,8 +185,7 @@ def pair(
     declared = target(meaning, **options)(examples.kernel.around(kernel, name))
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
     ranges = (kept_range(key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
-    declared.paired = Paired(
-        Function(kernel, (), (), takes_all=False), examples.kernel, text, tuple(filter(None, ranges))
-    )
+    gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters))
+    declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text, gaps)
     print(declared.paired.announcement(name))
     return declared

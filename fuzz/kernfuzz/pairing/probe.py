@@ -10,6 +10,9 @@ import numpy as np
 
 from kernfuzz.backends.references import Framework, Inputs
 
+# More integers that differ than a trial has use for.
+DISTINCT = 4096
+
 
 class Axis(NamedTuple):
     input: str
@@ -60,6 +63,8 @@ class Probe:
     ties: dict[Axis, Tie] = attrs.field(factory=dict)
     # Sizes that no array has, such as the heads in a group: each is one axis over another.
     quotients: dict[Axis, tuple[Axis, Axis]] = attrs.field(factory=dict)
+    # What integers repeat at other sizes, if not 0, which as an index is in range at every size.
+    fillings: dict[str, np.ndarray] = attrs.field(factory=dict)
 
     def with_quotients(self, sizes: Sizes) -> dict[Axis, int]:
         return {
@@ -79,8 +84,8 @@ class Probe:
                 shape = tuple(sizes[Axis(name, position)] for position in range(value.ndim))
                 if name in self.totals:
                     inputs[name] = np.linspace(0, sizes[self.totals[name]], shape[0]).astype(value.dtype)
-                elif value.dtype.kind in "iu":  # an index of 0 is in range at every size
-                    inputs[name] = np.zeros(shape, value.dtype)
+                elif value.dtype.kind in "iu":
+                    inputs[name] = np.resize(self.fillings.get(name, 0), shape).astype(value.dtype)
                 else:
                     inputs[name] = np.resize(value, shape)
             elif Axis(name, None) in sizes:
@@ -98,3 +103,16 @@ class Probe:
 
     def accepts(self, sizes: Sizes) -> bool:
         return self.rejection(self.inputs(sizes)) is None
+
+    def with_legal_integers(self) -> "Probe":
+        """A reference that rejects zeros, as of lengths, would otherwise seem to reject every size."""
+        probe, sizes = self, sizes_in(self.example)
+        if self.accepts(sizes):
+            return self
+        for name, value in self.example.items():
+            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and name not in self.totals:
+                for filling in (0, 1, np.arange(max(value.size, DISTINCT)), value):
+                    probe = attrs.evolve(probe, fillings=probe.fillings | {name: np.asarray(filling)})
+                    if self.rejection({**self.example, name: probe.inputs(sizes)[name]}) is None:
+                        break
+        return probe
