@@ -50,6 +50,12 @@ def _vanished(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     return None if radius is None else radius + so_far
 
 
+def _rescored(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+    """It excuses no NaN, or a backward pass that forgot the maximum would pass wherever its exp overflows."""
+    radius = ask(expected, "rescored")
+    return None if radius is None else np.where(np.isfinite(got), radius, 0.0)
+
+
 ALLOWANCES = (
     # Near the ends of the range, x / s · w and x · (w / s) overflow and underflow in different places.
     Allowance(
@@ -71,6 +77,8 @@ ALLOWANCES = (
     Allowance("stored overflow", lambda expected, got, so_far: _anything(ask(expected, "stored"))),
     # A divisor beyond the range of compute is infinite once it is rounded.
     Allowance("vanished quotient", _vanished, with_tolerance=False),
+    # A backward pass takes exp(score − lse) from operands that it scales and rounds, and the forward's lse.
+    Allowance("recomputed scores", _rescored, with_tolerance=False),
     # A chunked form adds a chunk's terms at once. For equal tokens, or parallel keys, their roundings all
     # fall one way, while the truth's loop corrects each at the next step, so the reruns do not show them.
     Allowance(

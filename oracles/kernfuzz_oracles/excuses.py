@@ -65,6 +65,7 @@ class Excuses:
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
             "cancelled": lambda: radius(self._cancelled),
             "gate": lambda: radius(self._rounded_gates),
+            "rescored": lambda: radius(self._rescored),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
@@ -102,6 +103,19 @@ class Excuses:
     @functools.cached_property
     def _rounded_gates(self) -> Results | None:
         return self._with(rounded_apart(self.results.nodes, self.results.rules))
+
+    @functools.cached_property
+    def _rescored(self) -> Results | None:
+        """Where the registers are no wider than `compute`, the reruns have that error already."""
+        rules, steps = self.results.rules, ancestors(self.outputs.values())
+        largest = (node for node in steps if node.op == "max")
+        if (
+            rules.kinks
+            and rules.unit > rules.fine
+            and any(node.op == "matmul" for node in ancestors(largest))
+        ):
+            return Results(self.results.targets, varied(rules, rescores=True))
+        return None
 
     @functools.cached_property
     def _exactly(self) -> Results:

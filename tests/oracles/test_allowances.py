@@ -62,6 +62,12 @@ def gated(x):
     return state
 
 
+def attending(x):
+    scores = np.full((1, 1), 100.1) @ np.ones((1, 2))
+    weights = np.exp(scores - scores.max())
+    return weights / weights.sum() @ x
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -90,6 +96,8 @@ CASES = {
     "cancelled state": case(forgetting, [[1], [0.9997], [1], [1]], [[-6e-8]], [[[3e-6]]]),
     # No state meets the first gate, so its gradient is 0. The products that cancel there are about 1.
     "cancelled gate": case(gated, [-1, -1], [0.004, 0.368], [[0.1, 0.368], [0, 0]], "bfloat16", [1]),
+    # The weights add up to 1, but scores of 100 are off by 0.1 if they are computed again.
+    "recomputed scores": case(attending, [1, 1], [0.6, 0.6], [[0.5, 2], [0.5, NAN]], "float16", [1]),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],
@@ -198,6 +206,11 @@ def test_a_factor_is_no_interpolation_weight(expect, passes):
     assert not passes(
         SAMPLES[:900] * 0.30003, expect(lambda x: x[: int(np.floor(1001 * 0.9))] * 0.3, SAMPLES)
     )
+
+
+def test_nor_are_the_factors_of_means_over_several_lengths(expect, passes):
+    expected = expect(lambda x: np.stack([x[:3].mean(), x[3:8].mean()]), SAMPLES)
+    assert passes(expected.value, expected) and not passes(expected.value + 2e-5, expected)
 
 
 def test_nor_is_one_that_scales_each_row_of_a_loop(expect, passes):

@@ -180,8 +180,9 @@ def test_scores_that_a_backward_pass_computes_again_differ_by_the_error_of_their
     terms = np.sort(np.float32(inputs["q"][0]) * np.float32(inputs["k"][0]) / 16)
     difference = terms.cumsum()[-1] - random.permutation(terms).cumsum()[-1]
     assert abs(difference) > 0.05
-    assert not oracles.compare(np.float16([[np.exp(difference)]]), expected).failed
-    assert oracles.compare(np.float16([[0]]), expected).failed
+    near, zero, lost = (oracles.compare(np.float16([[x]]), expected) for x in (np.exp(difference), 0, np.inf))
+    assert (near.failed, near.allowances) == (False, ())
+    assert zero.allowances == ("recomputed scores",) and lost.failed
 
 
 def by_where(x, y):
@@ -332,3 +333,35 @@ def test_a_kernel_may_scale_the_upstream_gradient_before_a_product_and_round_it(
     got = oracles.round_to(upstream.astype(float) * 0.3, "bfloat16").astype(float) @ np.ones((13, 8))
     verdicts = (oracles.compare(oracles.round_to(each, "bfloat16"), expected) for each in (got, got + 0.1))
     assert [each.failed for each in verdicts] == [False, True]
+
+
+def log_sum_exp(x):
+    return x.max() + np.log(np.exp(x - x.max()).sum())
+
+
+@pytest.mark.parametrize("x", [[1024, 1024], [-146.93, -155.76], [1, 2]])
+def test_weights_may_come_from_a_saved_log_sum_exp_that_has_the_maximum_in_it(passes, x):
+    expected, x = gradient(lambda x: log_sum_exp(x) - x[0], x, 1), np.float32(x)
+    got = np.exp(x - log_sum_exp(x)) - np.float32([1, 0])
+    assert passes(got, expected) and not passes(got + abs(x).max() * 3e-6 + 1e-5, expected)
+
+
+@pytest.mark.parametrize(("compute", "legal"), [(None, True), ("float32", False)])
+def test_a_backward_pass_may_round_its_scores_otherwise_than_the_forward_did(compute, legal):
+    """As Triton's tutorial does, which scales the keys and rounds them there alone."""
+
+    def attention(q, k, v):
+        scores = q @ k.T * 0.5
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    random, scale = np.random.default_rng(0), 0.5 / np.log(2)
+    q, k, v = random.integers(-8, 8, (64, 64)), random.integers(1, 4, (64, 64)), random.normal(size=(64, 8))
+    inputs = {name: np.float16(each) for name, each in zip("qkv", (q, k, v), strict=True)}
+    precision = oracles.Precision(compute=compute)
+    evaluation = oracles.evaluate(attention, inputs, dtype="float16", precision=precision, wrt=["v"])
+    expected = evaluation.gradients({"out": np.ones((64, 8), np.float16)})["v"]
+    weights = np.exp2(q @ np.float16(k * scale).T - np.logaddexp2.reduce(q @ k.T * scale, -1, keepdims=True))
+    comparison = oracles.compare(got := np.float16(weights.T @ np.ones((64, 8))), expected)
+    assert (not comparison.failed, "recomputed scores" in comparison.allowances) == (legal, legal)
+    assert oracles.compare(got * np.float16(1.5), expected).failed

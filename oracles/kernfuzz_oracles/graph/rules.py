@@ -79,6 +79,8 @@ class Rules:
     even_shares: bool = False
     # For the reruns: a long sum makes its typical error, and not its worst.
     typical: bool = False
+    # For an allowance: a backward pass rounds attention's scores in its own way, and not as the forward did.
+    rescores: bool = False
 
     @property
     def operand_unit(self) -> float:

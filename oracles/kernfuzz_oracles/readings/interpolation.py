@@ -50,6 +50,8 @@ def interpolating(nodes: list[Node]) -> Extra | None:
         for weight, data in (node.args, node.args[::-1]) if node.op in ("multiply", "matmul") else ():
             if not weight.constant or patterns.is_mask(weight) or not peak(abs(weight.value)) <= 1:
                 continue
+            if patterns.unmoved(data).op == "sum" and not weight.value.ndim:
+                continue  # a mean's factor, of which a loop over segments has one for each length
             if node.op == "matmul":
                 averages = any(np.allclose(weight.value.sum(axis), 1) for axis in (-1, -2))
                 source = weight if averages else None

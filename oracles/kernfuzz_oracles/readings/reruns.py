@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +103,9 @@ def _drift(node: Node, states: Sequence[_Reruns], rules: Rules) -> Any:
         spread = 0.0
         if runs is not None and rules.kinks:
             spread = np.sqrt(spread_of(scores.value, runs)) / (GAIN * rules.unit)
-            if rules.unit > rules.fine:
+            if rules.rescores:
+                spread = spread * (rules.unit / rules.fine)
+            elif rules.unit > rules.fine:
                 # That spread is of one rounding of each term. The registers also round each partial sum.
                 spread = spread * max(patterns.terms_of(patterns.core(node.args[0])), 1) ** 0.5
         return finite_part(spread + abs(scores.value) + abs(largest)) * rules.fine
@@ -111,6 +113,18 @@ def _drift(node: Node, states: Sequence[_Reruns], rules: Rules) -> Any:
     if source is None or node.op == "move" or source.value.shape != node.value.shape:
         return None
     return states[node.args.index(source)].drift
+
+
+def _drifted(node: Node, drift: Any, logged: Container[Node]) -> Any:
+    """The error that its scores' drift gives a softmax, or a sum of exponentials whose logarithm is taken.
+
+    That sum stands for the lse, which a kernel rounds with the maximum in it.
+    """
+    if node.op == "divide":
+        return finite_part(abs(node.value)) * drift
+    if node.op == "sum" and node in logged:
+        return PRIMITIVES["sum"].value(*node.params, finite_part(node.args[0].value) * drift)  # type: ignore[misc]
+    return 0.0
 
 
 def _mass(node: Node, states: Sequence[_Reruns]) -> Any:
@@ -214,6 +228,9 @@ def reruns(
     nodes: Sequence[Node], targets: Collection[Node], rules: Rules, count: int, extra: Extra | None = None
 ) -> dict[Node, Runs | None]:
     rules, unrounded = varied(rules, typical=True), varied(rules, typical=True, matmul=None)
+    logged = {
+        patterns.core(node.args[0]) for node in nodes if node.op == "function" and patterns.is_log(node)
+    }
 
     @functools.lru_cache(maxsize=8)
     def rounding_of(node: Node) -> Any:
@@ -246,8 +263,8 @@ def reruns(
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
         if own.radius is not None:
             size = own.radius
-            if node.op == "divide" and states[0].drift is not None:
-                size = size + finite_part(abs(node.value)) * states[0].drift
+            if node.op in ("divide", "sum") and states[0].drift is not None:
+                size = size + _drifted(node, states[0].drift, logged)
             undisturbed = node.value if runs is None else np.asarray(runs)
             runs = _disturbed(node, undisturbed, count, size, mass, rules)
             if own.least >= 0:
