@@ -1,7 +1,7 @@
 """Which lines of real Triton kernels ran, and the warning about undefined lanes.
 
 In the kernels, `# unrun` marks each line that the calls must leave unrun, and `# never true` and
-`# never false` the conditions. Every other line must count as run.
+`# never false` the conditions, and `# once` the loops. Every other line must count as run.
 """
 
 import importlib.util
@@ -94,6 +94,21 @@ def constants(p, n, MODE: tl.constexpr):
     tl.store(p, 0.0)  # unrun
 
 @triton.jit
+def rounds(p, n):
+    for outer in range(n + 1):
+        for i in range(n, 2 * n, 8):  # once
+            pass
+        for i in tl.static_range(1):  # once
+            pass
+        for i in tl.range(3, 0, -4):  # once
+            pass
+    for i in tl.range(7, n, -1):
+        pass
+    for i in range(1):  # once
+        while n > 0:
+            n = 0
+
+@triton.jit
 def leaves_early(x, n):
     if n < 100:  # never false
         return x
@@ -113,8 +128,8 @@ def programs(p, n):
     if me == 2:
         return
     total = tl.reduce(tl.arange(0, 4), 0, larger) + tl.sum(tl.arange(0, 4))
-    for i in range(me):
-        for j in range(i + 1):
+    for i in range(me):  # once
+        for j in range(i + 1):  # once
             total += leaves_early(i, n)
     if me == 1:
         tl.store(p, total.to(tl.float32))
@@ -162,6 +177,7 @@ def marked(x):
         optimised_alike[(1,)](p, n)
         constants[(1,)](p, n, n % 2)
         programs[(3,)](p, n)
+        rounds[(1,)](p, n)
     return x.sum(-1)
 '''
 
@@ -184,6 +200,8 @@ def assert_as_marked(project, target):
     for condition in (True, False):
         lines = [way["line"] for way in ways if way["condition"] is condition]
         assert lines == lines_with(project, f"# never {str(condition).lower()}")
+    once = [line for function in target["coverage"] for line in function["never_repeated"]]
+    assert once == lines_with(project, "# once")
 
 
 @pytest.fixture(scope="module")

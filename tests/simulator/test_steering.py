@@ -5,16 +5,18 @@ import itertools
 import pickle
 import random
 
+import attrs
 import pytest
 
 import kernfuzz as kf
 from kernfuzz.backends.simulated.outline import outlined
 from kernfuzz.data.recipe import Case
-from kernfuzz.data.trace import Trace
+from kernfuzz.data.trace import Covered, Fork, Trace
 from kernfuzz.data.verdict import Outcome, Verdict
 from kernfuzz.generate.draw import draw_recipe
 from kernfuzz.generate.profile import space_of
 from kernfuzz.generate.steering import SHARE, Steering
+from kernfuzz.reports.text import coverage_lines
 from kernfuzz.workers.outlines import Outlines
 
 
@@ -112,3 +114,27 @@ def test_the_source_crosses_from_a_worker_once():
         received.restore(arrived := pickle.loads(messages[-1]))
         assert arrived.trace == trace
     assert [b"n == 1236" in message for message in messages] == [True, False]
+
+
+@pytest.mark.parametrize("repeats", [lambda m, n: n > 1996, lambda m, n: m * n > 60_000, lambda m, n: False])
+def test_a_loop_with_no_second_round_gets_the_largest_sizes_once_and_then_new_values(repeats):
+    source = "def kernel():\n    for i in range(n):\n        pass\n"
+    outline = outlined(ast.parse(source).body[0], source, "kernels.py", 1).outline
+    steering, choose, steered = Steering(SPACE, "0"), random.Random(0).randrange, []
+    for _ in range(30):
+        dealt = list(steering.deal())
+        steered += dealt
+        for recipe in dealt or [draw_recipe(choose, SPACE, {"m": 3, "n": 8}) for _ in range(48)]:
+            ran = 0b11 | outline.bit(0, True) | outline.bit(0, False) * repeats(**recipe.dims)
+            steering.learn(Case(recipe), Trace({outline.key: ran}, {}, {outline.key: outline}), passed=True)
+    values = {recipe.arrays["x"].seed for recipe in steered if repeats(**recipe.dims)}
+    assert len(values) >= 5 if repeats(200, 2000) else len(steered) == 3
+
+
+def test_a_stored_loop_whose_rounds_were_not_noted_is_not_said_to_have_had_one():
+    source = "def kernel():\n    for i in range(n):\n        pass\n"
+    outline = outlined(ast.parse(source).body[0], source, "kernels.py", 1).outline
+    stored = attrs.evolve(outline, forks=(Fork(2, 0, True, (0, 3), ()),))
+    once, older = (Covered(each, 0b11 | outline.bit(0, True)) for each in (outline, stored))
+    assert (once.never_repeated, once.never_taken, older.never_repeated) == ([2], [], [])
+    assert coverage_lines([once]) == ["no passing case went round a loop twice at kernels.py:2 in kernel"]

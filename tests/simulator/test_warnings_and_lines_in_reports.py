@@ -90,7 +90,7 @@ def test_a_pass_shows_its_warning_and_the_lines_that_never_ran(kernfuzz):
     assert result.output.count(f"warning: {SHOWN}") == 1 and "\x1b" not in result.output
     assert result.output.count("no passing case ran kernels.py:12 in kernel") == 3
     assert "no passing case made a condition false at kernels.py:13 in kernel" in result.output
-    missed = {"never_ran": [12], "never_taken": [{"line": 13, "condition": False}]}
+    missed = {"never_ran": [12], "never_taken": [{"line": 13, "condition": False}], "never_repeated": []}
     assert result.target("quiet")["coverage"] == [
         {"function": "kernel", "file": "kernels.py", "line": 10} | missed
     ]

@@ -21,10 +21,11 @@ class Fork:
 
     line: int
     statement: int  # the one that it is, or is part of
-    loop: bool  # then True is its only way
+    loop: bool  # then False is a second round, and is a way only if it `repeats`
     # For each way, False first: the line that it leads to, or 0 if it has no statement of its own.
     leads_to: tuple[int, int]
     comparisons: tuple[Comparison, ...]
+    repeats: bool = False  # a `for` loop, whose second round is noted
 
 
 @attrs.frozen
@@ -53,7 +54,7 @@ class Outline:
     def ways(self) -> Iterator[tuple[Fork, bool, int]]:
         """Each with its bit."""
         for number, fork in enumerate(self.forks):
-            for way in (True,) if fork.loop else (True, False):
+            for way in (True,) if fork.loop and not fork.repeats else (True, False):
                 yield fork, way, self.bit(number, way)
 
 
@@ -108,5 +109,12 @@ class Covered:
             Way(fork.line, way)
             for fork, way, bit in self.outline.ways()
             if self.ran >> fork.statement & 1 and not self.ran & bit and fork.leads_to[way] not in shown
+            if way or not fork.loop
         )
         return sorted(set(missed))
+
+    @property
+    def never_repeated(self) -> list[int]:
+        """The lines of the loops that ran, but never for a second round."""
+        bit, loops = self.outline.bit, (each for each in enumerate(self.outline.forks) if each[1].repeats)
+        return [fork.line for n, fork in loops if self.ran & bit(n, True) and not self.ran & bit(n, False)]

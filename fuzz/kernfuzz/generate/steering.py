@@ -10,10 +10,10 @@ import attrs
 
 from kernfuzz.data.recipe import Case, Recipe
 from kernfuzz.data.trace import Fork, Operands, Trace
-from kernfuzz.generate.draw import mutate, redraw
+from kernfuzz.generate.draw import draw_recipe, mutate, redraw
 from kernfuzz.generate.nudges import Gap, gap_of, rescaled, resized
 from kernfuzz.generate.sampler import HEAVY
-from kernfuzz.generate.sizes import pick
+from kernfuzz.generate.sizes import filled, pick, raised
 from kernfuzz.generate.space import Space
 
 # The most of a target's calls that are steered. A heavy case counts as several.
@@ -30,6 +30,8 @@ CONSTANT_AFTER = 24
 ENOUGH_HITS, ENOUGH_SHARE, COMMON_SHARE = 12, 0.02, 0.1
 # Varying a case may lose its way, so it is tried this many times for each hit that is wanted.
 TRIES_PER_HIT = 3
+# A loop that has had no second round in this many calls gets the largest sizes.
+SINGLE_ROUNDS = 24
 # Draws until a change is found that has not been tried.
 ATTEMPTS = 8
 
@@ -50,6 +52,7 @@ def _distance(gap: Gap) -> float:
 class _Way:
     """One way out of a fork that some case has reached."""
 
+    second_round: bool  # of a loop, which sizes lead to, and no comparison
     hits: int = 0
     misses: int = 0
     spent: float = 0.0  # on it since it last came nearer, or was first taken
@@ -88,6 +91,13 @@ class Steering:
         self._ways: dict[tuple[str, int], _Way] = {}
         self._calls, self._spent = 0, 0.0
         self._tried: set[int] = set()
+        self._largest = self._large_sizes()
+
+    def _large_sizes(self) -> Iterator[dict[str, int]]:
+        """Each dim alone at its largest, and then all: a persistent kernel's loop needs many tiles."""
+        space = self._space
+        yield from (raised(space, space.smallest, name) for name in space.active(space.smallest))
+        yield filled(self._random.randrange, space, dict(space.smallest))
 
     def learn(self, case: Case, trace: Trace, *, passed: bool) -> None:
         """A way that a failing case took is not sought again, and that case is not varied."""
@@ -97,14 +107,15 @@ class Steering:
             for fork, taken, bit in trace.outlines[key].ways():
                 if not ran >> fork.statement & 1:
                     continue
-                way = self._ways.get((key, bit)) or self._ways.setdefault((key, bit), _Way())
+                if (way := self._ways.get((key, bit))) is None:
+                    way = self._ways[key, bit] = _Way(fork.loop and not taken)
                 if ran & bit:
                     if not way.hits:
                         way.parents, way.spent = [], 0.0
                     way.hits += 1
                     if usable:
                         way.offer(_Parent(0.0, weight, case.recipe))
-                elif usable and not way.hits:
+                elif usable and not (way.hits or way.second_round):
                     operands = tuple(trace.compared.get((key, each.number)) for each in fork.comparisons)
                     _missed(way, fork, taken, operands, _Parent(0.0, weight, case.recipe))
 
@@ -115,6 +126,11 @@ class Steering:
         return [way.parents[0].recipe for way in ways if way.parents]
 
     def deal(self) -> Iterator[Recipe]:
+        if self._calls >= SINGLE_ROUNDS and any(
+            way.second_round and not way.hits for way in self._ways.values()
+        ):
+            for dims in filter(self._space.possible, self._largest):
+                yield draw_recipe(self._random.randrange, self._space, dims)
         for _ in range(ROUND):
             wanting = [way for way in self._ways.values() if way.wants_cases(self._calls)]
             if not wanting or self._spent >= SHARE * self._calls:
@@ -128,6 +144,8 @@ class Steering:
     def _varied(self, way: _Way) -> Recipe:
         """Either may be what takes the way: the sizes and options, or the values."""
         parent, change = self._random.choice(way.parents).recipe, self._random.choice((redraw, mutate))
+        if way.second_round:  # what one round carries to the next shows only with some values and dtypes
+            parent, change = attrs.evolve(parent, dtype=self._random.choice(self._space.dtypes)), redraw
         return attrs.evolve(change(self._random.randrange, self._space, parent), tuning=parent.tuning)
 
     def _nearer(self, way: _Way) -> Recipe:

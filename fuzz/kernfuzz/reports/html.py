@@ -56,6 +56,7 @@ def _listing(covered: Covered) -> list[tuple[int, str, str, str]]:
     marks = dict.fromkeys(covered.never_ran, ("unrun", "never ran"))
     for line, ways in itertools.groupby(covered.never_taken, lambda way: way.line):
         marks[line] = ("untaken", ", ".join(f"never {str(way.condition).lower()}" for way in ways))
+    marks |= dict.fromkeys(covered.never_repeated, ("untaken", "never a second round"))
     lines = enumerate(covered.outline.source.rstrip().expandtabs().split("\n"), covered.outline.line)
     return [(number, line, *marks.get(number, ("", ""))) for number, line in lines]
 

@@ -47,6 +47,7 @@ def _covered(covered: Covered) -> dict[str, Any]:
         "line": covered.outline.line,
         "never_ran": covered.never_ran,
         "never_taken": [way._asdict() for way in covered.never_taken],
+        "never_repeated": covered.never_repeated,
     }
 
 

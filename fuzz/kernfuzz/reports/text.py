@@ -202,6 +202,9 @@ def _missed(covered: Covered) -> Iterator[str]:
             what = "a condition" if len(lines) == 1 else "conditions"
             place = f"{_places(outline.file, lines)} in {outline.name}"
             yield f"no passing case made {what} {str(condition).lower()} at {place}"
+    if lines := covered.never_repeated:
+        what = "a loop" if len(lines) == 1 else "loops"
+        yield f"no passing case went round {what} twice at {_places(outline.file, lines)} in {outline.name}"
 
 
 def coverage_lines(coverage: Sequence[Covered]) -> list[str]:

@@ -98,7 +98,9 @@ def outlined(function: ast.FunctionDef, source: str, file: str, line: int) -> Ou
             )
             loop, leads_to = isinstance(node, ast.For | ast.While), (start(node.orelse), start(node.body))
             nodes.append(node)
-            forks.append(Fork(node.lineno + offset, index, loop, leads_to, comparisons))
+            forks.append(
+                Fork(node.lineno + offset, index, loop, leads_to, comparisons, isinstance(node, ast.For))
+            )
     key = hashlib.sha256(f"{Path(file).name}:{line}\n{source}".encode()).hexdigest()[:16]
     spans = tuple((each.lineno + offset, _last_line(each) + offset) for each in statements)
     outline = Outline(key, function.name, file, line, source, spans, tuple(forks))

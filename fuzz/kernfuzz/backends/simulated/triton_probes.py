@@ -95,6 +95,13 @@ def _is_scalar(value: Any) -> bool:
     )
 
 
+def _start_of(fork: ast.AST) -> ast.expr | None:
+    match fork:
+        case ast.For(iter=ast.Call(args=[start, _, *_])):
+            return start
+    return None
+
+
 class _Generator(code_generator.CodeGenerator):
     """Triton makes one for each specialisation of each function."""
 
@@ -104,6 +111,8 @@ class _Generator(code_generator.CodeGenerator):
         self._bits: dict[ast.AST, int] = {}  # by statement
         self._tests: dict[ast.AST, int] = {}  # the number of the fork
         self._loops: dict[int, int] = {}  # likewise, by the id of the body
+        self._entered: set[int] = set()  # the bodies of the loops being unrolled that have had a round
+        self._starts: dict[ast.AST, Any] = {}  # the value that each first argument of a range last had
         self._arms: dict[int, Stretch] = {}  # by the id of a body, or of one side of a conditional expression
         self._lefts: dict[ast.AST, Any] = {}  # the value that each last had
         self._rights: dict[ast.AST, int] = {}  # the number of the comparison
@@ -120,19 +129,39 @@ class _Generator(code_generator.CodeGenerator):
                     self._tests[fork.test] = number
                 else:
                     self._loops[id(fork.body)] = number
+                if bound := _start_of(fork):
+                    self._starts[bound] = None
             for number, (left, right) in enumerate(own.comparisons):
                 self._lefts[left], self._rights[right] = None, number
         with self._within(start):
             super().visit_FunctionDef(node)
 
+    def visit_For(self, node: ast.For) -> None:
+        self._entered.discard(id(node.body))
+        super().visit_For(node)
+
     def visit_compound_statement(self, body: Any) -> None:
-        fork, stretch = self._loops.get(id(body)), self._arms.get(id(body))
-        if fork is not None and self.scf_stack and self.scf_stack[-1].body is body:  # it is not unrolled
-            stretch = self._probed_place()
-        with self._within(stretch):
-            if fork is not None:
-                self._mark(self._compilation.stretch, self._own.outline.bit(fork, True))
+        fork = self._loops.get(id(body))
+        with self._within(self._arms.get(id(body)) if fork is None else self._round(fork, body)):
             super().visit_compound_statement(body)
+
+    def _round(self, fork: int, body: Any) -> Stretch:
+        """A loop's body, at its start."""
+        node, outline, first = self._own.forks[fork], self._own.outline, self._compilation.stretch
+        if not (self.scf_stack and self.scf_stack[-1].body is body):  # it is unrolled
+            later = first if id(body) in self._entered else Stretch()
+            self._entered.add(id(body))
+        elif self._compilation.in_builtin or not isinstance(node, ast.For):
+            first = later = self._probed_place()
+        else:
+            counter, start = self.lscope[ast.unparse(node.target)], _start_of(node)
+            start = self.semantic.to_tensor(_unwrapped(self._starts[start]) if start else 0)
+            is_later = self.semantic.not_equal(counter, self.semantic.cast(start, counter.dtype))
+            first, later = Stretch(), Stretch()
+            self._compilation.source_map.follows[self._probe(is_later.handle)] = (first, later)
+        self._mark(first, outline.bit(fork, True))
+        self._mark(later, outline.bit(fork, False))
+        return first
 
     def visit(self, node: ast.AST | None) -> Any:
         if node is None or not self._bits:
@@ -144,6 +173,8 @@ class _Generator(code_generator.CodeGenerator):
                 value = super().visit(node)
         else:
             value = super().visit(node)
+        if node in self._starts:
+            self._starts[node] = value
         if node in self._lefts:
             self._lefts[node] = value
         if node in self._rights:
