@@ -51,9 +51,10 @@ def _vanished(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
 
 
 def _rescored(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
-    """It excuses no NaN, or a backward pass that forgot the maximum would pass wherever its exp overflows."""
-    radius = ask(expected, "rescored")
-    return None if radius is None else np.where(np.isfinite(got), radius, 0.0)
+    """NaN is excused only where that error overflows: a backward pass that forgot the maximum must fail."""
+    if (radius := ask(expected, "rescored")) is None or np.isfinite(got).all():
+        return radius
+    return np.where(np.isfinite(got), radius, np.where(ask(expected, "vast scores"), np.inf, 0.0))
 
 
 ALLOWANCES = (

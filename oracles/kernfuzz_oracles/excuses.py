@@ -66,6 +66,7 @@ class Excuses:
             "cancelled": lambda: radius(self._cancelled),
             "gate": lambda: radius(self._rounded_gates),
             "rescored": lambda: radius(self._rescored),
+            "vast scores": lambda: self._vast_scores.get(node, np.False_),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
@@ -105,17 +106,28 @@ class Excuses:
         return self._with(rounded_apart(self.results.nodes, self.results.rules))
 
     @functools.cached_property
+    def _top_scores(self) -> list[Node]:
+        """The maxima of matrix products, as attention takes them."""
+        products: set[Node] = set()
+        for node in (steps := ancestors(self.outputs.values())):
+            if node.op == "matmul" or not products.isdisjoint(node.args):
+                products.add(node)
+        return [node for node in steps if node.op == "max" and node in products]
+
+    @functools.cached_property
     def _rescored(self) -> Results | None:
         """Where the registers are no wider than `compute`, the reruns have that error already."""
-        rules, steps = self.results.rules, ancestors(self.outputs.values())
-        largest = (node for node in steps if node.op == "max")
-        if (
-            rules.kinks
-            and rules.unit > rules.fine
-            and any(node.op == "matmul" for node in ancestors(largest))
-        ):
+        rules = self.results.rules
+        if rules.kinks and rules.unit > rules.fine and self._top_scores:
             return Results(self.results.targets, varied(rules, rescores=True))
         return None
+
+    @functools.cached_property
+    def _vast_scores(self) -> dict[Node, Any]:
+        """Where the exponential of a few roundings of a score is beyond the range of `compute`."""
+        rules = self.results.rules
+        vast = math.log(rules.compute.largest) / (HEADROOM * rules.unit)
+        return self._reached({node: abs(finite_part(node.value)) > vast for node in self._top_scores})
 
     @functools.cached_property
     def _exactly(self) -> Results:

@@ -180,9 +180,9 @@ def test_scores_that_a_backward_pass_computes_again_differ_by_the_error_of_their
     terms = np.sort(np.float32(inputs["q"][0]) * np.float32(inputs["k"][0]) / 16)
     difference = terms.cumsum()[-1] - random.permutation(terms).cumsum()[-1]
     assert abs(difference) > 0.05
-    near, zero, lost = (oracles.compare(np.float16([[x]]), expected) for x in (np.exp(difference), 0, np.inf))
+    near, zero = (oracles.compare(np.float16([[x]]), expected) for x in (np.exp(difference), 0))
     assert (near.failed, near.allowances) == (False, ())
-    assert zero.allowances == ("recomputed scores",) and lost.failed
+    assert zero.allowances == ("recomputed scores",)
 
 
 def by_where(x, y):
@@ -365,3 +365,14 @@ def test_a_backward_pass_may_round_its_scores_otherwise_than_the_forward_did(com
     comparison = oracles.compare(got := np.float16(weights.T @ np.ones((64, 8))), expected)
     assert (not comparison.failed, "recomputed scores" in comparison.allowances) == (legal, legal)
     assert oracles.compare(got * np.float16(1.5), expected).failed
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("score", "legal"), [(1000, False), (2000, True)])
+def test_recomputed_weights_may_overflow_only_where_a_scores_roundings_can(passes, dtype, score, legal):
+    def attention(x):
+        scores = np.full((1, 1), float(score)) @ np.array([[1.0, 0.5]])
+        weights = np.exp(scores - scores.max())
+        return weights / weights.sum() @ x
+
+    assert passes([np.inf, 0], gradient(attention, [1, 1], 1, dtype), dtype) == legal
