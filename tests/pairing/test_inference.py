@@ -285,3 +285,16 @@ def test_a_size_that_stays_the_examples_is_named_as_not_examined_unless_a_parame
     (gap,) = paired(lambda x: x @ torch.ones(24, 2), normal(3, 24)).paired.gaps
     assert gap.startswith("x_1 other than 24: ")
     assert paired(torch.nn.Linear(24, 2), normal(3, 24)).paired.gaps == ()
+
+
+def test_heads_are_grouped_though_one_more_key_head_would_divide_them_too():
+    attention = functools.partial(F.scaled_dot_product_attention, enable_gqa=True)
+    target = paired(lambda q, k: attention(q, k, k), (normal(6, 5, 8), normal(2, 5, 8)))
+    assert "q_0_per_k_0" in target.dims
+
+
+def test_a_size_that_must_be_as_large_as_another_starts_where_that_does():
+    target = paired(
+        lambda x, w: torch.cat([x[: len(w)] * w[: len(x)].view(len(w)), x]), (normal(32), normal(10))
+    )
+    assert [dim.lo for dim in target.dims.values()] == [1, 1]

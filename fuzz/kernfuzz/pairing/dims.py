@@ -113,18 +113,27 @@ class Search:
                     stuck = [axes for index, axes in enumerate(stuck) if index not in chosen]
                     break
 
-    def least(self, group: Group) -> int:
+    def least(self, group: Group, sizes: Sizes) -> int:
         """A reference that needs a least size, as a window does, takes every size above it."""
-        low, high = 0, self.sizes[group.first] // group.step
+        low, high = 0, sizes[group.first] // group.step
         while high - low > 1:
             middle = 1 if low == 0 else (low + high) // 2
-            if self.probe.accepts(self.sizes | group.at(middle * group.step)):
+            if self.probe.accepts({**sizes} | group.at(middle * group.step)):
                 high = middle
             else:
                 low = middle
         # Offsets have two bounds at least.
         offsets = any(axis.input in self.probe.totals and size < 2 for axis, size in group.at(high).items())
         return max(high * group.step, 2 if offsets else 1)
+
+    def lows(self) -> dict[Axis, int]:
+        """By each group's first axis. One may have to be as large as another, and so falls after that."""
+        lows, sizes = {group.first: self.least(group, self.sizes) for group in self.groups}, dict(self.sizes)
+        if any(lows[group.first] > group.step for group in self.groups):
+            for group in self.groups * 2:
+                sizes |= group.at(low := self.least(group, sizes))
+                lows[group.first] = min(lows[group.first], low)
+        return lows
 
 
 def _elements(sizes: Sizes) -> int:
@@ -170,7 +179,7 @@ def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[s
         if axes and (left := search.share(axes, options, meant=len(set(seen_at)) > 1)):
             stuck.append(left)
     search.relate(stuck)
-    order, lows = list(first), {group.first: search.least(group) for group in search.groups}
+    order, lows = list(first), search.lows()
     least = dict(first) | {
         a: size for group in search.groups for a, size in group.at(lows[group.first]).items()
     }

@@ -41,9 +41,10 @@ def _grouped(
     if not divisors or probe.accepts(_grown(sizes, axes)):
         return None
     for parts in divisors:
-        if probe.accepts(_grown(sizes, parts)):
-            continue
         whole, part = axes[0], parts[0]
+        misfit = next(size for size in itertools.count(sizes[part] + 1) if sizes[whole] % size)
+        if probe.accepts({**sizes, **dict.fromkeys(parts, misfit)}):
+            continue
         group = Axis(f"{whole.input}_{whole.position}_per_{part.input}", part.position)
         ties = probe.ties | dict.fromkeys(axes, Tie((part, group), 0))
         tied = attrs.evolve(probe, ties=ties, quotients=probe.quotients | {group: (whole, part)})
