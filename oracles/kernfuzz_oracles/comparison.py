@@ -19,6 +19,10 @@ from .winners import MIXED, Contest
 # Enough elements for a median that is good to a few percent.
 SLACK_SAMPLE = 256
 
+# Beside this share of inexact elements, exact ones are left out of that median: the copied part of a rotary
+# embedding says nothing of the rest. Fewer are exceptions, as the ties of a quantiser are.
+INEXACT_SHARE = 0.125
+
 # Frameworks convert float64 to 16 bits through float32, which can move a value this far past a tie.
 DOUBLE_ROUNDING = 1 + 2.0**-12
 
@@ -69,6 +73,8 @@ class Comparison:
             size, allowed = abs(self.value.flat[::stride].astype(np.float64)), self.allowed.flat[::stride]
             telling = (size > allowed) & (size < np.inf)
             shares = np.sort(allowed[telling] / size[telling])
+            if np.count_nonzero(shares) > INEXACT_SHARE * shares.size:
+                shares = shares[shares > 0]
             if shares.size:
                 return float(shares[shares.size // 2])
         return None

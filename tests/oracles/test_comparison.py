@@ -92,3 +92,9 @@ def test_a_plain_tolerance_replaces_the_budget(passes, plain):
     assert not passes([0.01, 10.5, np.nan], expected, rtol=0.1)
     assert not passes([0, 10.5, np.nan], expected, atol=0.02)
     assert not passes([0, 10, 0], expected, rtol=0.1)
+
+
+@pytest.mark.parametrize(("computed", "exact"), [(25, False), (5, True)])
+def test_copied_elements_do_not_hide_the_slack_of_a_computed_part(expect, computed, exact):
+    expected = expect(lambda x: np.concatenate([x[:computed] * 0.3, x[computed:]]), np.arange(1.0, 101))
+    assert (oracles.compare(np.float32(expected.value), expected).slack == 0) == exact

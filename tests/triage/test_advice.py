@@ -1,5 +1,7 @@
 """What a finding or a pass tells its reader, where a wrong word would mislead."""
 
+import re
+
 import pytest
 
 from kernfuzz.corpus.store import Corpus
@@ -48,6 +50,9 @@ target(blend, "lerp_asked", lambda x, y: x + (y - x) / 4, examples=ENDS)
 target(blend, "nan_when_large", lambda x, y: np.where(abs(x) > 1e30, np.nan, x + (y - x) / 4))
 target(blend, "zero_at_the_end", lambda x, y: np.where(abs(x) > 1e38, 0, 0.75 * x + 0.25 * y))
 
+wide = kf.op(x=kf.Tensor(40))(lambda x: x.copy())
+target(wide, "when_spread", lambda x: x + (x.min() < -200 < 200 < x.max()))
+
 CALLS = []
 
 def short_of_memory(x):
@@ -84,6 +89,12 @@ def test_the_values_that_a_small_failure_needs_are_shown(run):
     assert "x = [1.0]" in shown(run, "off_at_one")
     assert "scale" not in run.finding("off_at_one")["does_not_need"]
     assert "x = " not in shown(run, "related")
+
+
+def test_the_range_of_a_larger_input_is_shown_only_where_its_values_matter(run):
+    low, high = map(float, re.findall(r"x from (\S+) to (\S+)", shown(run, "when_spread"))[0])
+    assert low <= -200 and high >= 200
+    assert "x from " not in shown(run, "off_when_long")
 
 
 def test_shrinking_keeps_values_within_their_declaration(run, shared_kernfuzz):

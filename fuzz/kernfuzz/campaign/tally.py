@@ -22,6 +22,8 @@ BIAS_CASES, BIAS_ROUNDOFFS, BIAS_ERRORS = 10, 0.4, 6
 KEPT_BIASES = 200
 # A step of the truth is named once it has cost this share of the cases.
 UNDECIDED_SHARE = 0.02
+# Stands for a refused layout where any of several may be the cause.
+SEVERAL = "several at once"
 
 
 @attrs.define
@@ -86,8 +88,8 @@ class Tally:
             self.undecided[verdict.undecided_at] += 1
         if verdict.where:
             self.where[verdict.where] += 1
-        if verdict.refused:  # with several strided inputs, any one may be the cause
-            self.refused[verdict.refused[0] if len(verdict.refused) == 1 else "several at once"] += 1
+        if verdict.refused:
+            self.refused[verdict.refused[0] if len(verdict.refused) == 1 else SEVERAL] += 1
         self.allowances.update(() if verdict.failure else verdict.allowances)
         if not verdict.sampled:
             self.unsampled += 1

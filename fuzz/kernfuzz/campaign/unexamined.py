@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.campaign.configurations import never_run
 from kernfuzz.campaign.reach import LEAST_JUDGED
-from kernfuzz.campaign.tally import Tally
+from kernfuzz.campaign.tally import SEVERAL, Tally
 from kernfuzz.data.events import Unexamined
 from kernfuzz.data.tuning import Tuned
 from kernfuzz.data.verdict import Outcome
@@ -83,7 +83,8 @@ def _left_out(tally: Tally) -> Iterator[Unexamined]:
         reasons = "; ".join(each.reason for each in tally.reasons(Outcome.SKIPPED))
         yield Unexamined(f"{counted(tally.skipped, 'skipped case')}: {reasons}")
     if tally.refused:
-        yield Unexamined(f"refused layouts: the kernel raises on {', '.join(tally.refused)}", True)
+        layouts = ("several strided inputs at once" if each == SEVERAL else each for each in tally.refused)
+        yield Unexamined(f"refused layouts: the kernel raises on {', '.join(layouts)}", True)
 
 
 def of_the_device(limits: Iterable[str], tuned: Iterable[Tuned]) -> Iterator[Unexamined]:

@@ -4,6 +4,7 @@ import itertools
 import shlex
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 
 from kernfuzz.data.events import (
     INCONCLUSIVE,
@@ -22,6 +23,7 @@ from kernfuzz.data.recipe import DENSE, Call
 from kernfuzz.data.trace import Covered
 from kernfuzz.data.verdict import Outcome
 from kernfuzz.wording import counted, duration
+from kernfuzz_oracles import is_float
 
 SHOWN_CALLS, SHOWN_VALUES = 4, 6
 # With more gaps than the first figure, one line sums them up, and names as many as the second.
@@ -70,6 +72,18 @@ def values_line(finding: Finding) -> str:
     )
 
 
+def ranges_line(finding: Finding) -> str:
+    """Of the larger float inputs whose values the failure needs."""
+    needed = {
+        need.name for trigger in finding.triggers[:1] for need in trigger.needs if need.aspect in BY_VALUE
+    }
+    return "   ".join(
+        f"{name} from {array.astype(float).min():.3g} to {array.astype(float).max():.3g}"
+        for name, array in finding.victim.case.literals.items()
+        if name in needed and array.size > SHOWN_VALUES and is_float(array.dtype)
+    )
+
+
 def call_line(number: int, call: Call) -> str:
     recipe = call.case.recipe
     sizes = ", ".join(f"{name}={size}" for name, size in (recipe.dims | recipe.options).items())
@@ -98,7 +112,7 @@ def headline(finding: Finding) -> str:
 def finding_body(finding: Finding, flags: str = "", *, replayable: bool = True) -> list[str]:
     """What follows the headline. `flags` are those that the replay command needs."""
     explanation = finding.explanation
-    lines = [inputs_line(finding), values_line(finding), *finding.message.splitlines()]
+    lines = [inputs_line(finding), values_line(finding), ranges_line(finding), *finding.message.splitlines()]
     earlier = [call_line(number, call) for number, call in enumerate(finding.calls[:-1], 1)]
     if len(earlier) > SHOWN_CALLS:
         earlier[SHOWN_CALLS - 1 : -1] = ["..."]
@@ -147,7 +161,7 @@ def result_details(result: TargetResult) -> list[str]:
     if any(result.slack.values()) and not result.findings:
         # A judged element's budget is below its value, so no share is rounded up to the whole.
         shares = {dtype: min(100 * slack, 99) for dtype, slack in sorted(result.slack.items())}
-        slacks = ", ".join(f"{share:.2g}% in {dtype}" for dtype, share in shares.items())
+        slacks = ", ".join(f"{Decimal(f'{share:.2g}'):f}% in {dtype}" for dtype, share in shares.items())
         loosest = f" (the loosest is most often {result.loosest})" if result.loosest else ""
         lines.append(f"a typical element could have been off by {slacks}, and passed{loosest}")
     if result.allowances:
