@@ -19,7 +19,7 @@ import kernfuzz_oracles as oracles
 from kernfuzz_oracles.comparison import is_close
 
 # The best of this many timings, each long enough for the clock, is what a quiet machine would give.
-REPEATS = 15
+REPEATS = 30
 SECONDS_PER_TIMING = 0.005
 
 
@@ -71,9 +71,12 @@ CASES = (
 )
 
 
-def seconds(action: Callable[[], Any]) -> float:
-    calls = max(1, int(SECONDS_PER_TIMING / timeit.timeit(action, number=1)))
-    return min(timeit.repeat(action, timer=time.process_time, number=calls, repeat=REPEATS)) / calls
+def seconds(actions: list[Callable[[], Any]]) -> list[float]:
+    """They take turns, so that a busy spell of the machine falls on all of them."""
+    timers = [timeit.Timer(action, timer=time.process_time) for action in actions]
+    counts = [max(1, int(SECONDS_PER_TIMING / timeit.timeit(action, number=1))) for action in actions]
+    turns = [[timer.timeit(n) / n for timer, n in zip(timers, counts, strict=True)] for _ in range(REPEATS)]
+    return [min(each) for each in zip(*turns, strict=True)]
 
 
 def stages(truth: Callable[..., np.ndarray], shape: tuple[int, int]) -> dict[str, Callable[[], Any]]:
@@ -92,11 +95,10 @@ def stages(truth: Callable[..., np.ndarray], shape: tuple[int, int]) -> dict[str
 def costs() -> None:
     """Every column includes recording the truth."""
     for row, (truth, shape) in enumerate(CASES):
-        plain, *rest = (actions := stages(truth, shape)).values()
+        unit, *rest = seconds([*(actions := stages(truth, shape)).values()])
         if not row:
             print(f"{'truth':<31}" + "".join(f"{name:>13}" for name in actions))
-        unit = seconds(plain)
-        ratios = "".join(f"{seconds(action) / unit:>12.1f}×" for action in rest)
+        ratios = "".join(f"{each / unit:>12.1f}×" for each in rest)
         print(f"{truth.__name__:<18}{shape[0]:>5} × {shape[1]:<5}{unit * 1e6:>10.0f} µs{ratios}")
 
 

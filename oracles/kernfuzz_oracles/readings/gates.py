@@ -34,9 +34,9 @@ def _logarithm(node: Node) -> Node | None:
 
 
 def _summed_in_segments(node: Node) -> Node | None:
-    """The array, if this is the table of its sums from token j to token i, taken with no subtraction."""
+    """The array, if this `cumsum` is the table of its sums from token j to token i, with no subtraction."""
     shape = node.value.shape
-    if node.op != "cumsum" or not node.active or len(shape) < 2 or shape[-1] != shape[-2]:
+    if not node.active or len(shape) < 2 or shape[-1] != shape[-2]:
         return None
     array = patterns.core(node.args[0])
     if array.op == "multiply" and (array.args[0].constant or array.args[1].constant):  # a mask of floats
@@ -55,7 +55,7 @@ def _terms(node: Node) -> Any:
     return functools.reduce(np.maximum, sizes, abs(node.value))
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, slots=False)
 class _Gate:
     """An array of log gates. As the rule of an "adjust" step, it allows the roundings of the registers."""
 
@@ -65,7 +65,9 @@ class _Gate:
     decays: list[Any] = attrs.Factory(list)  # each as its elements' positions in the array
     in_segments: bool = False
 
+    @functools.cached_property
     def mass(self) -> Any:
+        """It is read only once the whole gradient is recorded."""
         mass = np.full(math.prod(self.shape), np.nan)
         for positions in self.decays:
             mass[positions] = np.fmax(mass[positions], self.masses.get(np.shape(positions), 0.0))
@@ -75,7 +77,7 @@ class _Gate:
     def __call__(self, rules: Rules, ball: Ball) -> Ball:
         # Behind a softmax the terms may be zero in truth. What a kernel then sums is its own error in them.
         errors = finite_peak(radius_of(ball)) if self.in_segments else 0.0
-        return widen(ball, (self.mass() + errors) * (PRODUCT_ROUNDINGS * rules.fine))
+        return widen(ball, (self.mass + errors) * (PRODUCT_ROUNDINGS * rules.fine))
 
 
 class Gates:
@@ -86,10 +88,12 @@ class Gates:
         self._segments: dict[Node, Shape] = {}  # by table of sums: the shape of its log gates
         self._gates: dict[Node, _Gate] = {}
         self._masses: dict[Shape, Any] = {}
+        has_gates = False
         for node in nodes:
-            if node.op in ("add", "subtract"):
+            has_gates = has_gates or node.op in ("exp", "logistic")
+            if has_gates and node.op in ("add", "subtract"):
                 self._note_update(node)
-            elif (array := _summed_in_segments(node)) is not None:
+            elif node.op == "cumsum" and (array := _summed_in_segments(node)) is not None:
                 gate = self._gate(array)
                 gate.decays.append(positions_in(gate.shape))
                 gate.in_segments, self._segments[node] = True, gate.shape
@@ -134,6 +138,6 @@ def rounded_apart(nodes: Sequence[Node], rules: Rules) -> Extra | None:
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
         gate = _gate_of(node)
-        return ball if gate is None else widen(ball, gate.mass() * unit)
+        return ball if gate is None else widen(ball, gate.mass * unit)
 
     return extra if unit > rules.fine and any(map(_gate_of, nodes)) else None

@@ -36,11 +36,12 @@ def reads_output(nodes: Sequence[Node]) -> bool:
 
 def _downstream(nodes: Sequence[Node], sources: Iterable[Node]) -> list[Node]:
     """The nodes through which the sources' gradients pass, and the sources."""
-    found = set(sources)
+    found, between = set(sources), []
     for node in nodes:
-        if node.active and not found.isdisjoint(node.args):
+        if node.active and (node in found or not found.isdisjoint(node.args)):
             found.add(node)
-    return [node for node in nodes if node in found]
+            between.append(node)
+    return between
 
 
 def _clear_of_outputs(nodes: Sequence[Node], outputs: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
@@ -79,7 +80,7 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gate
             continue
         parts = pending.pop(node)
         grad, gates = _total(node, parts, log_gates), parts[0][1] if row.elementwise else ()
-        gates = tuple(gate for gate in gates if all(gate in theirs for _, theirs in parts))
+        gates = gates and tuple(gate for gate in gates if all(gate in theirs for _, theirs in parts))
         slopes = (slopes_of(node),) if row.pull is branches.pull_choice else ()
         for which, arg in enumerate(node.args):
             pulled = row.pull(node, grad, which, *slopes) if arg in wanted else None
