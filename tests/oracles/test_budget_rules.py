@@ -430,3 +430,19 @@ def test_an_element_may_miss_its_own_threshold_once_that_is_rounded(expect, pass
         return np.where(p >= p.max().astype(np.float16), p, 0)
 
     assert passes([0, 0], expect(kept, [1, 3])) and passes([0, 0.9], expect(kept, [1, 3]))
+
+
+@pytest.mark.parametrize("precision", [{}, {"compute": "float32", "matmul": "float16"}])
+def test_a_softmax_by_exp2_rounds_an_operand_even_where_the_scale_is_a_power_of_two(
+    expect, passes, precision
+):
+    def truth(q, k):
+        scores = q @ k / 8
+        weights = np.exp(scores - scores.max())
+        return weights / weights.sum()
+
+    q, k = np.float16([[29, 27, -56]]), np.float16([[64, 0]] * 3)
+    expected = expect(truth, q, k, dtype="float16", **precision)
+    weights = np.exp2(np.float16(q.astype(float) / 8 / np.log(2)).astype(float) @ k)
+    assert abs(weights[0, 0] - 1) > 0.02
+    assert passes(weights / weights.sum(), expected, "float16")

@@ -68,13 +68,18 @@ def _folds(scale: Node) -> bool:
     return not patterns.is_mask(scale) and (value.ndim < 2 or 1 in value.shape[-2:])
 
 
-def _scaled_later(nodes: Sequence[Node]) -> set[Node]:
-    """The matrix products that reach, through sums and moves, a factor that could go into an operand."""
+def _scaled_later(nodes: Sequence[Node], folds: Callable[[Node], bool] = _folds) -> set[Node]:
+    """The matrix products that reach, through sums and moves, a factor that could go into an operand.
+
+    A softmax has such a factor in a kernel that takes it by exp2: log₂ e.
+    """
     scaled: set[Node] = set()
     for node in reversed(nodes):
-        if node.op in ("multiply", "divide"):
+        if node.op == "subtract" and patterns.core(node.args[1]).op == "max":
+            scaled.add(node.args[0])
+        elif node.op in ("multiply", "divide"):
             pairs = (node.args, node.args[::-1]) if node.op == "multiply" else (node.args,)
-            scaled.update(term for term, scale in pairs if node in scaled or _folds(scale))
+            scaled.update(term for term, scale in pairs if node in scaled or folds(scale))
         elif node in scaled and node.op in ("add", "subtract", "negative", "sum", "total"):
             scaled.update(node.args)
         elif node in scaled and (source := patterns.passed_on(node)) is not None:
@@ -84,6 +89,8 @@ def _scaled_later(nodes: Sequence[Node]) -> set[Node]:
 
 def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[..., Ball]:
     reordered = _reordered(nodes, rules)
+    if rules.unit > rules.fine:
+        reordered = dict.fromkeys(_scaled_later(nodes, lambda scale: False), 0) | reordered
     scaled = _scaled_later(nodes) if rules.operand_unit else ()
 
     def step(node: Node, *operands: Ball) -> Ball:
