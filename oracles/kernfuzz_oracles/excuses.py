@@ -70,6 +70,7 @@ class Excuses:
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._narrow_operands.get(node, np.False_),
+            "past float16": lambda: self._past_float16.get(node, np.False_),
             "stored": lambda: self._from_stored(name),
             "vanished": lambda: [values[node] for values in self._vanished],
         }
@@ -216,6 +217,12 @@ class Excuses:
             if node.is_gradient or node.op == "adjust"
         }
         lost = {node: np.isinf(radius) for node, radius in radii.items() if radius is not None}
+        if rules.compute.largest < rules.limit:
+            # That includes a broadcast operand's, before it is summed.
+            forward = set(ancestors(self.outputs.values()))
+            for terms in (node.args[0] for node in self.results.nodes if node.op == "sum"):
+                if terms not in forward:
+                    lost[terms] = lost.get(terms, False) | (abs(terms.value) > rules.compute.largest / 2)
         return self._reached(lost, chunked=True)
 
     @functools.cached_property
@@ -228,6 +235,13 @@ class Excuses:
         largest = rules.saved_largest / HEADROOM
         computed = [arg for arg in operands if patterns.core(arg).args]
         return self._reached({arg: abs(arg.value) > largest for arg in computed}, chunked=True)
+
+    @functools.cached_property
+    def _past_float16(self) -> dict[Node, Any]:
+        """What depends on a step that float16 cannot hold. It excuses nothing, but explains a finding."""
+        largest, steps = format_of("float16").largest, ancestors(self.outputs.values())
+        floats = (node for node in steps if node.args and node.value.dtype.kind == "f")
+        return self._reached({node: abs(finite_part(node.value)) > largest for node in floats})
 
     def _from_stored(self, name: str) -> Any:
         """A kernel may compute one result from another as it is stored, as a norm from its residual sum."""

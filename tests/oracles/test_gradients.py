@@ -376,3 +376,15 @@ def test_recomputed_weights_may_overflow_only_where_a_scores_roundings_can(passe
         return weights / weights.sum() @ x
 
     assert passes([np.inf, 0], gradient(attention, [1, 1], 1, dtype), dtype) == legal
+
+
+@pytest.mark.parametrize(
+    ("compute", "term", "legal"), [(None, 300, True), (None, 100, False), ("float32", 300, False)]
+)
+def test_the_terms_of_a_broadcast_operands_gradient_may_overflow_float16(passes, compute, term, legal):
+    inputs = {"w": np.float16([0.01]), "x": np.float16([[term], [1 - term]])}
+    precision = oracles.Precision(compute=compute)
+    evaluation = oracles.evaluate(lambda w, x: w * x, inputs, dtype="float16", precision=precision, wrt=["w"])
+    assert (
+        passes([np.inf], evaluation.gradients({"out": np.float16([[300], [300]])})["w"], "float16") == legal
+    )
