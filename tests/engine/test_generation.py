@@ -179,3 +179,15 @@ def test_the_strategy_serves_a_users_own_test_and_shrinks():
     found = hypothesis.find(strategy, lambda inputs: inputs["x"].shape[1] > 1, settings=settings)
     assert (found["x"].dtype, found["x"].shape[0]) == (np.float32, 1)
     assert found["x"].shape[1] <= 8
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_compiled_target_meets_every_dtype_in_its_first_shapes(seed):
+    dtypes, op = (
+        ["float32", "bfloat16", "float16"],
+        kf.op(x=kf.Tensor(kf.Dim("n", 1, 999), kf.Dim("m", 1, 99)))(lambda x: x),
+    )
+    profile = profile_of(kf.target(op, name="copy", backend="jax", dtypes=dtypes)(lambda x: x))
+    cases = (step.call.case for step in Sampler(profile, seed, hypothesis_share=0).steps)
+    heads = itertools.groupby(cases, lambda case: case.recipe.dims)
+    assert [next(group).recipe.dtype for _, group in itertools.islice(heads, 3)] == dtypes

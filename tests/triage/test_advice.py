@@ -43,6 +43,8 @@ def residual(x, y):
 same = kf.op(x=kf.Tensor(1))(lambda x: x.copy())
 target(same, "at_the_top", lambda x: np.where(abs(x) > 65000, 0, x), dtypes=["float16"])
 
+target(same, "nan_in_half", lambda x: x * np.float16(np.nan), dtypes=["float16"])
+
 blend = kf.op(x=kf.Tensor(N), y=kf.Tensor(N))(lambda x, y: 0.75 * x + 0.25 * y)
 ENDS = [kf.Example(inputs={"x": [3e38], "y": [-3e38]})]
 target(blend, "lerp", lambda x, y: x + (y - x) / 4)
@@ -132,3 +134,9 @@ def test_a_rearranged_formula_may_overflow_only_on_drawn_values_at_the_end_of_th
 def test_an_output_may_come_from_another_that_overflowed_but_not_from_a_hidden_sum(run):
     assert run.target("from_stored")["status"] == "passed"
     assert run.finding("hidden_sum")["kind"] == "nonfinite"
+
+
+def test_an_overflow_is_put_down_to_the_range_of_float16_only_where_a_step_of_the_truth_leaves_it(run):
+    blamed = ["beyond float16's range" in shown(run, name) for name in ("hidden_sum", "nan_in_half")]
+    assert blamed == [True, False]
+    assert "x = [" in shown(run, "nan_in_half")

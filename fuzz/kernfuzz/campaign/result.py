@@ -17,6 +17,8 @@ def _blindness(tally: Tally, outputs: list[str]) -> str:
     shares = tally.reach.shares()
     dtypes = sorted({dtype for name in outputs for dtype in shares[name]})
     advice = "add a check or a tolerance, or leave it out of the truth or of grads="
+    if {"float16", "bfloat16"}.issuperset(dtypes):
+        advice = f'declare kf.Precision(compute="float32") if the kernel widens its inputs, or else {advice}'
     if tally.cases < TELLING_CASES:
         advice = f"{counted(tally.cases, 'case')} may be too few to judge it"
     return (

@@ -100,13 +100,22 @@ class Sampler:
         draws = DRAWS.get(self._profile.backend, DEFAULT_DRAWS)
         while True:
             self._shapes += 1
-            yield from self._group(self._head(), self._random.choice(draws))
+            yield from self._group(self._in_turn(self._head()), self._random.choice(draws))
             parents = [recipe for _, recipe in self._elites]
             parents += self._saved if self._shapes > CORPUS_AFTER else []
             if self._hypothesis_share < 1 and parents and self._mutating.random() < 0.3:
                 yield self._step(
                     mutate(self._mutating.randrange, self._space, self._mutating.choice(parents))
                 )
+
+    def _in_turn(self, recipe: Recipe) -> Recipe:
+        """Where each shape is compiled, a short run meets few. So the first ones take the dtypes in turn."""
+        dtypes = self._space.dtypes
+        if self._profile.backend not in DRAWS or self._shapes > len(dtypes):
+            return recipe
+        if (dtype := dtypes[self._shapes - 1]) == recipe.dtype:
+            return recipe
+        return redraw(self._random.randrange, self._space, attrs.evolve(recipe, dtype=dtype))
 
     def _head(self) -> Recipe:
         choose = self._random.randrange

@@ -21,7 +21,7 @@ from kernfuzz.data.needs import BY_VALUE
 from kernfuzz.data.rates import interval
 from kernfuzz.data.recipe import DENSE, Call
 from kernfuzz.data.trace import Covered
-from kernfuzz.data.verdict import Outcome
+from kernfuzz.data.verdict import Kind, Outcome
 from kernfuzz.wording import counted, duration
 from kernfuzz_oracles import is_float
 
@@ -65,6 +65,7 @@ def inputs_line(finding: Finding) -> str:
 def values_line(finding: Finding) -> str:
     """Of the inputs that are small enough to read, the integers; all, if the failure needs some values."""
     by_value = any(trigger.of(*BY_VALUE) for trigger in finding.triggers[:1])
+    by_value |= finding.kind is Kind.NONFINITE
     return "   ".join(
         f"{name} = [{', '.join(map(str, array.flat))}]"
         for name, array in finding.victim.case.literals.items()
@@ -117,6 +118,8 @@ def finding_body(finding: Finding, flags: str = "", *, replayable: bool = True) 
     if len(earlier) > SHOWN_CALLS:
         earlier[SHOWN_CALLS - 1 : -1] = ["..."]
     lines += [f"after {line}" if line != "..." else line for line in earlier]
+    if earlier and finding.unfinished:
+        lines.append("the failure may not need those calls")
     lines += explanation.lines + explanation.map[:1] + [f"  {row}" for row in explanation.map[1:]]
     if explanation.precision:
         advice = f"only if the kernel rounds so by design, add precision={explanation.precision}"

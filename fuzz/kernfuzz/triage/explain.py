@@ -22,11 +22,16 @@ from kernfuzz.shrink.resize import keeping
 from kernfuzz.triage import regions
 from kernfuzz.triage.looser import looser_precisions, source_of
 from kernfuzz_oracles import Comparison, Discard, Expected, Precision, compare, format_of, is_float
+from kernfuzz_oracles.expected import ask
 
 # Each hypothesis costs a truth.
 HYPOTHESIS_SECONDS = 3.0
 MAX_CULPRITS = 4
 HEAT_CEILING = 1e6
+OVERFLOWED = (
+    "a step of the truth is beyond float16's range here, so a reference in float16 may overflow too: "
+    "keep that step in float32, or narrow the inputs with kf.Input(low=..., high=...)"
+)
 
 
 def frozen_case(expectation: Expectation, case: Case) -> Case:
@@ -192,6 +197,18 @@ def _looser_precision(subject: _Subject) -> Precision | None:
     return None
 
 
+def _overflowed(subject: _Subject, wrong: np.ndarray) -> bool:
+    """Whether every wrong element is NaN or infinite behind a step of the truth that float16 cannot hold."""
+    if (
+        subject.case.recipe.dtype != "float16"
+        or np.isfinite(subject.call.outputs[subject.output][wrong]).any()
+    ):
+        return False
+    expectation = subject.call.expectation
+    expected = (expectation.afresh() if expectation.afresh else expectation).everything[subject.output]
+    return bool(np.broadcast_to(ask(expected, "past float16"), wrong.shape)[wrong].all())
+
+
 def _heat(got: np.ndarray, true: np.ndarray, comparison: Comparison) -> list[list[float]]:
     ratio = np.abs(got.astype(np.float64) - true) / comparison.allowed
     ratio = np.where(
@@ -267,6 +284,7 @@ def explain(runner: Runner, calls: Sequence[Call], may_be_unwritten: bool) -> Ex
                 precision = source_of(looser)
             update, updates = _updates(subject, wrong)
             notes += [update] if update else []
+            notes += [OVERFLOWED] if _overflowed(subject, wrong) else []
         lines, picture = regions.describe_regions(name, masks)
         heat = _heat(got, comparison.value, comparison)
     return Explanation(lines + notes, picture, heat, precision, updates)
