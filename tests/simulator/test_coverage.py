@@ -102,7 +102,7 @@ def rounds(p, n):
             pass
         for i in tl.range(3, 0, -4):  # once
             pass
-    for i in tl.range(7, n, -1):
+    for _ in tl.range(7, n, -1):
         pass
     for i in range(1):  # once
         while n > 0:
