@@ -55,6 +55,8 @@ target(blend, "zero_at_the_end", lambda x, y: np.where(abs(x) > 1e38, 0, 0.75 * 
 wide = kf.op(x=kf.Tensor(40))(lambda x: x.copy())
 target(wide, "when_spread", lambda x: x + (x.min() < -200 < 200 < x.max()))
 
+target(wide, "when_level", lambda x: x + (x == 1).all())
+
 CALLS = []
 
 def short_of_memory(x):
@@ -96,6 +98,7 @@ def test_the_values_that_a_small_failure_needs_are_shown(run):
 def test_the_range_of_a_larger_input_is_shown_only_where_its_values_matter(run):
     low, high = map(float, re.findall(r"x from (\S+) to (\S+)", shown(run, "when_spread"))[0])
     assert low <= -200 and high >= 200
+    assert "x all 1\n" in shown(run, "when_level")
     assert "x from " not in shown(run, "off_when_long")
 
 

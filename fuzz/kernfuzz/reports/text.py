@@ -78,10 +78,14 @@ def ranges_line(finding: Finding) -> str:
     needed = {
         need.name for trigger in finding.triggers[:1] for need in trigger.needs if need.aspect in BY_VALUE
     }
-    return "   ".join(
-        f"{name} from {array.astype(float).min():.3g} to {array.astype(float).max():.3g}"
+    ends = {
+        name: (f"{array.astype(float).min():.3g}", f"{array.astype(float).max():.3g}")
         for name, array in finding.victim.case.literals.items()
         if name in needed and array.size > SHOWN_VALUES and is_float(array.dtype)
+    }
+    return "   ".join(
+        f"{name} all {low}" if low == high else f"{name} from {low} to {high}"
+        for name, (low, high) in ends.items()
     )
 
 
