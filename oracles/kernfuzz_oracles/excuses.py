@@ -83,6 +83,11 @@ class Excuses:
         return reached(self.results.nodes, self.results.kept, tainted, chunked=chunked) if tainted else {}
 
     @functools.cached_property
+    def _forward(self) -> list[Node]:
+        """The truth's own steps, without those of its gradients."""
+        return ancestors(self.outputs.values())
+
+    @functools.cached_property
     def _inputs(self) -> list[Node]:
         return [node for node in self.results.nodes if node.op == "input"]
 
@@ -110,10 +115,10 @@ class Excuses:
     def _top_scores(self) -> list[Node]:
         """The maxima of matrix products, as attention takes them."""
         products: set[Node] = set()
-        for node in (steps := ancestors(self.outputs.values())):
+        for node in self._forward:
             if node.op == "matmul" or not products.isdisjoint(node.args):
                 products.add(node)
-        return [node for node in steps if node.op == "max" and node in products]
+        return [node for node in self._forward if node.op == "max" and node in products]
 
     @functools.cached_property
     def _rescored(self) -> Results | None:
@@ -152,7 +157,7 @@ class Excuses:
 
     @functools.cached_property
     def _piled_up(self) -> float:
-        return piling_up(ancestors(self.outputs.values()))
+        return piling_up(self._forward)
 
     def _if_repeated(self, budget: Budget) -> Any:
         if budget.bound is None or self._piled_up == 1:
@@ -219,7 +224,7 @@ class Excuses:
         lost = {node: np.isinf(radius) for node, radius in radii.items() if radius is not None}
         if rules.compute.largest < rules.limit:
             # That includes a broadcast operand's, before it is summed.
-            forward = set(ancestors(self.outputs.values()))
+            forward = set(self._forward)
             for terms in (node.args[0] for node in self.results.nodes if node.op == "sum"):
                 if terms not in forward:
                     lost[terms] = lost.get(terms, False) | (abs(terms.value) > rules.compute.largest / 2)
@@ -239,8 +244,8 @@ class Excuses:
     @functools.cached_property
     def _past_float16(self) -> dict[Node, Any]:
         """What depends on a step that float16 cannot hold. It excuses nothing, but explains a finding."""
-        largest, steps = format_of("float16").largest, ancestors(self.outputs.values())
-        floats = (node for node in steps if node.args and node.value.dtype.kind == "f")
+        largest = format_of("float16").largest
+        floats = (node for node in self._forward if node.args and node.value.dtype.kind == "f")
         return self._reached({node: abs(finite_part(node.value)) > largest for node in floats})
 
     def _from_stored(self, name: str) -> Any:

@@ -107,12 +107,16 @@ class Probe:
     def with_legal_integers(self) -> "Probe":
         """A reference that rejects zeros, as of lengths, would otherwise seem to reject every size."""
         probe, sizes = self, sizes_in(self.example)
-        if self.accepts(sizes):
+        integers = {
+            name: value
+            for name, value in self.example.items()
+            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and name not in self.totals
+        }
+        if not integers or self.accepts(sizes):
             return self
-        for name, value in self.example.items():
-            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and name not in self.totals:
-                for filling in (0, 1, np.arange(max(value.size, DISTINCT)), value):
-                    probe = attrs.evolve(probe, fillings=probe.fillings | {name: np.asarray(filling)})
-                    if self.rejection({**self.example, name: probe.inputs(sizes)[name]}) is None:
-                        break
+        for name, value in integers.items():
+            for filling in (0, 1, np.arange(max(value.size, DISTINCT)), value):
+                probe = attrs.evolve(probe, fillings=probe.fillings | {name: np.asarray(filling)})
+                if self.rejection({**self.example, name: probe.inputs(sizes)[name]}) is None:
+                    break
         return probe

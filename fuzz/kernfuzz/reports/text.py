@@ -75,9 +75,7 @@ def values_line(finding: Finding) -> str:
 
 def ranges_line(finding: Finding) -> str:
     """Of the larger float inputs whose values the failure needs."""
-    needed = {
-        need.name for trigger in finding.triggers[:1] for need in trigger.needs if need.aspect in BY_VALUE
-    }
+    needed = {need.name for trigger in finding.triggers[:1] for need in trigger.of(*BY_VALUE)}
     ends = {
         name: (f"{array.astype(float).min():.3g}", f"{array.astype(float).max():.3g}")
         for name, array in finding.victim.case.literals.items()

@@ -46,6 +46,11 @@ def is_exp(node: Node) -> bool:
     return node.op == "exp" or (node.op == "function" and node.params[0].function is np.exp2)
 
 
+def subtracts_maximum(node: Node) -> bool:
+    """Scores less their largest, as a softmax begins."""
+    return node.op == "subtract" and core(node.args[1]).op == "max"
+
+
 def is_softmax(node: Node) -> bool:
     """Weights of attention, normalised or not."""
     node = core(node)

@@ -75,7 +75,7 @@ def _scaled_later(nodes: Sequence[Node], folds: Callable[[Node], bool] = _folds)
     """
     scaled: set[Node] = set()
     for node in reversed(nodes):
-        if node.op == "subtract" and patterns.core(node.args[1]).op == "max":
+        if patterns.subtracts_maximum(node):
             scaled.add(node.args[0])
         elif node.op in ("multiply", "divide"):
             pairs = (node.args, node.args[::-1]) if node.op == "multiply" else (node.args,)

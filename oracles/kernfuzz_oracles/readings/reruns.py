@@ -98,7 +98,7 @@ def _as_operand(state: _Reruns, jumps: bool) -> Ball:
 def _drift(node: Node, states: Sequence[_Reruns], rules: Rules) -> Any:
     """A softmax undoes an error that its scores share. A kernel that takes it as exp(score − lse), or
     computes the scores again for its backward pass, keeps what its registers lost."""
-    if node.op == "subtract" and patterns.core(node.args[1]).op == "max":
+    if patterns.subtracts_maximum(node):
         (scores, runs, _, _), largest = states[0], node.args[1].value
         spread = 0.0
         if runs is not None and rules.kinks:

@@ -96,6 +96,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _start_of(fork: ast.AST) -> ast.expr | None:
+    """A range's start, if it is given. It is the left side of that loop's comparison."""
     match fork:
         case ast.For(iter=ast.Call(args=[start, _, *_])):
             return start
@@ -112,7 +113,6 @@ class _Generator(code_generator.CodeGenerator):
         self._tests: dict[ast.AST, int] = {}  # the number of the fork
         self._loops: dict[int, int] = {}  # likewise, by the id of the body
         self._entered: set[int] = set()  # the bodies of the loops being unrolled that have had a round
-        self._starts: dict[ast.AST, Any] = {}  # the value that each first argument of a range last had
         self._arms: dict[int, Stretch] = {}  # by the id of a body, or of one side of a conditional expression
         self._lefts: dict[ast.AST, Any] = {}  # the value that each last had
         self._rights: dict[ast.AST, int] = {}  # the number of the comparison
@@ -129,8 +129,6 @@ class _Generator(code_generator.CodeGenerator):
                     self._tests[fork.test] = number
                 else:
                     self._loops[id(fork.body)] = number
-                if bound := _start_of(fork):
-                    self._starts[bound] = None
             for number, (left, right) in enumerate(own.comparisons):
                 self._lefts[left], self._rights[right] = None, number
         with self._within(start):
@@ -155,7 +153,7 @@ class _Generator(code_generator.CodeGenerator):
             first = later = self._probed_place()
         else:
             counter, start = self.lscope[ast.unparse(node.target)], _start_of(node)
-            start = self.semantic.to_tensor(_unwrapped(self._starts[start]) if start else 0)
+            start = self.semantic.to_tensor(_unwrapped(self._lefts[start]) if start else 0)
             is_later = self.semantic.not_equal(counter, self.semantic.cast(start, counter.dtype))
             first, later = Stretch(), Stretch()
             self._compilation.source_map.follows[self._probe(is_later.handle)] = (first, later)
@@ -173,8 +171,6 @@ class _Generator(code_generator.CodeGenerator):
                 value = super().visit(node)
         else:
             value = super().visit(node)
-        if node in self._starts:
-            self._starts[node] = value
         if node in self._lefts:
             self._lefts[node] = value
         if node in self._rights:

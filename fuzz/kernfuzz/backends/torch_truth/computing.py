@@ -11,7 +11,7 @@ from kernfuzz.backends.torch_truth.native import Like, swapped
 from kernfuzz.backends.torch_truth.table import Entry, Form
 from kernfuzz_oracles.following.complex_array import Complex
 from kernfuzz_oracles.following.refusal import unfollowable
-from kernfuzz_oracles.following.tracked import Tracked, track
+from kernfuzz_oracles.following.tracked import track
 
 # They only look at their operands, so they need no entry.
 _INSPECTIONS = ("equal", "allclose", "isin")
@@ -24,7 +24,7 @@ def _is_plain(array: Any) -> bool:
 def _depends_on_floats(array: Any) -> bool:
     if isinstance(array, Complex):
         return _depends_on_floats(array.real) or _depends_on_floats(array.imag)
-    return isinstance(array, Tracked) and array.dtype.kind == "f" and not array.elements().constant
+    return tensors.is_computed(array)
 
 
 def _several(results: Any) -> Any:

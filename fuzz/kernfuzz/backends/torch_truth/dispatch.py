@@ -113,7 +113,7 @@ def _reinterpreted(mode: Following, op: Any, arguments: Any, options: dict[str, 
     if dtype is source.dtype:
         return arguments[0]
     array = tensors.read(source)
-    is_computed = isinstance(array, Tracked) and array.dtype.kind == "f" and not array.elements().constant
+    is_computed = tensors.is_computed(array)
     unsure = unsure_bits(array.read()) if is_computed else np.False_
     values = tensors.values_of(array) if is_computed else tensors.settled(source)
     real = torch.from_numpy(np.array(values)).to(source.dtype).view(dtype).to(dtypes.widened(dtype))

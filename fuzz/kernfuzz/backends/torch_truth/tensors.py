@@ -67,6 +67,11 @@ def _owned(array: Any) -> Any:
     return Tracked(constant(array)) if dtypes.is_followed() else np.array(array, np.float64, order="C")
 
 
+def is_computed(array: Any) -> bool:
+    """Whether it holds real floats that depend on a float input."""
+    return isinstance(array, Tracked) and array.dtype.kind == "f" and not array.elements().constant
+
+
 def values_of(array: Any) -> Any:
     """The truth's own values, as a plain array."""
     if isinstance(array, Complex):
@@ -110,7 +115,7 @@ class Traced(torch.Tensor):
             raise RuntimeError(f"a Tensor with {self.numel()} elements cannot be converted to Scalar")
         with torch._C.DisableTorchFunction():
             array = read(self)
-            if isinstance(array, Tracked) and array.dtype.kind == "f" and not array.elements().constant:
+            if is_computed(array):
                 return fresh(autograd.stopped(array.reshape(())), torch.float64, kind=Number)
             return settled(self).item()
 
@@ -132,7 +137,7 @@ class Traced(torch.Tensor):
 
     def numpy(self, *, force: bool = False) -> np.ndarray:
         array = read(self)
-        if isinstance(array, Tracked) and array.dtype.kind == "f" and not array.elements().constant:
+        if is_computed(array):
             raise unfollowable("a conversion of a tensor to numpy", "Stay in torch, or write a numpy truth.")
         return np.array(settled(self))
 
