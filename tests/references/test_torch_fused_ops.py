@@ -125,3 +125,11 @@ def test_bits_that_a_kernel_may_see_otherwise_are_not():
     inputs = {"x": np.float32([1e-40, 1])}
     assert failed(bits, lambda x: bits(x * torch.tensor([0, 1])), inputs) == [False]
     assert failed(bits, lambda x: bits(x * 0), inputs) == [True]
+
+
+def test_a_users_op_keeps_its_meaning_though_torch_has_one_of_its_name():
+    with torch.library._scoped_library("kernfuzz_test", "DEF") as library:
+        library.define("special_entr(Tensor x) -> Tensor")
+        library.impl("special_entr", lambda x: x * 2, "CompositeImplicitAutograd")
+        own = torch.ops.kernfuzz_test.special_entr
+        assert failed(lambda x: own(x), lambda x: x * 2, normal(x=4)) == [False]

@@ -274,7 +274,8 @@ def _entry(op: Any) -> Any:
 
 @functools.cache
 def _route(op: Any) -> Route:
-    if (name := op.__name__.removesuffix(".default")) in SPELLED:
+    name = op.__name__.removesuffix(".default")
+    if name in SPELLED and op.namespace in ("aten", "higher_order"):
         return functools.partial(_spelled, name)
     if isinstance(op, torch._ops.HigherOrderOperator):
         raise unfollowable(f"torch's higher-order op {name}", "Python's own loops and branches are followed.")
