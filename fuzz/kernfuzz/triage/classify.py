@@ -9,7 +9,8 @@ from kernfuzz.errors import HarnessError
 from kernfuzz.generate.space import Space
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import explain
-from kernfuzz.triage.precision import is_rounding
+from kernfuzz.triage.looser import source_of
+from kernfuzz.triage.precision import rounding_precision
 from kernfuzz.triage.reproduce import LONG_SECONDS, LONG_SERIES, SHORT_SECONDS, SHORT_SERIES, Reproducer
 
 # These say what went wrong already, whatever history or chance it takes.
@@ -60,8 +61,9 @@ def explained(
     may_be_unwritten = poisoned or reproducer.fresh or reproducer.rate is not None
     try:
         explanation = experiments.worker.request(explain, reproducer.calls, may_be_unwritten)
-        if explanation.precision and not is_rounding(experiments, space, as_found, reproducer.victim):
-            explanation = attrs.evolve(explanation, precision="")
+        if explanation.precision:
+            looser = rounding_precision(experiments, space, as_found, reproducer.victim)
+            explanation = attrs.evolve(explanation, precision=source_of(looser) if looser else "")
     except HarnessError:  # the finding stands without an explanation
         return verdict.failure, Explanation()
     if explanation.precision and explanation.updates and as_found.case.recipe.dtype != "float32":

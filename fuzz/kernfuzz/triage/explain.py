@@ -180,21 +180,15 @@ def _updates(subject: _Subject, wrong: np.ndarray) -> tuple[str, int]:
     return "", 0
 
 
-def _nearly_right(subject: _Subject, wrong: np.ndarray) -> bool:
-    """A loose enough budget admits a zero or a NaN too, but rounding is not what produced it."""
-    got = subject.call.outputs[subject.output][wrong].astype(np.float64)
-    true = subject.call.expectation.everything[subject.output].value
-    return bool(np.abs(got - true[wrong]).max() < np.abs(true[np.isfinite(true)]).max(initial=0))
+def _passes_under(subject: _Subject, precision: Precision) -> bool:
+    comparison = subject.against(subject.case, subject.call.expectation.inputs, precision)
+    return comparison is not None and not comparison.failed
 
 
 def _looser_precision(subject: _Subject) -> Precision | None:
     """One under which the result passes."""
-    expectation = subject.call.expectation
-    for precision in looser_precisions(expectation.target, subject.case.recipe.dtype):
-        comparison = subject.against(subject.case, expectation.inputs, precision)
-        if comparison is not None and not comparison.failed:
-            return precision
-    return None
+    offers = looser_precisions(subject.call.expectation.target, subject.case.recipe.dtype)
+    return next((precision for precision in offers if _passes_under(subject, precision)), None)
 
 
 def _overflowed(subject: _Subject, wrong: np.ndarray) -> bool:
@@ -248,11 +242,11 @@ def is_a_running_sum(runner: Runner, calls: Sequence[Call]) -> bool:
         return as_a_sum is not None and not np.any(as_a_sum.wrong & found[1].wrong)
 
 
-def excusing_precision(runner: Runner, call: Call) -> Precision | None:
-    """The looser precision under which the latest result passes, if there is one."""
+def is_excused(runner: Runner, call: Call, precision: Precision) -> bool:
+    """Whether the latest result's first wrong output passes under that precision."""
     with np.errstate(all="ignore"):
         found = _first_wrong(runner, [call])
-        return found and _looser_precision(found[0])
+        return found is not None and _passes_under(found[0], precision)
 
 
 def wrong_elements(runner: Runner, call: Call) -> tuple[str, np.ndarray] | None:
@@ -280,7 +274,8 @@ def explain(runner: Runner, calls: Sequence[Call], may_be_unwritten: bool) -> Ex
             masks[regions.STALE] = stale[0]
             notes.append(f"stale: {stale[1]}")
         elif not comparison.mixed and len(calls) == 1:
-            if _nearly_right(subject, wrong) and (looser := _looser_precision(subject)):
+            # A loose enough budget admits a NaN too, but rounding is not what produced it.
+            if np.isfinite(got[wrong]).all() and (looser := _looser_precision(subject)):
                 precision = source_of(looser)
             update, updates = _updates(subject, wrong)
             notes += [update] if update else []

@@ -9,7 +9,6 @@ import numpy as np
 
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.recipe import Call, Case
-from kernfuzz.data.verdict import Outcome
 from kernfuzz.declare.inputs import Tensor
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.expand import widened
@@ -17,19 +16,18 @@ from kernfuzz.generate.profile import tensor_of
 from kernfuzz.generate.space import Space
 from kernfuzz.patterns.values import representable_range
 from kernfuzz.triage.experiments import Experiments
-from kernfuzz.triage.explain import excusing_precision, wrong_elements
+from kernfuzz.triage.explain import is_excused, wrong_elements
 from kernfuzz.triage.identity import TRIVIAL_SIZE
+from kernfuzz.triage.looser import looser_precisions
 from kernfuzz_oracles import Precision, format_of, is_float, round_to
 from kernfuzz_oracles.precision import format_in
 
 ORDINARY_DRAWS = 3
 # A narrower format errs at least 8,192 times as much as float32, and budgets are seldom 500 times too wide.
 LEAST_RATIO = 16
-# Inputs are nudged by up to this share, a few steps of bfloat16. Rounding errors are then drawn anew, while
-# a wrong formula's change by less than the last share.
-NUDGES, NUDGE, STEADY = 3, 2.0**-6, 0.25
-# From about this many terms on a 16-bit sum stalls, which loses as much whatever the low bits are.
-STALLING_SIZE = 256
+# Inputs are nudged by a few steps of the narrowest format at work. Its rounding errors are then drawn anew,
+# while a wrong formula's mostly change by less than the last share.
+NUDGES, NUDGE_STEPS, STEADY = 5, 8, 1 / 3
 
 
 def _ordinary(call: Call, space: Space) -> list[Call]:
@@ -38,13 +36,13 @@ def _ordinary(call: Call, space: Space) -> list[Call]:
     return [Call(call.target, Case(attrs.evolve(other, options=recipe.options))) for other in plain]
 
 
-def _nudged(runner: Runner, call: Call, seed: int) -> Call:
+def _nudged(runner: Runner, call: Call, share: float, seed: int) -> Call:
     target, random, case = runner.targets[call.target], np.random.default_rng(seed), call.case
     for name, values in runner.inputs_of(target, case).items():
         if isinstance(target.inputs[name], Tensor) and is_float(values.dtype):
             spec, moved = (
                 tensor_of(target, name),
-                widened(values) * (1 + random.uniform(-NUDGE, NUDGE, values.shape)),
+                widened(values) * (1 + random.uniform(-share, share, values.shape)),
             )
             legal = np.clip(moved, *representable_range(values.dtype.name, spec.low, spec.high))
             case = case.with_literal(
@@ -61,36 +59,53 @@ def _error(runner: Runner, _: Call, name: str, where: np.ndarray) -> np.ndarray 
         return np.asarray(widened(call.outputs[name]) - call.expectation.everything[name].value)[where]
 
 
-def _is_steady(experiments: Experiments, shrunk: Call) -> bool:
-    """Whether the error of the worker's latest call stays as it is when the inputs' low bits change."""
+def _offers(runner: Runner, call: Call) -> list[Precision]:
+    return list(looser_precisions(runner.targets[call.target], call.case.recipe.dtype))
+
+
+def _is_steady(experiments: Experiments, shrunk: Call, precision: Precision) -> bool:
+    """Whether the error stays as it is when the inputs' low bits change.
+
+    A 16-bit sum that has stalled is steady too, but not at the length where it begins to fail.
+    """
+    experiments.once(shrunk)
     place = experiments.worker.request(wrong_elements, shrunk)
     if place is None or (error := experiments.worker.request(_error, shrunk, *place)) is None:
         return False
+    dtype = shrunk.case.recipe.dtype
+    formats = [format_in(dtype, field) for field in attrs.astuple(precision, recurse=False)]
+    formats += [format_of(dtype)] if is_float(dtype) else []
+    share = NUDGE_STEPS * max(each.unit_roundoff for each in formats if each)
+    steady = 0
     for seed in range(NUDGES):
-        verdict = experiments.once(experiments.worker.request(_nudged, shrunk, seed))
-        other = (
-            experiments.worker.request(_error, shrunk, *place) if verdict.outcome is Outcome.FAILED else None
-        )
-        if other is None or not np.abs(other - error).max() <= STEADY * np.abs(error).max():
-            return False
-    return True
+        experiments.once(experiments.worker.request(_nudged, shrunk, share, seed))
+        other = experiments.worker.request(_error, shrunk, *place)
+        steady += other is not None and bool(np.linalg.norm(other - error) <= STEADY * np.linalg.norm(error))
+    return steady > NUDGES / 2
 
 
-def is_rounding(experiments: Experiments, space: Space, found: Call, shrunk: Call) -> bool:
-    """The shrunk call is the worker's latest."""
-    excusing = experiments.worker.request(excusing_precision, shrunk) or Precision()
-    is_tf32 = format_in(shrunk.case.recipe.dtype, excusing.matmul) == format_of("tf32")
-    dims = space.active(shrunk.case.recipe.dims)
-    if max(dims.values(), default=0) < STALLING_SIZE and _is_steady(experiments, shrunk):
-        return False
-    ordinary_ratio = 0.0
-    for call in (found, *_ordinary(found, space), *_ordinary(shrunk, space)):
-        if experiments.shows(verdict := experiments.once(call)):
-            if not experiments.worker.request(excusing_precision, call):
-                return False
-            ordinary_ratio = max(ordinary_ratio, 0.0 if call is found else verdict.ratio)
-    if shrunk.case.recipe.dtype not in ("float32", "float64"):
-        return True  # a sum in 16 bits may show only when it is long, or on data that cancels
+def _passes_under(experiments: Experiments, call: Call, precision: Precision) -> bool:
+    failed = experiments.shows(experiments.once(call))
+    return not failed or experiments.worker.request(is_excused, call, precision)
+
+
+def rounding_precision(experiments: Experiments, space: Space, found: Call, shrunk: Call) -> Precision | None:
+    """The least loose precision that excuses the failure, as shrunk, as found, and on ordinary values."""
+    ordinary = [(call, experiments.once(call)) for each in (found, shrunk) for call in _ordinary(each, space)]
+    failed = [(call, verdict) for call, verdict in ordinary if experiments.shows(verdict)]
+    calls = [shrunk, found, *(call for call, _ in failed)]
+    for precision in experiments.worker.request(_offers, shrunk):
+        if all(_passes_under(experiments, call, precision) for call in calls):
+            break
+    else:
+        return None
+    if _is_steady(experiments, shrunk, precision):
+        return None
+    dtype, dims = shrunk.case.recipe.dtype, space.active(shrunk.case.recipe.dims)
+    if dtype not in ("float32", "float64"):
+        return precision  # a sum in 16 bits may show only when it is long, or on data that cancels
     # A narrower format shows on ordinary values, and at any size. Only tf32 is often kept for large sizes.
+    is_tf32 = format_in(dtype, precision.matmul) == format_of("tf32")
     small = all(size <= max(space.smallest[name], TRIVIAL_SIZE) for name, size in dims.items())
-    return ordinary_ratio > LEAST_RATIO and (small or is_tf32)
+    is_plain = any(verdict.ratio > LEAST_RATIO for _, verdict in failed)
+    return precision if is_plain and (small or is_tf32) else None
