@@ -50,6 +50,11 @@ def _vanished(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     return None if radius is None else radius + so_far
 
 
+def _rounded_option(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+    shift = ask(expected, "option")
+    return None if shift is None else so_far + shift
+
+
 def _rescored(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     """NaN is excused only where that error overflows: a backward pass that forgot the maximum must fail."""
     if (radius := ask(expected, "rescored")) is None or np.isfinite(got).all():
@@ -70,6 +75,8 @@ ALLOWANCES = (
         lambda expected, got, so_far: ask(expected, "interpolated"),
         with_tolerance=False,
     ),
+    # A kernel takes β = 0.999 as a float32, so its 1 − β is off by 200 roundings.
+    Allowance("rounded option", _rounded_option, with_tolerance=False),
     # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
     Allowance("kink", lambda expected, got, so_far: expected.leeway and expected.leeway(), with_budget=False),
     # The reruns settle each tie or rounding boundary by a coin, and a kernel settles them all by one rule.

@@ -19,9 +19,10 @@ from .following.operands import cells_in, lift
 from .following.redirect import call_redirected
 from .following.refusal import refused_by_library
 from .following.tracked import Tracked
-from .formats import is_float
+from .formats import format_of, is_float
 from .graph.node import Graph, Node, current, recording
 from .graph.rules import rules_for
+from .options import with_rounded_options
 from .precision import Precision
 from .primitives import leaves
 from .readings.bound import varied
@@ -66,6 +67,10 @@ class Evaluation:
     doubt: str = attrs.field(default="", kw_only=True)
     # Whether it allows stores to one element to land in any order.
     any_order: bool = attrs.field(default=False, kw_only=True)
+    # The inputs whose options a kernel may round, and the truth of other such inputs.
+    _rounded: tuple[Mapping[str, Any], Callable[..., Evaluation]] | None = attrs.field(
+        default=None, kw_only=True
+    )
 
     def gradients(self, grad_out: Mapping[str, np.ndarray]) -> dict[str, Expected]:
         """The gradient of each input in `wrt`, given those of the outputs by name."""
@@ -85,7 +90,11 @@ class Evaluation:
         if graph.doubt or graph.gradient_doubt:
             return {name: _unjudged(node) for name, node in results.targets.items()}
         excuses = call.excuses(results)
-        return {name: _expected(excuses, name, source=call.inputs[name]) for name in call.wrt}
+        expected = {name: _expected(excuses, name, source=call.inputs[name]) for name in call.wrt}
+        if self._rounded is None:
+            return expected
+        inputs, again = self._rounded
+        return with_rounded_options(expected, inputs, lambda moved: again(moved).gradients(grad_out))
 
 
 def _unjudged(node: Node) -> Expected:
@@ -225,7 +234,12 @@ def evaluate_in(
         """Plain arrays leave no graph, so their gradients take another run."""
         return _record(truth, inputs, Graph(rules, dtype=dtype), wrt, setting)[1] if plain else call
 
-    return Evaluation(form, outputs, followed, doubt=graph.doubt, any_order=graph.any_order)
+    rounded = None
+    if not plain and graph.rules.fine >= format_of("float32").unit_roundoff:
+        again = functools.partial(evaluate_in, setting, truth, dtype=dtype, precision=precision, wrt=wrt)
+        outputs = with_rounded_options(outputs, inputs, lambda moved: again(moved).outputs)
+        rounded = (inputs, again)
+    return Evaluation(form, outputs, followed, doubt=graph.doubt, any_order=graph.any_order, rounded=rounded)
 
 
 def _unspecified(results: Results, node: Node) -> np.ndarray | None:

@@ -115,7 +115,11 @@ CASES = {
 
 
 def test_every_allowance_has_a_kernel_that_needs_it():
-    assert set(CASES) == {allowance.name for allowance in ALLOWANCES} | {TIED_INDEX, ANY_WINNER}
+    with_options = {"rounded option"}  # in test_rounded_options.py
+    assert set(CASES) | with_options == {allowance.name for allowance in ALLOWANCES} | {
+        TIED_INDEX,
+        ANY_WINNER,
+    }
 
 
 @pytest.mark.parametrize("name", CASES)
