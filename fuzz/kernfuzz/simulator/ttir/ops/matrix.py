@@ -13,6 +13,14 @@ _TF32, _IEEE, _BF16X3 = 0, 2, 3
 _FP4, _FP16 = 4, 6  # formats of a scaled product
 
 
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """In float64, where the order of the sum does not show, and integers are quick and exact.
+
+    BLAS orders it by an element's place. A GPU does not, so there the two halves of x·xᵀ are equal.
+    """
+    return np.asarray(a.astype(float, copy=False) @ b.astype(float, copy=False))
+
+
 def _in_two_parts(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     high = widened(x.astype(DTYPES["bf16"]))
     return high, np.nan_to_num(widened((x - high).astype(DTYPES["bf16"])))
@@ -20,8 +28,8 @@ def _in_two_parts(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _bf16x3(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     (a_high, a_low), (b_high, b_low) = _in_two_parts(a), _in_two_parts(b)
-    small = a_low @ b_high + a_high @ b_low
-    return np.where(np.isnan(small), 0, small) + a_high @ b_high
+    small = _product(a_low, b_high) + _product(a_high, b_low)
+    return np.where(np.isnan(small), 0, small) + _product(a_high, b_high)
 
 
 def scalar_products(op: Op) -> int:
@@ -34,10 +42,8 @@ def scalar_products(op: Op) -> int:
 def _dot(op: Op) -> Function:
     left, right, dtype = op.operand(0), op.operand(1), op.type.dtype
     precision = op.attributes.get("inputPrecision") if left.element == "f32" else None
-    multiply: Function = _bf16x3 if precision == _BF16X3 else np.matmul
-    prepare: Function = as_tf32 if precision == _TF32 else widened
-    if dtype.kind == "i":  # numpy has no quick product of integers, and these are exact in float64
-        prepare = lambda x: x.astype(float)  # noqa: E731
+    multiply: Function = _bf16x3 if precision == _BF16X3 else _product
+    prepare: Function = as_tf32 if precision == _TF32 else np.asarray if dtype.kind == "i" else widened
 
     def dot(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
         product = multiply(whole(prepare(a), left.shape), whole(prepare(b), right.shape))
@@ -80,6 +86,6 @@ def _dot_scaled(op: Op) -> Function:
             x = widened(_from_nibbles(x, -1 if along_k[side] else -2) if formats[side] == _FP4 else x)
             x = widened(x.astype(narrow))
             sides.append(_scaled(x, scales.pop(0), narrow, keeps_nan) if has_scales[side] else x)
-        return np.asarray(sides[0] @ sides[1].mT + total)
+        return nearest(_product(sides[0], sides[1].mT) + total, total.dtype)
 
     return dot
