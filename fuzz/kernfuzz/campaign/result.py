@@ -21,9 +21,9 @@ def _blindness(tally: Tally, outputs: list[str]) -> str:
         advice = f'declare kf.Precision(compute="float32") if the kernel widens its inputs, or else {advice}'
     if tally.cases < TELLING_CASES:
         advice = f"{counted(tally.cases, 'case')} may be too few to judge it"
+    named = outputs[0] if len(outputs) == 1 else f"each of {', '.join(outputs[:-1])} and {outputs[-1]}"
     return (
-        f"under a tenth of {' and of '.join(outputs)} is judged in {' and in '.join(dtypes)}, "
-        f"and no check covers it: {advice}"
+        f"under a tenth of {named} is judged in {' and in '.join(dtypes)}, and no check covers it: {advice}"
     )
 
 

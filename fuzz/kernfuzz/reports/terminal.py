@@ -38,6 +38,7 @@ class Terminal:
         self._start = self._shown = time.monotonic()
         self._cases: dict[str, int] = {}
         self._findings = self._width = 0
+        self._shrinking: set[str] = set()  # the targets with a failure that is not yet shown as a finding
         self._limit, self._candidates, self._ended = "", 0, set[str]()
 
     def __call__(self, event: events.Event) -> None:
@@ -48,16 +49,19 @@ class Terminal:
                 self._cases[event.target] = event.cases
                 self._progress(event.target)
             case events.Examining():
+                self._shrinking.add(event.target)
                 saved = "saved" if event.saved else "NOT saved"
                 line = f"{event.target}: {event.kind} at case {event.case:,}, {saved}; shrinking it"
                 self._status.update(Text(text.printable(line))) if self._status else self._print(line)
             case events.Found() if event.sighting.finding.known is None:
                 self._findings += 1
+                self._shrinking.discard(event.sighting.finding.target)
                 self._found(event.sighting)
             case events.TargetResult() if event.sweep:
                 self._sweep(event, event.sweep)
             case events.TargetResult():
                 self._ended.add(event.name)
+                self._shrinking.discard(event.name)
                 status = event.verdict or event.status
                 self._row(event.name, status, text.result_line(event), text.result_details(event))
                 if event.error:
@@ -124,10 +128,11 @@ class Terminal:
         self._shown, total, elapsed = now, sum(self._cases.values()), now - self._start
         rate = total / elapsed
         done = f"{len(self._ended)} of {self._candidates} judged, " if self._candidates else ""
+        failing = f", {text.counted(len(self._shrinking), 'failure')} to shrink" if self._shrinking else ""
         line = (
             f"{text.duration(elapsed)}{self._limit}: {done}{text.counted(total, 'case')} "
             f"({rate:{',.0f' if rate >= 1 else '.1g'}} a second), "
-            f"{text.counted(self._findings, 'finding')}; now {target}"
+            f"{text.counted(self._findings, 'finding')}{failing}; now {target}"
         )
         self._status.update(Text(text.printable(line))) if self._status else self._print(line)
 

@@ -40,7 +40,10 @@ def require_reachable(name: str, value: Any, language: str = "Triton") -> None:
     if isinstance(value, torch.Tensor) and illusion.is_active():
         with torch._C.DisableTorchFunction():
             if place_of(value) is Place.HOST and value.data_ptr():
-                raise ValueError(f"Pointer argument {name} cannot be accessed from {language}: a CPU tensor")
+                raise ValueError(
+                    f"Pointer argument {name} cannot be accessed from {language}: "
+                    "a CPU tensor, which .cuda() moves to the simulated GPU"
+                )
 
 
 def region_at(address: int) -> Region | None:
