@@ -23,6 +23,7 @@ from kernfuzz.triage.attribute import attribute
 from kernfuzz.triage.capture import capture
 from kernfuzz.triage.culprits import DamagedBy
 from kernfuzz.triage.experiments import Experiments
+from kernfuzz.triage.hidden import newly_hidden
 from kernfuzz.triage.investigate import ACQUITTALS, Investigation
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.worker import Interrupted, Worker
@@ -117,7 +118,7 @@ class Failures:
         if any(each.sighting and each.saved.symptom == verdict.failure.symptom for each in self._open):
             return None
         if isinstance(case := self._unexplained(worker, log, call, verdict.failure, terms), Finding):
-            return findings.sight(case, number)
+            return self._looking_behind(worker, call, findings.sight(case, number), number, terms)
         case.screen(worker)
         history = [earlier for earlier in case.log[-UNSHRUNK_HISTORY:] if earlier.target == call.target]
         unshrunk = capture(worker, findings.profile, [*history, case.victim], case.failure, verdict.where)
@@ -127,7 +128,15 @@ class Failures:
             findings.save(unshrunk)
         self._open.append(entry)
         findings.emit(Examining(call.target, number, case.failure.kind, folder.is_dir()))
-        return self._advance(worker, entry, deadline)
+        sighting = self._advance(worker, entry, deadline)
+        return sighting and self._looking_behind(worker, call, sighting, number, terms)
+
+    def _looking_behind(
+        self, worker: Worker, call: Call, sighting: Sighting, number: int, terms: Terms
+    ) -> Sighting:
+        """That of the failure which a known fault hides in this call, or else the same."""
+        hidden = newly_hidden(worker, sighting.finding, [call], any_fault=True)
+        return (hidden and self.record(worker, worker.log[:-1], *hidden, number, terms)) or sighting
 
     def known_cause(self, worker: Worker, call: Call, verdict: Verdict, number: int) -> Sighting | None:
         """The known finding that a failure is down to, if there is one. Nothing is saved."""

@@ -46,6 +46,7 @@ from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.options import Options
 from kernfuzz.triage.capture import environment, freeze
 from kernfuzz.triage.fitting import fitted, retargeted
+from kernfuzz.triage.hidden import newly_hidden
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
@@ -138,6 +139,8 @@ def _rerun(worker: Worker, catalog: Catalog, finding: Finding) -> list[Verdict]:
     if finding.symptom == HANG and not finding.fresh and victim.case.recipe.dims != space.smallest:
         worker.run([Call(victim.target, Case(plain_recipe(space, victim.case.recipe.dtype, space.smallest)))])
     verdicts = rerun(worker, finding)
+    if verdicts[-1].shows(finding.symptom) and (hidden := newly_hidden(worker, finding, finding.calls)):
+        return [*verdicts, hidden[1]]
     return _with_stand_ins(worker, finding, verdicts) if verdicts[-1].outcome is Outcome.PASSED else verdicts
 
 

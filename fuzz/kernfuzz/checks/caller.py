@@ -115,13 +115,15 @@ class Caller:
         return call
 
 
-def as_watched(verdict: Verdict, watch: interpreters.Watch) -> Verdict:
+def as_watched(verdict: Verdict, watch: interpreters.Watch, overlooked: tuple[str, ...] = ()) -> Verdict:
     """The same verdict, completed with where the calls ran and what was seen there."""
-    if watch.race:  # it is the cause of whatever else went wrong, and a fault even where nothing did
+    faults = [fault for fault in watch.faults if fault.symptom not in overlooked] if watch.faults else ()
+    # It is the cause of whatever else went wrong, and a fault even where nothing did.
+    if watch.race and "race" not in overlooked:
         also = f"; {verdict.failure.message}" if verdict.failure else ""
         verdict.outcome, verdict.failure = Outcome.FAILED, Failure(Kind.RACE, "race", watch.race + also)
-    elif watch.faults:  # likewise, and the first may have caused the later ones
-        verdict.outcome, verdict.failure = Outcome.FAILED, watch.faults[0]
+    elif faults:  # likewise, and the first may have caused the later ones
+        verdict.outcome, verdict.failure = Outcome.FAILED, faults[0]
     elif watch.hints and verdict.failure and verdict.failure.symptom in (VALUES, GRADIENTS, VARIES):
         hint = f"\n{watch.hints[0]}"
         verdict.failure = attrs.evolve(verdict.failure, message=verdict.failure.message + hint, hint=hint)

@@ -48,6 +48,8 @@ class Judge:
             require_one_answer(self._caller, expectation, case)
         if target.relations or target.op.relations or target.baseline:
             call.hold()  # their calls are not the next one's doing
+        if case.recipe.overlooked:
+            verdict.spoiled |= any(buffer.breached() for buffer in call.buffers.values())
         verdict.seconds = call.seconds
         return verdict
 

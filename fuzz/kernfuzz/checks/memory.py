@@ -6,11 +6,13 @@ from kernfuzz.data.verdict import Failure, Kind
 
 
 def check_buffers(trial: Trial) -> Failure | None:
+    overlooked = trial.case.recipe.overlooked
     for name, buffer in trial.call.buffers.items():
         if not buffer.intact():
             if overrun := buffer.overrun():
-                return Failure(Kind.OUT_OF_BOUNDS, "overrun", f"{name}: {overrun}", (name,))
-            if slot_of(name) not in trial.call.writable:
+                if "overrun" not in overlooked:
+                    return Failure(Kind.OUT_OF_BOUNDS, "overrun", f"{name}: {overrun}", (name,))
+            elif slot_of(name) not in trial.call.writable and "mutation" not in overlooked:
                 advice = f'; if that is intended, add mutates=["{slot_of(name)}"]'
                 message = f"{name}: {buffer.changed()}{advice}"
                 return Failure(Kind.INPUT_MUTATED, "mutation", message, (name,), advice=advice)

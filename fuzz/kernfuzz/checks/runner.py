@@ -94,9 +94,8 @@ class Runner(Caller):
                 if not watch.faults:  # which stand, and may have sent the kernel where it was skipped
                     raise
                 verdict = Verdict(Outcome.SKIPPED)
-        return require_launch(
-            expectation.target, self.backend_of(expectation.target), as_watched(verdict, watch)
-        )
+        verdict = as_watched(verdict, watch, case.recipe.overlooked)
+        return require_launch(expectation.target, self.backend_of(expectation.target), verdict)
 
     def _note_shape(self, target: Target, case: Case, backend: Backend) -> None:
         shapes = self._shapes.setdefault(target.backend, set())

@@ -42,6 +42,8 @@ class Finding:
     explanation: Explanation = attrs.field(factory=Explanation)
     calls: tuple[Call, ...]  # the victim is last
     digests: tuple[dict[str, str], ...]  # for each call, of each array, whether or not it is stored
+    # For a fault that is reported whatever the results are: the symptom behind it, or "" if all else passed.
+    hides: str | None = None
     known: str | None = None  # the reason why it is accepted
 
     @property

@@ -36,6 +36,7 @@ class Recipe:
     schedule: int = 0  # seeds the order in which the simulator runs programs
     threads: bool = False  # the simulator also runs Triton's kernels thread by thread, from their PTX
     tuning: Tuning = FIRST_CONFIGURATION
+    overlooked: tuple[str, ...] = ()  # the symptoms of known faults, which would hide the failure behind them
 
     @property
     def vast(self) -> str | None:

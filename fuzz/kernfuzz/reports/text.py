@@ -21,7 +21,7 @@ from kernfuzz.data.needs import BY_VALUE
 from kernfuzz.data.rates import interval
 from kernfuzz.data.recipe import DENSE, Call
 from kernfuzz.data.trace import Covered
-from kernfuzz.data.verdict import Kind, Outcome
+from kernfuzz.data.verdict import GRADIENTS, VALUES, Kind, Outcome
 from kernfuzz.wording import counted, duration
 from kernfuzz_oracles import is_float
 
@@ -181,7 +181,9 @@ def result_details(result: TargetResult) -> list[str]:
     for sighting in (*result.findings, *result.known):
         finding = sighting.finding
         if finding.known is not None:
-            lines.append(f"known {finding.id} ({counted(sighting.duplicates + 1, 'case')}): {finding.known}")
+            wrong = ", whose results may be wrong" if finding.hides in (VALUES, GRADIENTS) else ""
+            cases = counted(sighting.duplicates + 1, "case")
+            lines.append(f"known {finding.id} ({cases}{wrong}): {finding.known}")
         elif sighting.duplicates:
             lines.append(f"{finding.id} accounts for {counted(sighting.duplicates, 'more failing call')}")
     return lines + remarks(result)

@@ -24,6 +24,7 @@ from kernfuzz.declare.sizes import shape_of
 from kernfuzz.errors import short_path
 from kernfuzz.generate.profile import Profile
 from kernfuzz.triage.explain import frozen_case
+from kernfuzz.triage.hidden import with_what_it_hides
 from kernfuzz.workers.worker import Worker
 from kernfuzz_oracles import Discard
 
@@ -97,6 +98,7 @@ def _identifying(recipe: Recipe) -> dict[str, Any]:
     unused = {
         "schedule": recipe.schedule == 0,
         "threads": not recipe.threads,
+        "overlooked": not recipe.overlooked,
         "tuning": recipe.tuning == FIRST_CONFIGURATION,
     }
     return {name: value for name, value in attrs.asdict(recipe).items() if not unused.get(name)}
@@ -116,7 +118,7 @@ def capture(worker: Worker, profile: Profile, calls: Sequence[Call], failure: Fa
     dims = calls[-1].case.recipe.dims
     slots = profile.space.slots.items()
     shapes = {name: list(shape_of(slot.shape, dims)) for name, slot in slots if slot.shape is not None}
-    return Finding(
+    finding = Finding(
         id=case_id(frozen, digests),
         target=profile.name,
         op=profile.op,
@@ -134,3 +136,4 @@ def capture(worker: Worker, profile: Profile, calls: Sequence[Call], failure: Fa
         calls=frozen,
         digests=digests,
     )
+    return with_what_it_hides(worker, finding, failure)

@@ -21,6 +21,7 @@ class Experiments:
         self.worker, self.symptom = worker, symptom
         self.timeout: float | None = None  # a shorter one than the worker's, for shrinking a hang
         self.deadline = math.inf  # from then on, an experiment raises OutOfTime
+        self.overlooked: tuple[str, ...] = ()  # in every call that is judged
         self.reruns = 0  # fresh workers used
         self.runs = 0  # judged calls
         self.last = Verdict(Outcome.SKIPPED)
@@ -34,9 +35,14 @@ class Experiments:
             raise OutOfTime
         return left
 
+    def _overlooking(self, call: Call) -> Call:
+        return (
+            Call(call.target, call.case.with_recipe(overlooked=self.overlooked)) if self.overlooked else call
+        )
+
     def once(self, call: Call) -> Verdict:
         self._time_left()
-        self.last = self.worker.run([call], detail=True, timeout=self.timeout)[0]
+        self.last = self.worker.run([self._overlooking(call)], detail=True, timeout=self.timeout)[0]
         self.runs += 1
         return self.last
 
@@ -64,7 +70,7 @@ class Experiments:
         verdicts: list[Verdict] = []
         while len(verdicts) < count and deaths < MAX_DEATHS:
             batch = self.worker.run(
-                [call] * (count - len(verdicts)),
+                [self._overlooking(call)] * (count - len(verdicts)),
                 detail=True,
                 seconds=min(deadline - time.monotonic(), self._time_left()),
                 until_failure=failures is not None,

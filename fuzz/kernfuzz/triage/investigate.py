@@ -44,6 +44,7 @@ SIDE_STREAM = (
     "it fails only on a side stream under load: launch on the current stream, "
     "or declare default_stream=True if callers never use another"
 )
+BEHIND_A_KNOWN = "it shows behind a known fault, which may be its cause"
 TRIALS = (
     "only a first call fails, whose trials run on the same buffers: reset_to_zero must name what the kernel "
     "adds to from zero, and restore_value whatever else it both reads and writes"
@@ -119,7 +120,7 @@ class Investigation:
         """Find out how the failure comes back. Raises one of ACQUITTALS if it is not the kernel's fault."""
         experiments = self._experiments = Experiments(worker, self.failure.symptom)
         experiments.deadline, space, patient = deadline, self.spaces[self.victim.target], None
-        experiments.timeout = self.timeout
+        experiments.timeout, experiments.overlooked = self.timeout, self.victim.case.recipe.overlooked
         if experiments.symptom == HANG:
             experiments.timeout = short_timeout(worker.settings.timeout, self.slowest)
         if self._reproduced:
@@ -277,6 +278,7 @@ class Investigation:
         elif trigger.of("trials") and experiments.symptom in (VALUES, GRADIENTS):
             kind, reasons = Kind.STALE_STATE, [TRIALS]
         lines = [*explanation.lines, *reasons, *describe_winners(winners)]
+        lines += [BEHIND_A_KNOWN] if case.recipe.overlooked else []
         lines += describe_tuning(failing[0].tuned, {need.name for need in trigger.of("configuration")})
         if 0 < (needed := len(reproducer.calls) - 1) < len(self.log) and not reproducer.fails_alone:
             reruns = self._reproducing.reruns

@@ -1,0 +1,80 @@
+"""A harmless fault that is in every case, and is marked known, must not hide wrong results."""
+
+import pytest
+
+COMMON = """
+@kf.op(x=kf.Tensor(kf.Dim("n", 1, 60), low=1, high=4))
+def twice(x):
+    return 2 * x
+"""
+STRAY = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def scale(x, out, n):
+    lanes = tl.arange(0, 64)
+    tl.store(out + lanes, tl.load(x + lanes) * FACTOR, lanes < n)
+    EXTRA
+
+@kf.target(twice, backend="torch", dtypes=["float32"], contiguous=True)
+def kernel(x):
+    out = torch.empty_like(x)
+    scale[(2,)](x, out, len(x))
+    return out
+"""
+SCRIBBLING = """
+@kf.target(twice, backend="numpy", dtypes=["float32"], contiguous=True)
+def kernel(x):
+    x *= FACTOR
+    return x.copy()
+"""
+RACE = "tl.store(out, 2 * tl.load(x) + tl.program_id(0))"
+
+
+def source(kernel, factor=2, extra="pass"):
+    return COMMON + kernel.replace("FACTOR", str(factor)).replace("EXTRA", extra)
+
+
+def mark_known(kernfuzz, text):
+    run = kernfuzz("run", kernfuzz.write(text), "--cases", 20)
+    assert kernfuzz("corpus", "known", run.finding("kernel")["id"], "--reason", "harmless").code == 0
+    return run.finding("kernel")["kind"]
+
+
+@pytest.mark.parametrize(("kernel", "kind"), [(STRAY, "out-of-bounds"), (SCRIBBLING, "input-mutated")])
+def test_wrong_results_show_behind_a_harmless_fault(kernfuzz, kernel, kind):
+    pytest.importorskip("triton")
+    assert mark_known(kernfuzz, source(kernel)) == kind
+    right = kernfuzz.write(source(kernel))
+    run = kernfuzz("run", right, "--cases", 20)
+    assert (run.code, kernfuzz("replay", right).code) == (0, 0)
+    assert "may be wrong" not in run.output
+
+    wrong = kernfuzz.write(source(kernel, factor=5))
+    replay = kernfuzz("replay", wrong)
+    assert replay.code == 1 and "now fails differently, as mismatch" in replay.output
+    run = kernfuzz("run", wrong, "--cases", 20)
+    assert (run.code, run.finding("kernel")["kind"], run.finding("kernel")["dims"]) == (
+        1,
+        "mismatch",
+        {"n": 1},
+    )
+    assert "behind a known fault" in run.output
+    assert kernfuzz("replay", kernfuzz.write(source(kernel))).code == 0
+
+
+def test_a_fault_that_was_known_with_wrong_results_covers_them_and_says_so(kernfuzz):
+    mark_known(kernfuzz, source(SCRIBBLING, factor=5))
+    path = kernfuzz.write(source(SCRIBBLING, factor=5))
+    run = kernfuzz("run", path, "--cases", 20)
+    assert (run.code, kernfuzz("replay", path).code) == (0, 0)
+    assert "whose results may be wrong): harmless" in run.output
+
+
+def test_a_second_fault_is_reported_once_the_first_is_known(kernfuzz):
+    pytest.importorskip("triton")
+    assert mark_known(kernfuzz, source(STRAY, extra=RACE)) == "out-of-bounds"
+    path = kernfuzz.write(source(STRAY, extra=RACE))
+    assert kernfuzz("replay", path).code == 0
+    run = kernfuzz("run", path, "--cases", 20)
+    assert (run.code, run.finding("kernel")["kind"]) == (1, "race")
