@@ -97,6 +97,8 @@ ALLOWANCES = (
     Allowance(
         "cancelled state", lambda expected, got, so_far: ask(expected, "cancelled"), with_tolerance=False
     ),
+    # A chunked form takes a decay from the running sum of the log gates, which is rounded at its own size.
+    Allowance("summed gates", lambda expected, got, so_far: ask(expected, "summed"), with_tolerance=False),
     # A chunked form takes a gate's gradient as a difference of rounded products, however small it comes out.
     Allowance("cancelled gate", lambda expected, got, so_far: ask(expected, "gate"), with_tolerance=False),
     # A computed operand of a matrix product is rounded to float16, and does not fit.

@@ -17,7 +17,7 @@ from .graph.ball import Ball, finite_part, finite_peak, peak, widen
 from .graph.node import PRIMITIVES, Node, ancestors
 from .graph.rules import HEADROOM, ORDINARY_EXPONENT, Rules, rules_for
 from .readings.bound import Extra, ball_from, varied
-from .readings.gates import rounded_apart
+from .readings.gates import rounded_apart, summed_first
 from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
@@ -65,6 +65,7 @@ class Excuses:
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
             "cancelled": lambda: radius(self._cancelled),
             "gate": lambda: radius(self._rounded_gates),
+            "summed": lambda: radius(self._summed_gates),
             "rescored": lambda: radius(self._rescored),
             "vast scores": lambda: self._vast_scores.get(node, np.False_),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
@@ -110,6 +111,10 @@ class Excuses:
     @functools.cached_property
     def _rounded_gates(self) -> Results | None:
         return self._with(rounded_apart(self.results.nodes, self.results.rules))
+
+    @functools.cached_property
+    def _summed_gates(self) -> Results | None:
+        return self._with(summed_first(self._forward, self.results.rules))
 
     @functools.cached_property
     def _top_scores(self) -> list[Node]:

@@ -94,6 +94,8 @@ CASES = {
     "repeated tokens": case(settling, [[0.3, 0.3]] * 60, [0.57, 0.52], [[0.66, 0.545]], "float16"),
     # The truth is 9e-08, and a chunk's sum of the first state and its corrections is off by a rounding of 1.
     "cancelled state": case(forgetting, [[1], [0.9997], [1], [1]], [[-6e-8]], [[[3e-6]]]),
+    # The truth is 1.951549. Six gates of −8 sum to a G whose last digit is worth 4e-06.
+    "summed gates": case(gated, [-8] * 6 + [-0.05], [1.951553], [[1.9516]]),
     # No state meets the first gate, so its gradient is 0. The products that cancel there are about 1.
     "cancelled gate": case(gated, [-1, -1], [0.004, 0.368], [[0.1, 0.368], [0, 0]], "bfloat16", [1]),
     # The weights add up to 1, but scores of 100 are off by 0.1 if they are computed again.

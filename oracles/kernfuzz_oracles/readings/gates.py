@@ -1,11 +1,13 @@
-"""The gradient of a recurrence's gates, as a chunked kernel takes it.
+"""A recurrence's gates, and their gradient, as a chunked kernel takes them.
 
-The kernel decays by exp(Gᵢ − Gⱼ), where G is the running sum of the log gates. So each product of the chunk
-is added to one G's gradient and taken from another's, and cancels only to a rounding of its own size.
+The kernel decays by exp(Gᵢ − Gⱼ), where G is the running sum of the log gates. So a decay has the roundings
+of G. And each product of the chunk is added to one G's gradient and taken from another's, and cancels only
+to a rounding of its own size.
 """
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 from collections.abc import Sequence
@@ -21,9 +23,16 @@ from ..graph.rules import Rules
 from ..primitives import leaves
 from ..primitives.moves import Shape, positions_in
 from .bound import Extra
+from .recurrences import CHUNK
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
 PRODUCT_ROUNDINGS = 8
+
+# G is rounded as it is summed, and as it is scaled for exp2. Gates of −8 give it this size in a chunk. What
+# a kernel loses after a gate far beyond that, which resets the state, is its own to avoid.
+SUM_ROUNDINGS, LARGEST_SUM = 2, 512.0
+
+_UPDATES = ("add", "subtract")
 
 
 def _logarithm(node: Node) -> Node | None:
@@ -91,7 +100,7 @@ class Gates:
         has_gates = False
         for node in nodes:
             has_gates = has_gates or node.op in ("exp", "logistic")
-            if has_gates and node.op in ("add", "subtract"):
+            if has_gates and node.op in _UPDATES:
                 self._note_update(node)
             elif node.op == "cumsum" and (array := _summed_in_segments(node)) is not None:
                 gate = self._gate(array)
@@ -141,3 +150,40 @@ def rounded_apart(nodes: Sequence[Node], rules: Rules) -> Extra | None:
         return ball if gate is None else widen(ball, gate.mass * unit)
 
     return extra if unit > rules.fine and any(map(_gate_of, nodes)) else None
+
+
+def _decays(forward: Sequence[Node]) -> list[list[Node]]:
+    """For each recurrence, the gates that multiply its state, step by step. They are known by their shape."""
+    steps: dict[Shape, list[Node]] = collections.defaultdict(list)
+    recurrent: dict[Shape, None] = {}
+    terms = (patterns.core(term) for node in forward if node.op in _UPDATES for term in node.args)
+    for term in dict.fromkeys(term for term in terms if term.op == "multiply"):
+        for decay, earlier in (term.args, term.args[::-1]):
+            if patterns.unmoved(decay).op in ("exp", "logistic"):
+                steps[decay.value.shape].append(decay)
+                if patterns.core(earlier).op in _UPDATES:
+                    recurrent[decay.value.shape] = None
+    return [steps[shape] for shape in recurrent]
+
+
+def summed_first(forward: Sequence[Node], rules: Rules) -> Extra | None:
+    """In a format narrower than the registers, a decay's own rounding is larger."""
+    sums: dict[Node, Any] = {}  # by array of gates: the size of G at each, flat
+    for decays in _decays(forward) if rules.unit <= rules.fine else ():
+        chunk: collections.deque[Any] = collections.deque(maxlen=CHUNK)
+        for decay in decays:
+            gates = patterns.unmoved(decay)
+            chunk.append(abs(np.log(decay.value)))
+            if gates not in sums:
+                sums[gates] = np.zeros(gates.value.size)
+            sums[gates][_moved_from(decay, positions_in(gates.value.shape))] = np.fmin(
+                sum(chunk), LARGEST_SUM
+            )
+
+    def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+        if node not in sums:
+            return ball
+        share = sums[node].reshape(node.value.shape) * (SUM_ROUNDINGS * rules.fine)
+        return widen(ball, abs(finite_part(ball.value)) * share)
+
+    return extra if sums else None
