@@ -298,3 +298,57 @@ def test_a_size_that_must_be_as_large_as_another_starts_where_that_does():
         lambda x, w: torch.cat([x[: len(w)] * w[: len(x)].view(len(w)), x]), (normal(32), normal(10))
     )
     assert [dim.lo for dim in target.dims.values()] == [1, 1]
+
+
+def paged_sums(cache, table, lengths):
+    size = cache.shape[1]
+    places = [(row, torch.arange(int(length))) for row, length in zip(table, lengths, strict=True)]
+    return torch.stack([cache[row[at // size], at % size].sum(0) for row, at in places])
+
+
+def test_a_paged_length_reaches_the_pages_times_their_size():
+    example = (normal(7, 16, 4), torch.arange(15).reshape(3, 5) % 7, torch.tensor([80, 7, 33]))
+    target = paired(paged_sums, example)
+    assert "below=(CACHE_1 * TABLE_1) + 1" in inputs_of(target)["lengths"]
+    assert not target.paired.gaps
+
+
+@pytest.mark.parametrize(("largest", "gaps"), [(99, 0), (70, 1)])
+def test_a_bound_on_indices_that_is_only_the_examples_is_listed(largest, gaps):
+    table = normal(100)
+    target = paired(lambda x, rows: x * table[rows], (normal(3), torch.tensor([1, largest, 5])))
+    assert [gap.startswith("rows above 70") for gap in target.paired.gaps] == [True] * gaps
+
+
+def spread(scales, x, block=128):
+    return scales.repeat_interleave(block, 0).repeat_interleave(block, 1)[: x.shape[0], : x.shape[1]]
+
+
+@pytest.mark.parametrize(("block", "shape"), [(128, (200, 300)), (32, (40, 90))])
+def test_scales_have_an_entry_for_each_block(block, shape):
+    target = paired(lambda x, s: x * spread(s, x, block), (normal(*shape), normal(2, 3)))
+    rest = f"+ {block - 1}) // {block}"
+    assert inputs_of(target)["s"] == f"Tensor((X_0 {rest}, (X_1 {rest})"
+
+
+def test_scales_of_both_operands_follow_their_blocks():
+    def product(a, a_s, b, b_s):
+        return (a * a_s.repeat_interleave(128, 1)) @ (b * spread(b_s, b)).T
+
+    inputs = inputs_of(paired(product, (normal(5, 384), normal(5, 3), normal(256, 384), normal(2, 3))))
+    assert inputs["b_s"] == "Tensor((B_0 + 127) // 128, (A_1 + 127) // 128)"
+    assert inputs["a_s"] == "Tensor(A_0, (A_1 + 127) // 128)"
+
+
+def test_a_small_axis_that_only_happens_to_count_blocks_is_free():
+    assert inputs_of(paired(lambda x, y: x.sum() * y, (normal(200), normal(2))))["y"] == "Tensor(Y_0)"
+
+
+@pytest.mark.parametrize(("rule", "kept"), [(64, 1), (kf.Dim("n", 8, 512, 8), 1), (128, 0)])
+def test_the_examples_sizes_stay_a_case_unless_dims_rules_them_out(rule, kept):
+    assert len(paired(lambda x: x * 2, normal(777, 64), dims={"x_1": rule}).examples) == kept
+
+
+def test_a_declaration_says_which_names_it_lacks(capsys):
+    paired(lambda x: x * 2, normal(5))
+    assert "# First give the name `reference`" in capsys.readouterr().out

@@ -108,14 +108,19 @@ def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -
     ]
 
 
+def _fits(example: Example, replaced: Any) -> bool:
+    """The example's sizes may be the very ones that `dims=` rules out."""
+    rules = replaced.items() if isinstance(replaced, Mapping) else ()
+    sizes = ((example.dims.get(name), dim.sizes if isinstance(dim, Dim) else [dim]) for name, dim in rules)
+    return all(size in allowed for size, allowed in sizes)
+
+
 def _merged(inferred: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    options = {key: value for key, value in inferred.items() if value} | given
+    examples = [example for example in inferred["examples"] if _fits(example, given.get("dims"))]
+    options = {key: value for key, value in (inferred | {"examples": examples}).items() if value} | given
     if isinstance(given.get("outputs"), Mapping):
         options["outputs"] = inferred["outputs"] | given["outputs"]
-    if "examples" in given or "dims" not in given:
-        return options
-    # The example's sizes may be the very ones that `dims=` rules out.
-    return {key: value for key, value in options.items() if key != "examples"}
+    return options
 
 
 def _declaration(
@@ -127,20 +132,19 @@ def _declaration(
     options: Mapping[str, Any],
 ) -> str:
     writer, stem = Writer(declaring_module(main=True), dims), re.sub(r"\W|^(?=\d)", "_", options["name"])
-    kernel, reference = (
-        name_in(writer.namespace, function) or role
-        for function, role in zip(functions, ("kernel", "reference"), strict=True)
-    )
+    kernel, reference = (name_in(writer.namespace, function) for function in functions)
+    unnamed = [role for role, name in (("kernel", kernel), ("reference", reference)) if name is None]
     decorator = examples.framework.decorator
     lines = [
+        *(f"# First give the name `{role}` to the {role} that you gave kf.pair." for role in unnamed),
         *(f"{name.upper()} = kf.{dim!r}" for name, dim in dims.items()),
         "",
         call_source("@kf.op", writer.keywords(inputs)),
         *([f"@kf.{decorator}"] if decorator else []),
-        truth.definition(f"{stem}_truth", reference),
+        truth.definition(f"{stem}_truth", reference or "reference"),
         "",
         call_source("@kf.target", [f"{stem}_truth", *writer.keywords(options)]),
-        examples.kernel.definition(f"{stem}_target", kernel),
+        examples.kernel.definition(f"{stem}_target", kernel or "kernel"),
     ]
     return "\n".join(lines).strip()
 
@@ -184,7 +188,7 @@ def pair(
     meaning.screen = functools.partial(_screen, probe)
     declared = target(meaning, **options)(examples.kernel.around(kernel, name))
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
-    ranges = (kept_range(key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
+    ranges = (kept_range(dims, key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
     gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters))
     declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text, gaps)
     print(declared.paired.announcement(name))

@@ -23,13 +23,16 @@ Sizes = Mapping[Axis, int]
 
 
 class Tie(NamedTuple):
-    """A size that is the product of those of other axes, plus an offset."""
+    """A size that is the product of those of other axes, plus an offset; or the blocks that cover it."""
 
     factors: tuple[Axis, ...]
     offset: int
+    block: int = 1
 
     def of(self, sizes: Mapping[Axis, Any]) -> Any:
         product = functools.reduce(operator.mul, (sizes[axis] for axis in self.factors))
+        if self.block > 1:
+            return (product + (self.block - 1)) // self.block
         return product + self.offset if self.offset else product
 
 

@@ -1,4 +1,5 @@
-"""Axes whose size follows from others: heads times their width, or one more offset than there are states."""
+"""Axes whose size follows from others: heads times their width, one more offset than there are states, or a
+scale for each block."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,9 @@ from kernfuzz.pairing.probe import Axis, Probe, Sizes, Tie
 
 # Axes that are equal in every example, by their size in each.
 Classes = Mapping[tuple[int, ...], Sequence[Axis]]
+
+# The sizes of the blocks that quantisers give one scale.
+BLOCKS = (128, 64, 32, 16, 256)
 
 
 def _grown(sizes: Sizes, axes: Sequence[Axis]) -> Sizes:
@@ -53,6 +57,24 @@ def _grouped(
     return None
 
 
+def _in_blocks(probe: Probe, sizes: Sizes, seen: tuple[int, ...], free: Classes) -> Probe | None:
+    """Axes with an entry for each block of another. The reference ignores further entries, but a kernel
+    takes its strides from the other's size."""
+    axes = free[seen]
+    used = {factor for tie in probe.ties.values() for factor in tie.factors}
+    spare = [axis for axis in axes if probe.accepts(_grown(sizes, [axis]))]
+    if not used.isdisjoint(axes) or not (spare or probe.accepts(_grown(sizes, axes))):
+        return None
+    for (lengths, others), block in itertools.product(free.items(), BLOCKS):
+        if seen == tuple(-(-length // block) for length in lengths):
+            longer = {**sizes, **{axis: sizes[axis] + block for axis in others}}
+            for chosen in () if probe.accepts(longer) else (*([axis] for axis in spare), axes):
+                ties = dict.fromkeys(chosen, Tie((others[0],), 0, block))
+                if (tied := attrs.evolve(probe, ties=probe.ties | ties)).accepts(longer):
+                    return tied
+    return None
+
+
 def with_ties(probe: Probe, sizes: Sizes, classes: Classes) -> Probe:
     """A tie holds if the reference takes a change of each factor, with the tied axes following."""
     shapes = {seen: [a for a in axes if a.position is not None] for seen, axes in classes.items()}
@@ -69,4 +91,6 @@ def with_ties(probe: Probe, sizes: Sizes, classes: Classes) -> Probe:
                 probe, sizes = grouped, grouped.with_quotients(sizes)
             else:
                 free[seen] = axes
+    for seen in free:
+        probe = _in_blocks(probe, sizes, seen, free) or probe
     return probe

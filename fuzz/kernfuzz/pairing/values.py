@@ -1,5 +1,6 @@
 """What each input holds: floats in a range, indices below a dim, offsets, or a choice."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -57,31 +58,35 @@ def _bounds(dims: Dims, name: str, values: np.ndarray) -> dict[str, Any]:
     return {"low": 0, "high": 1} if capped else {"low": 0}
 
 
+def _takes(dims: Dims, name: str, index: int, sizes: Sizes) -> bool:
+    inputs = dims.search.probe.inputs(sizes)
+    inputs[name].flat[-1] = index
+    return dims.search.probe.rejection(inputs) is None
+
+
 def _below(dims: Dims, name: str, most: int) -> Size | int | None:
     """The size that the input indexes: the one at which an index is first rejected."""
     search, example = dims.search, sizes_in(dims.search.probe.example)
 
-    def takes(index: int, sizes: Mapping[Axis, int]) -> bool:
-        inputs = search.probe.inputs(sizes)
-        inputs[name].flat[-1] = index
-        return search.probe.rejection(inputs) is None
+    takes = functools.partial(_takes, dims, name)
 
     def grown(group: Group) -> Sizes:
         return search.sizes | group.at(search.sizes[group.first] + group.step)
 
     def as_product() -> Size | int:
-        """A slot of a paged cache is below two sizes' product. Any other bound only the reference knows."""
+        """A slot of a paged cache is below two sizes' product, and a length is at most that.
+
+        Any other bound only the reference knows.
+        """
         axes = [axis for axis in example if axis.position is not None and axis.input != name]
-        for first, second in itertools.combinations(axes, 2):
-            size, product = search.sizes[first] * search.sizes[second], dims.sizes[first] * dims.sizes[second]
-            if (
-                first.input == second.input
-                and takes(size - 1, search.sizes)
-                and not takes(size, search.sizes)
-            ):
+        pairs = sorted(itertools.combinations(axes, 2), key=lambda pair: pair[0].input != pair[1].input)
+        for (first, second), extra in itertools.product(pairs, (0, 1)):
+            size = search.sizes[first] * search.sizes[second] + extra
+            if takes(size - 1, search.sizes) and not takes(size, search.sizes):
                 changing = [group for group in search.groups if {first, second} & group.axes.keys()]
                 if all(takes(size, grown(group)) for group in changing):
-                    return product
+                    product = dims.sizes[first] * dims.sizes[second]
+                    return product + extra if extra else product
         return most + 1
 
     fitting = [axis for axis, size in example.items() if size > most]
@@ -139,8 +144,14 @@ def infer_input(dims: Dims, name: str, examples: Sequence[Inputs]) -> AnyInput:
     return Tensor(*shape, dtype=None if varies else first.dtype.name, **_bounds(dims, name, values))
 
 
-def kept_range(name: str, spec: AnyInput) -> str | None:
+def kept_range(dims: Dims, name: str, spec: AnyInput) -> str | None:
     """What a pass leaves unexamined, for integers whose range is only the example's."""
+    if isinstance(spec, Indices) and isinstance(spec.below, int):
+        search = dims.search
+        own = search.probe.with_quotients(sizes_in(search.probe.example))
+        larger = (own | group.at(own[group.first] + group.step) for group in search.groups)
+        if any(_takes(dims, name, spec.below, sizes) for sizes in (own, *larger)):
+            return f"{name} above {spec.below - 1}: kf.pair kept the range of the example"
     if not isinstance(spec, Tensor) or spec.dtype is None or is_float(spec.dtype) or spec.low is None:
         return None
     limits = np.iinfo(spec.dtype)
