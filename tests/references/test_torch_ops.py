@@ -117,6 +117,8 @@ x * torch.hann_window(4), x.long(), x.bool(), x.to(torch.int8) // 2, (x > 0) & (
 # Ties make integers and booleans uncertain, and then they too take the table's route.
 UNCERTAIN = """
 (m := x.exp().log() >= x) & (y > 0), m | (y > 0), m ^ (y > 0), ~m, F.one_hot(torch.stack([x, x], -1).argmax(-1), 3)
+(n := torch.stack([x, x], -1).argmax(-1) + 6) << 2, n >> 1, n.clone().__ilshift__(1), n.clone().__irshift__(1)
+torch.bitwise_left_shift(n := torch.stack([x, x], -1).argmax(-1) + 6, 2), torch.bitwise_right_shift(n, 1)
 """
 
 

@@ -369,3 +369,30 @@ def test_a_sample_at_a_pixels_centre_is_judged_and_other_modes_are_refused():
     assert expected.value.item() == pytest.approx(X[0, 0]) and expected.radius.item() < 1e-4
     with pytest.raises(oracles.Unfollowable, match="this mode of grid_sample"):
         evaluated(sampled("nearest"))
+
+
+def shifted_in_place(codes):
+    packed = codes[::2].clone()
+    packed <<= 4
+    return packed | codes[1::2]
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda codes: (codes[::2] << 4) | codes[1::2],
+        lambda codes: (codes[::2] * 32 >> 1) + codes[1::2],
+        lambda codes: (codes[::2] * 16 + codes[1::2]).view(torch.int8),
+        shifted_in_place,
+    ],
+)
+def test_a_packed_code_on_a_boundary_leaves_the_others_judged(pack):
+    def reference(x):
+        return pack(torch.bucketize(x / 3, torch.tensor([-0.5, 0.0, 0.5])).to(torch.uint8))
+
+    x = np.float32([1.5, 0.3, -2, 2])
+    evaluation = evaluated(reference, x, "float32")
+    expected, right = evaluation.outputs["out"], reference(torch.from_numpy(x)).numpy()
+    assert not evaluation.doubt and np.array_equal(expected.value, right)
+    others = [right + np.array(change, right.dtype) for change in ([16, 0], [0, 1])]
+    assert [oracles.compare(got, expected).failed for got in others] == [False, True]

@@ -14,7 +14,7 @@ from kernfuzz.backends.torch_truth.ops import TABLE
 from kernfuzz.backends.torch_truth.spelled import SPELLED
 from kernfuzz.backends.torch_truth.tensors import Traced, storage_of
 from kernfuzz_oracles import DeclarationError, numpy_dtype
-from kernfuzz_oracles.following.operands import unsure_bits
+from kernfuzz_oracles.following import operands
 from kernfuzz_oracles.following.refusal import doubt, truth_frame, unfollowable
 from kernfuzz_oracles.following.tracked import Tracked
 from kernfuzz_oracles.primitives.leaves import fixed, from_input
@@ -113,9 +113,11 @@ def _reinterpreted(mode: Following, op: Any, arguments: Any, options: dict[str, 
     if dtype is source.dtype:
         return arguments[0]
     array = tensors.read(source)
-    is_computed = tensors.is_computed(array)
-    unsure = unsure_bits(array.read()) if is_computed else np.False_
-    values = tensors.values_of(array) if is_computed else tensors.settled(source)
+    if isinstance(array, Tracked):
+        values, node = tensors.values_of(array), array.read()
+        unsure = operands.unsure_bits(node) if tensors.is_computed(array) else operands.unsure(node)
+    else:
+        values, unsure = tensors.settled(source), np.asarray(False)
     real = torch.from_numpy(np.array(values)).to(source.dtype).view(dtype).to(dtypes.widened(dtype))
     if unsure.any():
         if dtype.itemsize == source.dtype.itemsize and not dtype.is_floating_point:
