@@ -145,3 +145,22 @@ def test_a_second_run_reports_the_saved_finding_and_saves_no_twin(kernfuzz):
 def test_a_saved_log_names_a_librarys_file_as_it_is_imported(folder):
     file = f"{folder}/lib/python3.11/site-packages/fast/norm.py"
     assert _portable(f"{file}:3 in run (at {file}:9)") == "fast/norm.py:3 in run (at fast/norm.py:9)"
+
+
+def test_one_line_that_raises_alike_is_one_finding_and_two_lines_are_two(kernfuzz):
+    file = kernfuzz.write("""
+        same = kf.op(x=kf.Tensor(kf.Dim("n", 1, 64)), flip=kf.Choice(False, True))(lambda x: x.copy())
+
+        @kf.target(same, backend="numpy", contiguous=True)
+        def one_line(x, flip):
+            assert not (len(x) == 1 and flip or len(x) % 8 == 0 and not flip)
+            return x.copy()
+
+        @kf.target(same, backend="numpy", contiguous=True)
+        def two_lines(x, flip):
+            assert not (len(x) == 1 and flip)
+            assert not (len(x) % 8 == 0 and not flip)
+            return x.copy()
+    """)
+    run = kernfuzz("run", file, "--cases", 300)
+    assert [len(run.target(name)["findings"]) for name in ("one_line", "two_lines")] == [1, 2]

@@ -38,6 +38,11 @@ def saved_findings(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Fin
                 yield finding
 
 
+def _place_of(failure: Failure) -> str:
+    """An exception's message ends with its line."""
+    return failure.message if failure.kind is Kind.EXCEPTION else failure.place
+
+
 @attrs.define(eq=False)
 class Findings:
     profile: Profile
@@ -97,12 +102,12 @@ class Findings:
 
     def locate(self, failure: Failure, finding: Finding) -> None:
         """A known finding must not hide another fault of its line, and so is matched only by its needs."""
-        if failure.place and finding.known is None:
-            self._by_place.setdefault((failure.place, failure.symptom), finding)
+        if _place_of(failure) and finding.known is None:
+            self._by_place.setdefault((_place_of(failure), failure.symptom), finding)
 
     def at_place_of(self, failure: Failure) -> Finding | None:
-        """What the simulator sees at one line is one fault, whatever inputs lead there."""
-        return self._by_place.get((failure.place, failure.symptom))
+        """What a line raises, or the simulator sees there, is one fault, whatever inputs lead to it."""
+        return self._by_place.get((_place_of(failure), failure.symptom))
 
     def twin_of(self, worker: Worker, finding: Finding, met: Recipe) -> Finding | None:
         """The finding that a newly shrunk one turns out to be, which takes over its trigger."""
