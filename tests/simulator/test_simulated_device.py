@@ -107,6 +107,7 @@ def test_a_wrong_kernel_is_found_there(unasked):
         ("wrong_stock", "only torch's CPU code ran"),
         ("lacking", "fft_rfft on the CPU"),
         ("extension", "needs real CUDA"),
+        ("extension", ".py:"),
     ],
 )
 def test_what_the_simulator_did_not_run_is_skipped(unasked, name, words):

@@ -76,6 +76,20 @@ def test_a_pass_names_the_loosest_of_several_outputs(kernfuzz):
     assert re.findall(r"the loosest is most often (\w+)", output) == ["loose"]
 
 
+def test_the_loosest_output_is_that_of_the_loosest_dtype(kernfuzz):
+    file = kernfuzz.write("""
+        def both(x, wide):
+            return {"narrow": x * 0.3, "wide": wide + 2e3 - 2e3}
+
+        X, WIDE = kf.Tensor(16, values=["normal"]), kf.Tensor(16, values=["normal"], dtype="float32")
+        kf.target(
+            kf.op(x=X, wide=WIDE)(both), backend="numpy", name="two",
+            dtypes=["float32", "float16", "bfloat16"], precision=kf.Precision(compute="float32"),
+        )(lambda x, wide: {"narrow": (np.float32(x) * 0.3).astype(x.dtype), "wide": wide + 2e3 - 2e3})
+    """)
+    assert "the loosest is most often narrow" in kernfuzz("run", file, "--cases", 100).output
+
+
 def test_a_case_outside_the_sample_is_checked_as_closely():
     errors = [0.0] * (SAMPLED_CASES + 2) + [3e-6]
     scaled = kf.op(x=kf.Tensor(64, values=["normal"]))(lambda x: x * 0.3)

@@ -72,7 +72,7 @@ def result_of(
         sampled=tally.cases - tally.unsampled,
         allowances=dict(tally.allowances.most_common()),
         slack=tally.median_slack(),
-        loosest=max(tally.loosest, key=tally.loosest.__getitem__, default=""),
+        loosest=tally.loosest,
         left_out=dict(tally.left_out.most_common()),
         refused=dict(tally.refused.most_common()),
         unexamined=[Unexamined(f"everything: {reason}")] if status == SKIPPED else every_gap,

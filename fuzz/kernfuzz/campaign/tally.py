@@ -47,7 +47,7 @@ class Tally:
     allowances: collections.Counter[str] = attrs.field(factory=collections.Counter)
     ratios: collections.Counter[int] = attrs.field(factory=collections.Counter)
     slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
-    loosest: collections.Counter[str] = attrs.field(factory=collections.Counter)
+    _loosest: dict[str, collections.Counter[str]] = attrs.field(factory=dict)  # by dtype
     biases: dict[str, list[float]] = attrs.field(factory=dict)
 
     @property
@@ -103,7 +103,7 @@ class Tally:
         if verdict.slack is not None:
             step = round(math.log2(min(max(verdict.slack, 2.0**-64), 1)) * SLACK_STEPS)
             self.slacks.setdefault(recipe.dtype, collections.Counter())[step] += 1
-            self.loosest[verdict.loosest] += 1
+            self._loosest.setdefault(recipe.dtype, collections.Counter())[verdict.loosest] += 1
         if verdict.bias is not None and len(biases := self.biases.setdefault(recipe.dtype, [])) < KEPT_BIASES:
             biases.append(verdict.bias)
 
@@ -121,13 +121,19 @@ class Tally:
                     break
         return medians
 
+    @property
+    def loosest(self) -> str:
+        """The output that most often set the slack, in the dtype that has the most of it."""
+        slacks = self.median_slack()
+        return self._loosest[max(slacks, key=slacks.__getitem__)].most_common(1)[0][0] if slacks else ""
+
     def hints(self) -> Iterator[str]:
         yield from configurations.counts(self.reach.tuned)
         for place, count in self.undecided.most_common(1):
             if count >= UNDECIDED_SHARE * self.cases:
                 yield (
                     f"{count:,} of the cases went unjudged: at {place} the truth branches or indexes "
-                    "on a value that rounding could change"
+                    "on a value that rounding could change, or makes a Python number of it"
                 )
         for dtype, biases in self.biases.items():
             if len(biases) >= BIAS_CASES:

@@ -14,6 +14,7 @@ from kernfuzz.backends import SIMULATED
 from kernfuzz.backends.interpreters.imports import when_imported
 from kernfuzz.backends.interpreters.triton_simulator import has_gpu
 from kernfuzz.declare.options import skip
+from kernfuzz.errors import user_line
 from kernfuzz.simulator.report import Stopped
 
 _Error = TypeVar("_Error", bound=BaseException)
@@ -76,4 +77,5 @@ def excuse(error: BaseException) -> str | None:
     ours = isinstance(error, AttributeError) and type(error.obj).__module__.startswith(owners)
     if _is_genuine(error) or not (ours or pattern.search(_gist(error))):
         return None
-    return f"this needs real CUDA, and the GPU is simulated: {type(error).__name__}: {_gist(error)}"
+    place = f" (at {line})" if (line := user_line(error)) else ""
+    return f"this needs real CUDA, and the GPU is simulated: {type(error).__name__}: {_gist(error)}{place}"
