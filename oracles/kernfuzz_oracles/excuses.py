@@ -21,6 +21,7 @@ from .readings.gates import rounded_apart, summed_first
 from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
+from .readings.merging import merged_blocks
 from .readings.recurrences import cancelling, piling_up
 from .readings.regrouping import regrouping
 from .readings.reruns import GAIN
@@ -66,6 +67,7 @@ class Excuses:
             "cancelled": lambda: radius(self._cancelled),
             "gate": lambda: radius(self._rounded_gates),
             "summed": lambda: radius(self._summed_gates),
+            "merged": lambda: radius(self._merged),
             "rescored": lambda: radius(self._rescored),
             "vast scores": lambda: self._vast_scores.get(node, np.False_),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
@@ -115,6 +117,10 @@ class Excuses:
     @functools.cached_property
     def _summed_gates(self) -> Results | None:
         return self._with(summed_first(self._forward, self.results.rules))
+
+    @functools.cached_property
+    def _merged(self) -> Results | None:
+        return self._with(merged_blocks(self.results.nodes) if self.results.rules.kinks else None)
 
     @functools.cached_property
     def _top_scores(self) -> list[Node]:

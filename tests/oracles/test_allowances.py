@@ -68,6 +68,11 @@ def attending(x):
     return weights / weights.sum() @ x
 
 
+def weighing(x):
+    weights = np.exp(x - x.max())
+    return (weights / weights.sum()).sum(keepdims=True)
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -100,6 +105,8 @@ CASES = {
     "cancelled gate": case(gated, [-1, -1], [0.004, 0.368], [[0.1, 0.368], [0, 0]], "bfloat16", [1]),
     # The weights add up to 1, but scores of 100 are off by 0.1 if they are computed again.
     "recomputed scores": case(attending, [1, 1], [0.6, 0.6], [[0.5, 2], [0.5, NAN]], "float16", [1]),
+    # The weights add up to 1 whatever x is. The second is 1e-07, and a sigmoid's 1 − s is off by half that.
+    "merged blocks": case(weighing, [8, -8], [0, 6e-8], [[0, 1e-6]], upstream=[1]),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],

@@ -112,6 +112,14 @@ def settle(thing: Any) -> Any:
     return nominal(thing)
 
 
+def note_widening(thing: Any) -> None:
+    """A framework's cast to a wider float. On the way back, its autodiff rounds the gradient there."""
+    node = thing.elements() if isinstance(thing, Cell) else None
+    if node is not None and node.active and (source := patterns.unmoved(node)).op == "input":
+        widenings = current().widenings
+        widenings[source] = widenings.get(source, 0) + (node.value.size >= source.value.size)
+
+
 def converted(node: Node, dtype: Any) -> Node:
     """astype. A float type never lowers the truth's own precision, but a kernel may round to it."""
     dtype = np.dtype(dtype)

@@ -89,6 +89,8 @@ class Graph:
     spilled: float = 0.0
     # What the truth's cached helpers have returned, which must not outlive the call.
     caches: dict[int, Callable[..., Any]] = attrs.Factory(dict)
+    # By input: how often a reference has widened it, each time with a cast of its own.
+    widenings: dict[Node, int] = attrs.Factory(dict)
     # While a gradient is recorded: whether the truth has a log-sum-exp.
     reads_log: bool = False
 

@@ -57,7 +57,7 @@ def _moved_from(node: Node, positions: Any) -> Any:
     return node.params[0].pick(positions) if node.op == "move" else positions
 
 
-def _terms(node: Node) -> Any:
+def largest_term(node: Node) -> Any:
     """The size of the largest term of a sum, or of the sum if that is larger."""
     terms = node.args if node.op in ("add", "subtract", "total") else ()
     sizes = (abs(term.value) for term in terms if term.value.shape == node.value.shape)
@@ -129,7 +129,9 @@ class Gates:
         """The node's whole gradient, as the rest of the way back should have it."""
         for shape in self._decays.get(node, ()):
             # A kernel has the state times each part of its gradient, and each new term times the gradient.
-            products = finite_part(np.maximum(abs(node.value) * _terms(grad), _terms(node) * abs(grad.value)))
+            products = finite_part(
+                np.maximum(abs(node.value) * largest_term(grad), largest_term(node) * abs(grad.value))
+            )
             self._add(shape, products.sum(spread_axes(shape, products.shape)).reshape(shape))
         if node in self._segments:
             rows = finite_part(abs(grad.value)).sum(-1)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..formats import is_float
 from ..graph import patterns
-from ..graph.ball import Ball, finite_peak, is_exact, is_wild, spread_axes, unjudge, widen
+from ..graph.ball import Ball, finite_part, finite_peak, is_exact, is_wild, spread_axes, unjudge, widen
 from ..graph.node import PRIMITIVES, Node, current, in_order_of_use
-from ..graph.rules import Rules
+from ..graph.rules import REACH, Rules
 from ..primitives import branches, leaves, moves, sums
 from ..primitives.moves import Scattered
 from .gates import Gates
@@ -70,6 +70,16 @@ def _total(node: Node, parts: list[_Part], log_gates: Gates) -> Node:
     grad = sums.gradient_total(node.value.shape, [part for part, _ in parts])
     grad.is_gradient = True
     return log_gates.seen(node, grad)
+
+
+def _in_own_dtype(source: Node, grad: Node, parts: list[_Part]) -> Node:
+    """An input that a reference widens twice gets two gradients, which are rounded to its dtype and added."""
+    (stored,), casts = source.params, min(current().widenings.get(source, 0), sums.SHORT_CHAIN)
+    if casts < 2 or stored.unit_roundoff <= current().rules.unit:
+        return grad
+    mass = sum(abs(sums.gradient_total(source.value.shape, [part]).value) for part, _ in parts)
+    error = (casts - 1) * mass * stored.unit_roundoff + casts * (mass > 0) * stored.smallest / 2
+    return leaves.widened(grad, finite_part(error) / REACH)
 
 
 def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gates: Gates) -> None:
@@ -134,7 +144,8 @@ def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) 
                 seeded = leaves.adjust(upstream, functools.partial(seed, from_saved), output)
                 pending.setdefault(output, []).append((seeded, ()))
         _pull_back(between, pending, log_gates)
-        return {node: _total(node, pending[node], log_gates) for node in sources if node in pending}
+        totals = {node: _total(node, pending[node], log_gates) for node in sources if node in pending}
+        return {node: _in_own_dtype(node, grad, pending[node]) for node, grad in totals.items()}
 
     rounded = saves and current().rules.saved_unit > current().rules.unit
     clear = _clear_of_outputs(nodes, [output for output, _ in given], inputs) if rounded else []

@@ -11,7 +11,7 @@ from kernfuzz.backends.jax_truth.table import Function, map_each, maps
 from kernfuzz_oracles import Format, cast
 from kernfuzz_oracles.following.complex_array import as_complex
 from kernfuzz_oracles.following.elementwise import STEPS
-from kernfuzz_oracles.following.operands import lift_float, settle
+from kernfuzz_oracles.following.operands import lift_float, note_widening, settle
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, is_complex, track
 from kernfuzz_oracles.primitives.leaves import adjust
@@ -163,6 +163,8 @@ def _convert(x: Any, *, new_dtype: Any, **_: Any) -> Any:
     if kind in "iu" and isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f":
         limits = ml_dtypes.iinfo(new_dtype)  # jax saturates, where numpy wraps
         return np.clip(np.nan_to_num(x), limits.min, limits.max)
+    if kind == "f" and np.dtype(new_dtype).itemsize > 2:
+        note_widening(x)
     return x
 
 

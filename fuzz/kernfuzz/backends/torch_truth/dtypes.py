@@ -9,6 +9,7 @@ import torch
 
 from kernfuzz_oracles import FLOAT_DTYPES, cast, format_of, numpy_dtype
 from kernfuzz_oracles.following.complex_array import Complex
+from kernfuzz_oracles.following.operands import note_widening
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, track
 from kernfuzz_oracles.graph.node import CURRENT
@@ -82,6 +83,8 @@ def converted(array: Any, source: Any, target: Any) -> Any:
         if name_of(target) not in FLOAT_DTYPES:
             raise unfollowable(f"a cast to {target}", "Round with kf.cast in a numpy truth.")
         return cast(track(array) if is_followed() else array, name_of(target))
+    if target.itemsize > source.itemsize:
+        note_widening(array)
     return track(array).astype(numpy_dtype(name_of(target))) if is_followed() else array.astype(np.float64)
 
 
