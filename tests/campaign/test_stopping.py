@@ -168,7 +168,7 @@ def test_a_run_that_is_stopped_inside_a_call_that_never_returns_is_inconclusive(
 def test_ctrl_c_while_the_command_still_imports_is_a_sentence(kernfuzz, background):
     (kernfuzz.path / "slow").mkdir()
     (kernfuzz.path / "slow" / "typer.py").write_text(
-        "import time\nprint('importing', flush=True)\ntime.sleep(600)"
+        "import os, time\nos.write(1, b'importing\\n')\ntime.sleep(600)"  # one write, which no signal parts
     )
     run = background(["kernfuzz", "list"], kernfuzz.path, {"PYTHONPATH": str(kernfuzz.path / "slow")})
     run.until("importing")
