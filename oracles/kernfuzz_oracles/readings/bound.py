@@ -60,6 +60,17 @@ def _reordered(nodes: Sequence[Node], rules: Rules) -> dict[Node, int]:
     return lengths
 
 
+def _chained(nodes: Sequence[Node]) -> dict[Node, int]:
+    """The matrix products that are summed as they are, as a weight's gradient is over the batch, each with
+    the additions that it gains if a kernel takes both sums as one."""
+    sums = ((patterns.core(node.args[0]), patterns.terms_of(node)) for node in nodes if node.op == "sum")
+    return {
+        product: max(patterns.terms_of(product) - 1, 0) * (terms - 1)
+        for product, terms in sums
+        if product.op == "matmul" and terms > 1
+    }
+
+
 def _folds(scale: Node) -> bool:
     """Whether a factor can go into an operand first, and round it: it is the same along rows or columns."""
     value = scale.value
@@ -88,7 +99,7 @@ def _scaled_later(nodes: Sequence[Node], folds: Callable[[Node], bool] = _folds)
 
 
 def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[..., Ball]:
-    reordered = _reordered(nodes, rules)
+    reordered, chained = _reordered(nodes, rules), _chained(nodes)
     if rules.unit > rules.fine:
         reordered = dict.fromkeys(_scaled_later(nodes, lambda scale: False), 0) | reordered
     scaled = _scaled_later(nodes) if rules.operand_unit else ()
@@ -105,7 +116,10 @@ def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[
         x, y = operands
         mass, length = abs(x.value) @ abs(y.value), reordered[node]
         share = term_rounding(rules, x.value.shape[-1]) + length * rules.sum_unit / 4
-        wider = widen(ball, finite_part(mass) * share)
+        error = mass * share
+        if node in chained:
+            error = error + (mass + abs(node.value)) * (chained[node] * rules.sum_unit / 4)
+        wider = widen(ball, finite_part(error))
         # Integers stay exact in any order while all their terms together fit.
         wider.exact = wider.whole = ball.exact and bool(peak(mass) * max(length, 1) <= rules.whole)
         return wider

@@ -1,0 +1,21 @@
+"""A kernel may add all terms of a weight's gradient in one chain, where the truth sums each sample first."""
+
+import numpy as np
+import pytest
+
+import kernfuzz_oracles as oracles
+
+
+@pytest.mark.parametrize(("batch", "length"), [(3, 26), (8, 16), (16, 12)])
+def test_equal_terms_added_in_turn_pass_and_a_lost_one_fails(batch, length):
+    random = np.random.default_rng(batch)
+    for _ in range(60):
+        levels = random.normal(size=(batch, 1, 1)) * np.exp(-8 * random.random((batch, 1, 1)))
+        x = np.float32(np.broadcast_to(abs(levels), (batch, length, 1)))
+        evaluation = oracles.evaluate(
+            lambda x, w: x @ w, {"x": x, "w": np.ones((1, 1), np.float32)}, dtype="float32", wrt=["w"]
+        )
+        expected = evaluation.gradients({"out": np.ones_like(x)})["w"]
+        in_turn = np.cumsum(x.ravel())[-1].reshape(1, 1)
+        assert not oracles.compare(in_turn, expected).failed
+        assert oracles.compare(in_turn - x.max(), expected).failed
