@@ -19,7 +19,7 @@ from .following.operands import cells_in, lift
 from .following.redirect import call_redirected
 from .following.refusal import refused_by_library
 from .following.tracked import Tracked
-from .formats import format_of, is_float
+from .formats import FLOAT32, is_float
 from .graph.node import Graph, Node, current, recording
 from .graph.rules import rules_for
 from .options import with_rounded_options
@@ -235,7 +235,7 @@ def evaluate_in(
         return _record(truth, inputs, Graph(rules, dtype=dtype), wrt, setting)[1] if plain else call
 
     rounded = None
-    if not plain and graph.rules.fine >= format_of("float32").unit_roundoff:
+    if not plain and graph.rules.fine >= FLOAT32.unit_roundoff:
         again = functools.partial(evaluate_in, setting, truth, dtype=dtype, precision=precision, wrt=wrt)
         outputs = with_rounded_options(outputs, inputs, lambda moved: again(moved).outputs)
         rounded = (inputs, again)

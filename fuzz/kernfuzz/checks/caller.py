@@ -117,7 +117,7 @@ class Caller:
 
 def as_watched(verdict: Verdict, watch: interpreters.Watch, overlooked: tuple[str, ...] = ()) -> Verdict:
     """The same verdict, completed with where the calls ran and what was seen there."""
-    faults = [fault for fault in watch.faults if fault.symptom not in overlooked] if watch.faults else ()
+    faults = [fault for fault in watch.faults if fault.symptom not in overlooked]
     # It is the cause of whatever else went wrong, and a fault even where nothing did.
     if watch.race and "race" not in overlooked:
         also = f"; {verdict.failure.message}" if verdict.failure else ""

@@ -21,6 +21,11 @@ from kernfuzz.declare.target import Target
 SAMPLED_CASES, SAMPLE_STRIDE = 100, 128
 
 
+def _has_breached(call: KernelCall) -> bool:
+    """What went through a guard band may have damaged anything in the process."""
+    return any(buffer.breached() for buffer in call.buffers.values())
+
+
 class Judge:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
@@ -49,7 +54,7 @@ class Judge:
         if target.relations or target.op.relations or target.baseline:
             call.hold()  # their calls are not the next one's doing
         if case.recipe.overlooked:
-            verdict.spoiled |= any(buffer.breached() for buffer in call.buffers.values())
+            verdict.spoiled |= _has_breached(call)
         verdict.seconds = call.seconds
         return verdict
 
@@ -88,8 +93,7 @@ class Judge:
             if not failure and not trial.is_repeat:
                 self._passed = (trial.call, copy.copy(verdict))
         elif failure:
-            # What went through a guard band may have damaged anything in the process.
-            return failed(failure, spoiled=any(buffer.breached() for buffer in trial.call.buffers.values()))
+            return failed(failure, spoiled=_has_breached(trial.call))
         else:
             assert self._passed is not None
             self._passed = (trial.call, self._passed[1])

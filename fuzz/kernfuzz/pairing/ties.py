@@ -62,16 +62,22 @@ def _in_blocks(probe: Probe, sizes: Sizes, seen: tuple[int, ...], free: Classes)
     takes its strides from the other's size."""
     axes = free[seen]
     used = {factor for tie in probe.ties.values() for factor in tie.factors}
-    spare = [axis for axis in axes if probe.accepts(_grown(sizes, [axis]))]
-    if not used.isdisjoint(axes) or not (spare or probe.accepts(_grown(sizes, axes))):
+    fitting = [
+        (others, block)
+        for (lengths, others), block in itertools.product(free.items(), BLOCKS)
+        if seen == tuple(-(-length // block) for length in lengths)
+    ]
+    if not fitting or not used.isdisjoint(axes):
         return None
-    for (lengths, others), block in itertools.product(free.items(), BLOCKS):
-        if seen == tuple(-(-length // block) for length in lengths):
-            longer = {**sizes, **{axis: sizes[axis] + block for axis in others}}
-            for chosen in () if probe.accepts(longer) else (*([axis] for axis in spare), axes):
-                ties = dict.fromkeys(chosen, Tie((others[0],), 0, block))
-                if (tied := attrs.evolve(probe, ties=probe.ties | ties)).accepts(longer):
-                    return tied
+    spare = [axis for axis in axes if probe.accepts(_grown(sizes, [axis]))]
+    if not (spare or probe.accepts(_grown(sizes, axes))):
+        return None
+    for others, block in fitting:
+        longer = {**sizes, **{axis: sizes[axis] + block for axis in others}}
+        for chosen in () if probe.accepts(longer) else (*([axis] for axis in spare), axes):
+            ties = dict.fromkeys(chosen, Tie((others[0],), 0, block))
+            if (tied := attrs.evolve(probe, ties=probe.ties | ties)).accepts(longer):
+                return tied
     return None
 
 

@@ -43,7 +43,7 @@ def _dot(op: Op) -> Function:
     left, right, dtype = op.operand(0), op.operand(1), op.type.dtype
     precision = op.attributes.get("inputPrecision") if left.element == "f32" else None
     multiply: Function = _bf16x3 if precision == _BF16X3 else _product
-    prepare: Function = as_tf32 if precision == _TF32 else np.asarray if dtype.kind == "i" else widened
+    prepare: Function = as_tf32 if precision == _TF32 else widened
 
     def dot(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
         product = multiply(whole(prepare(a), left.shape), whole(prepare(b), right.shape))
