@@ -22,8 +22,9 @@ from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
 from .readings.merging import merged_blocks
-from .readings.recurrences import cancelling, piling_up
+from .readings.recurrences import cancelling
 from .readings.regrouping import regrouping
+from .readings.repeats import piling_up
 from .readings.reruns import GAIN
 
 # An input's elements are traced in this many bands of size, each this wide, down from the largest.
@@ -168,7 +169,7 @@ class Excuses:
 
     @functools.cached_property
     def _piled_up(self) -> float:
-        return piling_up(self._forward)
+        return piling_up(self._forward, backward=self.results.rules.kinks)
 
     def _if_repeated(self, budget: Budget) -> Any:
         if budget.bound is None or self._piled_up == 1:

@@ -9,7 +9,7 @@ import kernfuzz_oracles as oracles
 from kernfuzz_oracles.allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
 from kernfuzz_oracles.expected import ask, budget_of
-from kernfuzz_oracles.readings.recurrences import piling_up
+from kernfuzz_oracles.readings.repeats import piling_up
 from kernfuzz_oracles.truths.windows import max_pool2d
 
 NAN, INF = np.nan, np.inf

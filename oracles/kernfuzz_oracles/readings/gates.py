@@ -23,7 +23,7 @@ from ..graph.rules import Rules
 from ..primitives import leaves
 from ..primitives.moves import Shape, positions_in
 from .bound import Extra
-from .recurrences import CHUNK
+from .repeats import CHUNK
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
 PRODUCT_ROUNDINGS = 8

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
-import math
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..graph import patterns
-from ..graph.ball import Ball, finite_part, peak, widen
+from ..graph.ball import Ball, finite_part, widen
 from ..graph.node import Node, read
 from ..graph.rules import Rules
 from .bound import Extra
-
-# A parallel form of a recurrence takes up to this many steps at once. Fewer equal steps than the second
-# figure are within the estimate.
-CHUNK, FEWEST_REPEATS = 64, 4
-
-# From this cosine on, two keys are as good as equal: a chunk's products of them are all next to 1.
-PARALLEL = 0.995
 
 # A state that has shrunk by less than this factor is within the estimate.
 COLLAPSE = 4
@@ -38,30 +29,6 @@ PAIRED_TERMS = 10
 
 _ADDING, _UNCHANGED = ("add", "subtract", "total"), ("adjust", "negative", "shield")
 _CURVED = ("exp", "function", "logistic", "sqrt")
-
-
-def _is_row(node: Node) -> bool:
-    """Whether a loop could have read this from an array, as one token's vector."""
-    if node.op != "move" or node.constant:
-        return False
-    return 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS and bool(node.value.any())
-
-
-def _rows_among(nodes: Iterable[Node]) -> Iterable[Node]:
-    """Each once, in however many shapes it is read."""
-    rows = filter(_is_row, nodes)
-    return {(node.args[0], node.params[0].first, node.value.size): node for node in rows}.values()
-
-
-def _repeats_in(nodes: list[Node]) -> int:
-    """The most rows of one array that are equal, or that point as the one before and enter a product."""
-    equal = collections.Counter((node.args[0], node.value.tobytes()) for node in _rows_among(nodes))
-    keys: dict[tuple[Node, int], list[Any]] = collections.defaultdict(list)
-    for node in _rows_among(arg for each in nodes if each.op == "matmul" for arg in each.args):
-        row = node.value.ravel() / peak(abs(node.value))
-        keys[node.args[0], row.size].append(row / np.linalg.norm(row))
-    parallel = (sum(abs(a @ b) > PARALLEL for a, b in itertools.pairwise(rows)) for rows in keys.values())
-    return int(max([0, *equal.values(), *parallel]))
 
 
 def _terms(node: Node) -> list[Node]:
@@ -109,7 +76,7 @@ def _transition(node: Node, sums: Container[Node], earlier: set[Node]) -> tuple[
     return None
 
 
-def _corrects_itself(nodes: list[Node]) -> bool:
+def corrects_itself(nodes: list[Node]) -> bool:
     """Whether a recurrence feeds back as a delta rule does: linearly, so that it has a chunked form."""
     sums, transitions = {node for node in nodes if patterns.unmoved(node).op in _ADDING}, set[Node]()
     for node in nodes:
@@ -120,17 +87,6 @@ def _corrects_itself(nodes: list[Node]) -> bool:
                 return True
             transitions.add(node)
     return False
-
-
-def piling_up(nodes: list[Node]) -> float:
-    """By how much repeated tokens, whose roundings all fall one way, raise a chunk's error over the loop's.
-
-    n such errors are √n times n unrelated ones. A loop that corrects itself keeps the error of its last step
-    alone, while the chunk adds all n terms and their corrections, and so has n times that.
-    """
-    if (repeats := min(_repeats_in(nodes), CHUNK)) < FEWEST_REPEATS:
-        return 1
-    return repeats if _corrects_itself(nodes) else math.sqrt(repeats)
 
 
 def states_in(nodes: Sequence[Node], *, backward: bool = False) -> dict[Node, Node | None]:

@@ -1,0 +1,108 @@
+"""Tokens that are alike, whose terms a chunked form piles up and the truth's loop does not."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..graph import patterns
+from ..graph.ball import finite_part, peak
+from ..graph.node import Node
+from .recurrences import corrects_itself
+
+# A parallel form of a recurrence takes up to this many steps at once. Fewer equal steps than the second
+# figure are within the estimate.
+CHUNK, FEWEST_REPEATS = 64, 4
+
+# From this cosine on, two keys are as good as equal: a chunk's products of them are all next to 1.
+PARALLEL = 0.995
+
+# How many steps may scale or reshape a token's vector on its way into a product.
+SCALING_DEPTH = 4
+
+
+def _is_row(node: Node) -> bool:
+    """Whether a loop could have read this from an array, as one token's vector."""
+    if node.op != "move" or node.constant:
+        return False
+    return 1 < node.value.size <= node.args[0].value.size / FEWEST_REPEATS and bool(node.value.any())
+
+
+def _rows_among(nodes: Iterable[Node]) -> Iterable[Node]:
+    """Each once, in however many shapes it is read."""
+    rows = filter(_is_row, nodes)
+    return {(node.args[0], node.params[0].first, node.value.size): node for node in rows}.values()
+
+
+def _unscaled(node: Node, depth: int = SCALING_DEPTH) -> Iterator[Node]:
+    """The node, and what it is a scaled copy of."""
+    yield node
+    if depth and node.op in ("multiply", "divide", "move", "adjust", "negative"):
+        whole = [arg for arg in node.args if arg.value.size == node.value.size and not arg.constant]
+        if len(whole) == 1:
+            yield from _unscaled(whole[0], depth - 1)
+
+
+def _factors(node: Node) -> tuple[Node, ...]:
+    """The operands of a matrix product, however it is spelled."""
+    if node.op == "sum" and (terms := patterns.core(node.args[0])).op == "multiply":
+        return terms.args
+    return node.args if node.op == "matmul" else ()
+
+
+def _directions(nodes: list[Node]) -> list[np.ndarray]:
+    """For each array whose rows enter products, such as the keys: those rows in turn, of unit length."""
+    arrays: dict[tuple[Node, int], list[np.ndarray]] = collections.defaultdict(list)
+    for node in _rows_among(row for each in nodes for arg in _factors(each) for row in _unscaled(arg)):
+        row = finite_part(node.value.ravel() / peak(abs(node.value)))
+        arrays[node.args[0], row.size].append(row / (np.linalg.norm(row) or 1))
+    return [np.array(rows) for rows in arrays.values()]
+
+
+def _repeats_in(nodes: list[Node], directions: list[np.ndarray]) -> int:
+    """The most rows of one array that are equal, or that point as the one before and enter a product."""
+    equal = collections.Counter((node.args[0], node.value.tobytes()) for node in _rows_among(nodes))
+    parallel = (int((abs((rows[1:] * rows[:-1]).sum(1)) > PARALLEL).sum()) for rows in directions)
+    return max([0, *equal.values(), *parallel])
+
+
+def _leaning(queries: np.ndarray, keys: np.ndarray) -> float:
+    """n·c for the chunk whose n queries and keys have the largest cosine c, less what chance gives them."""
+    chance, most = 1 / keys.shape[1], 0.0
+    for start in range(0, min(len(queries), len(keys)) - 1, CHUNK // 2):
+        cosines = queries[start : start + CHUNK] @ keys[start : start + CHUNK].T
+        excess = np.square(cosines[np.tril_indices_from(cosines, -1)]).mean() - chance
+        most = max(most, min(cosines.shape) * math.sqrt(max(excess, 0) / (1 - chance)))
+    return most
+
+
+def _leaning_in(directions: list[np.ndarray]) -> float:
+    """Keys that have no queries of their width stand for both."""
+    widths = collections.Counter(rows.shape[1] for rows in directions)
+    pairs = [(x, y) for x, y in itertools.combinations(directions, 2) if x.shape[1] == y.shape[1]]
+    pairs += [(rows, rows) for rows in directions if widths[rows.shape[1]] == 1]
+    return max(itertools.starmap(_leaning, pairs), default=0.0)
+
+
+def piling_up(nodes: list[Node], *, backward: bool = False) -> float:
+    """By how much tokens that are alike raise a chunk's error over the loop's.
+
+    n equal tokens round one way, so their errors are √n times n unrelated ones. A loop that corrects itself
+    keeps the error of its last step alone, while the chunk adds all n terms and their corrections, and so has
+    n times that.
+
+    For such a loop it is enough that queries and keys lean one way, by a cosine c. The chunk's backward pass
+    adds up n·c upstream gradients and rounds that, before its inverse takes all but one back. Its forward
+    pass rounds as many terms one by one, which gives the root.
+    """
+    directions = _directions(nodes)
+    repeats = min(_repeats_in(nodes, directions), CHUNK)
+    repeats = repeats if repeats >= FEWEST_REPEATS else 1
+    leaning = _leaning_in(directions) / FEWEST_REPEATS
+    if max(repeats, leaning) > 1 and corrects_itself(nodes):
+        return max(repeats, leaning if backward else math.sqrt(leaning))
+    return math.sqrt(repeats)
