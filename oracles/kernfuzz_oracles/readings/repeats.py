@@ -71,12 +71,13 @@ def _repeats_in(nodes: list[Node], directions: list[np.ndarray]) -> int:
 
 
 def _leaning(queries: np.ndarray, keys: np.ndarray) -> float:
-    """n·c for the chunk whose n queries and keys have the largest cosine c, less what chance gives them."""
+    """The largest norm of a chunk's scores, beyond chance: n·c for n queries and keys of cosine c."""
     chance, most = 1 / keys.shape[1], 0.0
     for start in range(0, min(len(queries), len(keys)) - 1, CHUNK // 2):
         cosines = queries[start : start + CHUNK] @ keys[start : start + CHUNK].T
-        excess = np.square(cosines[np.tril_indices_from(cosines, -1)]).mean() - chance
-        most = max(most, min(cosines.shape) * math.sqrt(max(excess, 0) / (1 - chance)))
+        others = ~np.eye(len(cosines), cosines.shape[1], dtype=bool)
+        excess = np.square(cosines[others]).mean() - chance
+        most = max(most, math.sqrt(cosines.size * max(excess, 0) / (1 - chance)))
     return most
 
 
