@@ -243,6 +243,19 @@ def test_the_decay_of_a_recurrence_is_no_interpolation_weight(expect, passes):
     assert passes(average(x), expected) and not passes(average(x) * 1.0002, expected)
 
 
+@pytest.mark.parametrize("first", [0.0, 1e-12])
+def test_nor_is_its_first_state(first, expect, passes):
+    def gated_sum(x, gates):
+        state = np.full(8, first)
+        for row, gate in zip(x, gates, strict=True):
+            state = state * gate + row
+        return state
+
+    x, gates = np.float32(SAMPLES[:32].reshape(4, 8) * 1e-12), np.full((4, 8), 0.9, np.float32)
+    expected = expect(gated_sum, x, gates)
+    assert passes(gated_sum(x, gates), expected) and not passes(gated_sum(x, gates) * 1.01, expected)
+
+
 @pytest.mark.parametrize(("shift", "repeats"), [(0, False), (100, True)])
 def test_keys_that_point_one_way_are_repeated_tokens_and_gates_near_one_are_not(shift, repeats):
     def recall(keys, gates):
@@ -366,7 +379,7 @@ def test_a_chunked_delta_rule_may_lose_its_first_gates_gradient_to_equal_tokens(
     inputs = {name: oracles.round_to(values, "bfloat16") for name, values in given.items()}
     evaluation = oracles.evaluate(truth, inputs, dtype="bfloat16", wrt=["g"])
     expected = evaluation.gradients({"out": oracles.round_to(np.full((63, 12), -3), "bfloat16")})["g"]
-    near, far = (expected.value - error * (np.arange(63) == 0) for error in (237, 2370))
+    near, far = (expected.value - error * (np.arange(63) == 0) for error in (237, 4740))
     assert oracles.compare(oracles.round_to(near, "bfloat16"), expected).allowances == ("repeated tokens",)
     assert [oracles.compare(oracles.round_to(got, "bfloat16"), expected).failed for got in (near, far)] == [
         0,

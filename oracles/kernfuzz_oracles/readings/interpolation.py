@@ -33,8 +33,11 @@ def _sampled(node: Node, readers: collections.Counter[Node], depth: int = BLEND_
 
 
 def _is_one_factor(weights: list[Node]) -> bool:
-    """One number for every row that a loop reads, as the scale of attention's queries is."""
-    return all(not each.value.ndim and each.value == weights[0].value for each in weights)
+    """One number for every row that a loop reads, as the scale of attention's queries is, or a first state.
+
+    A resize has such weights only at a whole scale, where its coordinates are exact.
+    """
+    return len(np.unique(np.concatenate([each.value.ravel() for each in weights]))) <= 1
 
 
 def interpolating(nodes: list[Node]) -> Extra | None:

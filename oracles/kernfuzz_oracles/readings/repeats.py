@@ -21,6 +21,9 @@ CHUNK, FEWEST_REPEATS = 64, 4
 # From this cosine on, two keys are as good as equal: a chunk's products of them are all next to 1.
 PARALLEL = 0.995
 
+# A gradient's estimate is at least this many roundings, even where the loop forgets all but its last step.
+ESTIMATE_ROUNDINGS = 16
+
 # How many steps may scale or reshape a token's vector on its way into a product.
 SCALING_DEPTH = 4
 
@@ -94,7 +97,7 @@ def piling_up(nodes: list[Node], *, backward: bool = False) -> float:
 
     n equal tokens round one way, so their errors are √n times n unrelated ones. A loop that corrects itself
     keeps the error of its last step alone, while the chunk adds all n terms and their corrections, and so has
-    n times that.
+    n times that. In a gradient those terms are sums of up to n upstream gradients, so it has n²/2 roundings.
 
     For such a loop it is enough that queries and keys lean one way, by a cosine c. The chunk's backward pass
     adds up n·c upstream gradients and rounds that, before its inverse takes all but one back. Its forward
@@ -105,5 +108,7 @@ def piling_up(nodes: list[Node], *, backward: bool = False) -> float:
     repeats = repeats if repeats >= FEWEST_REPEATS else 1
     leaning = _leaning_in(directions) / FEWEST_REPEATS
     if max(repeats, leaning) > 1 and corrects_itself(nodes):
-        return max(repeats, leaning if backward else math.sqrt(leaning))
+        if backward:
+            return max(repeats, repeats**2 / 2 / ESTIMATE_ROUNDINGS, leaning)
+        return max(repeats, math.sqrt(leaning))
     return math.sqrt(repeats)
