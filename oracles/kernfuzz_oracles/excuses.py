@@ -22,6 +22,7 @@ from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
 from .readings.merging import merged_blocks
+from .readings.normalisers import summed_apart
 from .readings.recurrences import cancelling
 from .readings.regrouping import regrouping
 from .readings.repeats import piling_up
@@ -68,6 +69,7 @@ class Excuses:
             "cancelled": lambda: radius(self._cancelled),
             "gate": lambda: radius(self._rounded_gates),
             "summed": lambda: radius(self._summed_gates),
+            "normaliser": lambda: radius(self._normalised),
             "merged": lambda: radius(self._merged),
             "rescored": lambda: radius(self._rescored),
             "vast scores": lambda: self._vast_scores.get(node, np.False_),
@@ -118,6 +120,10 @@ class Excuses:
     @functools.cached_property
     def _summed_gates(self) -> Results | None:
         return self._with(summed_first(self._forward, self.results.rules))
+
+    @functools.cached_property
+    def _normalised(self) -> Results | None:
+        return self._with(summed_apart(self._forward))
 
     @functools.cached_property
     def _merged(self) -> Results | None:

@@ -73,6 +73,12 @@ def weighing(x):
     return (weights / weights.sum()).sum(keepdims=True)
 
 
+def normalised(x):
+    """The one score cancels to a fiftieth of its terms, and the result is 3 whatever its error."""
+    scores = x[:1] @ x[1:].T
+    return scores @ np.full((1, 1), 3.0) / np.maximum(abs(scores.sum(-1, keepdims=True)), 1e-6)
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -107,6 +113,7 @@ CASES = {
     "recomputed scores": case(attending, [1, 1], [0.6, 0.6], [[0.5, 2], [0.5, NAN]], "float16", [1]),
     # The weights add up to 1 whatever x is. The second is 1e-07, and a sigmoid's 1 − s is off by half that.
     "merged blocks": case(weighing, [8, -8], [0, 6e-8], [[0, 1e-6]], upstream=[1]),
+    "own normaliser": case(normalised, [[1.1, 1.1], [0.7, -0.672]], [[3.1]], [[[3.9]]], "float16"),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],
