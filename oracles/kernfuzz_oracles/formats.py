@@ -24,6 +24,11 @@ MOST_MANTISSA_BITS = 52
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The numpy dtype of a name such as "bfloat16" or "int32"."""
     if not isinstance(name, str) or name not in _DTYPES:
+        if isinstance(name, str) and name.startswith("complex"):
+            raise DeclarationError(
+                f"{name} is no dtype of an input or output: give the real and imaginary parts on a last "
+                "axis of 2, and join them inside the truth and the kernel"
+            )
         raise DeclarationError(f"unknown dtype {name!r}; the known ones are {', '.join(_DTYPES)}")
     return _DTYPES[name]
 

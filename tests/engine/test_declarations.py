@@ -26,6 +26,7 @@ MISTAKES = {
     "at least one size": lambda: kf.Dim.of("n"),
     "not a Dim": lambda: kf.Tensor("n"),
     "unknown dtype 'float24'": lambda: kf.Tensor(N, dtype="float24"),
+    "real and imaginary parts on a last axis": lambda: kf.Tensor(N, dtype="complex64"),
     "above high": lambda: kf.Tensor(N, low=2, high=1),
     "value pattern": lambda: kf.Tensor(N, values="gaussian"),
     "integer type": lambda: kf.Indices(N, below=N, dtype="float32"),

@@ -119,3 +119,17 @@ def test_a_jax_reference_gets_indices_in_range(capsys):
     assert set(outcomes(lambda t, r: jnp.take(t, r, 0), gather, example, **options)) == {"passed"}
     assert "kf.Indices(ROWS_0, below=TABLE_0, dtype='int32')" in capsys.readouterr().out
     assert outcomes(lambda t, r: t[r % 8], gather, example, **options)["mismatch"]
+
+
+@pytest.mark.parametrize(("sign", "outcome"), [(1, "passed"), (-1, "mismatch")])
+def test_a_complex_tensor_is_fuzzed_as_its_two_parts(sign, outcome):
+    def rotary(x, turns):
+        return torch.view_as_real(torch.view_as_complex(x.float().unflatten(-1, (-1, 2))) * turns).flatten(-2)
+
+    def kernel(x, turns):
+        even, odd, cos, sin = x[:, 0::2].float(), x[:, 1::2].float(), turns.real, sign * turns.imag
+        return torch.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-2)
+
+    example = torch.randn(5, 8).bfloat16(), torch.polar(torch.ones(5, 4), torch.randn(5, 4)).conj()
+    seen = outcomes(kernel, rotary, example)
+    assert seen[outcome] > 25 and set(seen) <= {"passed", outcome}

@@ -3,6 +3,7 @@
 import inspect
 import keyword
 import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -82,6 +83,10 @@ def _source(wanted: str, value: Any, values: dict[str, Any], fixes_none: bool = 
     value = value.item() if isinstance(value, np.generic) else value
     if value is None and fixes_none:
         return "None"
+    if framework_of(value) == "torch" and value.is_complex():
+        parts = sys.modules["torch"].view_as_real(value.resolve_conj())
+        widened = f"{_source(wanted, parts, values)}.to({parts.dtype})"
+        return f"torch.complex(*{widened}.unbind(-1))"
     if framework_of(value) or _is_option(value):
         values[name := _new_name(wanted, values)] = value
         return name
