@@ -89,10 +89,8 @@ ALLOWANCES = (
     Allowance("recomputed scores", _rescored, with_tolerance=False),
     # Blocks of a softmax are merged by a sigmoid s, and autodiff takes its slope as s · (1 − s).
     Allowance("merged blocks", lambda expected, got, so_far: ask(expected, "merged"), with_tolerance=False),
-    # Linear attention divides by the sum of its scores, which a kernel takes from a second state.
-    Allowance(
-        "own normaliser", lambda expected, got, so_far: ask(expected, "normaliser"), with_tolerance=False
-    ),
+    # Linear attention with states never forms the scores q·k, so their errors do not cancel.
+    Allowance("unformed scores", lambda expected, got, so_far: ask(expected, "states"), with_tolerance=False),
     # A chunked form adds a chunk's terms at once. For tokens that are alike, the terms or their roundings
     # fall one way, while the truth's loop corrects each at the next step, so the reruns do not show them.
     Allowance(

@@ -22,11 +22,11 @@ from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
 from .readings.merging import merged_blocks
-from .readings.normalisers import summed_apart
 from .readings.recurrences import cancelling
 from .readings.regrouping import regrouping
 from .readings.repeats import piling_up
 from .readings.reruns import GAIN
+from .readings.scores import from_states
 
 # An input's elements are traced in this many bands of size, each this wide, down from the largest.
 BANDS, BAND = 4, 2.0**8
@@ -69,7 +69,7 @@ class Excuses:
             "cancelled": lambda: radius(self._cancelled),
             "gate": lambda: radius(self._rounded_gates),
             "summed": lambda: radius(self._summed_gates),
-            "normaliser": lambda: radius(self._normalised),
+            "states": lambda: radius(self._from_states),
             "merged": lambda: radius(self._merged),
             "rescored": lambda: radius(self._rescored),
             "vast scores": lambda: self._vast_scores.get(node, np.False_),
@@ -99,7 +99,8 @@ class Excuses:
 
     @functools.cached_property
     def _regrouped(self) -> Results | None:
-        least = max(-ORDINARY_EXPONENT, math.frexp(self.results.rules.compute.smallest_normal)[1])
+        formats = filter(None, (self.results.rules.compute, self.results.rules.matmul))
+        least = max(-ORDINARY_EXPONENT, *(math.frexp(each.smallest_normal)[1] for each in formats))
         exponents = (np.frexp(node.value)[1] for node in self._inputs)
         if not any(((each < least) | (each > ORDINARY_EXPONENT)).any() for each in exponents):
             return None
@@ -122,8 +123,8 @@ class Excuses:
         return self._with(summed_first(self._forward, self.results.rules))
 
     @functools.cached_property
-    def _normalised(self) -> Results | None:
-        return self._with(summed_apart(self._forward))
+    def _from_states(self) -> Results | None:
+        return self._with(from_states(self.results.nodes))
 
     @functools.cached_property
     def _merged(self) -> Results | None:

@@ -113,7 +113,7 @@ CASES = {
     "recomputed scores": case(attending, [1, 1], [0.6, 0.6], [[0.5, 2], [0.5, NAN]], "float16", [1]),
     # The weights add up to 1 whatever x is. The second is 1e-07, and a sigmoid's 1 − s is off by half that.
     "merged blocks": case(weighing, [8, -8], [0, 6e-8], [[0, 1e-6]], upstream=[1]),
-    "own normaliser": case(normalised, [[1.1, 1.1], [0.7, -0.672]], [[3.1]], [[[3.9]]], "float16"),
+    "unformed scores": case(normalised, [[1.1, 1.1], [0.7, -0.672]], [[3.1]], [[[3.9]]], "float16"),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],

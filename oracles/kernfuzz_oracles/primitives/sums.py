@@ -255,7 +255,8 @@ def _typical_product_error(x: Any, y: Any, mass: Any, size: Any, rules: Rules) -
     """Each addition errs by a share of the sum so far, and of random terms that stays near √Σx², not Σ|x|.
 
     The errors are taken to fall one way, as tensor cores truncate. A kernel adds by blocks or by lanes, so
-    whatever those sums have beyond chance is counted in full.
+    whatever those sums have beyond chance is counted in full. A term that dwarfs the rest, whose size is then
+    about Σx² / Σ|x|, may swallow every later one, and so counts twice.
     """
     count = x.shape[-1]
     block, chance = -(-count // GROUPS), np.sqrt((x * x) @ (y * y))
@@ -266,6 +267,7 @@ def _typical_product_error(x: Any, y: Any, mass: Any, size: Any, rules: Rules) -
         (sum(abs(x[..., part].copy() @ y[..., part, :]) for part in parts) for parts in (blocks, lanes)),
     )
     ordered = np.maximum(partial - 1.5 * math.sqrt(GROUPS) * chance, 0.0)
+    ordered += 2 * chance * finite_part(chance / mass)
     return (count * (2 * ordered + chance + size) + 2 * math.sqrt(count) * mass) * (rules.sum_unit / 32)
 
 

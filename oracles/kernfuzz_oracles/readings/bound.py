@@ -19,7 +19,7 @@ Extra = Callable[..., Ball]
 
 
 @functools.lru_cache(maxsize=256)
-def varied(rules: Rules, **changes: float | None) -> Rules:
+def varied(rules: Rules, **changes: object) -> Rules:
     return attrs.evolve(rules, **changes)  # type: ignore[arg-type]
 
 
@@ -36,18 +36,23 @@ def _reordered(nodes: Sequence[Node], rules: Rules) -> dict[Node, int]:
     """The matrix products that are scaled or summed again, each with the length of that later sum.
 
     (x @ w) · s is as often x @ (w · s), and (a @ b) @ c is a @ (b @ c). What such a kernel rounds has the
-    size of the product's terms, however far they cancel in the truth's order.
+    size of the product's terms, however far they cancel in the truth's order. That holds through one addition
+    too, as x @ (w + a @ b) is x @ w + (x @ a) @ b.
     """
     products: dict[Node, Node] = {}
+    added: dict[Node, list[Node]] = {}
     lengths: dict[Node, int] = {}
     for node in nodes:
         origins = [products[arg] for arg in node.args if arg in products]
         if node.op == "matmul":
             products[node] = node
+            origins += [origin for arg in node.args for origin in added.get(patterns.unmoved(arg), ())]
         if not origins:
             continue
-        if node.op in ("matmul", "sum") and (terms := patterns.terms_of(node)) > 1:
-            lengths |= {origin: max(terms, lengths.get(origin, 0)) for origin in origins}
+        if node.op in ("add", "subtract"):
+            added[node] = origins
+        if node.op == "matmul" or (node.op == "sum" and patterns.terms_of(node) > 1):
+            lengths |= {origin: max(patterns.terms_of(node), lengths.get(origin, 0)) for origin in origins}
         if node.op == "multiply" or (node.op == "divide" and node.args[0] in products):
             scale = node.args[1 if node.args[0] in products else 0]
             if node.op == "divide" or len(origins) == 1:

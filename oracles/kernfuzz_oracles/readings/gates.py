@@ -154,6 +154,13 @@ def rounded_apart(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     return extra if unit > rules.fine and any(map(_gate_of, nodes)) else None
 
 
+def _is_gate(node: Node) -> bool:
+    """An exponential, a sigmoid, or 1 less a sigmoid, which is one too."""
+    if node.op == "subtract" and node.args[0].constant:
+        return patterns.unmoved(node.args[1]).op == "logistic"
+    return node.op in ("exp", "logistic")
+
+
 def _decays(forward: Sequence[Node]) -> list[list[Node]]:
     """For each recurrence, the gates that multiply its state, step by step. They are known by their shape."""
     steps: dict[Shape, list[Node]] = collections.defaultdict(list)
@@ -161,7 +168,7 @@ def _decays(forward: Sequence[Node]) -> list[list[Node]]:
     terms = (patterns.core(term) for node in forward if node.op in _UPDATES for term in node.args)
     for term in dict.fromkeys(term for term in terms if term.op == "multiply"):
         for decay, earlier in (term.args, term.args[::-1]):
-            if patterns.unmoved(decay).op in ("exp", "logistic"):
+            if _is_gate(patterns.unmoved(decay)):
                 steps[decay.value.shape].append(decay)
                 if patterns.core(earlier).op in _UPDATES:
                     recurrent[decay.value.shape] = None
@@ -183,6 +190,10 @@ def summed_first(forward: Sequence[Node], rules: Rules) -> Extra | None:
             )
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+        if gate := _gate_of(node):  # the two sides of its gradient take their decays apart
+            return widen(
+                ball, gate.mass * (max(map(finite_peak, sums.values())) * SUM_ROUNDINGS * rules.fine)
+            )
         if node not in sums:
             return ball
         share = sums[node].reshape(node.value.shape) * (SUM_ROUNDINGS * rules.fine)

@@ -10,8 +10,8 @@ import numpy as np
 from ..graph import patterns
 from ..graph.ball import Ball, peak, radius_of, spread_to, unjudge
 from ..graph.node import PRIMITIVES, Node
-from ..graph.rules import Rules
-from .bound import Extra
+from ..graph.rules import Rules, underflow
+from .bound import Extra, varied
 from .recurrences import states_in
 
 # For each element, how far its factors so far can raise a partial product, and how far lower it.
@@ -86,6 +86,16 @@ def _multiplied_out(node: Node, terms: dict[Node, Factors]) -> Factors:
     return np.maximum(highest, sum(high for high, _ in terms.values())), lowest
 
 
+def _operands_at_risk(nodes: Sequence[Node], known: dict[Node, Factors], rules: Rules) -> set[Node]:
+    """The products that are rounded for a matrix product, where one factor alone may underflow."""
+    if rules.matmul is None or (least := rules.matmul.smallest_normal) <= rules.compute.smallest_normal:
+        return set()
+    operands = {patterns.core(arg) for node in nodes if node.op == "matmul" for arg in node.args}
+    return {
+        node for node in operands & known.keys() if node.op != "matmul" and np.any(known[node][1] < least)
+    }
+
+
 def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     """Lets each product be formed from all its factors so far, in any order. None if that changes nothing."""
     known: dict[Node, Factors] = {}
@@ -120,8 +130,11 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             lowest = lowest if node.op != "sum" and has_three and node not in decayed else np.float64(1)
             if peak(highest) > rules.limit or np.any(lowest < rules.compute.smallest_normal):
                 risky[node] = highest, lowest
+    rounded, narrow = _operands_at_risk(nodes, known, rules), rules.matmul
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+        if node in rounded and narrow:
+            ball = in_any_order(varied(rules, compute=narrow, tiny=underflow(narrow)), ball, *known[node])
         if node in masks:
             # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
             score = patterns.passed_on(node)
@@ -129,4 +142,4 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
                 return unjudge(ball, (known[score][0] > rules.limit) & (node.value == -np.inf))
         return in_any_order(rules, ball, *risky[node]) if node in risky else ball
 
-    return extra if risky else None
+    return extra if risky or rounded else None

@@ -1,0 +1,63 @@
+"""Kernels that group a product otherwise than its truth, on values that cancel in the truth's order only."""
+
+import numpy as np
+import pytest
+
+import kernfuzz_oracles as oracles
+
+
+def bf16(x):
+    return oracles.round_to(x, "bfloat16").astype(np.float64)
+
+
+def test_a_term_that_dwarfs_the_rest_of_a_long_product_may_swallow_them(expect, passes):
+    x, y = np.float32([2**26, *[3.9] * 1000, -(2**26)]), np.ones(1002, np.float32)
+    expected = expect(lambda x, y: (x[None] + 0.0) @ y[:, None] + 1e6, x, y)
+    assert np.cumsum(x)[-1] == 0
+    assert passes(1e6, expected) and not passes(1e6 - 2e4, expected)
+
+
+def test_a_merged_low_rank_weight_may_be_applied_factor_by_factor(expect, passes):
+    x, w, a, b = map(bf16, ([[1.13]], [[2.0**-9]], [[3, 1]], [[1], [-3]]))
+    expected = expect(lambda x, w, a, b: x @ (w + a @ b), x, w, a, b, dtype="bfloat16")
+    apart = x @ w + bf16(x @ a) @ b
+    assert abs(apart - expected.value) > abs(expected.value)
+    assert passes(apart, expected, "bfloat16") and not passes(apart + 0.5, expected, "bfloat16")
+
+
+def test_a_product_of_one_term_is_a_scale_that_may_go_in_first(expect, passes):
+    a, b, w = map(bf16, ([[3, -1]], [[1], [3]], [[0.0835]]))
+    expected = expect(lambda a, b, w: a @ b @ w, a, b, w, dtype="bfloat16")
+    assert (got := a @ bf16(b @ w)) != 0
+    assert passes(got, expected, "bfloat16") and not passes(got + 0.05, expected, "bfloat16")
+
+
+@pytest.mark.parametrize("mask", [lambda x: x, np.tril, lambda x: np.where(np.tri(1) > 0, x, 0)])
+def test_two_scores_that_cancel_keep_the_roundings_of_a_state(mask, expect):
+    q, k, v, g = map(bf16, ([[3, -1]], [[1, 3]], [[1.13, 1.77]], [[1.77, -1.13]]))
+    expected = expect(lambda q, k, v, g: mask(q @ k.T) * (g @ v.T), q, k, v, g, dtype="bfloat16")
+    assert (got := q @ bf16(k.T @ v) @ g.T) != 0
+    assert oracles.compare(oracles.round_to(got, "bfloat16"), expected).allowances == ("unformed scores",)
+    assert oracles.compare(oracles.round_to(got + 1, "bfloat16"), expected).failed
+
+
+@pytest.mark.parametrize(("matmul", "legal"), [("float16", True), ("bfloat16", False)])
+def test_an_operand_may_underflow_in_float16_before_its_scale(matmul, legal, expect, passes):
+    x, w = np.float32([[1.4 * 2.0**-24] * 2]), np.ones((2, 2), np.float32)
+    expected = expect(lambda x, w: (x * 30) @ w, x, w, matmul=matmul)
+    assert passes(x.astype(np.float16) @ w * 30, expected) == legal
+    assert not passes(expected.value * 5, expected)
+
+
+def test_a_gate_in_log_space_has_the_roundings_of_its_running_sum():
+    def min_gru(gates, new):
+        state, share = new[0], 1 / (1 + np.exp(-gates))
+        for t in range(len(gates)):
+            state = (1 - share[t]) * state + share[t] * new[t]
+        return state
+
+    inputs = {"gates": np.full((17, 1), 2, np.float32), "new": np.full((17, 1), 3.1, np.float32)}
+    evaluation = oracles.evaluate(min_gru, inputs, dtype="float32", wrt=["gates"])
+    expected = evaluation.gradients({"out": np.float32([2])})["gates"]
+    near, far = (oracles.compare(np.float32(expected.value + error), expected) for error in (2e-5, 1e-3))
+    assert near.allowances == ("summed gates",) and not near.failed and far.failed
