@@ -26,6 +26,7 @@ from .readings.recurrences import cancelling
 from .readings.regrouping import regrouping
 from .readings.repeats import piling_up
 from .readings.reruns import GAIN
+from .readings.rotations import turned_apart
 from .readings.scores import from_states
 
 # An input's elements are traced in this many bands of size, each this wide, down from the largest.
@@ -70,6 +71,7 @@ class Excuses:
             "gate": lambda: radius(self._rounded_gates),
             "summed": lambda: radius(self._summed_gates),
             "states": lambda: radius(self._from_states),
+            "turned": lambda: radius(self._turned),
             "merged": lambda: radius(self._merged),
             "rescored": lambda: radius(self._rescored),
             "vast scores": lambda: self._vast_scores.get(node, np.False_),
@@ -125,6 +127,10 @@ class Excuses:
     @functools.cached_property
     def _from_states(self) -> Results | None:
         return self._with(from_states(self.results.nodes))
+
+    @functools.cached_property
+    def _turned(self) -> Results | None:
+        return self._with(turned_apart(self._forward))
 
     @functools.cached_property
     def _merged(self) -> Results | None:

@@ -79,6 +79,13 @@ def normalised(x):
     return scores @ np.full((1, 1), 3.0) / np.maximum(abs(scores.sum(-1, keepdims=True)), 1e-6)
 
 
+def turning(x):
+    a, b = x[:1], x[1:2]
+    for angle in x[2:]:
+        a, b = a * np.cos(angle) - b * np.sin(angle), b * np.cos(angle) + a * np.sin(angle)
+    return np.concatenate([a, b])
+
+
 def case(truth, x, right, wrong, dtype="float32", upstream=None, **tolerance):
     return truth, x, right, wrong, dtype, upstream, tolerance
 
@@ -114,6 +121,8 @@ CASES = {
     # The weights add up to 1 whatever x is. The second is 1e-07, and a sigmoid's 1 − s is off by half that.
     "merged blocks": case(weighing, [8, -8], [0, 6e-8], [[0, 1e-6]], upstream=[1]),
     "unformed scores": case(normalised, [[1.1, 1.1], [0.7, -0.672]], [[3.1]], [[[3.9]]], "float16"),
+    # Neither step turns the state, but a kernel may have turned both ends by the angles before them.
+    "summed angles": case(turning, [1.1, 0, 0, 0], [1.1, 1e-3], [[1.1, 0.03]], "float16"),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],

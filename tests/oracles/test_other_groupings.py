@@ -61,3 +61,13 @@ def test_a_gate_in_log_space_has_the_roundings_of_its_running_sum():
     expected = evaluation.gradients({"out": np.float32([2])})["gates"]
     near, far = (oracles.compare(np.float32(expected.value + error), expected) for error in (2e-5, 1e-3))
     assert near.allowances == ("summed gates",) and not near.failed and far.failed
+
+
+def test_a_rotary_embedding_is_no_turning_state_though_each_layer_has_it(expect, passes):
+    def layers(a, b, angles):
+        cos, sin = np.cos(angles), np.sin(angles)
+        for _ in range(3):
+            a, b = a * cos - b * sin, b * cos + a * sin
+        return b
+
+    assert not passes(1e-3, expect(layers, [1.1], [0], [0], dtype="float16"), "float16")
