@@ -71,3 +71,11 @@ def test_a_rotary_embedding_is_no_turning_state_though_each_layer_has_it(expect,
         return b
 
     assert not passes(1e-3, expect(layers, [1.1], [0], [0], dtype="float16"), "float16")
+
+
+def test_a_merged_weight_that_cancels_beside_a_sum_that_does(expect):
+    g, x, w, a, b = map(bf16, ([[0.875, 0.625]], [[1.75], [-2.45]], [[0.19]], [[-1]], [[0.1875]]))
+    expected = expect(lambda g, x, w, a, b: (g @ x) * (w + a @ b), g, x, w, a, b, dtype="bfloat16")
+    got = g @ (bf16(x @ w) + bf16(x @ a @ b))
+    assert oracles.compare(oracles.round_to(got, "bfloat16"), expected).allowances == ("unformed scores",)
+    assert oracles.compare(oracles.round_to(got + 0.1, "bfloat16"), expected).failed

@@ -16,6 +16,7 @@ from .bound import Extra
 class _Terms(NamedTuple):
     mass: Any  # the sum of their sizes, for each element
     number: int
+    added: bool = False
 
 
 def _divisors(nodes: Sequence[Node]) -> set[Node]:
@@ -30,17 +31,18 @@ def _divisors(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _terms_under(node: Node, *given: _Terms | None) -> _Terms | None:
-    """Of a matrix product that is at most weighted, masked and summed."""
+    """Of a matrix product that is at most weighted, masked, summed and added to once, as in w + a @ b."""
     if node.op == "matmul":
         return _Terms(abs(node.args[0].value) @ abs(node.args[1].value), patterns.terms_of(node))
     known = [terms for terms in given if terms]
+    sizes = (terms.mass if terms else abs(arg.value) for arg, terms in zip(node.args, given, strict=True))
+    if node.op in ("add", "subtract") and known and not any(terms.added for terms in known):
+        return _Terms(sum(sizes), sum(terms.number if terms else 1 for terms in given), True)
     if len(known) != 1 or (node.op not in ("multiply", "where") and not given[0]):
         return None
     if node.op in ("adjust", "shield", "negative"):
         return known[0]
     if node.op in ("multiply", "divide", "sum") or patterns.passed_on(node):
-        pairs = zip(node.args, given, strict=True)
-        sizes = (terms.mass if terms else abs(arg.value) for arg, terms in pairs)
         return known[0]._replace(mass=PRIMITIVES[node.op].value(*node.params, *sizes))  # type: ignore[misc]
     return None
 
