@@ -49,6 +49,12 @@ def test_an_operand_may_underflow_in_float16_before_its_scale(matmul, legal, exp
     assert not passes(expected.value * 5, expected)
 
 
+def test_a_factor_may_go_into_the_other_operand_and_underflow_there(expect, passes):
+    p, x = np.ones((2, 16), np.float32), np.full((16, 2), 22 * 2.0**-24, np.float32)
+    expected = expect(lambda p, x: (p / 15) @ x, p, x, matmul="float16")
+    assert passes(p @ (x / 15).astype(np.float16), expected) and not passes(expected.value * 5, expected)
+
+
 def test_a_gate_in_log_space_has_the_roundings_of_its_running_sum():
     def min_gru(gates, new):
         state, share = new[0], 1 / (1 + np.exp(-gates))

@@ -86,14 +86,12 @@ def _multiplied_out(node: Node, terms: dict[Node, Factors]) -> Factors:
     return np.maximum(highest, sum(high for high, _ in terms.values())), lowest
 
 
-def _operands_at_risk(nodes: Sequence[Node], known: dict[Node, Factors], rules: Rules) -> set[Node]:
-    """The products that are rounded for a matrix product, where one factor alone may underflow."""
-    if rules.matmul is None or (least := rules.matmul.smallest_normal) <= rules.compute.smallest_normal:
-        return set()
-    operands = {patterns.core(arg) for node in nodes if node.op == "matmul" for arg in node.args}
-    return {
-        node for node in operands & known.keys() if node.op != "matmul" and np.any(known[node][1] < least)
-    }
+def _for_step(node: Node, rules: Rules) -> Rules:
+    """A factor may be in either operand of a matrix product, or in neither, as they are rounded for it."""
+    narrow = rules.matmul
+    if node.op != "matmul" or narrow is None or narrow.smallest_normal <= rules.compute.smallest_normal:
+        return rules
+    return varied(rules, compute=narrow, tiny=underflow(narrow))
 
 
 def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
@@ -128,18 +126,15 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             has_three = node in added or any(arg in known for arg in node.args)
             # What a state's terms lose is counted where it is read, and not again at each decay.
             lowest = lowest if node.op != "sum" and has_three and node not in decayed else np.float64(1)
-            if peak(highest) > rules.limit or np.any(lowest < rules.compute.smallest_normal):
+            if peak(highest) > rules.limit or np.any(lowest < _for_step(node, rules).compute.smallest_normal):
                 risky[node] = highest, lowest
-    rounded, narrow = _operands_at_risk(nodes, known, rules), rules.matmul
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
-        if node in rounded and narrow:
-            ball = in_any_order(varied(rules, compute=narrow, tiny=underflow(narrow)), ball, *known[node])
         if node in masks:
             # A mask of −inf is as often added, which gives NaN where the masked score has overflowed.
             score = patterns.passed_on(node)
             if score in known:
                 return unjudge(ball, (known[score][0] > rules.limit) & (node.value == -np.inf))
-        return in_any_order(rules, ball, *risky[node]) if node in risky else ball
+        return in_any_order(_for_step(node, rules), ball, *risky[node]) if node in risky else ball
 
-    return extra if risky or rounded else None
+    return extra if risky else None
