@@ -85,3 +85,13 @@ def test_a_merged_weight_that_cancels_beside_a_sum_that_does(expect):
     got = g @ (bf16(x @ w) + bf16(x @ a @ b))
     assert oracles.compare(oracles.round_to(got, "bfloat16"), expected).allowances == ("unformed scores",)
     assert oracles.compare(oracles.round_to(got + 0.1, "bfloat16"), expected).failed
+
+
+@pytest.mark.parametrize("centre", [lambda y: y.mean(), lambda y: 3000.0])
+def test_a_one_pass_variance_of_a_product_is_still_found(centre, expect, passes):
+    x, w = np.float32(1000 + np.random.default_rng(0).normal(size=(8, 2))), np.float32([[1], [2]])
+    expected = expect(lambda x, w: np.square(x @ w - centre(x @ w)).mean(), x, w)
+    y = x @ w
+    middle = np.float32(centre(y))
+    assert passes(np.square(y - middle).mean(), expected)
+    assert not passes((y * y).mean() - 2 * middle * y.mean() + middle * middle, expected)

@@ -36,9 +36,11 @@ def _terms_under(node: Node, *given: _Terms | None) -> _Terms | None:
         return _Terms(abs(node.args[0].value) @ abs(node.args[1].value), patterns.terms_of(node))
     known = [terms for terms in given if terms]
     sizes = (terms.mass if terms else abs(arg.value) for arg, terms in zip(node.args, given, strict=True))
-    if node.op in ("add", "subtract") and known and not any(terms.added for terms in known):
-        return _Terms(sum(sizes), sum(terms.number if terms else 1 for terms in given), True)
-    if len(known) != 1 or (node.op not in ("multiply", "where") and not given[0]):
+    if len(known) != 1:
+        return None
+    if node.op in ("add", "subtract"):
+        return None if known[0].added else _Terms(sum(sizes), known[0].number + 1, True)
+    if node.op not in ("multiply", "where") and not given[0]:
         return None
     if node.op in ("adjust", "shield", "negative"):
         return known[0]
@@ -60,8 +62,10 @@ def from_states(nodes: Sequence[Node]) -> Extra | None:
         terms = _terms_under(node, *given)
         if terms and node.op == "sum" and node in divisors:
             lost[node] = terms
-        elif node.op == "multiply" and (x := given[0]) and (y := given[1]) and min(x.number, y.number) > 1:
-            lost[node] = _Terms(x.mass * y.mass, x.number * y.number)
+        elif node.op == "multiply" and (x := given[0]) and (y := given[1]):
+            is_variance = x.added and y.added  # to multiply out (y − c)² is a known fault
+            if min(x.number, y.number) > 1 and not is_variance:
+                lost[node] = _Terms(x.mass * y.mass, x.number * y.number)
         return terms
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
