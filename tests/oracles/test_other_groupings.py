@@ -95,3 +95,19 @@ def test_a_one_pass_variance_of_a_product_is_still_found(centre, expect, passes)
     middle = np.float32(centre(y))
     assert passes(np.square(y - middle).mean(), expected)
     assert not passes((y * y).mean() - 2 * middle * y.mean() + middle * middle, expected)
+
+
+def test_scores_that_are_computed_again_may_all_be_off_one_way():
+    """Torch's attention on a CPU is off by 3.5e-05 in each weight of a key, on such whole numbers."""
+
+    def attention(q, k, v):
+        weights = np.exp((scores := q @ k.T / np.sqrt(115)) - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    q, k = np.split(np.float32(np.random.default_rng(0).integers(1, 4, (213, 115))), [200])
+    evaluation = oracles.evaluate(attention, {"q": q, "k": k, "v": k * 0}, dtype="float32", wrt=["v"])
+    expected = evaluation.gradients({"out": np.ones_like(q)})["v"]
+    near, far = (
+        oracles.compare(np.float32(expected.value * (1 + share)), expected) for share in (4e-5, 1e-3)
+    )
+    assert not near.failed and far.failed

@@ -133,6 +133,12 @@ def _mass(node: Node, states: Sequence[_Reruns]) -> Any:
     return node.params[0].pick(states[0].mass) if node.op == "move" and states[0].mass is not None else None
 
 
+def _one_way(runs: Any, bias: Any) -> None:
+    """An error that all elements share, which no sum of them averages out."""
+    runs[1::2] += bias
+    runs[::2] -= bias
+
+
 def _disturbed(node: Node, runs: Any, count: int, size: Any, mass: Any, rules: Rules) -> Any:
     """`runs` is the step's value itself where its operands are exact."""
     row, value = PRIMITIVES[node.op], node.value
@@ -157,9 +163,7 @@ def _disturbed(node: Node, runs: Any, count: int, size: Any, mass: Any, rules: R
     if mass is not None or (node.op == "multiply" and rules.unit == rules.fine):
         # A long loop over like values can round the same way at every step, and in another order, a sum's
         # steps are as large as all its terms.
-        bias = finite_part(value * rules.fine if mass is None else mass * (rules.sum_unit / 2))
-        noise[1::2] += bias
-        noise[::2] -= bias
+        _one_way(noise, finite_part(value * rules.fine if mass is None else mass * (rules.sum_unit / 2)))
     noise += runs
     return noise
 
@@ -262,11 +266,14 @@ def reruns(
                 runs = _one_by_one(node, columns, count, narrow)
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
         if own.radius is not None:
-            size = own.radius
+            size, drifted = own.radius, None
             if node.op in ("divide", "sum") and states[0].drift is not None:
-                size = size + _drifted(node, states[0].drift, logged)
+                size = size + (drifted := _drifted(node, states[0].drift, logged))
             undisturbed = node.value if runs is None else np.asarray(runs)
             runs = _disturbed(node, undisturbed, count, size, mass, rules)
+            if drifted is not None and rules.kinks and not rules.rescores:
+                # Sums of a few distinct values all round one way, and in another order they do not.
+                _one_way(runs, drifted / 2)
             if own.least >= 0:
                 np.abs(runs, out=runs)
         ball = Ball(node.value, least=own.least, whole=None if runs is None else False)
