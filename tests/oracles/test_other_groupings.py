@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kernfuzz_oracles as oracles
+from kernfuzz_oracles.truths.attention import varlen_attention
 
 
 def bf16(x):
@@ -97,17 +98,12 @@ def test_a_one_pass_variance_of_a_product_is_still_found(centre, expect, passes)
     assert not passes((y * y).mean() - 2 * middle * y.mean() + middle * middle, expected)
 
 
-def test_scores_that_are_computed_again_may_all_be_off_one_way():
-    """Torch's attention on a CPU is off by 3.5e-05 in each weight of a key, on such whole numbers."""
-
-    def attention(q, k, v):
-        weights = np.exp((scores := q @ k.T / np.sqrt(115)) - scores.max(-1, keepdims=True))
-        return weights / weights.sum(-1, keepdims=True) @ v
-
-    q, k = np.split(np.float32(np.random.default_rng(0).integers(1, 4, (213, 115))), [200])
-    evaluation = oracles.evaluate(attention, {"q": q, "k": k, "v": k * 0}, dtype="float32", wrt=["v"])
+@pytest.mark.parametrize("seed", range(4))
+def test_scores_that_are_computed_again_may_all_be_off_one_way(seed):
+    """On such whole numbers, torch's attention on a CPU is off by about that in every weight of a key."""
+    q, k = (np.float32(np.random.default_rng(seed).integers(1, 4, (14, heads, 115))) for heads in (4, 1))
+    inputs = {"q": q, "k": k[::-1].copy(), "v": k * 0, "offsets": np.int32([0, 13, 14]), "causal": False}
+    evaluation = oracles.evaluate(varlen_attention, inputs, dtype="float32", wrt=["v"])
     expected = evaluation.gradients({"out": np.ones_like(q)})["v"]
-    near, far = (
-        oracles.compare(np.float32(expected.value * (1 + share)), expected) for share in (4e-5, 1e-3)
-    )
-    assert not near.failed and far.failed
+    near, far = (np.float32(expected.value * (1 + share)) for share in (5e-5, 1e-3))
+    assert not oracles.compare(near, expected).failed and oracles.compare(far, expected).failed
