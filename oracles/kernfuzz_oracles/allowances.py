@@ -107,6 +107,8 @@ ALLOWANCES = (
     Allowance("cancelled gate", lambda expected, got, so_far: ask(expected, "gate"), with_tolerance=False),
     # A chunked form turns queries and keys by the running sum of the angles, and rounds them so.
     Allowance("summed angles", lambda expected, got, so_far: ask(expected, "turned"), with_tolerance=False),
+    # A norm taken as x · scale + (bias − mean · scale) keeps a rounding of x · scale, however small x − mean.
+    Allowance("constant row", lambda expected, got, so_far: ask(expected, "constant"), with_tolerance=False),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
     Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
     # Autograd keeps each gradient on the way in float16, and one does not fit.

@@ -72,6 +72,7 @@ class Excuses:
             "summed": lambda: radius(self._summed_gates),
             "states": lambda: radius(self._from_states),
             "turned": lambda: radius(self._turned),
+            "constant": lambda: radius(self._exact_variance),
             "merged": lambda: radius(self._merged),
             "rescored": lambda: radius(self._rescored),
             "vast scores": lambda: self._vast_scores.get(node, np.False_),
@@ -151,6 +152,14 @@ class Excuses:
         rules = self.results.rules
         if rules.kinks and rules.unit > rules.fine and self._top_scores:
             return Results(self.results.targets, varied(rules, rescores=True))
+        return None
+
+    @functools.cached_property
+    def _exact_variance(self) -> Results | None:
+        """Norms are taken in the registers, so the noise of a narrower `compute` says nothing of this."""
+        rules = self.results.rules
+        if rules.unit <= rules.fine and any(node.op == "sqrt" for node in self._forward):
+            return Results(self.results.targets, varied(rules, exact_variance=True))
         return None
 
     @functools.cached_property

@@ -10,6 +10,7 @@ from kernfuzz_oracles.allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
 from kernfuzz_oracles.expected import ask, budget_of
 from kernfuzz_oracles.readings.repeats import piling_up
+from kernfuzz_oracles.truths.normalization import layer_norm
 from kernfuzz_oracles.truths.windows import max_pool2d
 
 NAN, INF = np.nan, np.inf
@@ -123,6 +124,10 @@ CASES = {
     "unformed scores": case(normalised, [[1.1, 1.1], [0.7, -0.672]], [[3.1]], [[[3.9]]], "float16"),
     # Neither step turns the state, but a kernel may have turned both ends by the angles before them.
     "summed angles": case(turning, [1.1, 0, 0, 0], [1.1, 1e-3], [[1.1, 0.03]], "float16"),
+    # Torch's group norm gives 512 for the first row. The second is as large, and its variance is no noise.
+    "constant row": case(
+        lambda x: layer_norm(x, 1, -8)[:, 0], [[-8e7, -8e7], [-8e7, 8e7]], [512, -9], [[512, 512]]
+    ),
     "float16 operand": case(
         lambda x: (x * x) @ np.full((1, 1), 2.0**-10),
         [[512], [32]],

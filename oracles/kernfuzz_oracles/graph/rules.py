@@ -81,6 +81,8 @@ class Rules:
     typical: bool = False
     # For an allowance: a backward pass rounds attention's scores in its own way, and not as the forward did.
     rescores: bool = False
+    # For an allowance: a variance that the reruns' noise swamps is exact in the kernel.
+    exact_variance: bool = False
 
     @property
     def operand_unit(self) -> float:

@@ -28,6 +28,9 @@ GAIN = 3.0
 # A choice may go either way within this many spreads of its threshold.
 JUMP_SPREADS = 2.0
 
+# A root that comes out this many times too large is made of its operand's errors.
+SWAMPED = 4.0
+
 _MIX, _STRIDE, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1342543DE82EF95), np.uint64(32)
 # Values that agree in float32 are equal to a kernel.
 _UNSEEN_BITS = np.uint64(29)
@@ -219,6 +222,12 @@ def _elementwise(node: Node, columns: list[Runs | None], count: int, operands: l
     return runs
 
 
+def _unless_swamped(root: Any, runs: Any) -> Any:
+    """The variance of a large constant row is all noise here, and divides that noise away. A kernel may have
+    the variance exact, and its registers' error in the deviations alone."""
+    return np.where((runs > SWAMPED * root) & (root > 0), root, runs)
+
+
 def _one_by_one(node: Node, columns: list[Runs | None], count: int, narrow: Format | None) -> list[Any]:
     function, values = PRIMITIVES[node.op].value, [arg.value for arg in node.args]
     assert function is not None
@@ -262,6 +271,8 @@ def reruns(
         if row.value is not None and not row.jumps and any(column is not None for column in columns):
             if row.elementwise:
                 runs = _elementwise(node, columns, count, operands)
+                if node.op == "sqrt" and rules.exact_variance:
+                    runs = _unless_swamped(node.value, runs)
             else:
                 runs = _one_by_one(node, columns, count, narrow)
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
