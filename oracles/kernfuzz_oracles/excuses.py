@@ -23,7 +23,7 @@ from .readings.influence import reached, rewritten
 from .readings.interpolation import interpolating
 from .readings.merging import merged_blocks
 from .readings.recurrences import cancelling
-from .readings.regrouping import regrouping
+from .readings.regrouping import has_short_range, regrouping
 from .readings.repeats import piling_up
 from .readings.reruns import GAIN
 from .readings.rotations import turned_apart
@@ -102,12 +102,10 @@ class Excuses:
 
     @functools.cached_property
     def _regrouped(self) -> Results | None:
-        formats = filter(None, (self.results.rules.compute, self.results.rules.matmul))
-        least = max(-ORDINARY_EXPONENT, *(math.frexp(each.smallest_normal)[1] for each in formats))
-        exponents = (np.frexp(node.value)[1] for node in self._inputs)
-        if not any(((each < least) | (each > ORDINARY_EXPONENT)).any() for each in exponents):
+        rules, exponents = self.results.rules, (np.frexp(node.value)[1] for node in self._inputs)
+        if not (has_short_range(rules) or any((abs(each) > ORDINARY_EXPONENT).any() for each in exponents)):
             return None
-        return self._with(regrouping(self.results.nodes, self.results.rules))
+        return self._with(regrouping(self.results.nodes, rules))
 
     @functools.cached_property
     def _interpolated(self) -> Results | None:

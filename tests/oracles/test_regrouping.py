@@ -1,5 +1,7 @@
 """A kernel may regroup its products: near the ends of the range, and around a matrix product."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -146,6 +148,35 @@ def test_a_chunk_may_put_a_decay_into_a_subnormal_float16_factor(expect, passes,
     # 0.3 · 2⁻²² is 1.2 of float16's least steps, and is rounded to one.
     assert verdicts(2.0**-22) == [True, False]
     assert verdicts(2.0**-10) == [False, False]
+
+
+def test_two_normal_float16_factors_may_meet_first_and_underflow(expect, passes):
+    def may_vanish(small):
+        return passes(
+            0, expect(lambda x, y, z: x * y * z, [small], [2.0**10], [small], dtype="float16"), "float16"
+        )
+
+    assert may_vanish(2.0**-13) and not may_vanish(2.0**-10)
+
+
+@pytest.mark.parametrize("precision", [None, oracles.Precision(compute="float32", matmul="float16")])
+def test_a_subnormal_float16_input_does_not_excuse_a_chain_of_matrices(passes, precision):
+    random = np.random.default_rng(0)
+    x, w = np.float16(random.normal(size=(8, 64))), np.float16(random.normal(size=(6, 64, 64)) / 8)
+    x[0, 0] = 2.0**-20
+    expected = oracles.evaluate(
+        lambda x, w: functools.reduce(np.matmul, w, x), {"x": x, "w": w}, dtype="float16", precision=precision
+    ).outputs["out"]
+    right = functools.reduce(lambda x, w: np.float16(np.float32(x) @ np.float32(w)), w, x)
+    assert passes(right, expected, "float16")
+    assert not passes(right * 1.1, expected, "float16")
+
+
+def test_a_scale_folded_into_float16_weights_loses_a_step_in_each_term(expect, passes):
+    x, w, scale = np.ones((1, 256)), np.full((256, 1), 0.35), [2.0**-22]
+    expected = expect(lambda x, w, scale: x @ w * scale, x, w, scale, dtype="float16")
+    assert passes(x @ np.float16(w * scale), expected, "float16")
+    assert not passes(expected.value * 4, expected, "float16")
 
 
 @pytest.mark.parametrize("tokens", [1, 3])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from ..graph import patterns
 from ..graph.ball import Ball, peak, radius_of, spread_to, unjudge
 from ..graph.node import PRIMITIVES, Node
-from ..graph.rules import Rules, underflow
+from ..graph.rules import ORDINARY_EXPONENT, Rules, underflow
 from .bound import Extra, varied
 from .recurrences import states_in
 
@@ -86,6 +87,28 @@ def _multiplied_out(node: Node, terms: dict[Node, Factors]) -> Factors:
     return np.maximum(highest, sum(high for high, _ in terms.values())), lowest
 
 
+def has_short_range(rules: Rules) -> bool:
+    """Whether ordinary factors can underflow together, as two below 2⁻⁷ do in float16."""
+    formats = filter(None, (rules.compute, rules.matmul))
+    return any(each.smallest_normal > 2.0**-ORDINARY_EXPONENT for each in formats)
+
+
+def _over_one_sum(node: Node, factors: Factors, lengths: dict[Node, int]) -> Factors:
+    """Of the sums that a product has passed, only the longest counts its terms. The others count their mean.
+
+    A kernel rounds one array of partial products, and what that loses passes through one sum. To count each
+    path through a chain of matrices would excuse any result, as ordinary weights multiply to a subnormal.
+    """
+    operands = node.args[:1] if node.op in ("divide", "logistic") else node.args
+    passed = [lengths.get(arg, 1) for arg in operands]
+    passed = passed if node.op in ("multiply", "matmul") else [max(passed)]
+    passed.append(max(patterns.terms_of(node), 1) if node.op in ("matmul", "sum") else 1)
+    lengths[node] = max(passed)
+    if (excess := math.prod(passed) / max(passed)) == 1:
+        return factors
+    return np.maximum(factors[0] / excess, (_factors(node, {}) or _own(node))[0]), factors[1]
+
+
 def _for_step(node: Node, rules: Rules) -> Rules:
     """A factor may be in either operand of a matrix product, or in neither, as they are rounded for it."""
     narrow = rules.matmul
@@ -100,6 +123,7 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     # Counted only back to the nearest sum. Through a loop's feedback they would otherwise multiply for ever.
     recent: dict[Node, Factors] = {}
     risky: dict[Node, Factors] = {}
+    lengths: dict[Node, int] = {}
     masks, states = set(), states_in(nodes, backward=True)
     # A chunked kernel puts a state's decay into another factor: of what is added to it, or of what reads it.
     added, decayed = {term for state in states for term in state.args}, set(states.values())
@@ -120,6 +144,8 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             masks.add(node)
         if factors is None:
             continue
+        if has_short_range(rules):
+            factors = _over_one_sum(node, factors, lengths)
         known[node] = highest, lowest = factors
         if node.op in ("multiply", "divide", "logistic", "matmul", "sum"):
             # Two factors underflow alike in either order, and a sum is no further factor.
