@@ -21,18 +21,24 @@ READS = {
 
 
 def delta_rule(q, k, v, read=READS["product"], erases=True):
-    state, out = np.zeros((DEPTH, DEPTH)), []
+    state, out = np.zeros((k.shape[1], v.shape[1])), []
     for query, key, value in zip(q, k, v, strict=True):
         state = state + key[:, None] * (value - read(key, state) if erases else value)
         out.append(read(query, state))
     return np.stack(out)
 
 
-def in_one_chunk(q, k, v):
+def in_chunks(q, k, v):
     def dot(a, b):
         return a.bfloat16().float() @ b.bfloat16().float()
 
-    return dot(dot(q, k.T).tril(), dot(torch.linalg.inv(torch.eye(TOKENS) + dot(k, k.T).tril(-1)), v))
+    state, out = torch.zeros(k.shape[1], v.shape[1]), []
+    for queries, keys, values in zip(*(each.split(TOKENS) for each in (q, k, v)), strict=True):
+        inverse = torch.linalg.inv(torch.eye(len(keys)) + dot(keys, keys.T).tril(-1))
+        written = dot(inverse, values) - dot(dot(inverse, keys), state)
+        out.append(dot(queries, state) + dot(dot(queries, keys.T).tril(), written))
+        state = state + dot(keys.T, written)
+    return torch.cat(out)
 
 
 def leaning(seed, *cosines, signs=False):
@@ -56,7 +62,7 @@ def test_the_chunks_gradients_pass_and_wrong_ones_do_not(seed):
         delta_rule, dict(zip("qkv", given, strict=True)), dtype="bfloat16", wrt="qkv"
     )
     leaves = [torch.tensor(np.float32(each), requires_grad=True) for each in given]
-    in_one_chunk(*leaves).backward(torch.tensor(np.float32(upstream)))
+    in_chunks(*leaves).backward(torch.tensor(np.float32(upstream)))
     expected = evaluation.gradients({"out": upstream})
 
     def judged(grads):
@@ -68,6 +74,26 @@ def test_the_chunks_gradients_pass_and_wrong_ones_do_not(seed):
     assert ("repeated tokens",) in [each.allowances for each in right]
     never_erased = np.float32(np.triu(np.float32(given[1]) @ np.float32(given[0]).T) @ np.float32(upstream))
     assert judged([leaves[0].grad.numpy(), leaves[1].grad.numpy(), never_erased])[2].failed
+
+
+@pytest.mark.parametrize(("tokens", "depth", "upstream"), [(128, 9, 0.6), (64, 1, 0.7)])
+def test_the_chunks_gradient_passes_on_equal_tokens(tokens, depth, upstream):
+    def unit(x):
+        return x / (x * x).sum(-1, keepdims=True) ** 0.5
+
+    given = {"q": np.ones((tokens, depth)), "k": np.ones((tokens, depth)), "v": np.ones((tokens, 1))}
+    given = {name: oracles.round_to(values, "bfloat16") for name, values in given.items()}
+    upstream = oracles.round_to(np.full((tokens, 1), upstream), "bfloat16")
+    evaluation = oracles.evaluate(
+        lambda q, k, v: delta_rule(unit(q), unit(k), v), given, dtype="bfloat16", wrt="v"
+    )
+    q, k, v = (torch.tensor(np.float32(each), requires_grad=True) for each in given.values())
+    in_chunks(unit(q), unit(k), v).backward(torch.tensor(np.float32(upstream)))
+    expected = evaluation.gradients({"out": upstream})["v"]
+    right = oracles.compare(oracles.round_to(v.grad.numpy(), "bfloat16"), expected)
+    assert not right.failed and right.allowances == ("repeated tokens",)
+    never_erased = np.arange(tokens, 0, -1)[:, None] * np.float32(upstream)
+    assert oracles.compare(oracles.round_to(never_erased, "bfloat16"), expected).failed
 
 
 @pytest.mark.parametrize("signs", [False, True])
@@ -83,3 +109,18 @@ def test_the_factor_follows_the_cosine_however_the_state_is_read(read, signs):
 )
 def test_there_is_none_unless_both_lean_and_the_loop_corrects_itself(cosines, erases):
     assert 1 <= factor(cosines, erases=erases) < 1.5  # chance gives a little
+
+
+@pytest.mark.parametrize(("depth", "width", "expected"), [(1, DEPTH, TOKENS), (DEPTH, 1, 1)])
+def test_keys_of_width_one_are_parallel_and_values_do_not_count(depth, width, expected):
+    def truth(q, k, v):
+        state, out = np.zeros((depth, width)), []
+        for query, key, value in zip(q, k, v, strict=True):
+            state = state - np.outer(key, key @ state) + np.outer(key, value)
+            out.append(query @ state)
+        return np.stack(out)
+
+    q, k, v = leaning(0, 0, 0, 0)
+    given = {"q": q[:, :depth], "k": k[:, :depth], "v": v[:, :width]}
+    out = oracles.evaluate(truth, given, dtype="bfloat16").outputs["out"]
+    assert piling_up(budget_of(out).results.nodes) == pytest.approx(expected, rel=0.3)

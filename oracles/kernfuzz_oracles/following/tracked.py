@@ -213,9 +213,9 @@ class Tracked(Cell):
         if CURRENT.graph is None:
             return self._node.value
         node = self.elements()
-        if patterns.is_wave(node):
+        if patterns.is_constant_wave(node):
             CURRENT.graph.spilled = max(CURRENT.graph.spilled, peak(radius_of(ball_of(node))))
-        if node.constant or patterns.is_wave(node):
+        if node.constant or patterns.is_constant_wave(node):
             return node.value
         if self.dtype.kind == "f":
             raise unfollowable(

@@ -115,6 +115,10 @@ def is_rounded(node: Node) -> bool:
 
 
 def is_wave(node: Node) -> bool:
+    return node.op == "function" and node.params[0].function in (np.sin, np.cos)
+
+
+def is_constant_wave(node: Node) -> bool:
     """The sine or cosine of a constant."""
     node = unmoved(node)
-    return node.op == "function" and node.params[0].function in (np.sin, np.cos) and node.args[0].constant
+    return is_wave(node) and node.args[0].constant

@@ -23,7 +23,7 @@ from ..graph.rules import Rules
 from ..primitives import leaves
 from ..primitives.moves import Shape, positions_in
 from .bound import Extra
-from .repeats import CHUNK
+from .recurrences import CHUNK
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
 PRODUCT_ROUNDINGS = 8
@@ -188,12 +188,11 @@ def summed_first(forward: Sequence[Node], rules: Rules) -> Extra | None:
             sums[gates][_moved_from(decay, positions_in(gates.value.shape))] = np.fmin(
                 sum(chunk), LARGEST_SUM
             )
+    largest = max(map(finite_peak, sums.values()), default=0.0)
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
         if gate := _gate_of(node):  # the two sides of its gradient take their decays apart
-            return widen(
-                ball, gate.mass * (max(map(finite_peak, sums.values())) * SUM_ROUNDINGS * rules.fine)
-            )
+            return widen(ball, gate.mass * (largest * SUM_ROUNDINGS * rules.fine))
         if node not in sums:
             return ball
         share = sums[node].reshape(node.value.shape) * (SUM_ROUNDINGS * rules.fine)

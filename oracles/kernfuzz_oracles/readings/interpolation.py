@@ -37,7 +37,8 @@ def _is_one_factor(weights: list[Node]) -> bool:
 
     A resize has such weights only at a whole scale, where its coordinates are exact.
     """
-    return len(np.unique(np.concatenate([each.value.ravel() for each in weights]))) <= 1
+    values = [each.value for each in weights if each.value.size]
+    return all((value == values[0].flat[0]).all() for value in values)
 
 
 def interpolating(nodes: list[Node]) -> Extra | None:

@@ -15,6 +15,9 @@ from ..graph.node import Node, read
 from ..graph.rules import Rules
 from .bound import Extra
 
+# A parallel form of a recurrence takes up to this many steps at once.
+CHUNK = 64
+
 # A state that has shrunk by less than this factor is within the estimate.
 COLLAPSE = 4
 

@@ -12,11 +12,10 @@ import numpy as np
 from ..graph import patterns
 from ..graph.ball import finite_part, peak
 from ..graph.node import Node
-from .recurrences import corrects_itself
+from .recurrences import CHUNK, corrects_itself
 
-# A parallel form of a recurrence takes up to this many steps at once. Fewer equal steps than the second
-# figure are within the estimate.
-CHUNK, FEWEST_REPEATS = 64, 4
+# Fewer equal steps than this are within the estimate.
+FEWEST_REPEATS = 4
 
 # From this cosine on, two keys are as good as equal: a chunk's products of them are all next to 1.
 PARALLEL = 0.995
@@ -57,10 +56,22 @@ def _factors(node: Node) -> tuple[Node, ...]:
     return node.args if node.op == "matmul" else ()
 
 
+def _in_products(nodes: list[Node]) -> list[Node]:
+    return [row for each in nodes for arg in _factors(each) for row in _unscaled(arg)]
+
+
+def _narrow_keys(nodes: list[Node]) -> int:
+    """Keys and queries of width 1 are all parallel. Values of that width would be the only such array."""
+    moves = (node for node in _in_products(nodes) if node.op == "move" and not node.constant)
+    reads = {(node.args[0], node.params[0].first) for node in moves if node.value.size == 1}
+    counts = sorted(collections.Counter(array for array, _ in reads).values())
+    return counts[-2] if len(counts) > 1 else 0
+
+
 def _directions(nodes: list[Node]) -> list[np.ndarray]:
     """For each array whose rows enter products, such as the keys: those rows in turn, of unit length."""
     arrays: dict[tuple[Node, int], list[np.ndarray]] = collections.defaultdict(list)
-    for node in _rows_among(row for each in nodes for arg in _factors(each) for row in _unscaled(arg)):
+    for node in _rows_among(_in_products(nodes)):
         row = finite_part(node.value.ravel() / peak(abs(node.value)))
         arrays[node.args[0], row.size].append(row / (np.linalg.norm(row) or 1))
     return [np.array(rows) for rows in arrays.values()]
@@ -104,11 +115,14 @@ def piling_up(nodes: list[Node], *, backward: bool = False) -> float:
     pass rounds as many terms one by one, which gives the root.
     """
     directions = _directions(nodes)
-    repeats = min(_repeats_in(nodes, directions), CHUNK)
-    repeats = repeats if repeats >= FEWEST_REPEATS else 1
+    repeats, narrow = (
+        min(count, CHUNK) if count >= FEWEST_REPEATS else 1
+        for count in (_repeats_in(nodes, directions), _narrow_keys(nodes))
+    )
+    if not ((directions or max(repeats, narrow) > 1) and corrects_itself(nodes)):
+        return math.sqrt(repeats)
+    repeats = max(repeats, narrow)
     leaning = _leaning_in(directions) / FEWEST_REPEATS
-    if max(repeats, leaning) > 1 and corrects_itself(nodes):
-        if backward:
-            return max(repeats, repeats**2 / 2 / ESTIMATE_ROUNDINGS, leaning)
-        return max(repeats, math.sqrt(leaning))
-    return math.sqrt(repeats)
+    if backward:
+        return max(repeats, repeats**2 / 2 / ESTIMATE_ROUNDINGS, leaning)
+    return max(repeats, math.sqrt(leaning))

@@ -12,7 +12,7 @@ from ..graph.ball import Ball, finite_peak, widen
 from ..graph.node import Node, read
 from ..graph.rules import Rules
 from .bound import Extra
-from .repeats import CHUNK
+from .recurrences import CHUNK
 
 # The query and the key are each rounded once they are turned.
 TURNED_ROUNDINGS = 2
@@ -21,8 +21,7 @@ TURNED_ROUNDINGS = 2
 def _wave_of(node: Node) -> Node | None:
     """The sine or cosine of an input's angles, of which the node is all or part."""
     wave = patterns.unmoved(node)
-    is_wave = wave.op == "function" and wave.params[0].function in (np.sin, np.cos)
-    return wave if is_wave and not wave.args[0].constant else None
+    return wave if patterns.is_wave(wave) and not wave.args[0].constant else None
 
 
 def turned_apart(forward: Sequence[Node]) -> Extra | None:
