@@ -24,6 +24,15 @@ class Allowance:
     # Whether it applies to an output that is judged by the budget, and to one with a plain tolerance.
     with_budget: bool = True
     with_tolerance: bool = True
+    # Where it is the budget of the same steps with larger errors: the question that gives that budget.
+    question: str = ""
+
+
+def _wider(name: str, question: str) -> Allowance:
+    def radius(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+        return (budget := ask(expected, question)) and budget.confirmed
+
+    return Allowance(name, radius, with_tolerance=False, question=question)
 
 
 def _anything(where: Any) -> Any:
@@ -57,7 +66,8 @@ def _rounded_option(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
 
 def _rescored(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     """NaN is excused only where that error overflows: a backward pass that forgot the maximum must fail."""
-    if (radius := ask(expected, "rescored")) is None or np.isfinite(got).all():
+    radius = (budget := ask(expected, "rescored")) and budget.confirmed
+    if radius is None or np.isfinite(got).all():
         return radius
     return np.where(np.isfinite(got), radius, np.where(ask(expected, "vast scores"), np.inf, 0.0))
 
@@ -68,13 +78,10 @@ ALLOWANCES = (
         "regrouped product",
         lambda expected, got, so_far: expected.regrouped and expected.regrouped(),
         with_tolerance=False,
+        question="regrouped",
     ),
     # A kernel finds an interpolation weight from a coordinate in float32, whose error grows with the image.
-    Allowance(
-        "interpolation weight",
-        lambda expected, got, so_far: ask(expected, "interpolated"),
-        with_tolerance=False,
-    ),
+    _wider("interpolation weight", "interpolated"),
     # A kernel takes β = 0.999 as a float32, so its 1 − β is off by 200 roundings.
     Allowance("rounded option", _rounded_option, with_tolerance=False),
     # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
@@ -86,11 +93,11 @@ ALLOWANCES = (
     # A divisor beyond the range of compute is infinite once it is rounded.
     Allowance("vanished quotient", _vanished, with_tolerance=False),
     # A backward pass takes exp(score − lse) from operands that it scales and rounds, and the forward's lse.
-    Allowance("recomputed scores", _rescored, with_tolerance=False),
+    Allowance("recomputed scores", _rescored, with_tolerance=False, question="rescored"),
     # Blocks of a softmax are merged by a sigmoid s, and autodiff takes its slope as s · (1 − s).
-    Allowance("merged blocks", lambda expected, got, so_far: ask(expected, "merged"), with_tolerance=False),
+    _wider("merged blocks", "merged"),
     # Linear attention with states never forms the scores q·k, so their errors do not cancel.
-    Allowance("unformed scores", lambda expected, got, so_far: ask(expected, "states"), with_tolerance=False),
+    _wider("unformed scores", "states"),
     # A chunked form adds a chunk's terms at once. For tokens that are alike, the terms or their roundings
     # fall one way, while the truth's loop corrects each at the next step, so the reruns do not show them.
     Allowance(
@@ -98,17 +105,15 @@ ALLOWANCES = (
     ),
     # A recurrence that takes back what its state holds also takes back that state's error. A chunked form
     # adds the old state and its corrections at once, and keeps their roundings.
-    Allowance(
-        "cancelled state", lambda expected, got, so_far: ask(expected, "cancelled"), with_tolerance=False
-    ),
+    _wider("cancelled state", "cancelled"),
     # A chunked form takes a decay from the running sum of the log gates, which is rounded at its own size.
-    Allowance("summed gates", lambda expected, got, so_far: ask(expected, "summed"), with_tolerance=False),
+    _wider("summed gates", "summed"),
     # A chunked form takes a gate's gradient as a difference of rounded products, however small it comes out.
-    Allowance("cancelled gate", lambda expected, got, so_far: ask(expected, "gate"), with_tolerance=False),
+    _wider("cancelled gate", "gate"),
     # A chunked form turns queries and keys by the running sum of the angles, and rounds them so.
-    Allowance("summed angles", lambda expected, got, so_far: ask(expected, "turned"), with_tolerance=False),
+    _wider("summed angles", "turned"),
     # A norm taken as x · scale + (bias − mean · scale) keeps a rounding of x · scale, however small x − mean.
-    Allowance("constant row", lambda expected, got, so_far: ask(expected, "constant"), with_tolerance=False),
+    _wider("constant row", "constant"),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
     Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
     # Autograd keeps each gradient on the way in float16, and one does not fit.

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
+from .budget import Budget
 from .expected import Expected, ask, budget_of
 from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
 from .graph.ball import Ball, peak
@@ -22,6 +23,9 @@ SLACK_SAMPLE = 256
 # Beside this share of inexact elements, exact ones are left out of that median: the copied part of a rotary
 # embedding says nothing of the rest. Fewer are exceptions, as the ties of a quantiser are.
 INEXACT_SHARE = 0.125
+
+# Two budgets that each come from a few reruns can differ by less than this factor by chance.
+MUCH_WIDER = 3
 
 # Frameworks convert float64 to 16 bits through float32, which can move a value this far past a tie.
 DOUBLE_ROUNDING = 1 + 2.0**-12
@@ -220,6 +224,25 @@ def widest(got: np.ndarray, expected: Expected, *, rtol: float | None, atol: flo
         if tolerance is not None and expected.value.dtype.kind == "f":
             radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
         return _with_allowances(far, expected, radius, tolerance).allowed
+
+
+def latent(expected: Expected) -> tuple[str, float] | None:
+    """The allowance that would widen a typical element's budget the most, if by much, and the share of its
+    value that the element could then be off by. No pass needs to have used it."""
+    budget, size = budget_of(expected), abs(expected.value)
+    if budget is None or size.dtype.kind != "f" or budget.bound is None:
+        return None
+    if not (telling := (size > 0) & (size < np.inf)).any():
+        return None
+
+    def slack(of: Budget) -> float:
+        return float(np.median(REACH * of.screened[telling] / size[telling]))
+
+    with np.errstate(all="ignore"):
+        wider = ((each.name, ask(expected, each.question)) for each in ALLOWANCES)
+        slacks = {name: slack(each) for name, each in wider if each is not None}
+        name = max(slacks, key=slacks.__getitem__, default=None)
+        return (name, slacks[name]) if name and slacks[name] > MUCH_WIDER * slack(budget) else None
 
 
 def _with_allowances(

@@ -117,8 +117,10 @@ def _expected(excuses: Excuses, name: str, free: Any = None, source: Node | None
             legal = budget.bound is not None and (narrow | questions["extreme"]())
             return np.broadcast_to(legal, node.value.shape)
 
+    def regrouped() -> Any:
+        return (wider := questions["regrouped"]()) and wider.confirmed
+
     leeway = None if source is None else questions["kinks"]
-    regrouped = questions["regrouped"]
     value = np.asarray(node.value)
     return Expected(
         value, budget, free, node.alternatives, leeway, may_overflow, regrouped, questions=questions

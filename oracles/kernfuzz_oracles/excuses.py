@@ -32,6 +32,9 @@ from .readings.scores import from_states
 # An input's elements are traced in this many bands of size, each this wide, down from the largest.
 BANDS, BAND = 4, 2.0**8
 
+# A bound of more roundings than this, of a result's largest element, has piled up.
+PILED_ROUNDINGS = 2**12
+
 
 def _is_choice(node: Node) -> bool:
     return PRIMITIVES[node.op].jumps and node.op != "correction" and node.value.dtype.kind == "f"
@@ -42,6 +45,10 @@ def _choosing_alike(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ba
     if rules.typical and ball.radius is not None and _is_choice(node):
         return widen(ball, ball.radius * (GAIN - 1))
     return ball
+
+
+def _without_choices(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+    return Ball(ball.value, least=ball.least) if _is_choice(node) else ball
 
 
 @attrs.define(eq=False, slots=False)
@@ -58,23 +65,23 @@ class Excuses:
     def questions(self, name: str) -> dict[str, Callable[[], Any]]:
         node = self.results.targets[name]
 
-        def radius(results: Results | None) -> Any:
-            return results and Budget(results, node).confirmed
+        def budget(results: Results | None) -> Budget | None:
+            return None if results is None else Budget(results, node)
 
         return {
-            "regrouped": lambda: radius(self._regrouped),
-            "interpolated": lambda: radius(self._interpolated),
-            "kinks": lambda: radius(self._exactly),
+            "regrouped": lambda: budget(self._regrouped),
+            "interpolated": lambda: budget(self._interpolated),
+            "kinks": lambda: Budget(self._exactly, node).confirmed,
             "choices": lambda: self._with_any_choice(node),
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
-            "cancelled": lambda: radius(self._cancelled),
-            "gate": lambda: radius(self._rounded_gates),
-            "summed": lambda: radius(self._summed_gates),
-            "states": lambda: radius(self._from_states),
-            "turned": lambda: radius(self._turned),
-            "constant": lambda: radius(self._exact_variance),
-            "merged": lambda: radius(self._merged),
-            "rescored": lambda: radius(self._rescored),
+            "cancelled": lambda: budget(self._cancelled),
+            "gate": lambda: budget(self._rounded_gates),
+            "summed": lambda: budget(self._summed_gates),
+            "states": lambda: budget(self._from_states),
+            "turned": lambda: budget(self._turned),
+            "constant": lambda: budget(self._exact_variance),
+            "merged": lambda: budget(self._merged),
+            "rescored": lambda: budget(self._rescored),
             "vast scores": lambda: self._vast_scores.get(node, np.False_),
             "extreme": lambda: self._extreme.get(node, np.False_) | self._after_overflow(node),
             "narrow gradient": lambda: self._narrow_gradients.get(node, np.False_),
@@ -176,16 +183,23 @@ class Excuses:
     def _chosen_alike(self) -> Results | None:
         return self._with(_choosing_alike if any(map(_is_choice, self.results.nodes)) else None)
 
+    @functools.cached_property
+    def _exactly_as_chosen(self) -> Results:
+        return attrs.evolve(self._exactly, extra=_without_choices)
+
     def _with_any_choice(self, node: Node) -> Any:
         """Equal shares get equal noise, which cancels between upstream gradients of opposite signs. So ties
-        also get their worst case, except behind matrix products, where that would pile up as a bound does."""
+        also get their worst case, except where that piles up: behind matrix products, or in a long loop."""
         if self._chosen_alike is None:
             return None
         budget = Budget(self._chosen_alike, node)
         if budget.bound is None or any(each.op == "matmul" for each in self.results.nodes):
             return budget.confirmed
-        ties = self._exactly.radii[node]
-        return budget.confirmed if ties is None else np.minimum(budget.bound, budget.confirmed + ties)
+        ties, roundings = self._exactly.radii[node], self._exactly_as_chosen.radii[node]
+        most = PILED_ROUNDINGS * self._exactly.rules.unit * finite_peak(node.value)
+        if ties is None or (roundings is not None and np.median(roundings) > most):
+            return budget.confirmed
+        return np.minimum(budget.bound, budget.confirmed + ties)
 
     @functools.cached_property
     def _piled_up(self) -> float:

@@ -23,7 +23,7 @@ from ..graph.rules import Rules
 from ..primitives import leaves
 from ..primitives.moves import Shape, positions_in
 from .bound import Extra
-from .recurrences import CHUNK
+from .recurrences import CHUNK, carried
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
 PRODUCT_ROUNDINGS = 8
@@ -40,6 +40,44 @@ def _logarithm(node: Node) -> Node | None:
     if node.op == "exp" or (node.op == "logistic" and (node.params[0] or node.args[0].constant)):
         return node.args[-1] if node.active and node.args[-1].value.shape == node.value.shape else None
     return None
+
+
+def _is_gate(node: Node) -> bool:
+    """An exponential, a sigmoid, or 1 less a sigmoid, which is one too."""
+    if node.op == "subtract" and node.args[0].constant:
+        return patterns.unmoved(node.args[1]).op == "logistic"
+    return node.op in ("exp", "logistic")
+
+
+def _gates_in(update: Node) -> list[Node]:
+    terms = (term for term in map(patterns.core, update.args) if term.op == "multiply")
+    return [arg for term in terms for arg in term.args if _is_gate(patterns.unmoved(arg))]
+
+
+def _projects(gate: Node, state: Node) -> bool:
+    """Whether the gate is made from a matrix product of the state."""
+    layer, seen = {(gate, False)}, set[tuple[Node, bool]]()
+    while layer and (state, True) not in layer:
+        seen |= layer
+        later = ((node, mixed or node.op == "matmul") for node, mixed in layer if node.index > state.index)
+        layer = {(arg, mixed) for node, mixed in later for arg in node.args} - seen
+    return bool(layer)
+
+
+def _steered(nodes: Sequence[Node]) -> set[Shape]:
+    """The shapes of the gates that their own state steers, as in an LSTM. Those have no chunked form.
+
+    A layer may add the state of the layer below, and take its gates from that. So a gate must come from every
+    state in its update, and at most steps: the first has no state of its own.
+    """
+    votes, states = collections.Counter[Shape](), set[Node]()
+    for node in nodes:
+        if node.op in _UPDATES and (gates := _gates_in(node)):
+            earlier = sorted(carried(node) & states, key=lambda state: -state.index)
+            for gate in gates if earlier else ():
+                votes[gate.value.shape] += 1 if all(_projects(gate, state) for state in earlier) else -1
+            states.add(node)
+    return set(+votes)
 
 
 def _summed_in_segments(node: Node) -> Node | None:
@@ -62,6 +100,16 @@ def largest_term(node: Node) -> Any:
     terms = node.args if node.op in ("add", "subtract", "total") else ()
     sizes = (abs(term.value) for term in terms if term.value.shape == node.value.shape)
     return functools.reduce(np.maximum, sizes, abs(node.value))
+
+
+def _together(products: Any, shape: Shape) -> Any:
+    """For each decay, the size at which the roundings of its products add up.
+
+    Products of one sign may be alike, and then round alike. Otherwise their errors add as a root.
+    """
+    axes = spread_axes(shape, products.shape)
+    unrelated = np.sqrt(np.square(products).sum(axes))
+    return np.clip(unrelated, abs(products.sum(axes)), abs(products).sum(axes)).reshape(shape)
 
 
 @attrs.define(eq=False, slots=False)
@@ -97,7 +145,7 @@ class Gates:
         self._segments: dict[Node, Shape] = {}  # by table of sums: the shape of its log gates
         self._gates: dict[Node, _Gate] = {}
         self._masses: dict[Shape, Any] = {}
-        has_gates = False
+        self._steered, has_gates = _steered(nodes), False
         for node in nodes:
             has_gates = has_gates or node.op in ("exp", "logistic")
             if has_gates and node.op in _UPDATES:
@@ -115,7 +163,8 @@ class Gates:
         earlier = (self._decays.get(arg, ()) for arg in state.args if arg.value.shape == state.value.shape)
         shapes = set[Shape]().union(*earlier)
         for decay in (arg for term in state.args if term.op == "multiply" for arg in term.args):
-            if (logarithm := _logarithm(patterns.unmoved(decay))) is not None:
+            logarithm = _logarithm(patterns.unmoved(decay))
+            if logarithm is not None and decay.value.shape not in self._steered:
                 gate = self._gate(patterns.unmoved(logarithm))
                 gate.decays.append(_moved_from(decay, _moved_from(logarithm, positions_in(gate.shape))))
                 shapes.add(decay.value.shape)
@@ -132,7 +181,9 @@ class Gates:
             products = finite_part(
                 np.maximum(abs(node.value) * largest_term(grad), largest_term(node) * abs(grad.value))
             )
-            self._add(shape, products.sum(spread_axes(shape, products.shape)).reshape(shape))
+            self._add(
+                shape, _together(np.where((node.value < 0) != (grad.value < 0), -products, products), shape)
+            )
         if node in self._segments:
             rows = finite_part(abs(grad.value)).sum(-1)
             self._add(self._segments[node], finite_peak(np.linalg.norm(rows, axis=-1)))
@@ -154,13 +205,6 @@ def rounded_apart(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     return extra if unit > rules.fine and any(map(_gate_of, nodes)) else None
 
 
-def _is_gate(node: Node) -> bool:
-    """An exponential, a sigmoid, or 1 less a sigmoid, which is one too."""
-    if node.op == "subtract" and node.args[0].constant:
-        return patterns.unmoved(node.args[1]).op == "logistic"
-    return node.op in ("exp", "logistic")
-
-
 def _decays(forward: Sequence[Node]) -> list[list[Node]]:
     """For each recurrence, the gates that multiply its state, step by step. They are known by their shape."""
     steps: dict[Shape, list[Node]] = collections.defaultdict(list)
@@ -172,7 +216,8 @@ def _decays(forward: Sequence[Node]) -> list[list[Node]]:
                 steps[decay.value.shape].append(decay)
                 if patterns.core(earlier).op in _UPDATES:
                     recurrent[decay.value.shape] = None
-    return [steps[shape] for shape in recurrent]
+    steered = _steered(forward)
+    return [steps[shape] for shape in recurrent if shape not in steered]
 
 
 def summed_first(forward: Sequence[Node], rules: Rules) -> Extra | None:

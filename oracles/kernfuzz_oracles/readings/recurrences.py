@@ -38,18 +38,18 @@ def _terms(node: Node) -> list[Node]:
     return [arg for arg in node.args if arg.value.shape == node.value.shape]
 
 
-def _carried(node: Node, depth: int = CARRY_DEPTH) -> set[Node]:
+def carried(node: Node, depth: int = CARRY_DEPTH) -> set[Node]:
     """The node, and the states that it is a decayed or updated copy of."""
     if not (depth and node.op in (*_ADDING, *_UNCHANGED, "multiply", "move")):
         return {node}
     sources = (arg for arg in node.args if arg.value.size == node.value.size and not arg.constant)
-    return {node}.union(*(_carried(source, depth - 1) for source in sources))
+    return {node}.union(*(carried(source, depth - 1) for source in sources))
 
 
 def _feeds_back(update: Node, not_through: Container[str] = ()) -> bool:
     """Whether one term of an update is made from a sum over the state that another term carries."""
     for kept, term in itertools.permutations(_terms(update)[:PAIRED_TERMS], 2):
-        states, layer = _carried(kept), {(term, False)}
+        states, layer = carried(kept), {(term, False)}
         for _ in range(FEEDBACK_DEPTH):
             layer = {
                 (arg, summed or node.op in ("matmul", "sum"))
@@ -74,7 +74,7 @@ def _collapsed(ever: Any, now: Any) -> Any:
 def _transition(node: Node, sums: Container[Node], earlier: set[Node]) -> tuple[Node, Node, int] | None:
     """For a product such as (D − k·kᵀ) @ state: the matrix, the state, and the axis that is not mixed."""
     for axis, (matrix, state) in ((-1, node.args), (-2, node.args[::-1])):
-        if matrix in sums and state.value.shape == node.value.shape and not _carried(matrix) & earlier:
+        if matrix in sums and state.value.shape == node.value.shape and not carried(matrix) & earlier:
             return matrix, state, axis
     return None
 
@@ -86,7 +86,7 @@ def corrects_itself(nodes: list[Node]) -> bool:
         if node.op in _ADDING and _feeds_back(node, _CURVED):
             return True
         if node.op == "matmul" and (transition := _transition(node, sums, transitions)):
-            if _carried(transition[1]) & transitions:
+            if carried(transition[1]) & transitions:
                 return True
             transitions.add(node)
     return False
@@ -145,7 +145,7 @@ def cancelling(nodes: list[Node]) -> Extra | None:
             transitions.add(node)
             now = finite_part(decay * abs(state.value))
             ever = np.maximum(now, finite_part(decay * held.get(state, 0.0)))
-            return note(node, ever, now, lambda: _carried(state) & transitions)
+            return note(node, ever, now, lambda: carried(state) & transitions)
         if node.op == "multiply":
             if node.is_gradient and len(held) == 2 and states.keys() & held:
                 x, y = (each * (each > COLLAPSE * abs(arg.value)) for arg, each in held.items())

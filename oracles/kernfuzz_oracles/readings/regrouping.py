@@ -18,6 +18,9 @@ from .recurrences import states_in
 # For each element, how far its factors so far can raise a partial product, and how far lower it.
 Factors = tuple[Any, Any]
 
+# The estimate is about this many times a step's error. Losses that all fall one way need no such margin.
+ESTIMATE_MARGIN = 12
+
 
 def extremes_of(size: Any) -> Factors:
     size = np.where(np.isfinite(size) & (size > 0), size, 1.0)
@@ -109,6 +112,11 @@ def _over_one_sum(node: Node, factors: Factors, lengths: dict[Node, int]) -> Fac
     return np.maximum(factors[0] / excess, (_factors(node, {}) or _own(node))[0]), factors[1]
 
 
+def _is_mean(node: Node) -> bool:
+    is_scaled = node.op in ("multiply", "divide") and patterns.terms_of(node) > 1
+    return is_scaled and any(patterns.unmoved(arg).op == "sum" for arg in node.args)
+
+
 def _for_step(node: Node, rules: Rules) -> Rules:
     """A factor may be in either operand of a matrix product, or in neither, as they are rounded for it."""
     narrow = rules.matmul
@@ -154,6 +162,10 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             lowest = lowest if node.op != "sum" and has_three and node not in decayed else np.float64(1)
             if peak(highest) > rules.limit or np.any(lowest < _for_step(node, rules).compute.smallest_normal):
                 risky[node] = highest, lowest
+        if has_short_range(rules) and _is_mean(node):
+            # From here on it is one factor: no kernel squares 1/n in 16 bits on its way to a variance.
+            known[node] = recent[node] = _own(node)
+            lengths[node] = 1
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
         if node in masks:
@@ -161,6 +173,11 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             score = patterns.passed_on(node)
             if score in known:
                 return unjudge(ball, (known[score][0] > rules.limit) & (node.value == -np.inf))
-        return in_any_order(_for_step(node, rules), ball, *risky[node]) if node in risky else ball
+        if node not in risky:
+            return ball
+        highest, lowest = risky[node]
+        if rules.typical:  # unrelated losses add as a root
+            highest = highest / min(math.sqrt(lengths.get(node, 1)), ESTIMATE_MARGIN)
+        return in_any_order(_for_step(node, rules), ball, highest, lowest)
 
     return extra if risky else None
