@@ -1,8 +1,15 @@
-"""Counts and durations as a sentence has them."""
+"""Counts, shares and durations as a sentence has them."""
+
+from decimal import Decimal
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(share: float) -> str:
+    """Of a share below 1, to two digits. None is rounded up to the whole."""
+    return f"{Decimal(f'{min(100 * share, 99):.2g}'):f}%"
 
 
 def duration(seconds: float) -> str:

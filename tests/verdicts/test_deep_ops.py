@@ -116,6 +116,33 @@ def test_a_pass_counts_the_allowances_that_it_used(kernfuzz):
     assert len(re.findall("allowances used: tied index", result.output)) == 1
 
 
+def test_a_pass_names_an_allowance_that_would_loosen_it_much_though_no_case_needed_it(kernfuzz):
+    file = kernfuzz.write("""
+        def scan(x, g, exp=np.exp, stack=np.stack):
+            state, out = x[0], []
+            for row, gate in zip(x, exp(g)):
+                out.append(state := state * gate + row)
+            return stack(out)
+
+        rows = dict(values=["normal"], scale=1.0)
+        op = kf.op(x=kf.Tensor(64, 8, **rows), g=kf.Tensor(64, 8, high=0, **rows))(lambda x, g: scan(x, g))
+
+        def kernel(x, g):
+            import torch
+
+            return scan(x.float(), g.float(), torch.exp, torch.stack).to(x.dtype)
+
+        options = dict(backend="torch", dtypes=["bfloat16"], precision=kf.Precision(compute="bfloat16"))
+        gates = kf.target(op, name="gates", grads=["g"], **options)(kernel)
+        forward = kf.target(op, name="forward", **options)(kernel)
+    """)
+    result = kernfuzz("run", file, "--cases", 12)
+    assert result.code == 0 and not result.target("gates")["allowances"], result.output
+    (note,) = result.target("gates")["notes"]
+    assert re.search(r'"cancelled gate" would let .* grad_g in bfloat16 by (\d\d%|its whole value)$', note)
+    assert not result.target("forward")["notes"]
+
+
 def test_a_gradient_given_whole_to_each_tied_maximum_is_found_and_has_a_script(kernfuzz):
     file = kernfuzz.write("""
         largest = kf.op(x=kf.Tensor(kf.Dim("n", 1, 9), values=["counts"]))(lambda x: x.max(keepdims=True))

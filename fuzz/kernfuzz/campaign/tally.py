@@ -11,7 +11,8 @@ from kernfuzz.campaign import configurations
 from kernfuzz.campaign.reach import Reach
 from kernfuzz.data.events import LEAST_RATIO_EXPONENT, LeftOut
 from kernfuzz.data.recipe import Case, Recipe
-from kernfuzz.data.verdict import Outcome, Verdict
+from kernfuzz.data.verdict import Latent, Outcome, Verdict
+from kernfuzz.wording import percent
 
 # Slack is kept as counts by its logarithm, in this many steps for each factor of two.
 SLACK_STEPS = 4
@@ -22,6 +23,8 @@ BIAS_CASES, BIAS_ROUNDOFFS, BIAS_ERRORS = 10, 0.4, 6
 KEPT_BIASES = 200
 # A step of the truth is named once it has cost this share of the cases.
 UNDECIDED_SHARE = 0.02
+# An allowance is named once it would let a typical element be off by this share of its value.
+LATENT_SLACK = 0.01
 # Stands for a refused layout where any of several may be the cause.
 SEVERAL = "several at once"
 
@@ -49,6 +52,7 @@ class Tally:
     slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
     _loosest: dict[str, collections.Counter[str]] = attrs.field(factory=dict)  # by dtype
     biases: dict[str, list[float]] = attrs.field(factory=dict)
+    _latent: dict[str, dict[str, Latent]] = attrs.field(factory=dict)  # the loosest, by allowance and dtype
 
     @property
     def attempts(self) -> int:
@@ -104,6 +108,9 @@ class Tally:
             step = round(math.log2(min(max(verdict.slack, 2.0**-64), 1)) * SLACK_STEPS)
             self.slacks.setdefault(recipe.dtype, collections.Counter())[step] += 1
             self._loosest.setdefault(recipe.dtype, collections.Counter())[verdict.loosest] += 1
+        for each in (each for each in verdict.latent if each.slack >= LATENT_SLACK):
+            known = self._latent.setdefault(each.allowance, {})
+            known[recipe.dtype] = max(each, known.get(recipe.dtype, each), key=lambda latent: latent.slack)
         if verdict.bias is not None and len(biases := self.biases.setdefault(recipe.dtype, [])) < KEPT_BIASES:
             biases.append(verdict.bias)
 
@@ -135,6 +142,12 @@ class Tally:
                     f"{count:,} of the cases went unjudged: at {place} the truth branches or indexes "
                     "on a value that rounding could change, or makes a Python number of it"
                 )
+        for allowance, loosest in self._latent.items():
+            shares = ", ".join(
+                f"{each.output} in {dtype} by {percent(each.slack) if each.slack < 1 else 'its whole value'}"
+                for dtype, each in sorted(loosest.items())
+            )
+            yield f'on plain inputs, the allowance "{allowance}" would let a typical element be off: {shares}'
         for dtype, biases in self.biases.items():
             if len(biases) >= BIAS_CASES:
                 mean, error = statistics.fmean(biases), statistics.stdev(biases) / math.sqrt(len(biases))

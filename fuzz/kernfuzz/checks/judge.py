@@ -9,6 +9,7 @@ from kernfuzz.checks.caller import Caller
 from kernfuzz.checks.checklist import CHECKS
 from kernfuzz.checks.expectations import require_one_answer
 from kernfuzz.checks.extent import Extent, matched
+from kernfuzz.checks.latent import Latents
 from kernfuzz.checks.trial import Trial
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.checks.values import damage_of, digest_of
@@ -34,6 +35,7 @@ class Judge:
         self._compared: collections.Counter[Target] = collections.Counter()
         self._covered: dict[Target, set[str]] = collections.defaultdict(set)
         self._extents: dict[tuple[Target, str], Extent] = collections.defaultdict(Extent)
+        self._latents = Latents()
 
     def forget(self) -> None:
         self.latest = self._passed = None
@@ -118,7 +120,7 @@ class Judge:
                 sampled=False,
                 varied=trial.varied,
             )
-        comparisons = trial.comparisons
+        comparisons, telling = trial.comparisons, sampled and plain and not failure
         slacks = {
             name: each.slack for name, each in comparisons.items() if sampled and each.slack is not None
         }
@@ -138,7 +140,8 @@ class Judge:
             allowances=frozenset(name for each in comparisons.values() for name in each.allowances),
             slack=max(slacks.values(), default=None),
             loosest=max(slacks, key=slacks.__getitem__, default="") if len(comparisons) > 1 else "",
-            bias=bias_of(call) if sampled and plain and not failure else None,
+            latent=self._latents.of(call.expectation) if telling and not detail else (),
+            bias=bias_of(call) if telling else None,
             varied=trial.varied,
             damage=damage_of(call, comparisons) if detail else "",
             winners=next((c.winners for c in comparisons.values() if detail and c.winners), {}),

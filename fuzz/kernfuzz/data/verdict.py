@@ -95,6 +95,14 @@ class Judged(NamedTuple):
     positions: tuple[tuple[int, int], ...] = ()
 
 
+class Latent(NamedTuple):
+    """An allowance that would let a typical element of an output be off by far more than its budget."""
+
+    output: str
+    allowance: str
+    slack: float  # over the value
+
+
 @attrs.define(slots=False)
 class Verdict:
     """Not frozen, and without slots: copying and pickling would each cost a twentieth of a small case."""
@@ -120,6 +128,7 @@ class Verdict:
     allowances: frozenset[str] = frozenset()  # by name, those that some element needed
     slack: float | None = None  # the typical budget over the value
     loosest: str = ""  # of several outputs, the one that has that slack
+    latent: tuple[Latent, ...] = ()
     bias: float | None = None  # the common factor in the error, in roundoffs of the output
     refused: tuple[str, ...] = ()  # the layouts that the kernel raised on
     varied: tuple[str, ...] = ()  # the outputs that differ from those of the same call just before

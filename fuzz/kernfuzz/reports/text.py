@@ -4,7 +4,6 @@ import itertools
 import shlex
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
 
 from kernfuzz.data.events import (
     INCONCLUSIVE,
@@ -22,7 +21,7 @@ from kernfuzz.data.rates import interval
 from kernfuzz.data.recipe import DENSE, Call
 from kernfuzz.data.trace import Covered
 from kernfuzz.data.verdict import GRADIENTS, VALUES, Kind, Outcome
-from kernfuzz.wording import counted, duration
+from kernfuzz.wording import counted, duration, percent
 from kernfuzz_oracles import is_float
 
 SHOWN_CALLS, SHOWN_VALUES = 4, 6
@@ -164,9 +163,7 @@ def result_details(result: TargetResult) -> list[str]:
         return []
     lines = result.reason.splitlines()[1:] if result.verdict else []
     if any(result.slack.values()) and not result.findings:
-        # A judged element's budget is below its value, so no share is rounded up to the whole.
-        shares = {dtype: min(100 * slack, 99) for dtype, slack in sorted(result.slack.items())}
-        slacks = ", ".join(f"{Decimal(f'{share:.2g}'):f}% in {dtype}" for dtype, share in shares.items())
+        slacks = ", ".join(f"{percent(slack)} in {dtype}" for dtype, slack in sorted(result.slack.items()))
         loosest = f" (the loosest is most often {result.loosest})" if result.loosest else ""
         lines.append(f"a typical element could have been off by {slacks}, and passed{loosest}")
     if result.allowances:
