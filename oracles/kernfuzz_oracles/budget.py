@@ -18,13 +18,10 @@ from .graph.rules import REACH, Rules
 from .primitives.arithmetic import APPROXIMATE_ROUNDINGS
 from .primitives.functions import TRANSCENDENTAL_ROUNDINGS
 from .readings.bound import Extra, bounds
-from .readings.reruns import Runs, reruns, spread_of
+from .readings.reruns import SPREADS, Runs, reruns, spread_of
 
 # A few reruns screen a result, and one that fails them is held to the wider of those and of many.
 SCREENING, CONFIRMING = 2, 16
-
-# The estimate is this many spreads. With the reruns' gain, that is 12 spreads of honest errors.
-SPREADS = 4.0
 
 # Another algorithm shifts error between the elements of a row, so no element is held to less than its row's
 # spread. Trailing axes make a row once they have this many elements.
@@ -109,6 +106,9 @@ class Results:
         """By the forward bound. None where a result is exact."""
         balls = bounds(self.nodes, self.kept, self.rules, self.extra)
         return {node: None if is_exact(ball) else np.asarray(ball.radius) for node, ball in balls.items()}
+
+    def widened(self, extra: Extra | None) -> Results | None:
+        return extra and Results(self.targets, self.rules, extra)
 
     def rerun(self, count: int) -> dict[Node, Runs | None]:
         if count not in self._reruns:

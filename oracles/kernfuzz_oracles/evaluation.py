@@ -27,7 +27,6 @@ from .precision import Precision
 from .primitives import leaves
 from .readings.bound import varied
 from .readings.gradients import gradients
-from .tied import tied_in
 
 
 @attrs.frozen(eq=False)
@@ -44,15 +43,16 @@ class Setting:
 @attrs.frozen(eq=False)
 class _Recording:
     graph: Graph
-    outputs: dict[str, Node]
+    outputs: Results
     # The float arrays among the inputs, those that the fuzzer drew, and those whose gradients are wanted.
     inputs: dict[str, Node]
     drawn: list[Node]
     wrt: tuple[str, ...]
     setting: Setting
 
-    def excuses(self, results: Results) -> Excuses:
-        return Excuses(results, self.outputs, self.drawn, self.setting.dtype_of)
+    def excuses(self, results: Results, wrt: Iterable[str] = ()) -> Excuses:
+        sources = {name: self.inputs[name] for name in wrt}
+        return Excuses(results, self.outputs, sources, self.drawn, self.setting.dtype_of)
 
 
 @attrs.frozen(eq=False)
@@ -84,13 +84,13 @@ class Evaluation:
         # A graph of its own counts the bytes anew for each upstream gradient.
         graph = attrs.evolve(call.graph, known=None)
         with recording(graph):
-            given = [(call.outputs[name], np.asarray(grad)) for name, grad in grad_out.items()]
+            given = [(call.outputs.targets[name], np.asarray(grad)) for name, grad in grad_out.items()]
             nodes = gradients(given, [call.inputs[name] for name in call.wrt])
         results = Results(dict(zip(call.wrt, nodes, strict=True)), varied(graph.rules, kinks=True))
         if graph.doubt or graph.gradient_doubt:
             return {name: _unjudged(node) for name, node in results.targets.items()}
-        excuses = call.excuses(results)
-        expected = {name: _expected(excuses, name, source=call.inputs[name]) for name in call.wrt}
+        excuses = call.excuses(results, call.wrt)
+        expected = {name: _expected(excuses, name) for name in call.wrt}
         if self._rounded is None:
             return expected
         inputs, again = self._rounded
@@ -102,29 +102,23 @@ def _unjudged(node: Node) -> Expected:
     return Expected(np.asarray(node.value), radius, leeway=lambda: radius)
 
 
-def _expected(excuses: Excuses, name: str, free: Any = None, source: Node | None = None) -> Expected:
-    """`source` is the input, if this is its gradient."""
-    results, questions = excuses.results, excuses.questions(name)
-    node = results.targets[name]
-    budget = Budget(results, node)
-    if source is not None:
-        questions["tied"] = functools.cache(lambda: tied_in(results, source, node))
+def _expected(excuses: Excuses, name: str, free: Any = None) -> Expected:
+    results, node = excuses.results, excuses.results.targets[name]
+    budget, answer = Budget(results, node), functools.partial(excuses.answer, name)
 
     def may_overflow() -> np.ndarray:
         # A result with no radius is only moved, or exact, so nothing on its way can overflow.
         with np.errstate(all="ignore"):
-            narrow = questions["narrow operand"]() | questions["narrow gradient"]()
-            legal = budget.bound is not None and (narrow | questions["extreme"]())
+            narrow = answer("narrow operand") | answer("narrow gradient")
+            legal = budget.bound is not None and (narrow | answer("extreme"))
             return np.broadcast_to(legal, node.value.shape)
 
     def regrouped() -> Any:
-        return (wider := questions["regrouped"]()) and wider.confirmed
+        return (wider := answer("regrouped")) and wider.confirmed
 
-    leeway = None if source is None else questions["kinks"]
+    leeway = functools.partial(answer, "kinks") if excuses.sources else None
     value = np.asarray(node.value)
-    return Expected(
-        value, budget, free, node.alternatives, leeway, may_overflow, regrouped, questions=questions
-    )
+    return Expected(value, budget, free, node.alternatives, leeway, may_overflow, regrouped, answer=answer)
 
 
 def _given(thing: Any, graph: Graph) -> Any:
@@ -203,7 +197,7 @@ def _record(
         raise refused_by_library(error) from error
     # What only the recording needed would keep every dead end of the truth alive.
     graph.known, graph.balls, graph.caches = None, ({}, {}), {}
-    return form, _Recording(graph, outputs, nodes, drawn, wrt, setting)
+    return form, _Recording(graph, Results(outputs, graph.rules), nodes, drawn, wrt, setting)
 
 
 def evaluate_in(
@@ -224,9 +218,9 @@ def evaluate_in(
             )
     graph = Graph(rules_for("float64", None) if plain else rules, plain, setting.most_bytes, dtype)
     form, call = _record(truth, inputs, graph, wrt, setting)
-    results = Results(call.outputs, graph.rules)
+    results = call.outputs
     excuses, outputs = call.excuses(results), {}
-    for name, node in call.outputs.items():
+    for name, node in results.targets.items():
         free = _unspecified(results, node) if graph.has_unspecified else None
         outputs[name] = (
             attrs.evolve(_unjudged(node), unspecified=free) if graph.doubt else _expected(excuses, name, free)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -28,7 +28,7 @@ class Expected:
     # The radius if products are regrouped, or None where that cannot matter.
     regrouped: Callable[[], np.ndarray | None] | None = None
     # What else the comparison may ask of the graph, by name.
-    _questions: Mapping[str, Callable[[], Any]] = attrs.field(factory=dict, kw_only=True, repr=False)
+    _answer: Callable[[str], Any] = attrs.field(default=lambda question: None, kw_only=True, repr=False)
 
     @property
     def radius(self) -> np.ndarray | None:
@@ -41,9 +41,10 @@ def budget_of(expected: Expected) -> Budget | None:
 
 
 def also_answering(expected: Expected, question: str, answer: Callable[[], Any]) -> Expected:
-    return attrs.evolve(expected, questions={**expected._questions, question: answer})
+    return attrs.evolve(
+        expected, answer=lambda asked: answer() if asked == question else ask(expected, asked)
+    )
 
 
 def ask(expected: Expected, question: str) -> Any:
-    answer = expected._questions.get(question)
-    return answer and answer()
+    return expected._answer(question)

@@ -1,6 +1,6 @@
 """How far the allowances would loosen a pass on plain inputs, whether or not the kernel needed them."""
 
-from kernfuzz.checks.truth import Expectation, rule_for
+from kernfuzz.checks.truth import Expectation, has_tolerance
 from kernfuzz.data.verdict import Latent
 from kernfuzz.declare.target import Target
 from kernfuzz_oracles.comparison import latent
@@ -24,6 +24,5 @@ class Latents:
         if not GROWTH * self._largest.get((target, expectation.dtype), 0) < size <= MOST_ELEMENTS:
             return ()
         self._largest[target, expectation.dtype] = size
-        rules = {name: rule_for(target, name) for name in everything}
-        budgeted = (name for name, rule in rules.items() if rule.rtol is None and rule.atol is None)
+        budgeted = (name for name in everything if not has_tolerance(target, name))
         return tuple(Latent(name, *found) for name in budgeted if (found := latent(everything[name])))

@@ -52,6 +52,12 @@ def rule_for(target: Target, output: str) -> Output:
     return target.output_rules.get(output, _DEFAULT_RULE)
 
 
+def has_tolerance(target: Target, output: str) -> bool:
+    """Whether a plain tolerance takes the budget's place."""
+    rule = rule_for(target, output)
+    return rule.rtol is not None or rule.atol is not None
+
+
 def in_form(form: str, names: list[str], values: dict[str, Any]) -> Any:
     """Named values as the array, tuple or dict that the truth returned, with None for any left out."""
     if form == "dict":
@@ -95,8 +101,7 @@ class Expectation:
         return self.afresh().compare(output, got) if comparison.failed and self.afresh else comparison
 
     def is_close(self, output: str, got: np.ndarray) -> bool:
-        rule = rule_for(self.target, output)
-        return rule.rtol is None and rule.atol is None and is_close(got, self.everything[output])
+        return not has_tolerance(self.target, output) and is_close(got, self.everything[output])
 
 
 def values_key(target: Target, case: Case) -> tuple[Any, ...]:
@@ -121,7 +126,7 @@ def _evaluate(
     try:
         return evaluate_in(truth=function.function, inputs=inputs, **options)
     except Unfollowable:
-        tolerant = {n for n, rule in target.output_rules.items() if (rule.rtol, rule.atol) != (None, None)}
+        tolerant = {name for name in target.output_rules if has_tolerance(target, name)}
         if not tolerant or options.get("wrt"):
             raise
         plain = evaluate_in(truth=function.function, inputs=inputs, plain=True, **options)

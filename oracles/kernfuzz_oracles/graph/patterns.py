@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .node import Node
@@ -82,11 +84,23 @@ def exp_beside_one(node: Node) -> Node | None:
     return None
 
 
+def scaled_sums(node: Node) -> list[Node]:
+    """The sums that a step multiplies or divides, as a mean does."""
+    operands = map(unmoved, node.args) if node.op in ("multiply", "divide") else ()
+    return [arg for arg in operands if arg.op == "sum"]
+
+
 def is_mean_of(node: Node, x: Node) -> bool:
-    node = unmoved(node)
-    if node.op not in ("multiply", "divide"):
-        return False
-    return any(arg.op == "sum" and core(arg.args[0]) is core(x) for arg in map(unmoved, node.args))
+    return any(core(total.args[0]) is core(x) for total in scaled_sums(unmoved(node)))
+
+
+def top_scores(nodes: Sequence[Node]) -> list[Node]:
+    """The maxima of matrix products, as attention takes them."""
+    products: set[Node] = set()
+    for node in nodes:
+        if node.op == "matmul" or not products.isdisjoint(node.args):
+            products.add(node)
+    return [node for node in nodes if node.op == "max" and node in products]
 
 
 def is_running_maximum(node: Node) -> bool:

@@ -23,7 +23,8 @@ from ..graph.rules import Rules
 from ..primitives import leaves
 from ..primitives.moves import Shape, positions_in
 from .bound import Extra
-from .recurrences import CHUNK, carried
+from .decays import UPDATES, decays_in, log_gate, steered_in, summed_in_segments
+from .recurrences import CHUNK
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
 PRODUCT_ROUNDINGS = 8
@@ -31,64 +32,6 @@ PRODUCT_ROUNDINGS = 8
 # G is rounded as it is summed, and as it is scaled for exp2. Gates of −8 give it this size in a chunk. What
 # a kernel loses after a gate far beyond that, which resets the state, is its own to avoid.
 SUM_ROUNDINGS, LARGEST_SUM = 2, 512.0
-
-_UPDATES = ("add", "subtract")
-
-
-def _logarithm(node: Node) -> Node | None:
-    """The argument of an exponential or a sigmoid, from which a kernel takes the gate's logarithm."""
-    if node.op == "exp" or (node.op == "logistic" and (node.params[0] or node.args[0].constant)):
-        return node.args[-1] if node.active and node.args[-1].value.shape == node.value.shape else None
-    return None
-
-
-def _is_gate(node: Node) -> bool:
-    """An exponential, a sigmoid, or 1 less a sigmoid, which is one too."""
-    if node.op == "subtract" and node.args[0].constant:
-        return patterns.unmoved(node.args[1]).op == "logistic"
-    return node.op in ("exp", "logistic")
-
-
-def _gates_in(update: Node) -> list[Node]:
-    terms = (term for term in map(patterns.core, update.args) if term.op == "multiply")
-    return [arg for term in terms for arg in term.args if _is_gate(patterns.unmoved(arg))]
-
-
-def _projects(gate: Node, state: Node) -> bool:
-    """Whether the gate is made from a matrix product of the state."""
-    layer, seen = {(gate, False)}, set[tuple[Node, bool]]()
-    while layer and (state, True) not in layer:
-        seen |= layer
-        later = ((node, mixed or node.op == "matmul") for node, mixed in layer if node.index > state.index)
-        layer = {(arg, mixed) for node, mixed in later for arg in node.args} - seen
-    return bool(layer)
-
-
-def _steered(nodes: Sequence[Node]) -> set[Shape]:
-    """The shapes of the gates that their own state steers, as in an LSTM. Those have no chunked form.
-
-    A layer may add the state of the layer below, and take its gates from that. So a gate must come from every
-    state in its update, and at most steps: the first has no state of its own.
-    """
-    votes, states = collections.Counter[Shape](), set[Node]()
-    for node in nodes:
-        if node.op in _UPDATES and (gates := _gates_in(node)):
-            earlier = sorted(carried(node) & states, key=lambda state: -state.index)
-            for gate in gates if earlier else ():
-                votes[gate.value.shape] += 1 if all(_projects(gate, state) for state in earlier) else -1
-            states.add(node)
-    return set(+votes)
-
-
-def _summed_in_segments(node: Node) -> Node | None:
-    """The array, if this `cumsum` is the table of its sums from token j to token i, with no subtraction."""
-    shape = node.value.shape
-    if not node.active or len(shape) < 2 or shape[-1] != shape[-2]:
-        return None
-    array = patterns.core(node.args[0])
-    if array.op == "multiply" and (array.args[0].constant or array.args[1].constant):  # a mask of floats
-        array = patterns.core(array.args[array.args[0].constant])
-    return array if array.value.size < node.value.size else None
 
 
 def _moved_from(node: Node, positions: Any) -> Any:
@@ -145,15 +88,19 @@ class Gates:
         self._segments: dict[Node, Shape] = {}  # by table of sums: the shape of its log gates
         self._gates: dict[Node, _Gate] = {}
         self._masses: dict[Shape, Any] = {}
-        self._steered, has_gates = _steered(nodes), False
+        self._nodes, has_gates = nodes, False
         for node in nodes:
             has_gates = has_gates or node.op in ("exp", "logistic")
-            if has_gates and node.op in _UPDATES:
+            if has_gates and node.op in UPDATES:
                 self._note_update(node)
-            elif node.op == "cumsum" and (array := _summed_in_segments(node)) is not None:
+            elif node.op == "cumsum" and (array := summed_in_segments(node)) is not None:
                 gate = self._gate(array)
                 gate.decays.append(positions_in(gate.shape))
                 gate.in_segments, self._segments[node] = True, gate.shape
+
+    @functools.cached_property
+    def _steered(self) -> set[Shape]:
+        return steered_in(self._nodes)
 
     def _gate(self, array: Node) -> _Gate:
         return self._gates.setdefault(array, _Gate(array.value.shape, self._masses))
@@ -163,7 +110,7 @@ class Gates:
         earlier = (self._decays.get(arg, ()) for arg in state.args if arg.value.shape == state.value.shape)
         shapes = set[Shape]().union(*earlier)
         for decay in (arg for term in state.args if term.op == "multiply" for arg in term.args):
-            logarithm = _logarithm(patterns.unmoved(decay))
+            logarithm = log_gate(patterns.unmoved(decay))
             if logarithm is not None and decay.value.shape not in self._steered:
                 gate = self._gate(patterns.unmoved(logarithm))
                 gate.decays.append(_moved_from(decay, _moved_from(logarithm, positions_in(gate.shape))))
@@ -205,25 +152,10 @@ def rounded_apart(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     return extra if unit > rules.fine and any(map(_gate_of, nodes)) else None
 
 
-def _decays(forward: Sequence[Node]) -> list[list[Node]]:
-    """For each recurrence, the gates that multiply its state, step by step. They are known by their shape."""
-    steps: dict[Shape, list[Node]] = collections.defaultdict(list)
-    recurrent: dict[Shape, None] = {}
-    terms = (patterns.core(term) for node in forward if node.op in _UPDATES for term in node.args)
-    for term in dict.fromkeys(term for term in terms if term.op == "multiply"):
-        for decay, earlier in (term.args, term.args[::-1]):
-            if _is_gate(patterns.unmoved(decay)):
-                steps[decay.value.shape].append(decay)
-                if patterns.core(earlier).op in _UPDATES:
-                    recurrent[decay.value.shape] = None
-    steered = _steered(forward)
-    return [steps[shape] for shape in recurrent if shape not in steered]
-
-
 def summed_first(forward: Sequence[Node], rules: Rules) -> Extra | None:
     """In a format narrower than the registers, a decay's own rounding is larger."""
     sums: dict[Node, Any] = {}  # by array of gates: the size of G at each, flat
-    for decays in _decays(forward) if rules.unit <= rules.fine else ():
+    for decays in decays_in(forward) if rules.unit <= rules.fine else ():
         chunk: collections.deque[Any] = collections.deque(maxlen=CHUNK)
         for decay in decays:
             gates = patterns.unmoved(decay)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,19 +46,25 @@ def carried(node: Node, depth: int = CARRY_DEPTH) -> set[Node]:
     return {node}.union(*(carried(source, depth - 1) for source in sources))
 
 
+def summed_into(start: Node, sums: Container[str], through: Callable[[Node], bool]) -> Iterator[set[Node]]:
+    """For each step back from `start`, the nodes there that reach it by way of one of these sums."""
+    layer, seen = {(start, False)}, set[tuple[Node, bool]]()
+    while layer:
+        seen |= layer
+        passed = ((node, summed or node.op in sums) for node, summed in layer if through(node))
+        layer = {(arg, summed) for node, summed in passed for arg in node.args} - seen
+        yield {node for node, summed in layer if summed}
+
+
 def _feeds_back(update: Node, not_through: Container[str] = ()) -> bool:
     """Whether one term of an update is made from a sum over the state that another term carries."""
     for kept, term in itertools.permutations(_terms(update)[:PAIRED_TERMS], 2):
-        states, layer = carried(kept), {(term, False)}
-        for _ in range(FEEDBACK_DEPTH):
-            layer = {
-                (arg, summed or node.op in ("matmul", "sum"))
-                for node, summed in layer
-                if node.op not in not_through
-                for arg in node.args
-            }
-            if any(summed and node in states for node, summed in layer):
-                return True
+        states, layers = (
+            carried(kept),
+            summed_into(term, ("matmul", "sum"), lambda at: at.op not in not_through),
+        )
+        if any(states & layer for layer in itertools.islice(layers, FEEDBACK_DEPTH)):
+            return True
     return False
 
 

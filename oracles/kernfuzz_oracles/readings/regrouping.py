@@ -14,12 +14,13 @@ from ..graph.node import PRIMITIVES, Node
 from ..graph.rules import ORDINARY_EXPONENT, Rules, underflow
 from .bound import Extra, varied
 from .recurrences import states_in
+from .reruns import GAIN, SPREADS
 
 # For each element, how far its factors so far can raise a partial product, and how far lower it.
 Factors = tuple[Any, Any]
 
 # The estimate is about this many times a step's error. Losses that all fall one way need no such margin.
-ESTIMATE_MARGIN = 12
+ESTIMATE_MARGIN = SPREADS * GAIN
 
 
 def extremes_of(size: Any) -> Factors:
@@ -112,11 +113,6 @@ def _over_one_sum(node: Node, factors: Factors, lengths: dict[Node, int]) -> Fac
     return np.maximum(factors[0] / excess, (_factors(node, {}) or _own(node))[0]), factors[1]
 
 
-def _is_mean(node: Node) -> bool:
-    is_scaled = node.op in ("multiply", "divide") and patterns.terms_of(node) > 1
-    return is_scaled and any(patterns.unmoved(arg).op == "sum" for arg in node.args)
-
-
 def _for_step(node: Node, rules: Rules) -> Rules:
     """A factor may be in either operand of a matrix product, or in neither, as they are rounded for it."""
     narrow = rules.matmul
@@ -132,7 +128,7 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     recent: dict[Node, Factors] = {}
     risky: dict[Node, Factors] = {}
     lengths: dict[Node, int] = {}
-    masks, states = set(), states_in(nodes, backward=True)
+    masks, states, short = set(), states_in(nodes, backward=True), has_short_range(rules)
     # A chunked kernel puts a state's decay into another factor: of what is added to it, or of what reads it.
     added, decayed = {term for state in states for term in state.args}, set(states.values())
     for node in nodes:
@@ -152,7 +148,7 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             masks.add(node)
         if factors is None:
             continue
-        if has_short_range(rules):
+        if short:
             factors = _over_one_sum(node, factors, lengths)
         known[node] = highest, lowest = factors
         if node.op in ("multiply", "divide", "logistic", "matmul", "sum"):
@@ -162,7 +158,7 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             lowest = lowest if node.op != "sum" and has_three and node not in decayed else np.float64(1)
             if peak(highest) > rules.limit or np.any(lowest < _for_step(node, rules).compute.smallest_normal):
                 risky[node] = highest, lowest
-        if has_short_range(rules) and _is_mean(node):
+        if short and patterns.terms_of(node) > 1 and patterns.scaled_sums(node):
             # From here on it is one factor: no kernel squares 1/n in 16 bits on its way to a variance.
             known[node] = recent[node] = _own(node)
             lengths[node] = 1

@@ -56,22 +56,18 @@ def _factors(node: Node) -> tuple[Node, ...]:
     return node.args if node.op == "matmul" else ()
 
 
-def _in_products(nodes: list[Node]) -> list[Node]:
-    return [row for each in nodes for arg in _factors(each) for row in _unscaled(arg)]
-
-
-def _narrow_keys(nodes: list[Node]) -> int:
+def _narrow_keys(factors: list[Node]) -> int:
     """Keys and queries of width 1 are all parallel. Values of that width would be the only such array."""
-    moves = (node for node in _in_products(nodes) if node.op == "move" and not node.constant)
+    moves = (node for node in factors if node.op == "move" and not node.constant)
     reads = {(node.args[0], node.params[0].first) for node in moves if node.value.size == 1}
     counts = sorted(collections.Counter(array for array, _ in reads).values())
     return counts[-2] if len(counts) > 1 else 0
 
 
-def _directions(nodes: list[Node]) -> list[np.ndarray]:
+def _directions(factors: list[Node]) -> list[np.ndarray]:
     """For each array whose rows enter products, such as the keys: those rows in turn, of unit length."""
     arrays: dict[tuple[Node, int], list[np.ndarray]] = collections.defaultdict(list)
-    for node in _rows_among(_in_products(nodes)):
+    for node in _rows_among(factors):
         row = finite_part(node.value.ravel() / peak(abs(node.value)))
         arrays[node.args[0], row.size].append(row / (np.linalg.norm(row) or 1))
     return [np.array(rows) for rows in arrays.values()]
@@ -114,10 +110,11 @@ def piling_up(nodes: list[Node], *, backward: bool = False) -> float:
     adds up n·c upstream gradients and rounds that, before its inverse takes all but one back. Its forward
     pass rounds as many terms one by one, which gives the root.
     """
-    directions = _directions(nodes)
+    factors = [row for each in nodes for arg in _factors(each) for row in _unscaled(arg)]
+    directions = _directions(factors)
     repeats, narrow = (
         min(count, CHUNK) if count >= FEWEST_REPEATS else 1
-        for count in (_repeats_in(nodes, directions), _narrow_keys(nodes))
+        for count in (_repeats_in(nodes, directions), _narrow_keys(factors))
     )
     if not ((directions or max(repeats, narrow) > 1) and corrects_itself(nodes)):
         return math.sqrt(repeats)

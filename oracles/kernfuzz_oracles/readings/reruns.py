@@ -25,6 +25,9 @@ from .bound import Extra, ball_from, varied
 # and curvature that a kernel could. Its root mean square is then about four times that of real rounding.
 GAIN = 3.0
 
+# The estimate is this many spreads. With the gain, that is 12 spreads of honest errors.
+SPREADS = 4.0
+
 # A choice may go either way within this many spreads of its threshold.
 JUMP_SPREADS = 2.0
 
