@@ -26,19 +26,21 @@ class Phase(enum.IntEnum):
 
 _BY_NUMBER = tuple(Phase)
 
+# The clock of the kernel call in flight in this process, for `building`. As an attribute of the class, each
+# change would make Python look the class's methods up afresh.
+_running: "PhaseClock | None" = None
+
 
 class PhaseClock:
-    # The clock of the kernel call in flight in this process, for `building`.
-    running: "PhaseClock | None" = None
-
     def __init__(self, descriptor: int = -1) -> None:
         self._memory = mmap.mmap(descriptor, SIZE)
         self._word = memoryview(self._memory)[:_TINY].cast("q")
 
     def set(self, phase: Phase, elapsed: float = 0.0) -> None:
+        global _running
         self._word[0] = int((time.monotonic() - elapsed) * _TICKS_A_SECOND) * _PHASES + phase
         if phase is not Phase.BUILD:
-            PhaseClock.running = self if phase is Phase.KERNEL else None
+            _running = self if phase is Phase.KERNEL else None
 
     def read(self) -> tuple[Phase, float]:
         """The phase, and how many seconds it has lasted."""
@@ -74,7 +76,7 @@ class _Stretch(NamedTuple):
 @contextlib.contextmanager
 def _aside(phase: Phase, only_in: Phase) -> Iterator[None]:
     """The clock of `only_in` stands still, and then goes on: a loop around a compiler is still a hang."""
-    clock = PhaseClock.running
+    clock = _running
     present, elapsed = clock.read() if clock else (None, 0.0)
     if clock is None or present is not only_in or threading.current_thread() is not threading.main_thread():
         yield

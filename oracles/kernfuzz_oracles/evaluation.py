@@ -22,7 +22,7 @@ from .following.tracked import Tracked
 from .formats import FLOAT32, is_float
 from .graph.node import Graph, Node, current, recording
 from .graph.rules import rules_for
-from .options import with_rounded_options
+from .options import Pairs, moved_options, with_rounded_options
 from .precision import Precision
 from .primitives import leaves
 from .readings.bound import varied
@@ -67,10 +67,8 @@ class Evaluation:
     doubt: str = attrs.field(default="", kw_only=True)
     # Whether it allows stores to one element to land in any order.
     any_order: bool = attrs.field(default=False, kw_only=True)
-    # The inputs whose options a kernel may round, and the truth of other such inputs.
-    _rounded: tuple[Mapping[str, Any], Callable[..., Evaluation]] | None = attrs.field(
-        default=None, kw_only=True
-    )
+    # The inputs as they are if a kernel rounds an option, and the truth of such inputs.
+    _rounded: tuple[Pairs, Callable[..., Evaluation]] | None = attrs.field(default=None, kw_only=True)
 
     def gradients(self, grad_out: Mapping[str, np.ndarray]) -> dict[str, Expected]:
         """The gradient of each input in `wrt`, given those of the outputs by name."""
@@ -93,8 +91,8 @@ class Evaluation:
         expected = {name: _expected(excuses, name) for name in call.wrt}
         if self._rounded is None:
             return expected
-        inputs, again = self._rounded
-        return with_rounded_options(expected, inputs, lambda moved: again(moved).gradients(grad_out))
+        pairs, again = self._rounded
+        return with_rounded_options(expected, pairs, lambda moved: again(moved).gradients(grad_out))
 
 
 def _unjudged(node: Node) -> Expected:
@@ -231,10 +229,14 @@ def evaluate_in(
         return _record(truth, inputs, Graph(rules, dtype=dtype), wrt, setting)[1] if plain else call
 
     rounded = None
-    if not plain and graph.rules.fine >= FLOAT32.unit_roundoff:
+    if (
+        not plain
+        and graph.rules.fine >= FLOAT32.unit_roundoff
+        and (pairs := list(moved_options(dict(inputs))))
+    ):
         again = functools.partial(evaluate_in, setting, truth, dtype=dtype, precision=precision, wrt=wrt)
-        outputs = with_rounded_options(outputs, inputs, lambda moved: again(moved).outputs)
-        rounded = (inputs, again)
+        outputs = with_rounded_options(outputs, pairs, lambda moved: again(moved).outputs)
+        rounded = (pairs, again)
     return Evaluation(form, outputs, followed, doubt=graph.doubt, any_order=graph.any_order, rounded=rounded)
 
 

@@ -21,28 +21,27 @@ NEAR = 0.25
 STEP = 2.0**-23
 
 Results = dict[str, Expected]
+Pairs = list[tuple[Any, Any]]
 
 
-def _moved(thing: Any) -> Iterator[tuple[Any, Any]]:
+def moved_options(thing: Any) -> Iterator[tuple[Any, Any]]:
     """It with one number a step lower, and a step higher, for each number that is near 1."""
     if isinstance(thing, float) and 0 < abs(thing - 1) < NEAR:
         yield thing - STEP, thing + STEP
     elif isinstance(thing, dict):
         for key, item in thing.items():
-            yield from ((thing | {key: low}, thing | {key: high}) for low, high in _moved(item))
+            yield from ((thing | {key: low}, thing | {key: high}) for low, high in moved_options(item))
     elif type(thing) in (tuple, list):
         for index, item in enumerate(thing):
-            for pair in _moved(item):
+            for pair in moved_options(item):
                 low, high = (type(thing)([*thing[:index], each, *thing[index + 1 :]]) for each in pair)
                 yield low, high
 
 
 def with_rounded_options(
-    results: Results, inputs: Mapping[str, Any], again: Callable[[Mapping[str, Any]], Results]
+    results: Results, pairs: Pairs, again: Callable[[Mapping[str, Any]], Results]
 ) -> Results:
-    """`again` gives the results of other inputs."""
-    if not (pairs := list(_moved(dict(inputs)))):
-        return results
+    """`again` gives the results of other inputs, such as those in the pairs."""
 
     def shift(moved: Mapping[str, Any]) -> dict[str, Any]:
         other = again(moved)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import threading
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ Item = TypeVar("Item")
 
 # What a node costs besides its array: itself, its key, and a reading's entry for it.
 NODE_BYTES = 600
+
+_VALUE = operator.attrgetter("value")
 
 
 @attrs.frozen
@@ -121,7 +124,11 @@ def recording(graph: Graph | None) -> Iterator[None]:
 
 def given(op: str, value: Any, args: tuple[Node, ...] = (), params: tuple[Any, ...] = ()) -> Node:
     """Record a step whose value is at hand."""
-    graph, active = current(), False
+    return _added(current(), op, value, args, params)
+
+
+def _added(graph: Graph, op: str, value: Any, args: tuple[Node, ...], params: tuple[Any, ...]) -> Node:
+    active = False
     for arg in args:
         active = active or arg.active
     graph.size += 1
@@ -136,12 +143,14 @@ def given(op: str, value: Any, args: tuple[Node, ...] = (), params: tuple[Any, .
 
 def apply(op: str, *args: Node, params: tuple[Any, ...] = ()) -> Node:
     """Record a step, unless the same one is there already. The params must be hashable."""
-    known, key = current().known, (op, args, params)
-    node = None if known is None else known.get(key)
-    if node is None:
-        node = given(op, PRIMITIVES[op].value(*params, *[arg.value for arg in args]), args, params)  # type: ignore[misc]
-        if known is not None:
-            known[key] = node
+    graph = current()
+    known = graph.known
+    if known is not None and (node := known.get((op, args, params))):
+        return node
+    value = PRIMITIVES[op].value(*params, *map(_VALUE, args))  # type: ignore[misc]
+    node = _added(graph, op, value, args, params)
+    if known is not None:
+        known[op, args, params] = node
     return node
 
 

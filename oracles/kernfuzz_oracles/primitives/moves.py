@@ -73,7 +73,10 @@ class Places:
 
 
 def _taken(source: Node, positions: Any) -> Node:
-    places = Places(np.asarray(positions))
+    return _taken_from(source, Places(np.asarray(positions)))
+
+
+def _taken_from(source: Node, places: Places) -> Node:
     whole = places.covers(source)
     if whole and places.positions.shape == source.value.shape:
         return source
@@ -100,8 +103,18 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
     return x if x.value.shape == shape else move(x, lambda array: array.reshape(shape))
 
 
+@functools.lru_cache(maxsize=256)
+def _spread(have: Shape, shape: Shape) -> Places:
+    """The gradient of each sum asks for one, and a loop for the same at each step."""
+    return Places(np.broadcast_to(positions_in(have), shape))
+
+
 def broadcast(x: Node, shape: Shape) -> Node:
-    return x if x.value.shape == shape else move(x, lambda array: np.broadcast_to(array, shape))
+    if x.value.shape == shape:
+        return x
+    if x.op == "move":
+        return move(x, lambda array: np.broadcast_to(array, shape))
+    return _taken_from(x, _spread(x.value.shape, shape))
 
 
 def transpose_matrices(x: Node) -> Node:

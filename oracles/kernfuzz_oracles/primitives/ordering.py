@@ -58,10 +58,11 @@ def pull_max(node: Node, grad: Node, which: int) -> Node:
 
 def share_out(maximum: Node, x: Any) -> Any:
     """Each element's share of the gradient of a maximum. The truth splits it evenly among ties."""
-    tied = (maximum.args[0].value == maximum.value).astype(np.float64)
+    tied = maximum.args[0].value == maximum.value
+    shares = tied.astype(np.float64)
     if np.count_nonzero(tied) != maximum.value.size:
-        tied /= np.maximum(tied.sum(maximum.params[1], keepdims=True), 1)
-    return tied
+        shares /= np.maximum(shares.sum(maximum.params[1], keepdims=True), 1)
+    return shares
 
 
 def bound_share(rules: Rules, node: Node, x: Ball) -> Ball:
