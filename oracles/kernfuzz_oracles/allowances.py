@@ -87,7 +87,7 @@ ALLOWANCES = (
     # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
     Allowance("kink", lambda expected, got, so_far: expected.leeway and expected.leeway(), with_budget=False),
     # The reruns settle each tie or rounding boundary by a coin, and a kernel settles them all by one rule.
-    Allowance("like choices", lambda expected, got, so_far: ask(expected, "choices"), with_tolerance=False),
+    _wider("like choices", "choices"),
     # One output is infinite as it is stored, and a kernel may compute other results from what it stored.
     Allowance("stored overflow", lambda expected, got, so_far: _anything(ask(expected, "stored"))),
     # A divisor beyond the range of compute is infinite once it is rounded.
@@ -100,9 +100,7 @@ ALLOWANCES = (
     _wider("unformed scores", "states"),
     # A chunked form adds a chunk's terms at once. For tokens that are alike, the terms or their roundings
     # fall one way, while the truth's loop corrects each at the next step, so the reruns do not show them.
-    Allowance(
-        "repeated tokens", lambda expected, got, so_far: ask(expected, "repeated"), with_tolerance=False
-    ),
+    _wider("repeated tokens", "repeated"),
     # A recurrence that takes back what its state holds also takes back that state's error. A chunked form
     # adds the old state and its corrections at once, and keeps their roundings.
     _wider("cancelled state", "cancelled"),

@@ -6,6 +6,7 @@ Each is worked out when it is first needed, for all the outputs of a case, or al
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -173,3 +174,19 @@ class Budget:
             ordinary = np.median(estimate[linear]) * ORDINARY_SHARE if linear.any() else 0.0
             radius = np.maximum(np.maximum(estimate, ordinary) / REACH, self.least)
             return np.asarray(np.where(linear, np.minimum(self.bound, radius), self.bound))
+
+
+@attrs.frozen(eq=False)
+class Stretched:
+    """A budget whose estimate is raised, though never past its bound."""
+
+    budget: Budget
+    stretch: Callable[[Any], Any]
+
+    @property
+    def screened(self) -> Any:
+        return np.minimum(self.budget.bound, self.stretch(self.budget.screened))
+
+    @property
+    def confirmed(self) -> Any:
+        return np.minimum(self.budget.bound, self.stretch(self.budget.confirmed))

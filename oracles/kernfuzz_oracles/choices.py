@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .budget import Budget, Results
+from .budget import Budget, Results, Stretched
 from .graph.ball import Ball, finite_peak, widen
 from .graph.node import PRIMITIVES, Node
 from .graph.rules import Rules, rules_for
@@ -54,18 +54,18 @@ class Choices:
     def alone(self, node: Node) -> Any:
         return Budget(self._exactly, node).confirmed
 
-    def made_alike(self, node: Node) -> Any:
+    def made_alike(self, node: Node) -> Budget | Stretched | None:
         """Equal shares get equal noise, which cancels between upstream gradients of opposite signs. So ties
         also get their worst case, except where that piles up: behind matrix products, or in a long loop."""
         if self._chosen_alike is None:
             return None
         budget = Budget(self._chosen_alike, node)
         if budget.bound is None or any(each.op == "matmul" for each in self.results.nodes):
-            return budget.confirmed
+            return budget
         if (ties := self._exactly.radii[node]) is None:
-            return budget.confirmed
+            return budget
         roundings = self._exactly_as_chosen.radii[node]
         most = PILED_ROUNDINGS * self._exactly.rules.unit * finite_peak(node.value)
         if roundings is not None and np.median(roundings) > most:
-            return budget.confirmed
-        return np.minimum(budget.bound, budget.confirmed + ties)
+            return budget
+        return Stretched(budget, lambda radius: radius + ties)

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
-from .budget import Budget
+from .budget import Budget, Stretched
 from .expected import Expected, ask, budget_of
 from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
 from .graph.ball import Ball, peak
@@ -235,7 +235,7 @@ def latent(expected: Expected) -> tuple[str, float] | None:
     if not (telling := (size > 0) & (size < np.inf)).any():
         return None
 
-    def slack(of: Budget) -> float:
+    def slack(of: Budget | Stretched) -> float:
         return float(np.median(REACH * of.screened[telling] / size[telling]))
 
     with np.errstate(all="ignore"):

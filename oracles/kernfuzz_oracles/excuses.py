@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .budget import Budget, Results
+from .budget import Budget, Results, Stretched
 from .choices import Choices
 from .graph import patterns
 from .graph.node import Node
@@ -119,7 +119,7 @@ class Excuses:
     def _piled_up(self) -> float:
         return piling_up(self.forward.nodes, backward=self.results.rules.kinks)
 
-    def _if_repeated(self, budget: Budget) -> Any:
+    def _if_repeated(self, budget: Budget) -> Stretched | None:
         if budget.bound is None or self._piled_up == 1:
             return None
-        return np.minimum(budget.bound, budget.confirmed * self._piled_up)
+        return Stretched(budget, lambda radius: radius * self._piled_up)

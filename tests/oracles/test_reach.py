@@ -5,7 +5,7 @@ import pytest
 
 import kernfuzz_oracles as oracles
 from kernfuzz_oracles.comparison import latent
-from kernfuzz_oracles.expected import ask
+from kernfuzz_oracles.expected import ask, budget_of
 from kernfuzz_oracles.truths.normalization import layer_norm
 
 
@@ -75,3 +75,31 @@ GATED = {
 def test_a_gate_that_its_own_state_steers_has_no_chunked_form(name, dtype, question):
     chunked, truth = GATED[name]
     assert (ask(results(truth, dtype, x=(12, 8), w=(8, 8))["x"], question) is not None) == chunked
+
+
+@pytest.mark.parametrize(("lean", "named"), [(0, None), (2, "repeated tokens")])
+def test_an_allowance_that_raises_the_estimate_is_latent_too(lean, named):
+    def delta_rule(q, k, v):
+        keys, state, out = (k + lean) / np.linalg.norm(k + lean, axis=1, keepdims=True), np.zeros((8, 8)), []
+        for query, key, value in zip(q + lean, keys, v, strict=True):
+            state = state + np.outer(key, value - key @ state) / 2
+            out.append(query @ state)
+        return np.stack(out)
+
+    found = latent(results(delta_rule, "float32", q=(64, 8), k=(64, 8), v=(64, 8))["v"])
+    assert (found and found[0]) == named
+
+
+def test_a_gates_products_add_up_only_where_they_have_one_sign():
+    """One gate decays a state of 256 elements, each of size 1."""
+
+    def room(signs):
+        def truth(gate, x):
+            return np.exp(gate[1]) * (np.exp(gate[0]) * x + x) + x
+
+        inputs = {"gate": oracles.round_to([-1, -1], "bfloat16"), "x": oracles.round_to(signs, "bfloat16")}
+        evaluation = oracles.evaluate(truth, inputs, dtype="bfloat16", wrt=["gate"])
+        expected = evaluation.gradients({"out": np.ones(256)})["gate"]
+        return (ask(expected, "gate").bound - budget_of(expected).bound)[1]
+
+    assert room(np.ones(256)) / room(np.resize([1, -1], 256)) == pytest.approx(16, rel=0.01)
