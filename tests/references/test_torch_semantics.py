@@ -108,6 +108,13 @@ def branches_on_data(x):
     return x * total / steps * math.cos(float(x[0, 0].detach())) + x.tolist()[1][1]
 
 
+def makes_tensors_of_lists(x):
+    sums = torch.tensor([row.sum().item() for row in x], dtype=x.dtype)
+    mixed = x.new_tensor([[x[0, 0].detach().exp(), 1], [0.5, x.std().item()]])
+    places = torch.as_tensor((x.argmax(), x.argmin()))
+    return x * sums[:, None] * mixed.view(-1) + x.view(-1)[places].sum()
+
+
 def stops_gradients(x):
     with torch.no_grad():
         scale = x.abs().max()
@@ -135,6 +142,7 @@ def clamps_behind_autograds_back(x):
         writes_to_complex_views,
         counts_in_place,
         branches_on_data,
+        makes_tensors_of_lists,
         stops_gradients,
         clamps_behind_autograds_back,
     ],
@@ -307,7 +315,7 @@ def test_a_custom_function_has_values_and_its_gradient_is_refused():
         (lambda x: (x / 3).view(torch.int64), oracles.Unfollowable, "a float's bits after arithmetic"),
         (lambda x: torch.ops.higher_order.cond(True, abs, abs, (x,)), oracles.Unfollowable, "order op cond"),
         (lambda x: x.numpy(), oracles.Unfollowable, "to numpy"),
-        (lambda x: torch.tensor([x.argmax(), x.argmin()]), oracles.Unfollowable, r"torch\.stack"),
+        (lambda x: torch.asarray([x.argmax(), x.argmin()]), oracles.Unfollowable, r"torch\.stack"),
         (lambda x: x.data_ptr(), oracles.Unfollowable, "address"),
         (lambda x: torch.autograd.grad(x.requires_grad_().sum(), x), oracles.Unfollowable, "autograd inside"),
         (lambda x: F.dropout(x, 0.1), kf.DeclarationError, "random: it runs dropout with p=0.1 in training"),
@@ -396,3 +404,14 @@ def test_a_packed_code_on_a_boundary_leaves_the_others_judged(pack):
     assert not evaluation.doubt and np.array_equal(expected.value, right)
     others = [right + np.array(change, right.dtype) for change in ([16, 0], [0, 1])]
     assert [oracles.compare(got, expected).failed for got in others] == [False, True]
+
+
+def test_a_tensor_made_of_computed_numbers_keeps_their_budget():
+    def reference(x):
+        made = torch.tensor([row.square().mean().item() for row in x])
+        assert made.dtype == torch.tensor(x.sum().item()).dtype == torch.float32
+        return made
+
+    expected = evaluated(reference, dtype="float32").outputs["out"]
+    right = np.float32(X**2).mean(1)
+    assert not oracles.compare(right, expected).failed and oracles.compare(right * 1.0001, expected).failed

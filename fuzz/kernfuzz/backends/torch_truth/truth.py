@@ -12,6 +12,7 @@ import torch
 
 from kernfuzz.backends.torch_truth import dtypes, tensors
 from kernfuzz.backends.torch_truth.dispatch import Following
+from kernfuzz.backends.torch_truth.lists import FollowingLists
 from kernfuzz_oracles import DeclarationError
 from kernfuzz_oracles.following.complex_array import Complex
 from kernfuzz_oracles.following.refusal import unfollowable_in
@@ -22,8 +23,8 @@ _ARRAYS = (np.ndarray, Tracked, Complex)
 _REFUSALS = {
     "does not require grad": ("autograd inside a reference", "Write that gradient out as a formula."),
     "data is not allocated": (
-        "a direct read of a tensor's memory, as by torch.tensor([a, b])",
-        "Join tensors with torch.stack, or take each one's .item().",
+        "a direct read of a tensor's memory, as by torch.asarray([a, b])",
+        "Join tensors with torch.stack or torch.tensor.",
     ),
 }
 
@@ -75,7 +76,7 @@ def _follow(reference: Callable[..., Any], arguments: tuple[Any, ...], options: 
         with torch._C.DisableTorchFunction():
             arguments, options = _each(_as_tensor, (arguments, options))
         try:
-            with following:
+            with following, FollowingLists():
                 returned = reference(*arguments, **options)
         except RuntimeError as error:
             for words, refusal in _REFUSALS.items():
