@@ -19,3 +19,16 @@ def test_equal_terms_added_in_turn_pass_and_a_lost_one_fails(batch, length):
         in_turn = np.cumsum(x.ravel())[-1].reshape(1, 1)
         assert not oracles.compare(in_turn, expected).failed
         assert oracles.compare(in_turn - x.max(), expected).failed
+
+
+@pytest.mark.parametrize("length", [200, 460, 1000])
+def test_a_long_samples_small_terms_may_all_round_one_way_on_a_large_sum(length):
+    """The large sample sums to just over a power of two, and each small term is just under half an ulp."""
+    x = np.float32([[2050 / length] * length, [0.49 * 2.0**-12] * length])[..., None]
+    evaluation = oracles.evaluate(
+        lambda x, w: x @ w, {"x": x, "w": np.ones((1, 1), np.float32)}, dtype="float32", wrt=["w"]
+    )
+    expected = evaluation.gradients({"out": np.ones_like(x)})["w"]
+    in_turn = np.cumsum([x[0].sum(), *x[1, :, 0]])[-1].reshape(1, 1)
+    assert not oracles.compare(in_turn, expected).failed
+    assert oracles.compare(in_turn - x.max(), expected).failed

@@ -388,3 +388,19 @@ def test_the_terms_of_a_broadcast_operands_gradient_may_overflow_float16(passes,
     assert (
         passes([np.inf], evaluation.gradients({"out": np.float16([[300], [300]])})["w"], "float16") == legal
     )
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_paths_weights_may_come_from_its_forward_and_backward_scores(joined):
+    """The last step of a transducer's loss, whose weight exp(α + β − total) is 1 in truth."""
+
+    def loss(logits):
+        steps = (logits - np.log(np.exp(logits).sum(-1, keepdims=True)))[:, 0]
+        return -(np.logaddexp(steps[0], steps[1]) if joined else steps[0] + steps[1]) - steps[2]
+
+    logits = np.float32([[-8, 8], [-8, 7], [-8, 8]])
+    evaluation = oracles.evaluate(loss, {"logits": logits}, dtype="float32", wrt=["logits"])
+    expected = evaluation.gradients({"out": np.float32(1)})["logits"]
+    ulp = np.spacing(np.float32(evaluation.outputs["out"].value))
+    assert not oracles.compare(np.float32(expected.value * np.exp(2.0 * ulp)), expected).failed
+    assert oracles.compare(np.float32(expected.value * 1.0002), expected).failed

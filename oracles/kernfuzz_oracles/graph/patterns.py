@@ -75,6 +75,25 @@ def is_log_sum_exp(node: Node) -> bool:
     return is_log(node) and is_sum_of_exp(node.args[0])
 
 
+def _joins_paths(node: Node) -> bool:
+    """With a constant, `logaddexp` is a softplus."""
+    node = core(node.args[0] if node.op == "negative" else node)
+    joins = node.op == "function" and node.params[0].function is np.logaddexp
+    return joins and not any(arg.constant for arg in node.args)
+
+
+def _is_log_probability(node: Node, depth: int = SUM_DEPTH) -> bool:
+    node = core(node)
+    if node.op in ("add", "subtract", "negative"):
+        return bool(depth) and any(_is_log_probability(arg, depth - 1) for arg in node.args)
+    return is_log(node)
+
+
+def extends_path(node: Node) -> bool:
+    """Whether an addition sums the log-probabilities along a path, as a loss over alignments does."""
+    return any(map(_joins_paths, node.args)) or all(map(_is_log_probability, node.args))
+
+
 def exp_beside_one(node: Node) -> Node | None:
     """The exponential in 1 + exp(t)."""
     if node.op == "add":

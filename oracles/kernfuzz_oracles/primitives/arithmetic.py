@@ -30,6 +30,9 @@ APPROXIMATE_ROUNDINGS = 2
 FLOOR_ROUNDINGS = 2
 GRADIENT_FLOOR_ROUNDINGS = 4
 
+# In exp(α + β − total): those of the three scores, and of their sum.
+PATH_ROUNDINGS = 4
+
 _PAIR = np.float64(2)
 
 
@@ -163,13 +166,25 @@ def pull_add(node: Node, grad: Node, which: int) -> Node:
     term = node.args[which]
     if term.value.size == node.value.size and patterns.is_log_sum_exp(term):
         return adjust(grad, from_saved_log, node)
-    return grad
+    return _along_path(node, grad)
 
 
 def pull_subtract(node: Node, grad: Node, which: int) -> Node:
+    grad = _along_path(node, grad)
     if which and (patterns.is_mean_of(*node.args[::-1]) or patterns.is_running_maximum(node.args[1])):
         grad = correction(grad)
     return negative(grad) if which else grad
+
+
+def _along_path(node: Node, grad: Node) -> Node:
+    return adjust(grad, _from_path_score, node) if patterns.extends_path(node) else grad
+
+
+def _from_path_score(rules: Rules, grad: Ball, score: Ball) -> Ball:
+    """A kernel for CTC or a transducer weighs each step of a path by exp(α + β − total). That has the
+    roundings of the total, even where the truth's weight is exactly 1."""
+    share = np.expm1(REACH * PATH_ROUNDINGS * rules.fine * abs(score.value)) / REACH
+    return widen(grad, np.where((grad.value == 0) | np.isinf(score.value), 0.0, abs(grad.value) * share))
 
 
 def correction(grad: Node) -> Node:

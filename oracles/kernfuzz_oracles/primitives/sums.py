@@ -31,6 +31,9 @@ UNRELATED_ROUNDINGS = 4
 # lanes.
 LONG_PRODUCT, GROUPS = 256, 16
 
+# What `_typical_product_error` comes to for terms of one sign: roundings of the result, for each term.
+ONE_SIGN_SHARE = 3 / 32
+
 
 def _summed(
     rules: Rules, value: Any, x: Ball, add_up: Callable[[Any], Any], count: Any, *, serial: bool = False
@@ -65,11 +68,21 @@ def add_along(axes: Shape, array: Any) -> Any:
     return np.add.reduce(array, axes, None, None, True)  # type: ignore[call-overload]
 
 
+def _as_one_product(rules: Rules, node: Node, ball: Ball, count: int) -> Ball:
+    """A kernel may take a sum of matrix products as one, and add each small term to all that came before."""
+    (products,), (axes,) = node.args, node.params
+    if (source := patterns.core(products)).op != "matmul" or (terms := patterns.terms_of(source)) < 2:
+        return ball
+    size = np.maximum(abs(node.value), np.sqrt(add_along(axes, np.square(products.value))))
+    return widen(ball, finite_part(size) * (count * terms * ONE_SIGN_SHARE * rules.sum_unit))
+
+
 def bound_sum(rules: Rules, node: Node, x: Ball) -> Ball:
     (axes,) = node.params
     count = math.prod([x.value.shape[axis] for axis in axes])
     if count > 1:
-        return _summed(rules, node.value, x, lambda array: add_along(axes, array), count)
+        result = _summed(rules, node.value, x, lambda array: add_along(axes, array), count)
+        return _as_one_product(rules, node, result, count) if rules.typical else result
     radius = None if x.radius is None else add_along(axes, x.radius)
     return Ball(node.value, radius, x.exact, min(x.least, 0.0), x.whole or None)
 

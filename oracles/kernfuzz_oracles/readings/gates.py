@@ -23,7 +23,7 @@ from ..graph.rules import Rules
 from ..primitives import leaves
 from ..primitives.moves import Shape, positions_in
 from .bound import Extra
-from .decays import UPDATES, decays_in, log_gate, steered_in, summed_in_segments
+from .decays import UPDATES, decays_in, decays_of, steered_in, summed_in_segments
 from .recurrences import CHUNK
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
@@ -34,8 +34,13 @@ PRODUCT_ROUNDINGS = 8
 SUM_ROUNDINGS, LARGEST_SUM = 2, 512.0
 
 
-def _moved_from(node: Node, positions: Any) -> Any:
-    return node.params[0].pick(positions) if node.op == "move" else positions
+def _logarithm(gate: Node) -> Node | None:
+    """The argument of an exponential or a sigmoid, from which a kernel takes the gate's logarithm."""
+    if gate.op == "subtract":
+        return _logarithm(patterns.unmoved(gate.args[1]))
+    if gate.op == "exp" or (gate.op == "logistic" and (gate.params[0] or gate.args[0].constant)):
+        return gate.args[-1] if gate.args[-1].value.shape == gate.value.shape else None
+    return None
 
 
 def largest_term(node: Node) -> Any:
@@ -64,6 +69,8 @@ class _Gate:
     masses: dict[Shape, Any]
     decays: list[Any] = attrs.Factory(list)  # each as its elements' positions in the array
     in_segments: bool = False
+    # For gates whose logarithm is no step of the truth, the array is the gates themselves: their values.
+    values: Any = None
 
     @functools.cached_property
     def mass(self) -> Any:
@@ -72,7 +79,8 @@ class _Gate:
         for positions in self.decays:
             mass[positions] = np.fmax(mass[positions], self.masses.get(np.shape(positions), 0.0))
         # The last token's gate may decay a state that nothing reads. A kernel sums for it all the same.
-        return np.where(np.isnan(mass), finite_peak(mass), mass).reshape(self.shape)
+        mass = np.where(np.isnan(mass), finite_peak(mass), mass).reshape(self.shape)
+        return mass if self.values is None else finite_part(mass / abs(self.values))
 
     def __call__(self, rules: Rules, ball: Ball) -> Ball:
         # Behind a softmax the terms may be zero in truth. What a kernel then sums is its own error in them.
@@ -90,7 +98,7 @@ class Gates:
         self._masses: dict[Shape, Any] = {}
         self._nodes, has_gates = nodes, False
         for node in nodes:
-            has_gates = has_gates or node.op in ("exp", "logistic")
+            has_gates = has_gates or node.op in ("exp", "logistic", "function")
             if has_gates and node.op in UPDATES:
                 self._note_update(node)
             elif node.op == "cumsum" and (array := summed_in_segments(node)) is not None:
@@ -109,12 +117,18 @@ class Gates:
         """Each step is known by itself, as a short sequence has only one. It may take several additions."""
         earlier = (self._decays.get(arg, ()) for arg in state.args if arg.value.shape == state.value.shape)
         shapes = set[Shape]().union(*earlier)
-        for decay in (arg for term in state.args if term.op == "multiply" for arg in term.args):
-            logarithm = log_gate(patterns.unmoved(decay))
-            if logarithm is not None and decay.value.shape not in self._steered:
-                gate = self._gate(patterns.unmoved(logarithm))
-                gate.decays.append(_moved_from(decay, _moved_from(logarithm, positions_in(gate.shape))))
-                shapes.add(decay.value.shape)
+        for source, places, _ in decays_of(state):
+            if not source.active or places.shape in self._steered:
+                continue
+            if (logarithm := _logarithm(source)) is not None:
+                moved = logarithm.params[0].positions.flat[places] if logarithm.op == "move" else places
+                self._gate(patterns.unmoved(logarithm)).decays.append(moved)
+            elif source.op in ("function", "sqrt"):
+                self._gate(source).decays.append(places)
+                self._gate(source).values = source.value
+            else:
+                continue
+            shapes.add(places.shape)
         if shapes:
             self._decays[state] = shapes
 
@@ -157,14 +171,11 @@ def summed_first(forward: Sequence[Node], rules: Rules) -> Extra | None:
     sums: dict[Node, Any] = {}  # by array of gates: the size of G at each, flat
     for decays in decays_in(forward) if rules.unit <= rules.fine else ():
         chunk: collections.deque[Any] = collections.deque(maxlen=CHUNK)
-        for decay in decays:
-            gates = patterns.unmoved(decay)
-            chunk.append(abs(np.log(decay.value)))
+        for gates, places, _ in decays:
+            chunk.append(abs(np.log(gates.value.flat[places])))
             if gates not in sums:
                 sums[gates] = np.zeros(gates.value.size)
-            sums[gates][_moved_from(decay, positions_in(gates.value.shape))] = np.fmin(
-                sum(chunk), LARGEST_SUM
-            )
+            sums[gates][places] = np.fmin(sum(chunk), LARGEST_SUM)
     largest = max(map(finite_peak, sums.values()), default=0.0)
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
