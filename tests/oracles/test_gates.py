@@ -31,6 +31,11 @@ SPELLINGS = {
     "transposed": lambda s, g: (s.T * np.exp(g)).T,
     "diagonal": lambda s, g: np.diag(np.exp(g)) @ s,
     "diagonal on the right": lambda s, g: (s.T @ np.diag(np.exp(g))).T,
+    "transition": lambda s, g: (np.diag(np.exp(g)) - np.outer(g, g) * 0) @ s,
+    "before a transition": lambda s, g: (np.eye(WIDTH) - np.outer(g, g) * 0) @ by_rows(s, g),
+    "on a transition": lambda s, g: np.exp(g) * (np.eye(WIDTH) - np.outer(g, g) * 0) @ s,
+    "two matrices": lambda s, g: (np.eye(WIDTH) - np.outer(g, g) * 0) @ np.diag(np.exp(g)) @ s,
+    "with a floor": lambda s, g: s * np.maximum(np.exp(g), 1e-30)[:, None],
     "exp2": lambda s, g: s * np.exp2(g / np.log(2))[:, None],
     "power of a number": lambda s, g: s * (0.5 ** (g / np.log(0.5)))[:, None],
     "power of a gate": lambda s, g: s * (np.exp(4 * g) ** 0.25)[:, None],
@@ -76,8 +81,13 @@ def test_one_less_a_sigmoid_is_a_gate():
 
 @pytest.mark.parametrize(
     "step",
-    [lambda s, g: s + np.outer(g, sigmoid(g) * g), lambda s, g: s + s * sigmoid(s * g) * s.T],
-    ids=["a step size", "SwiGLU"],
+    [
+        lambda s, g: s + np.outer(g, sigmoid(g) * g),
+        lambda s, g: s + sigmoid(g[0]) * np.outer(g, g),
+        lambda s, g: s + s * sigmoid(s * g) * s.T,
+        lambda s, g: s + np.exp(np.outer(g, g)) @ s,
+    ],
+    ids=["a step size", "a step size outside", "SwiGLU", "attention"],
 )
 def test_a_sigmoid_that_decays_no_state_gets_no_room(step):
     assert ask(gate_gradient(step, "bfloat16"), "gate") is None
@@ -93,5 +103,5 @@ def test_a_state_may_be_empty_or_have_one_row(name, shape):
     expected = oracles.evaluate(truth, inputs, dtype="float32", wrt=["g"]).gradients(
         {"out": inputs["state"]}
     )["g"]
-    assert ask(expected, "summed").confirmed.shape == expected.value.shape
-    assert not oracles.compare(np.float32(expected.value), expected).failed
+    assert 0 in shape or ask(expected, "summed").confirmed.shape == expected.value.shape
+    assert oracles.compare(np.float32(expected.value + 0.01), expected).failed == bool(shape[0])

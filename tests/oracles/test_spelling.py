@@ -127,3 +127,26 @@ def test_a_declared_matmul_format_leaves_an_elementwise_product_and_a_norm_tight
     a, b = np.float32(np.random.default_rng(5).normal(size=(2, 8, 8)))
     for truth in (lambda a, b: a * b, lambda a, b: a * b[0], lambda a, b: (a * a).sum(1)):
         assert not passes(truth(a, b) * 1.0001, expect(truth, a, b, matmul="bfloat16"))
+
+
+def _weights(x, exp=np.exp):
+    scores = np.where(np.tri(len(x), dtype=bool), x @ x.T, -np.inf)
+    return exp(scores - scores.max(-1, keepdims=True))
+
+
+SOFTMAXES = {
+    "usual": lambda x: (e := _weights(x)) / e.sum(-1, keepdims=True) @ x,
+    "reciprocal": lambda x: (e := _weights(x)) * (1 / e.sum(-1))[:, None] @ x,
+    "exp2": lambda x: (e := _weights(x, lambda t: np.exp2(t / math.log(2)))) / e.sum(-1, keepdims=True) @ x,
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["reciprocal", "exp2"])
+def test_a_masked_softmaxs_gradient_has_much_the_same_budget_in_another_spelling(name, dtype):
+    x = oracles.round_to(np.random.default_rng(0).normal(size=(12, 8)) / 2, dtype)
+    usual, other = (
+        oracles.evaluate(truth, {"x": x}, dtype=dtype, wrt=["x"]).gradients({"out": x[::-1]})["x"].radius
+        for truth in (SOFTMAXES["usual"], SOFTMAXES[name])
+    )
+    assert np.array_equal(usual, other) if name == "reciprocal" else 0.5 < np.median(other / usual) < 2

@@ -273,7 +273,7 @@ def pull_divide(node: Node, grad: Node, which: int) -> Node:
         overflows = np.maximum(summed, np.maximum(1 / power, abs(node.value) / size)) > rules.limit
         return unjudge(widen(pulled, lost), overflows | (scaled > rules.gradient_limit))
 
-    own = correction(grad) if patterns.is_exp(x) else grad
+    own = correction(grad) if patterns.is_exp(x) or patterns.is_sum_of_exp(y) else grad
     return adjust(divide(multiply(own, node), negative(y)), rearranged, grad, x)
 
 

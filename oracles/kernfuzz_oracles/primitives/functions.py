@@ -146,7 +146,8 @@ def bound_function(rules: Rules, node: Node, *operands: Ball) -> Ball:
 
 def pull_function(node: Node, grad: Node, which: int) -> Node:
     pulled = node.params[0].pulls[which](grad, node, *node.args)
-    return adjust(pulled, _where_tame, *node.args) if len(node.args) == 1 else pulled
+    # As that of exp, the slope of exp2 is zero at a mask of −inf, however it is written.
+    return pulled if len(node.args) > 1 or patterns.is_exp(node) else adjust(pulled, _where_tame, *node.args)
 
 
 def _inverse(function: Function, divisor: Callable[[Node], Node]) -> Smooth:

@@ -14,7 +14,7 @@ from ..graph.ball import Ball, finite_part, is_exact, is_whole, magnitude, peak,
 from ..graph.node import Node, apply, current
 from ..graph.rules import REACH, Rules
 from . import moves
-from .arithmetic import SHORT_CHAIN, multiply, sum_error, sums_exactly
+from .arithmetic import SHORT_CHAIN, divide, multiply, sum_error, sums_exactly
 from .branches import may_round
 from .leaves import adjust, one_over
 from .moves import Places, Scattered, Shape
@@ -212,8 +212,23 @@ def may_go_to_matrix_unit(x: Node, y: Node) -> bool:
     return bool(current().rules.operand_unit) and distinct and not (x.constant or y.constant)
 
 
+def _inverted(node: Node) -> Node | None:
+    """What a reciprocal is of, moved as the reciprocal is."""
+    source = patterns.unmoved(node)
+    one = source.args[0] if source.op == "divide" else None
+    if one is None or not one.constant or one.value.ndim or one.value != 1:
+        return None
+    return source.args[1] if source is node else moves.gather(source.args[1], node.params[0].positions)
+
+
 def product(x: Node, y: Node) -> Node:
-    """Elementwise. A column times a row is a matrix product of one term, which chunked kernels join."""
+    """Elementwise. A column times a row is a matrix product of one term, which chunked kernels join.
+
+    A softmax is a quotient, also where it is spelled with the reciprocal of its sum.
+    """
+    for weights, scale in ((x, y), (y, x)):
+        if patterns.is_exp(weights) and (divisor := _inverted(scale)) and patterns.is_sum_of_exp(divisor):
+            return divide(weights, divisor)
     for column, row in ((x, y), (y, x)) if may_go_to_matrix_unit(x, y) else ():
         tall, wide = column.value.shape, row.value.shape
         if len(tall) > 1 and tall[-1] == 1 and wide and wide[-2:-1] in ((), (1,)):

@@ -115,7 +115,7 @@ def _drift(node: Node, states: Sequence[_Reruns], rules: Rules) -> Any:
                 # That spread is of one rounding of each term. The registers also round each partial sum.
                 spread = spread * max(patterns.terms_of(patterns.core(node.args[0])), 1) ** 0.5
         return finite_part(spread + abs(scores.value) + abs(largest)) * rules.fine
-    source = node.args[0] if node.op == "exp" else patterns.passed_on(node)
+    source = patterns.passed_on(node) or (node.args[0] if patterns.is_exp(node) else None)
     if source is None or node.op == "move" or source.value.shape != node.value.shape:
         return None
     return states[node.args.index(source)].drift
