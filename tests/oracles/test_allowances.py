@@ -406,3 +406,16 @@ def test_a_chunked_delta_rule_may_lose_its_first_gates_gradient_to_equal_tokens(
         0,
         1,
     ]
+
+
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_a_transition_keeps_what_a_state_held_across_a_step_that_leaves_it_alone(batch, expect, passes):
+    def truth(state, keys):
+        for key in keys:
+            state = (np.eye(2) - key[..., :, None] * key[..., None, :]) @ state
+        return state
+
+    keys = np.reshape([[1.0, 0], [0, 1], [0, 0], [1, 0]], (4, *batch, 2))
+    expected = expect(truth, np.ones((*batch, 2, 1)), keys)
+    rounding = np.full((*batch, 2, 1), 2.0**-24, np.float32)
+    assert passes(rounding, expected) and not passes(1000 * rounding, expected)

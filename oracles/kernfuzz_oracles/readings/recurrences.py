@@ -142,7 +142,8 @@ def cancelling(nodes: list[Node]) -> Extra | None:
         """Of all that were ever added into each element, as it has decayed since. None outside such sums."""
         held = {arg: each for arg, each in zip(node.args, earlier, strict=True) if each is not None}
         if node.op in _ADDING and (terms := _terms(node)):
-            now = functools.reduce(np.maximum, (abs(finite_part(term.value)) for term in terms))
+            added = terms if node.op == "total" else node.args  # one identity matrix serves a whole batch
+            now = functools.reduce(np.maximum, (abs(finite_part(term.value)) for term in added))
             ever = functools.reduce(np.maximum, (held[term] for term in terms if term in held), now)
             return note(node, ever, now, lambda: _feeds_back(node))
         if node.op == "matmul" and (transition := _transition(node, held, transitions)):
