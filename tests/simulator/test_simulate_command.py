@@ -138,3 +138,24 @@ def test_bad_input(arguments, words, tmp_path, monkeypatch):
     monkeypatch.setitem(os.environ, "TRITON_INTERPRET", "1")
     with pytest.raises(HarnessError, match=words):
         simulate(arguments, 0)
+
+
+TUNED = """
+from kernels import *
+
+def fill(out, VALUE: tl.constexpr):
+    tl.store(out, VALUE)
+
+tuned = triton.autotune([triton.Config({{"VALUE": value}}) for value in {values}], key=[])(triton.jit(fill))
+tuned[(1,)](out := zeros(1))
+print("stored", out.item())
+"""
+
+
+@pytest.mark.parametrize("values", [[7], [7, 8]])
+def test_configurations_that_gave_no_result_are_not_examined(kernfuzz, values):
+    kernfuzz.write(KERNELS)
+    kernfuzz.write(TUNED.format(values=values), "script.py")
+    result = kernfuzz("simulate", "script.py")
+    assert result.code == 0 and "stored 7.0" in result.output, result.output
+    assert ("not examined: the other autotune configurations of fill" in result.output) == (len(values) > 1)

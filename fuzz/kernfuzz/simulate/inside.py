@@ -40,6 +40,12 @@ def _pass_on() -> None:
         journal.write(Topic.FAULT, fault.message, kind=fault.kind, identity=identity)
     while _watch.warnings:
         journal.write(Topic.WARNING, _watch.warnings.pop())
+    while _watch.tuned:
+        if len((tuned := _watch.tuned.pop()).offered) > 1:
+            _watch.limits.add(
+                f"the other autotune configurations of {tuned.kernel}: "
+                "here the first that can launch gives every result, and `kernfuzz run` judges each"
+            )
     for limit in sorted(_watch.limits - _told):
         _told.add(limit)
         journal.write(Topic.LIMIT, limit)
