@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..graph.ball import Ball, radius_of, widen
-from ..graph.node import Node
+from ..graph.node import Node, current
 from ..graph.rules import Rules
 from ..primitives import branches, functions, ordering, sums
 from ..primitives.leaves import adjust, fixed
@@ -258,15 +258,35 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return reduce(np.maximum if ord > 0 else np.minimum, added, axes, keepdims=keepdims)
 
 
+# The logarithm of a sum of nine million ones. A mask whose rounding is larger does not change by adding it.
+SWALLOWED = 16
+
+
 def _finite_max(x: Any, axis: Any) -> Any:
     largest = reduce(np.maximum, x, axis, keepdims=True, initial=None if np.size(x) else -np.inf)
     return np.where(np.isfinite(nominal(largest)), largest, 0.0)
 
 
+def _masked_out(largest: Any) -> Any:
+    """The rows that hold only a finite mask such as −1e30, whose rounding swallows any sum's logarithm."""
+    graph, values = current(), nominal(largest)
+    vast = -SWALLOWED / graph.rules.fine
+    if np.any(values < vast):
+        for node in (node for node in (graph.known or {}).values() if node.constant):
+            if (masks := np.extract((node.value < vast) & (node.value > -np.inf), node.value)).size:
+                return values < min(masks.max() / 2, vast)
+    return False
+
+
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+    """The states that a loss over alignments has not reached are masked rows. A rounding of such a mask
+    would make exp(a − largest) anything, and leave every later step unjudged."""
     largest = _finite_max(a, axis)
-    terms = np.exp(a - largest)
-    result = np.log(np.sum(terms if b is None else terms * b, axis, keepdims=True)) + largest
+    if b is None and np.any(masked := _masked_out(largest)):
+        result = np.where(masked, largest, logsumexp(np.where(masked, 0.0, a), axis, keepdims=True))
+    else:
+        terms = np.exp(a - largest)
+        result = np.log(np.sum(terms if b is None else terms * b, axis, keepdims=True)) + largest
     return result if keepdims else np.squeeze(result, axis)
 
 

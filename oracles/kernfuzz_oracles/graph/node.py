@@ -94,7 +94,7 @@ class Graph:
     caches: dict[int, Callable[..., Any]] = attrs.Factory(dict)
     # By input: how often a reference has widened it, each time with a cast of its own.
     widenings: dict[Node, int] = attrs.Factory(dict)
-    # While a gradient is recorded: whether the truth has a log-sum-exp.
+    # While a gradient is recorded: whether the truth has a log-sum-exp that a kernel may save as an output.
     reads_log: bool = False
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..graph import patterns
 from ..graph.ball import Ball, is_whole, is_wild, magnitude, peak, radius_of, spread_to, unjudge, widen
-from ..graph.node import Node, apply
+from ..graph.node import Node, apply, current
 from ..graph.rounding import finish, lowered
 from ..graph.rules import HEADROOM, REACH, Rules, whole_limit
 from .leaves import adjust, number
@@ -165,7 +165,7 @@ def _extend_chain(
 def pull_add(node: Node, grad: Node, which: int) -> Node:
     term = node.args[which]
     if term.value.size == node.value.size and patterns.is_log_sum_exp(term):
-        return adjust(grad, from_saved_log, node)
+        return through_log(grad, node)
     return _along_path(node, grad)
 
 
@@ -196,12 +196,20 @@ def correction(grad: Node) -> Node:
     return apply("correction", grad)
 
 
-def from_saved_log(rules: Rules, grad: Ball, saved: Ball) -> Ball:
+def through_log(grad: Node, log: Node) -> Node:
     """A backward pass gets its weights as exp(x − lse), so the error of lse scales the gradient."""
-    size = abs(grad.value) + REACH * radius_of(grad)
-    rounding = abs(saved.value) * rules.saved_unit
-    radius = np.maximum(radius_of(saved) + rounding * (1 - rules.unit / rules.saved_unit), rounding)
+    return adjust(grad, _from_saved_log if current().reads_log else _from_kept_log, log)
+
+
+def _from_saved_log(rules: Rules, grad: Ball, saved: Ball, unit: float | None = None) -> Ball:
+    size, unit = abs(grad.value) + REACH * radius_of(grad), unit or rules.saved_unit
+    rounding = abs(saved.value) * unit
+    radius = np.maximum(radius_of(saved) + rounding * (1 - rules.unit / unit), rounding)
     return widen(grad, size * np.expm1(REACH * radius) / REACH)
+
+
+def _from_kept_log(rules: Rules, grad: Ball, kept: Ball) -> Ball:
+    return _from_saved_log(rules, grad, kept, rules.unit)
 
 
 def bound_multiply(rules: Rules, node: Node, x: Ball, y: Ball) -> Ball:

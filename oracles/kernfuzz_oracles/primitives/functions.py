@@ -21,12 +21,12 @@ from .arithmetic import (
     GRADIENT_FLOOR_ROUNDINGS,
     add,
     divide,
-    from_saved_log,
     multiply,
     negative,
     reciprocal,
     square,
     subtract,
+    through_log,
     with_gradient_floor,
 )
 from .leaves import CONSTANT_STEPS, adjust, number
@@ -154,7 +154,7 @@ def _inverse(function: Function, divisor: Callable[[Node], Node]) -> Smooth:
     """A monotonic function whose derivative is 1 / divisor(x)."""
 
     def pull(grad: Node, result: Node, x: Node) -> Node:
-        saved = adjust(grad, from_saved_log, result) if patterns.is_log_sum_exp(result) else grad
+        saved = through_log(grad, result) if patterns.is_log_sum_exp(result) else grad
         return adjust(divide(saved, divisor(x)), _where_tame, result)
 
     return Smooth(function, (pull,))

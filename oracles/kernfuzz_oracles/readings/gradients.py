@@ -10,7 +10,7 @@ import numpy as np
 from ..formats import is_float
 from ..graph import patterns
 from ..graph.ball import Ball, finite_part, finite_peak, is_exact, is_wild, spread_axes, unjudge, widen
-from ..graph.node import PRIMITIVES, Node, current, in_order_of_use
+from ..graph.node import PRIMITIVES, Node, ancestors, current, in_order_of_use
 from ..graph.rules import REACH, Rules
 from ..primitives import branches, leaves, moves, sums
 from ..primitives.moves import Scattered
@@ -32,6 +32,13 @@ def reads_output(nodes: Sequence[Node]) -> bool:
         or (node.op in ("divide", "logistic") and node.args[1] in active)
         for node in active
     )
+
+
+def _saves_log(nodes: Sequence[Node]) -> bool:
+    """Log-sum-exps that feed one another are the table of a loss over alignments. A kernel keeps that in the
+    format it computes in, and takes no weight from its rounded output."""
+    logs = [node for node in nodes if node.op == "function" and patterns.is_log_sum_exp(node)]
+    return bool(logs) and set(logs).isdisjoint(ancestors(node.args[0] for node in logs))
 
 
 def _downstream(nodes: Sequence[Node], sources: Iterable[Node]) -> list[Node]:
@@ -116,7 +123,7 @@ def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) 
     """The gradients of the inputs, given each output with its own."""
     nodes = in_order_of_use([output for output, _ in given])
     saves = reads_output(nodes)
-    current().reads_log = any(node.op == "function" and patterns.is_log_sum_exp(node) for node in nodes)
+    current().reads_log = _saves_log(nodes)
 
     def seed(from_saved: bool, rules: Rules, grad: Ball, output: Ball) -> Ball:
         if from_saved and rules.saved_unit > rules.unit:
