@@ -32,3 +32,25 @@ def test_a_long_samples_small_terms_may_all_round_one_way_on_a_large_sum(length)
     in_turn = np.cumsum([x[0].sum(), *x[1, :, 0]])[-1].reshape(1, 1)
     assert not oracles.compare(in_turn, expected).failed
     assert oracles.compare(in_turn - x.max(), expected).failed
+
+
+def scattered(x):
+    total = x[:1].copy()
+    np.add.at(total, np.zeros(len(x) - 1, int), x[1:])
+    return total[0]
+
+
+def looped(x):
+    total = x[0]
+    for term in x[1:]:
+        total = total + term
+    return total
+
+
+@pytest.mark.parametrize("truth", [np.sum, scattered, looped, lambda x: np.cumsum(x)[-1]])
+@pytest.mark.parametrize("count", [400, 1000])
+def test_equal_terms_may_all_lose_half_an_ulp_of_a_large_first_one(truth, count, expect, passes):
+    for first in 8192 + np.arange(20) * 1.37:
+        x = np.float32([first] + [0.5 + 0.499 * 2.0**-10] * count)
+        expected, in_turn = expect(truth, x), np.cumsum(x)[-1]
+        assert passes(in_turn, expected) and not passes(in_turn - 3 * x[1], expected)

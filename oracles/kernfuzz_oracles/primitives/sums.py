@@ -48,6 +48,10 @@ def _summed(
         mass, size = add_up(finite_part(abs(x.value))), finite_part(size)
     whole = ordinary and is_whole(x)
     radius = sum_error(count, mass, size, whole and not serial, rules) + (size * rules.unit + rules.tiny)
+    if rules.typical and not whole:
+        # After a term that dwarfs the rest, of about Σx² / Σ|x|, every addition is rounded at its size, and
+        # not at half the sum's on average. Equal terms then all round one way.
+        radius += finite_part(add_up(np.square(x.value)) / mass) * (count * rules.sum_unit / 8)
     if not isinstance(count, int):
         radius = np.where(count > 1, radius, 0.0)
     if x.radius is not None:
