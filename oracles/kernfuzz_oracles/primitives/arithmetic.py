@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -198,18 +199,14 @@ def correction(grad: Node) -> Node:
 
 def through_log(grad: Node, log: Node) -> Node:
     """A backward pass gets its weights as exp(x − lse), so the error of lse scales the gradient."""
-    return adjust(grad, _from_saved_log if current().reads_log else _from_kept_log, log)
+    return adjust(grad, functools.partial(_from_log, current().reads_log), log)
 
 
-def _from_saved_log(rules: Rules, grad: Ball, saved: Ball, unit: float | None = None) -> Ball:
-    size, unit = abs(grad.value) + REACH * radius_of(grad), unit or rules.saved_unit
-    rounding = abs(saved.value) * unit
-    radius = np.maximum(radius_of(saved) + rounding * (1 - rules.unit / unit), rounding)
+def _from_log(is_saved: bool, rules: Rules, grad: Ball, log: Ball) -> Ball:
+    size, unit = abs(grad.value) + REACH * radius_of(grad), rules.saved_unit if is_saved else rules.unit
+    rounding = abs(log.value) * unit
+    radius = np.maximum(radius_of(log) + rounding * (1 - rules.unit / unit), rounding)
     return widen(grad, size * np.expm1(REACH * radius) / REACH)
-
-
-def _from_kept_log(rules: Rules, grad: Ball, kept: Ball) -> Ball:
-    return _from_saved_log(rules, grad, kept, rules.unit)
 
 
 def bound_multiply(rules: Rules, node: Node, x: Ball, y: Ball) -> Ball:

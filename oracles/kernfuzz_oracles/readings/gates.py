@@ -23,7 +23,7 @@ from ..graph.rules import Rules
 from ..primitives import leaves
 from ..primitives.moves import Shape, positions_in
 from .bound import Extra
-from .decays import UPDATES, decays_in, decays_of, steered_in, summed_in_segments
+from .decays import decays_in, gated_updates, steered_in, summed_in_segments
 from .recurrences import CHUNK
 
 # Each of the two sides is a sum of products of four factors, one of them an exponential.
@@ -96,10 +96,9 @@ class Gates:
         self._segments: dict[Node, Shape] = {}  # by table of sums: the shape of its log gates
         self._gates: dict[Node, _Gate] = {}
         self._masses: dict[Shape, Any] = {}
-        self._nodes, has_gates = nodes, False
+        self._updates = gated_updates(nodes)
         for node in nodes:
-            has_gates = has_gates or node.op in ("exp", "logistic", "function")
-            if has_gates and node.op in UPDATES:
+            if node in self._updates:
                 self._note_update(node)
             elif node.op == "cumsum" and (array := summed_in_segments(node)) is not None:
                 gate = self._gate(array)
@@ -108,7 +107,7 @@ class Gates:
 
     @functools.cached_property
     def _steered(self) -> set[Shape]:
-        return steered_in(self._nodes)
+        return steered_in(self._updates)
 
     def _gate(self, array: Node) -> _Gate:
         return self._gates.setdefault(array, _Gate(array.value.shape, self._masses))
@@ -117,7 +116,7 @@ class Gates:
         """Each step is known by itself, as a short sequence has only one. It may take several additions."""
         earlier = (self._decays.get(arg, ()) for arg in state.args if arg.value.shape == state.value.shape)
         shapes = set[Shape]().union(*earlier)
-        for source, places, _ in decays_of(state):
+        for source, places, _ in self._updates[state]:
             if not source.active or places.shape in self._steered:
                 continue
             if (logarithm := _logarithm(source)) is not None:
