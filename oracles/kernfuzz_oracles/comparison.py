@@ -140,7 +140,8 @@ def _measure(
     else:
         allowed = _allowed(value, size, ball.radius, stored)
     ratios = error / allowed
-    if not peak(ratios) <= 1:  # an error that is NaN or infinite leaves no ratio below that
+    # An error that is NaN or infinite leaves no finite ratio. A format without infinity may saturate instead.
+    if not peak(ratios) <= (FLOAT64.largest if stored is None or stored.has_infinity else 1):
         ratios[error == 0] = 0
         allowed = np.where(np.isfinite(value), allowed, 0.0)
         if ball.radius is not None:

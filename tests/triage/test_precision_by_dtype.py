@@ -5,6 +5,8 @@ import re
 import pytest
 
 import kernfuzz as kf
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import space_of
 from kernfuzz.triage.looser import looser_precisions, source_of
 
 KERNELS = """
@@ -51,6 +53,16 @@ def test_the_offered_line_passes_the_kernel_and_hides_nothing_in_float32(kernfuz
 def test_an_offer_keeps_what_was_declared_and_can_be_pasted(dtypes, declared, first):
     op = kf.op(x=kf.Tensor(4))(lambda x: x)
     target = kf.target(op, name="copy", backend="numpy", dtypes=dtypes, precision=declared)(lambda x: x)
-    offered = next(looser_precisions(target, dtypes[0]))
+    offered = next(looser_precisions(target, plain_recipe(space_of(target), dtypes[0], {})))
     assert eval(source_of(offered), {"kf": kf}) == first
     assert hash(offered) == hash(first)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "small", "large"), [("float32", 7, 1), ("float64", 1, 0), ("float16", 1, 1)]
+)
+def test_a_wide_dtype_that_fails_only_at_large_sizes_is_tried_under_tf32_alone(dtype, small, large):
+    op = kf.op(x=kf.Tensor(kf.Dim("n", 1, 99)))(lambda x: x)
+    target = kf.target(op, name="copy", backend="numpy", dtypes=[dtype])(lambda x: x)
+    shrunk = (plain_recipe(space_of(target), dtype, {"n": n}) for n in (4, 5))
+    assert [len(list(looser_precisions(target, recipe))) for recipe in shrunk] == [small, large]

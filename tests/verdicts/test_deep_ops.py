@@ -101,6 +101,17 @@ def test_a_case_outside_the_sample_is_checked_as_closely():
     assert wrong.failure.kind == "mismatch"
 
 
+def test_an_experiment_works_out_a_budget_only_for_a_result_that_needs_one():
+    errors = [0.0, 3e-6]
+    scaled = kf.op(x=kf.Tensor(64, values=["normal"]))(lambda x: x * 0.3)
+    target = kf.target(scaled, backend="numpy", name="late")(lambda x: x * np.float32(0.3 + errors.pop(0)))
+    runner, space = Runner({"late": target}, "cpu", PhaseClock()), space_of(target, NO_MEMORY_LIMIT)
+    case = Case(plain_recipe(space, "float32", {}))
+    close, wrong = (runner.run(Call("late", case), detail=True) for _ in range(2))
+    assert close.checked_something and close.slack is None
+    assert wrong.ratio > 1 and wrong.damage != close.damage != ""
+
+
 def test_a_pass_counts_the_allowances_that_it_used(kernfuzz):
     file = kernfuzz.write("""
         largest = kf.op(x=kf.Tensor(32, values=["counts"]))(lambda x: x.argmax())

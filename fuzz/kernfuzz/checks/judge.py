@@ -18,7 +18,7 @@ from kernfuzz.data.verdict import GRADIENTS, VALUES, Failure, Kind, Outcome, Ver
 from kernfuzz.declare.target import Target
 
 # What a pass is worth is reported as averages, and takes a budget that most results do not need. After this
-# many of a target's cases in one process, one in so many is measured.
+# many of a target's cases in one process, one in so many is measured. An experiment's pass is never reported.
 SAMPLED_CASES, SAMPLE_STRIDE = 100, 128
 
 
@@ -109,7 +109,7 @@ class Judge:
         target, expected = call.expectation.target, call.expectation.everything
         self._compared[target] += 1
         count = self._compared[target]
-        sampled = detail or trial.case.pinned or count <= SAMPLED_CASES or count % SAMPLE_STRIDE == 0
+        sampled = not detail and (trial.case.pinned or count <= SAMPLED_CASES or count % SAMPLE_STRIDE == 0)
         if trial.is_close and not (sampled or failure):
             return Verdict(
                 Outcome.PASSED,
@@ -119,6 +119,7 @@ class Judge:
                 close=True,
                 sampled=False,
                 varied=trial.varied,
+                damage=damage_of(call, {}) if detail else "",
             )
         comparisons, telling = trial.comparisons, sampled and plain and not failure
         slacks = {
@@ -140,7 +141,7 @@ class Judge:
             allowances=frozenset(name for each in comparisons.values() for name in each.allowances),
             slack=max(slacks.values(), default=None),
             loosest=max(slacks, key=slacks.__getitem__, default="") if len(comparisons) > 1 else "",
-            latent=self._latents.of(call.expectation) if telling and not detail else (),
+            latent=self._latents.of(call.expectation) if telling else (),
             bias=bias_of(call) if telling else None,
             varied=trial.varied,
             damage=damage_of(call, comparisons) if detail else "",

@@ -187,7 +187,7 @@ def _passes_under(subject: _Subject, precision: Precision) -> bool:
 
 def _looser_precision(subject: _Subject) -> Precision | None:
     """One under which the result passes."""
-    offers = looser_precisions(subject.call.expectation.target, subject.case.recipe.dtype)
+    offers = looser_precisions(subject.call.expectation.target, subject.case.recipe)
     return next((precision for precision in offers if _passes_under(subject, precision)), None)
 
 

@@ -6,19 +6,25 @@ from typing import Any
 
 import attrs
 
+from kernfuzz.data.recipe import Recipe
 from kernfuzz.declare.target import Target
+from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
+from kernfuzz.triage.identity import TRIVIAL_SIZE
 from kernfuzz_oracles import Format, Precision
 from kernfuzz_oracles.precision import format_in
 
 HALVES = ("float16", "bfloat16")
 
 
-def _changes(dtype: str, declared: Precision) -> list[dict[str, str]]:
+def _changes(dtype: str, declared: Precision, *, small: bool) -> list[dict[str, str]]:
     """The least loosening first."""
     if dtype in HALVES:
         # By default every step may be rounded to the dtype, and so may the operands of a product.
         fields = ("matmul", "accumulate") if format_in(dtype, declared.compute) else ("accumulate",)
         return [{field: dtype} for field in fields]
+    if dtype in ("float32", "float64") and not small:
+        # A narrower format shows at any size. Only tf32 is often kept for large sizes.
+        return [{"matmul": "tf32"}] if dtype == "float32" else []
     if dtype == "float64":
         return [{"compute": "float32", "accumulate": "float32"}]
     halves = [{field: half} for field in ("matmul", "compute", "accumulate") for half in HALVES]
@@ -35,9 +41,11 @@ def _confined(target: Target, dtype: str, old: Any, new: str) -> Any:
     return kept | changed
 
 
-def looser_precisions(target: Target, dtype: str) -> Iterator[Precision]:
-    declared = target.precision or Precision()
-    for change in _changes(dtype, declared):
+def looser_precisions(target: Target, shrunk: Recipe) -> Iterator[Precision]:
+    declared, dtype, space = target.precision or Precision(), shrunk.dtype, space_of(target, NO_MEMORY_LIMIT)
+    sizes = space.active(shrunk.dims).items()
+    small = all(size <= max(space.smallest[name], TRIVIAL_SIZE) for name, size in sizes)
+    for change in _changes(dtype, declared, small=small):
         fields = {
             name: _confined(target, dtype, getattr(declared, name), new) for name, new in change.items()
         }

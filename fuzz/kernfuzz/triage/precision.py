@@ -17,7 +17,6 @@ from kernfuzz.generate.space import Space
 from kernfuzz.patterns.values import representable_range
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import is_excused, wrong_elements
-from kernfuzz.triage.identity import TRIVIAL_SIZE
 from kernfuzz.triage.looser import looser_precisions
 from kernfuzz_oracles import Precision, format_of, is_float, round_to
 from kernfuzz_oracles.precision import format_in
@@ -60,7 +59,7 @@ def _error(runner: Runner, _: Call, name: str, where: np.ndarray) -> np.ndarray 
 
 
 def _offers(runner: Runner, call: Call) -> list[Precision]:
-    return list(looser_precisions(runner.targets[call.target], call.case.recipe.dtype))
+    return list(looser_precisions(runner.targets[call.target], call.case.recipe))
 
 
 def _is_steady(experiments: Experiments, shrunk: Call, precision: Precision) -> bool:
@@ -93,19 +92,13 @@ def rounding_precision(experiments: Experiments, space: Space, found: Call, shru
     """The least loose precision that excuses the failure, as shrunk, as found, and on ordinary values."""
     ordinary = [(call, experiments.once(call)) for each in (found, shrunk) for call in _ordinary(each, space)]
     failed = [(call, verdict) for call, verdict in ordinary if experiments.shows(verdict)]
+    # A narrower format shows on ordinary values. A sum in 16 bits may show only when it is long, or on data
+    # that cancels.
+    is_plain = any(verdict.ratio > LEAST_RATIO for _, verdict in failed)
+    if shrunk.case.recipe.dtype in ("float32", "float64") and not is_plain:
+        return None
     calls = [shrunk, found, *(call for call, _ in failed)]
     for precision in experiments.worker.request(_offers, shrunk):
         if all(_passes_under(experiments, call, precision) for call in calls):
-            break
-    else:
-        return None
-    if _is_steady(experiments, shrunk, precision):
-        return None
-    dtype, dims = shrunk.case.recipe.dtype, space.active(shrunk.case.recipe.dims)
-    if dtype not in ("float32", "float64"):
-        return precision  # a sum in 16 bits may show only when it is long, or on data that cancels
-    # A narrower format shows on ordinary values, and at any size. Only tf32 is often kept for large sizes.
-    is_tf32 = format_in(dtype, precision.matmul) == format_of("tf32")
-    small = all(size <= max(space.smallest[name], TRIVIAL_SIZE) for name, size in dims.items())
-    is_plain = any(verdict.ratio > LEAST_RATIO for _, verdict in failed)
-    return precision if is_plain and (small or is_tf32) else None
+            return None if _is_steady(experiments, shrunk, precision) else precision
+    return None
