@@ -40,9 +40,9 @@ FORK_SAFE_MODULES = (
 )
 # Memory is looked at no more often than this: in less time it cannot grow by much.
 MEMORY_SECONDS = 0.04
-# A full collection walks every compiled kernel that the process keeps. At Python's usual interval, a fifth
-# of this, that takes a seventh of a simulated run.
-FULL_COLLECTION_EVERY = 50
+# A full collection walks every compiled kernel that the process keeps. At Python's usual interval of 10, that
+# takes a seventh of a simulated run. The younger generations keep theirs: a kernel's cycles may hold tensors.
+FULL_COLLECTION_EVERY = 200
 
 
 @attrs.frozen

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -84,6 +85,7 @@ def spread_to(array: Any, shape: tuple[int, ...]) -> Any:
     return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
+@functools.lru_cache(maxsize=256)
 def spread_axes(shape: tuple[int, ...], full: tuple[int, ...]) -> tuple[int, ...]:
     """The axes along which an array of this shape is repeated when it is broadcast to the full one."""
     padded = (1,) * (len(full) - len(shape)) + shape

@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 # What a node costs besides its array: itself, its key, and a reading's entry for it.
 NODE_BYTES = 600
 
-_VALUE = operator.attrgetter("value")
+_VALUE, _INDEX = operator.attrgetter("value"), operator.attrgetter("index")
 
 
 @attrs.frozen
@@ -128,29 +128,29 @@ def given(op: str, value: Any, args: tuple[Node, ...] = (), params: tuple[Any, .
 
 
 def _added(graph: Graph, op: str, value: Any, args: tuple[Node, ...], params: tuple[Any, ...]) -> Node:
-    active = False
-    for arg in args:
-        active = active or arg.active
     graph.size += 1
-    graph.bytes += NODE_BYTES + (value.nbytes if value.base is None and op != "adjust" else 0)
+    graph.bytes += NODE_BYTES + (value.nbytes if op != "adjust" and value.base is None else 0)
     if graph.bytes > graph.most_bytes:
         raise GraphTooLarge(
             f"the truth's steps, all kept for judging, take over {graph.most_bytes / 2**20:,.0f} MiB: "
             "lower the largest sizes, or raise --memory-limit"
         )
-    return Node(op, args, params, value, graph.size, active and value.dtype.kind == "f")
+    for arg in args:
+        if arg.active:
+            return Node(op, args, params, value, graph.size, value.dtype.kind == "f")
+    return Node(op, args, params, value, graph.size, False)
 
 
 def apply(op: str, *args: Node, params: tuple[Any, ...] = ()) -> Node:
     """Record a step, unless the same one is there already. The params must be hashable."""
     graph = current()
     known = graph.known
-    if known is not None and (node := known.get((op, args, params))):
+    if known is not None and (node := known.get(key := (op, args, params))):
         return node
     value = PRIMITIVES[op].value(*params, *map(_VALUE, args))  # type: ignore[misc]
     node = _added(graph, op, value, args, params)
     if known is not None:
-        known[op, args, params] = node
+        known[key] = node
     return node
 
 
@@ -163,22 +163,24 @@ def ancestors(targets: Iterable[Node], short_of: Container[Node] = ()) -> list[N
             if arg not in seen and arg not in short_of:
                 seen.add(arg)
                 waiting.append(arg)
-    return sorted(seen, key=lambda node: node.index)
+    return sorted(seen, key=_INDEX)
 
 
 def in_order_of_use(targets: Sequence[Node]) -> list[Node]:
     """The same, in an order that does not depend on which of two independent steps was written first."""
     ordered: list[Node] = []
     seen: set[Node] = set()
-    waiting = [(node, False) for node in reversed(targets)]
-    while waiting:
-        node, ready = waiting.pop()
-        if ready:
-            ordered.append(node)
-        elif node not in seen:
-            seen.add(node)
-            waiting += [(node, True), *((arg, False) for arg in reversed(node.args))]
-    return ordered
+    # The path so far, each node with the arguments that are still to be visited.
+    path: list[tuple[Any, Iterator[Node]]] = [(None, iter(targets))]
+    while path:
+        for arg in path[-1][1]:
+            if arg not in seen:
+                seen.add(arg)
+                path.append((arg, iter(arg.args)))
+                break
+        else:
+            ordered.append(path.pop()[0])
+    return ordered[:-1]
 
 
 def read(nodes: Sequence[Node], kept: Container[Node], step: Callable[..., Item]) -> dict[Node, Item]:
