@@ -19,6 +19,7 @@ import tracemalloc
 from pathlib import Path
 
 from kernfuzz.backends import interpreters, poison
+from kernfuzz.options import DEFAULT_CASES
 
 PARTS = ("launches", "cuda", "runs", "scaling")
 LAUNCHES = {
@@ -46,7 +47,7 @@ SCALING = {
     "cuda_histogram": ((10_000, 100_000, 1_000_000),),
 }
 LEAST_SECONDS, LEAST_ROUNDS = 0.5, 3
-CASES, SEED = 1000, 1
+CASES, SEED = DEFAULT_CASES, 1
 
 
 def _once(launch, schedule):

@@ -159,3 +159,31 @@ def test_configurations_that_gave_no_result_are_not_examined(kernfuzz, values):
     result = kernfuzz("simulate", "script.py")
     assert result.code == 0 and "stored 7.0" in result.output, result.output
     assert ("not examined: the other autotune configurations of fill" in result.output) == (len(values) > 1)
+
+
+EMPTY = """
+from kernels import *
+
+like = zeros(4)
+made = [torch.empty(4, device="cuda"), torch.empty_like(like), like.new_empty(4, dtype=torch.bfloat16)]
+made += [torch.empty_strided((2,), (3,), device=0), torch.empty(1, device="cuda", requires_grad=True)]
+with torch.device("cuda"):
+    made.append(torch.empty(4))
+assert all(tensor.is_cuda and tensor.isnan().all() for tensor in made)
+assert like.new_empty(2, dtype=torch.int32).tolist() == [-1, -1]
+assert like.new_empty(2, dtype=torch.bool).view(torch.uint8).tolist() == [1, 1]
+assert torch.empty(4, device="meta").is_meta and torch.empty_like(like.to_sparse()).is_sparse
+assert torch.empty(2**31, dtype=torch.int8, device="cuda")[2**30] == 0  # its pages were never touched
+
+for programs in (4, 3):
+    del made
+    queue[(programs,)](zeros(1, dtype=torch.int32), made := torch.empty(4, device="cuda"))
+    print(programs, "programs wrote all:", bool(made.isfinite().all()))
+"""
+
+
+def test_what_no_kernel_wrote_is_not_a_freed_result(kernfuzz):
+    kernfuzz.write(KERNELS)
+    result = kernfuzz("simulate", kernfuzz.write(EMPTY, "script.py"))
+    assert result.code == 0, result.output
+    assert "4 programs wrote all: True\n3 programs wrote all: False" in result.output

@@ -1,6 +1,7 @@
 """In a process of the simulated program: setting up the device, and passing on what the simulator sees."""
 
 import atexit
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from types import TracebackType
 from typing import Any
 
 from kernfuzz.backends import SIMULATED, interpreters
-from kernfuzz.backends.interpreters.imports import wrap
+from kernfuzz.backends.interpreters.imports import when_imported, wrap
 from kernfuzz.backends.poison import FILLS
 from kernfuzz.backends.simulated import device, illusion, launches
 from kernfuzz.backends.watching import watches
@@ -83,6 +84,7 @@ def start() -> None:
     """Before the process imports torch or Triton."""
     interpreters.prepare(SIMULATED)
     illusion.prepare(SIMULATED)
+    when_imported("torch", lambda _: importlib.import_module(f"{device.__package__}.torch_empty").install())
     device.STATE.dirty(FILLS["nan"])
     watches.append(_watch)
     wrap(launches, "watched", _launch)

@@ -26,10 +26,10 @@ _MAY_HOLD_TENSORS = (_Tensor, tuple, list)
 _RULES: dict[Any, _Function] = {}
 
 
-def _rule(*functions: Any) -> Callable[[_Function], _Function]:
-    def register(rule: _Function) -> _Function:
-        _RULES.update(dict.fromkeys(functions, rule))
-        return rule
+def rule(*functions: Any) -> Callable[[_Function], _Function]:
+    def register(serve: _Function) -> _Function:
+        _RULES.update(dict.fromkeys(functions, serve))
+        return serve
 
     return register
 
@@ -46,16 +46,16 @@ def named_place(device: Any) -> Place | None:
     return {"cuda": Place.GPU, "cpu": Place.HOST}.get(device.type)
 
 
-def _claims_gpu(tensor: Any) -> bool:
+def claims_gpu(tensor: Any) -> bool:
     return place_of(tensor).claims_gpu and tensor.is_cpu
 
 
 def _device_of(tensor: Any) -> Any:
-    return GPU if _claims_gpu(tensor) else tensor.device
+    return GPU if claims_gpu(tensor) else tensor.device
 
 
 def _answering(function: Any, answer: Any) -> None:
-    _RULES[function] = lambda ask, tensor: answer if _claims_gpu(tensor) else ask(tensor)
+    _RULES[function] = lambda ask, tensor: answer if claims_gpu(tensor) else ask(tensor)
 
 
 _answering(_Tensor.device.__get__, GPU)
@@ -64,12 +64,12 @@ _answering(_Tensor.is_cpu.__get__, False)
 _answering(_Tensor.get_device, 0)
 
 
-@_rule(torch.device)
+@rule(torch.device)
 def _device(make: _Function, *args: Any, **options: Any) -> Any:
     return as_device(args[0]) if len(args) == 1 and not options else make(*args, **options)
 
 
-@_rule(torch._C._nn._parse_to)
+@rule(torch._C._nn._parse_to)
 def _parse_to(parse: _Function, *args: Any, **options: Any) -> Any:
     """`Module.to` reads its arguments with this."""
     if args and isinstance(args[0], _Tensor):
@@ -85,7 +85,7 @@ def _convert(tensor: Any, device: Any, *args: Any, **options: Any) -> Any:
     return moved(tensor.to(HOST, *args, **options), tensor, place)
 
 
-@_rule(_Tensor.to)
+@rule(_Tensor.to)
 def _to(to: _Function, tensor: Any, *args: Any, **options: Any) -> Any:
     if args and isinstance(args[0], _Tensor):
         return _convert(tensor, _device_of(args[0]), args[0].dtype, *args[1:], **options)
@@ -96,27 +96,27 @@ def _to(to: _Function, tensor: Any, *args: Any, **options: Any) -> Any:
     return _ordinary(to, (tensor, *args), options)
 
 
-@_rule(_Tensor.cuda)
+@rule(_Tensor.cuda)
 def _cuda(_: _Function, tensor: Any, device: Any = None, *args: Any, **options: Any) -> Any:
     options.pop("non_blocking", None)
     return _convert(tensor, GPU if device is None else device, **options)
 
 
-@_rule(_Tensor.cpu)
+@rule(_Tensor.cpu)
 def _cpu(_: _Function, tensor: Any, **options: Any) -> Any:
     return _convert(tensor, HOST, **options)
 
 
-@_rule(_Tensor.type_as)
+@rule(_Tensor.type_as)
 def _type_as(_: _Function, tensor: Any, other: Any) -> Any:
     return _convert(tensor, _device_of(other), other.dtype)
 
 
-@_rule(_Tensor.type)
+@rule(_Tensor.type)
 def _type(cast: _Function, tensor: Any, dtype: Any = None, *args: Any, **options: Any) -> Any:
     """The old names of types, such as "torch.cuda.FloatTensor", say where a tensor is."""
     if dtype is None:
-        return cast(tensor).replace("torch.", "torch.cuda.", 1) if _claims_gpu(tensor) else cast(tensor)
+        return cast(tensor).replace("torch.", "torch.cuda.", 1) if claims_gpu(tensor) else cast(tensor)
     if isinstance(dtype, torch.dtype):
         return _ordinary(cast, (tensor, dtype, *args), options)
     name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
@@ -124,7 +124,7 @@ def _type(cast: _Function, tensor: Any, dtype: Any = None, *args: Any, **options
     return moved(result, tensor, Place.GPU if ".cuda." in name else Place.HOST)
 
 
-@_rule(_Tensor.numpy, _Tensor.__array__)
+@rule(_Tensor.numpy, _Tensor.__array__)
 def _numpy(export: _Function, tensor: Any, *args: Any, **options: Any) -> Any:
     if place_of(tensor) is not Place.GPU:
         return export(tensor, *args, **options)
@@ -133,34 +133,34 @@ def _numpy(export: _Function, tensor: Any, *args: Any, **options: Any) -> Any:
     raise illusion.as_on_a_gpu(TypeError("a tensor on cuda:0 cannot become a numpy array: call .cpu() first"))
 
 
-@_rule(_Tensor.pin_memory)
+@rule(_Tensor.pin_memory)
 def _pin_memory(_: _Function, tensor: Any, device: Any = None) -> Any:
     return tensor if place_of(tensor) is Place.PINNED else copied(tensor, Place.PINNED)
 
 
-@_rule(_Tensor.is_pinned)
+@rule(_Tensor.is_pinned)
 def _is_pinned(_: _Function, tensor: Any, device: Any = None) -> bool:
     return place_of(tensor) is Place.PINNED
 
 
-@_rule(_Tensor.record_stream)
+@rule(_Tensor.record_stream)
 def _record_stream(_: _Function, tensor: Any, stream: Any) -> None:
     """Every stream is idle by the time that a call returns, so no memory needs to be held for one."""
 
 
-@_rule(_Tensor.__repr__)
+@rule(_Tensor.__repr__)
 def _repr(show: _Function, tensor: Any, **options: Any) -> str:
     text: str = show(tensor, **options)
-    return f"{text[:-1]}, device='{GPU}')" if _claims_gpu(tensor) and text.endswith(")") else text
+    return f"{text[:-1]}, device='{GPU}')" if claims_gpu(tensor) and text.endswith(")") else text
 
 
-@_rule(_Tensor.grad.__get__)
+@rule(_Tensor.grad.__get__)
 def _grad(read: _Function, tensor: Any) -> Any:
     settle(gradient := read(tensor), place_of(tensor))
     return gradient
 
 
-@_rule(torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
+@rule(torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
 def _product(multiply: _Function, *args: Any, **options: Any) -> Any:
     """Only a GPU takes `out_dtype`. It adds exact products in float32, as wide operands do here."""
     if options.get("out_dtype") is None or not (highest_place(args) or Place.HOST).claims_gpu:
@@ -170,7 +170,7 @@ def _product(multiply: _Function, *args: Any, **options: Any) -> Any:
     return result
 
 
-@_rule(torch.autograd.grad)
+@rule(torch.autograd.grad)
 def _gradients(differentiate: _Function, outputs: Any, inputs: Any, *args: Any, **options: Any) -> Any:
     gradients = differentiate(outputs, inputs, *args, **options)
     for gradient, tensor in zip(gradients, inputs, strict=False):
@@ -206,21 +206,26 @@ def _ordinary(function: _Function, args: tuple[Any, ...], options: dict[str, Any
     return result
 
 
+def served(function: _Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """A call that has no rule."""
+    # The default device's own mode lies under this one, and would name "cuda" when it is too late.
+    default = torch.utils._device.CURRENT_DEVICE
+    if default and options.get("device") is None and function in _constructors():
+        options = options | {"device": default}
+    if options and (options.get("device") is not None or options.get("pin_memory")):
+        return _created(function, args, options)
+    return _ordinary(function, args, options)
+
+
 class _Mode(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), options: dict[str, Any] | None = None
     ) -> Any:
         options = options or {}
         try:
-            if rule := _RULES.get(function):
-                return rule(function, *args, **options)
-            # The default device's own mode lies under this one, and would name "cuda" when it is too late.
-            default = torch.utils._device.CURRENT_DEVICE
-            if default and options.get("device") is None and function in _constructors():
-                options = options | {"device": default}
-            if options and (options.get("device") is not None or options.get("pin_memory")):
-                return _created(function, args, options)
-            return _ordinary(function, args, options)
+            if serve := _RULES.get(function):
+                return serve(function, *args, **options)
+            return served(function, args, options)
         except RuntimeError as error:
             if (highest_place((*args, *options.values())) or Place.HOST).claims_gpu or "device" in options:
                 illusion.skip_if_the_cpu_lacks_it(error, getattr(function, "__name__", str(function)))
