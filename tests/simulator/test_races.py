@@ -1,7 +1,9 @@
 """Each way of sharing memory between programs, done wrongly and done right, under several schedules."""
 
 import itertools
+import linecache
 import random
+import re
 
 import pytest
 import torch
@@ -103,19 +105,23 @@ def test_a_lock_is_quiet(launch, schedule, orders):
 
 
 @pytest.mark.parametrize(
-    "flaw",
+    ("flaw", "lacking"),
     [
-        ("relaxed", "release", "gpu"),
-        ("acquire", "relaxed", "gpu"),
-        ("acquire", "release", "cta"),
-        ("acq_rel", "early", "gpu"),
-        ("acq_rel", "store", "gpu"),
+        (("relaxed", "release", "gpu"), ["acquire"]),
+        (("acquire", "relaxed", "gpu"), ["release"]),
+        (("acquire", "release", "cta"), ["release", "acquire"]),
+        (("acq_rel", "early", "gpu"), []),
+        (("acq_rel", "store", "gpu"), []),
     ],
 )
-def test_a_flawed_lock_races(launch, flaw):
+def test_a_flawed_lock_races_and_its_weak_atomics_are_named(launch, flaw, lacking):
     for schedule in SCHEDULES:
         faults = launch(locked_add, 6, ints(3, 8), ints(3), *flaw, schedule=schedule).faults
-        assert any("total[" in fault.message for fault in faults)
+        (message,) = (fault.message for fault in faults if "total[" in fault.message)
+        named = re.findall(r'sem="(\w+)" at \S+:(\d+)', message)
+        assert [duty for duty, _ in named] == lacking, message
+        for duty, line in named:
+            assert ("cas" if duty == "acquire" else "xchg") in linecache.getline(__file__, int(line))
 
 
 @triton.jit
@@ -140,6 +146,7 @@ def test_a_split_counter_needs_acquire_and_release(launch, atomic):
         assert (out.item(), counter.item()) == (45, 0)
         flawed = launch(last_one_sums, 9, ints(16), counter, out, "relaxed", atomic, schedule=schedule)
         assert "parts[" in only(flawed)  # and not the counter, whose last value it has seen
+        assert only(flawed).count('sem="acq_rel" at') == only(flawed).count("sem=") == 1
 
 
 @triton.jit

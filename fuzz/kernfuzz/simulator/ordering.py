@@ -10,15 +10,17 @@ import bisect
 import collections
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from kernfuzz.simulator.accesses import Access, Action
+from kernfuzz.simulator.accesses import Access, Action, Site
 
 Clock = dict[int, int]  # by address: the number of the latest release that is known
 TIME = operator.itemgetter(0)
+RELEASE, ACQUIRE = "release", "acquire"
+Duty = tuple[Site, str]  # an atomic, and one of those two
 
 
 def _joined(one: Clock, other: Clock) -> Clock:
@@ -37,7 +39,8 @@ class Release(NamedTuple):
 class Chains:
     """Each run of `team` programs shares one clock, and is known by its own number."""
 
-    def __init__(self, record: Sequence[Access], team: int) -> None:
+    def __init__(self, record: Sequence[Access], team: int, supposed: Container[Duty] = ()) -> None:
+        self._supposed = supposed
         self.releases: dict[int, list[Release]] = collections.defaultdict(list)
         self.clocks: dict[int, list[tuple[int, Clock]]] = collections.defaultdict(lambda: [(-1, {})])
         # The time and the program of each acquire that told that program something new.
@@ -51,11 +54,13 @@ class Chains:
         number = 0
         for access in record:
             site, time = access.site, access.time
-            if not (site.acquires or site.releases):
+            acquires = site.acquires or (site, ACQUIRE) in self._supposed
+            publishes = site.releases or (site, RELEASE) in self._supposed
+            if not (acquires or publishes):
                 continue
             addresses = access.addresses()
             # An update that changed nothing, such as a failed try at a lock, cannot be waited for.
-            releasing = np.full(len(addresses), site.releases and site.action is Action.ATOMIC_UPDATE)
+            releasing = np.full(len(addresses), publishes and site.action is Action.ATOMIC_UPDATE)
             if access.changed is not None:
                 releasing &= access.changed
             kept = watched.take(np.searchsorted(watched, addresses), mode="clip") == addresses
@@ -64,7 +69,7 @@ class Chains:
                 team = program // size
                 history = self.clocks[team]
                 clock, latest = history[-1][1], published[cell][cell] if cell in published else 0
-                if site.acquires and latest > seen.get((program, cell), 0):
+                if acquires and latest > seen.get((program, cell), 0):
                     seen[program, cell] = latest
                     self.acquires[team].append((time, program))
                     if latest > clock.get(cell, 0):
@@ -92,6 +97,25 @@ class Ordering:
     @functools.cached_property
     def chains(self) -> Chains:
         return Chains(self._record, self._team)
+
+    def neglected(self, first: int, start: int, second: int, end: int) -> list[Duty]:
+        """What the atomics between two unordered accesses lack to put them in order, and nothing more."""
+        between = dict.fromkeys(each.site for each in self._record if start < each.time < end)
+        duties = [
+            (site, RELEASE) for site in between if site.action is Action.ATOMIC_UPDATE and not site.releases
+        ]
+        duties += [(site, ACQUIRE) for site in between if site.observes and not site.acquires]
+
+        def suffice(supposed: set[Duty]) -> bool:
+            chains = Chains(self._record, self._team, supposed)
+            return bool(chains.known(first // self._team, start, second // self._team, end))
+
+        if not (duties and suffice(needed := set(duties))):
+            return []
+        for duty in duties:
+            if suffice(needed - {duty}):
+                needed.remove(duty)
+        return [duty for duty in duties if duty in needed]
 
     def first_unordered(
         self, first: np.ndarray, start: np.ndarray, second: np.ndarray, end: np.ndarray

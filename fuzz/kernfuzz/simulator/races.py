@@ -110,7 +110,22 @@ def _shown(access: Access, lane: int) -> str:
     return str(bits.view(dtype)) if dtype.itemsize == bits.itemsize else hex(bits)
 
 
-def _failure(touches: Touches, pair: tuple[int, int], record: Mapping[int, Access], grid: Grid) -> Failure:
+def _weak_atomics(touches: Touches, pair: tuple[int, int], ordering: Ordering) -> str:
+    (first, second), (start, end) = (each[list(pair)].tolist() for each in (touches.program, touches.time))
+    duties = ordering.neglected(first, start, second, end) if first != second else ()
+    orders = {site.line: duty for site, duty in duties}
+    orders |= {
+        site.line: "acq_rel"
+        for site, duty in duties
+        if orders[site.line] != duty or site.acquires or site.releases
+    }
+    cures = " and ".join(f'sem="{order}" at {line}' for line, order in orders.items())
+    return cures and f'\nin this run, {cures} would order them, with scope="gpu"'
+
+
+def _failure(
+    touches: Touches, pair: tuple[int, int], record: Mapping[int, Access], grid: Grid, ordering: Ordering
+) -> Failure:
     rows = sorted(pair, key=lambda row: (not touches.writes[row], touches.program[row]))
     one, two = (record[touches.time[row]] for row in rows)
     who, rival = (grid.name(int(touches.program[row])) for row in rows)
@@ -123,6 +138,7 @@ def _failure(touches: Touches, pair: tuple[int, int], record: Mapping[int, Acces
             f" and {rival} {two.site.action.value} it at {two.site.line}"
         )
     consequence = _consequence(touches, (rows[0], rows[1]), record, grid)
+    consequence += _weak_atomics(touches, pair, ordering)
     return Failure(Kind.RACE, RACE, f"{what}; nothing orders them\n{consequence}", place=str(one.site.line))
 
 
@@ -146,5 +162,5 @@ def races_in(record: Sequence[Access], grid: Grid, any_order: bool, ordering: Or
     for accesses in by_allocation.values():
         for touches in touches_of(accesses):
             if pair := _race(touches, any_order, ordering):
-                yield _failure(touches, pair, {access.time: access for access in accesses}, grid)
+                yield _failure(touches, pair, {access.time: access for access in accesses}, grid, ordering)
                 break
