@@ -16,11 +16,12 @@ from .graph.node import Node
 from .graph.rules import ORDINARY_EXPONENT
 from .overflows import Overflows
 from .readings.bound import varied
+from .readings.decays import gated_updates, steered_in
 from .readings.gates import rounded_apart, summed_first
 from .readings.interpolation import interpolating
 from .readings.merging import merged_blocks
 from .readings.recurrences import cancelling
-from .readings.regrouping import has_short_range, regrouping
+from .readings.regrouping import decays_first, has_short_range, regrouping
 from .readings.repeats import piling_up
 from .readings.rotations import turned_apart
 from .readings.scores import from_states
@@ -30,8 +31,8 @@ from .tied import Tied, tied_in
 def _regrouped(results: Results, forward: Results) -> Results | None:
     exponents = (np.frexp(node.value)[1] for node in results.nodes if node.op == "input")
     if has_short_range(results.rules) or any((abs(each) > ORDINARY_EXPONENT).any() for each in exponents):
-        return results.widened(regrouping(results.nodes, results.rules))
-    return None
+        return results.widened(regrouping(results.nodes, results.kept, results.rules))
+    return results.widened(decays_first(results.nodes))
 
 
 def _rescored(results: Results, forward: Results) -> Results | None:
@@ -40,6 +41,11 @@ def _rescored(results: Results, forward: Results) -> Results | None:
     if rules.kinks and rules.unit > rules.fine and patterns.top_scores(forward.nodes):
         return Results(results.targets, varied(rules, rescores=True))
     return None
+
+
+def _cancelled(results: Results, forward: Results) -> Results | None:
+    steered = results is not forward and bool(steered_in(gated_updates(forward.nodes)))
+    return results.widened(cancelling(results.nodes, steered=steered))
 
 
 def _exact_variance(results: Results, forward: Results) -> Results | None:
@@ -56,7 +62,7 @@ _WIDER: dict[str, Callable[[Results, Results], Results | None]] = {
     "rescored": _rescored,
     "constant": _exact_variance,
     "interpolated": lambda own, _: own.widened(interpolating(own.nodes)),
-    "cancelled": lambda own, _: own.widened(cancelling(own.nodes)),
+    "cancelled": _cancelled,
     "gate": lambda own, _: own.widened(rounded_apart(own.nodes, own.rules)),
     "states": lambda own, _: own.widened(from_states(own.nodes)),
     "merged": lambda own, _: own.widened(merged_blocks(own.nodes) if own.rules.kinks else None),

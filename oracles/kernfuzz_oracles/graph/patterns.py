@@ -49,8 +49,12 @@ def is_exp(node: Node) -> bool:
 
 
 def subtracts_maximum(node: Node) -> bool:
-    """Scores less their largest, as a softmax begins."""
-    return node.op == "subtract" and core(node.args[1]).op == "max"
+    """Scores less their largest, as a softmax begins. It may be a running one, or have a floor."""
+    if node.op != "subtract":
+        return False
+    largest = core(node.args[1])
+    floored = largest.op == "extreme" and any(core(arg).op == "max" for arg in largest.args)
+    return largest.op == "max" or floored or is_running_maximum(largest)
 
 
 def is_softmax(node: Node) -> bool:
@@ -70,9 +74,15 @@ def is_log(node: Node) -> bool:
     return node.op == "function" and node.params[0].function in (np.log, np.log2, np.log10)
 
 
+def under_log(node: Node) -> Node:
+    """What a logarithm is taken of. jax and scipy take a sum's magnitude, as its weights may be negative."""
+    operand = core(node.args[0])
+    return core(operand.args[0]) if operand.op == "absolute" else operand
+
+
 def is_log_sum_exp(node: Node) -> bool:
     node = unmoved(node)
-    return is_log(node) and is_sum_of_exp(node.args[0])
+    return is_log(node) and is_sum_of_exp(under_log(node))
 
 
 def _joins_paths(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..graph.rules import REACH, Rules
 from ..primitives import branches, leaves, moves, sums
 from ..primitives.moves import Scattered
 from .gates import Gates
+from .held_maxima import errors_of, held_maxima, is_stop
 from .slopes import slopes_of
 
 # A contribution to a gradient, and the branches of `where` that it has come out of.
@@ -41,11 +42,11 @@ def _saves_log(nodes: Sequence[Node]) -> bool:
     return bool(logs) and set(logs).isdisjoint(ancestors(node.args[0] for node in logs))
 
 
-def _downstream(nodes: Sequence[Node], sources: Iterable[Node]) -> list[Node]:
+def _downstream(nodes: Sequence[Node], sources: Iterable[Node], held: Container[Node] = ()) -> list[Node]:
     """The nodes through which the sources' gradients pass, and the sources."""
     found, between = set(sources), []
     for node in nodes:
-        if node.active and (node in found or not found.isdisjoint(node.args)):
+        if (node.active or node in held) and (node in found or not found.isdisjoint(node.args)):
             found.add(node)
             between.append(node)
     return between
@@ -98,6 +99,10 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gate
         parts = pending.pop(node)
         grad, gates = _total(node, parts, log_gates), parts[0][1] if row.elementwise else ()
         gates = gates and tuple(gate for gate in gates if all(gate in theirs for _, theirs in parts))
+        if is_stop(node):
+            if errors := errors_of(grad):
+                pending.setdefault(node.args[0], []).append((errors, ()))
+            continue
         slopes = (slopes_of(node),) if row.pull is branches.pull_choice else ()
         for which, arg in enumerate(node.args):
             pulled = row.pull(node, grad, which, *slopes) if arg in wanted else None
@@ -122,7 +127,7 @@ def _upstream(grad: np.ndarray) -> Node:
 def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) -> list[Node]:
     """The gradients of the inputs, given each output with its own."""
     nodes = in_order_of_use([output for output, _ in given])
-    saves = reads_output(nodes)
+    saves, held = reads_output(nodes), held_maxima(nodes)
     current().reads_log = _saves_log(nodes)
 
     def seed(from_saved: bool, rules: Rules, grad: Ball, output: Ball) -> Ball:
@@ -144,7 +149,7 @@ def gradients(given: Sequence[tuple[Node, np.ndarray]], inputs: Sequence[Node]) 
     upstreams = [(output, _upstream(grad)) for output, grad in given if output.active]
 
     def pulled_to(sources: Sequence[Node], from_saved: bool) -> dict[Node, Node]:
-        between, log_gates = _downstream(nodes, sources), Gates(nodes)
+        between, log_gates = _downstream(nodes, sources, held), Gates(nodes)
         pending: dict[Node, list[_Part]] = {}
         for output, upstream in upstreams:
             if output in between:

@@ -21,6 +21,9 @@ CHUNK = 64
 # A state that has shrunk by less than this factor is within the estimate.
 COLLAPSE = 4
 
+# A product that is multiplied out has several roundings of each term, and its bound has one.
+PRODUCT_COLLAPSE = 2
+
 # A chunk's correction of a state is a product of this many rounded factors: two decays, and two keys.
 CORRECTION_FACTORS = 4
 
@@ -122,14 +125,15 @@ def _decayed(product: Node, held: dict[Node, Any]) -> Any:
     return finite_part(held[state] * abs(decay.value))
 
 
-def cancelling(nodes: list[Node]) -> Extra | None:
+def cancelling(nodes: list[Node], *, steered: bool) -> Extra | None:
     """Where a state has cancelled, a chunked form has roundings of the terms that the state once held.
 
     That matters in two steps. An update that feeds back would have taken those roundings out. And a gate's
-    gradient is the state times the state's gradient, which a chunk multiplies out term by term.
+    gradient is the state times the state's gradient, which a parallel form multiplies out term by term. There
+    is no such form where the state has `steered` its own gates, as in an LSTM.
     """
     lost: dict[Node, Any] = {}
-    states = states_in(nodes)
+    states = {} if steered else states_in(nodes)
     transitions: set[Node] = set()
 
     def note(update: Node, ever: Any, now: Any, is_recurrent: Callable[[], Any]) -> Any:
@@ -155,8 +159,8 @@ def cancelling(nodes: list[Node]) -> Extra | None:
             return note(node, ever, now, lambda: carried(state) & transitions)
         if node.op == "multiply":
             if node.is_gradient and len(held) == 2 and states.keys() & held:
-                x, y = (each * (each > COLLAPSE * abs(arg.value)) for arg, each in held.items())
-                lost[node] = finite_part(x * y)
+                terms = finite_part(np.multiply(*held.values()))
+                lost[node] = terms * (terms > PRODUCT_COLLAPSE * abs(node.value))
             return _decayed(node, held)
         if node.op in (*_UNCHANGED, "move") and node.args[0] in held:
             return node.params[0].pick(earlier[0]) if node.op == "move" else earlier[0]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..graph import patterns
-from ..graph.ball import Ball, peak, radius_of, spread_to, unjudge
+from ..graph.ball import Ball, peak, radius_of, spread_to, unjudge, widen
 from ..graph.node import PRIMITIVES, Node
 from ..graph.rules import ORDINARY_EXPONENT, Rules, underflow
 from .bound import Extra, varied
@@ -121,7 +121,30 @@ def _for_step(node: Node, rules: Rules) -> Rules:
     return varied(rules, compute=narrow, tiny=underflow(narrow))
 
 
-def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
+def decays_first(nodes: Sequence[Node]) -> Extra | None:
+    """With ordinary inputs, only a recurrence's decays multiply to an underflow. A parallel form takes their
+    product first, and what that loses then meets the two factors of a term."""
+    states = states_in(nodes, backward=True)
+
+    def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
+        lost = rules.tiny * 2.0 ** (2 * ORDINARY_EXPONENT)
+        return widen(ball, (node.value != 0) * lost) if node in states else ball
+
+    return extra if states else None
+
+
+def _stacked(node: Node, known: dict[Node, Factors]) -> Factors:
+    parts = [known.get(arg) or _own(arg) for arg in node.args]
+    highest, lowest = (
+        node.params[0].function(
+            [spread_to(each, arg.value.shape) for each, arg in zip(side, node.args, strict=True)]
+        )
+        for side in zip(*parts, strict=True)
+    )
+    return np.maximum(highest, 1.0), np.where(node.value != 0, lowest, 1.0)
+
+
+def regrouping(nodes: Sequence[Node], results: Container[Node], rules: Rules) -> Extra | None:
     """Lets each product be formed from all its factors so far, in any order. None if that changes nothing."""
     known: dict[Node, Factors] = {}
     # Counted only back to the nearest sum. Through a loop's feedback they would otherwise multiply for ever.
@@ -144,6 +167,8 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
             terms = {arg: recent[arg] for arg in node.args if arg in recent}
             terms |= {arg: known[arg] for arg in sums if arg in known}
             factors = _multiplied_out(node, terms) if terms or node in states else None
+        if stacks := node.op == "assemble" and any(patterns.core(arg) in states for arg in node.args):
+            factors = _stacked(node, known)
         if node.op == "where" and any(arg.constant and (arg.value == -np.inf).any() for arg in node.args[1:]):
             masks.add(node)
         if factors is None:
@@ -151,9 +176,11 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
         if short:
             factors = _over_one_sum(node, factors, lengths)
         known[node] = highest, lowest = factors
-        if node.op in ("multiply", "divide", "logistic", "matmul", "sum"):
+        # A state that is stacked or returned is read too.
+        is_read = stacks or (node in results and patterns.core(node) in states)
+        if is_read or node.op in ("multiply", "divide", "logistic", "matmul", "sum"):
             # Two factors underflow alike in either order, and a sum is no further factor.
-            has_three = node in added or any(arg in known for arg in node.args)
+            has_three = is_read or node in added or any(arg in known for arg in node.args)
             # What a state's terms lose is counted where it is read, and not again at each decay.
             lowest = lowest if node.op != "sum" and has_three and node not in decayed else np.float64(1)
             if peak(highest) > rules.limit or np.any(lowest < _for_step(node, rules).compute.smallest_normal):
@@ -174,6 +201,8 @@ def regrouping(nodes: Sequence[Node], rules: Rules) -> Extra | None:
         highest, lowest = risky[node]
         if rules.typical:  # unrelated losses add as a root
             highest = highest / min(math.sqrt(lengths.get(node, 1)), ESTIMATE_MARGIN)
+        if node.op == "assemble" or patterns.passed_on(node):  # in a rerun, any move looks exact
+            ball = Ball(ball.value, ball.radius, least=ball.least)
         return in_any_order(_for_step(node, rules), ball, highest, lowest)
 
     return extra if risky else None

@@ -244,9 +244,7 @@ def reruns(
     nodes: Sequence[Node], targets: Collection[Node], rules: Rules, count: int, extra: Extra | None = None
 ) -> dict[Node, Runs | None]:
     rules, unrounded = varied(rules, typical=True), varied(rules, typical=True, matmul=None)
-    logged = {
-        patterns.core(node.args[0]) for node in nodes if node.op == "function" and patterns.is_log(node)
-    }
+    logged = {patterns.under_log(node) for node in nodes if patterns.is_log(node)}
 
     @functools.lru_cache(maxsize=8)
     def rounding_of(node: Node) -> Any:

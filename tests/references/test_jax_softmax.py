@@ -1,0 +1,62 @@
+"""jax's softmax starts its maximum at −inf and holds it fixed. Neither may narrow a budget."""
+
+import numpy as np
+import pytest
+import torch
+from jax import nn
+
+import kernfuzz as kf
+from kernfuzz_oracles import compare, evaluate, round_to
+
+
+def gradient(truth, x, upstream, dtype):
+    evaluation = evaluate(truth, {"x": round_to(x, dtype)}, dtype=dtype, wrt=["x"])
+    return evaluation.gradients({"out": round_to(upstream, dtype)})["x"]
+
+
+def logsumexp(x):
+    top = x.amax(-1, keepdim=True)
+    return (top + (x - top).exp().sum(-1, keepdim=True).log())[..., 0]
+
+
+def test_weights_may_come_from_a_rounded_log_sum_exp():
+    x = np.full((1, 2), 8192, np.float32)
+    expected = gradient(kf.from_jax(lambda x: nn.logsumexp(x, -1)), x, [1], "float32")
+    got = np.exp(x - np.float32(8192 + np.log(2)))
+    assert abs(got - 0.5).min() > 1e-4 and not compare(got, expected).failed
+    assert compare(got + np.float32(0.05), expected).failed
+
+
+def test_saturated_weights_may_be_computed_again():
+    expected = gradient(
+        kf.from_jax(lambda x: nn.softmax(np.array([534.0, 0]) * x[0]) @ x[1]), [[1, 1], [3, 5]], 1, "float32"
+    )
+    verdicts = [compare(np.float32([[0, 0], [1 + error, 0]]), expected).failed for error in (6e-5, 1e-2)]
+    assert verdicts == [False, True]
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        kf.from_jax(lambda x: nn.logsumexp(x, -1)),
+        kf.from_torch(
+            lambda x: (x - (top := x.detach().amax(-1, keepdim=True))).exp().sum(-1).log() + top[:, 0]
+        ),
+    ],
+)
+def test_a_kernel_may_differentiate_through_a_maximum_that_the_truth_holds_fixed(reference):
+    random = np.random.default_rng(0)
+    x, upstream = (torch.tensor(random.normal(size=shape)).bfloat16() for shape in ((32, 200), 32))
+    x = (x / 4).requires_grad_()
+    logsumexp(x).backward(upstream)
+    expected = gradient(reference, x.detach().double().numpy(), upstream.double().numpy(), "bfloat16")
+    got = x.grad.double().numpy()
+    assert not compare(round_to(got, "bfloat16"), expected).failed
+    assert compare(round_to(got * 1.5, "bfloat16"), expected).failed
+
+
+def test_a_maximum_that_is_held_fixed_still_passes_no_gradient():
+    reference = kf.from_torch(lambda x: (x - x.amax(-1, keepdim=True).detach()).exp())
+    expected = gradient(reference, [[0, 1]], [[1, 1]], "float32")
+    assert np.allclose(expected.value, [[np.exp(-1), 1]], rtol=1e-12)
+    assert compare(np.float32([[np.exp(-1), -np.exp(-1)]]), expected).failed
