@@ -87,6 +87,7 @@ STEPS: dict[str, Step] = {
     "degrees": _times(180 / math.pi),
     "ndtr": _ndtr,
     "logit": lambda x: _log(divide(x, subtract(number(1), x))),
+    "expit": lambda x: divide(number(1), add(number(1), functions.exp(negative(x)))),
     "log_expit": lambda x: negative(_logaddexp(number(0), negative(x))),
     "xlogy": lambda x, y: _zero_or(x, y, multiply(x, _log(y))),
     "xlog1py": lambda x, y: _zero_or(x, y, multiply(x, SMOOTH["log1p"](y))),

@@ -160,7 +160,7 @@ def _inverse(function: Function, divisor: Callable[[Node], Node]) -> Smooth:
     return Smooth(function, (pull,))
 
 
-def _sigmoidal(function: Function, slope: Function, *, positive: bool = False) -> Smooth:
+def _sigmoidal(function: Function, slope: Function) -> Smooth:
     """A bounded function whose slope is steepest at 0 and falls away on both sides."""
 
     def bound(rules: Rules, node: Node, x: Ball) -> Ball:
@@ -179,7 +179,7 @@ def _sigmoidal(function: Function, slope: Function, *, positive: bool = False) -
     def pull(grad: Node, result: Node, x: Node) -> Node:
         return with_gradient_floor(multiply(grad, derivative(x)), grad)
 
-    return Smooth(function, (pull,), bound, positive=positive)
+    return Smooth(function, (pull,), bound)
 
 
 def _angle(rules: Rules, node: Node, x: Ball) -> Ball:
@@ -345,7 +345,6 @@ SMOOTH: dict[str, Smooth] = {
     "tanh": _sigmoidal(np.tanh, lambda t: 1 / np.cosh(t) ** 2),
     "erf": _sigmoidal(error_function.erf, _gaussian),
     "erfc": _sigmoidal(lambda t: 1 - error_function.erf(t), lambda t: -_gaussian(t)),
-    "expit": _sigmoidal(lambda t: 1 / (1 + np.exp(-t)), lambda t: 0.25 / np.cosh(t / 2) ** 2, positive=True),
     "hypot": Smooth(
         np.hypot,
         (lambda g, r, x, y: multiply(g, divide(x, r)), lambda g, r, x, y: multiply(g, divide(y, r))),

@@ -1,4 +1,4 @@
-"""jax's softmax starts its maximum at −inf and holds it fixed. Neither may narrow a budget."""
+"""jax spells a softmax and a sigmoid in its own way, which must not narrow what a kernel is allowed."""
 
 import numpy as np
 import pytest
@@ -60,3 +60,19 @@ def test_a_maximum_that_is_held_fixed_still_passes_no_gradient():
     expected = gradient(reference, [[0, 1]], [[1, 1]], "float32")
     assert np.allclose(expected.value, [[np.exp(-1), 1]], rtol=1e-12)
     assert compare(np.float32([[np.exp(-1), -np.exp(-1)]]), expected).failed
+
+
+def test_a_sigmoid_is_a_gate_as_the_spelled_one_is():
+    def recurrence(sigmoid):
+        def truth(x):
+            state = 0.0
+            for gate, term in zip(sigmoid(x[0]), x[1], strict=True):
+                state = gate * state + term
+            return state
+
+        return truth
+
+    x = 4 * np.random.default_rng(0).normal(size=(2, 9, 8))
+    spellings = kf.from_jax(recurrence(nn.sigmoid)), recurrence(lambda x: 1 / (1 + np.exp(-x)))
+    in_jax, spelled = (gradient(truth, x, np.ones(8), "float32").radius for truth in spellings)
+    assert np.allclose(in_jax, spelled, rtol=0.2, atol=0)
