@@ -32,7 +32,7 @@ def _regrouped(results: Results, forward: Results) -> Results | None:
     exponents = (np.frexp(node.value)[1] for node in results.nodes if node.op == "input")
     if has_short_range(results.rules) or any((abs(each) > ORDINARY_EXPONENT).any() for each in exponents):
         return results.widened(regrouping(results.nodes, results.kept, results.rules))
-    return results.widened(decays_first(results.nodes))
+    return results.widened(decays_first(results.nodes, results.rules))
 
 
 def _rescored(results: Results, forward: Results) -> Results | None:

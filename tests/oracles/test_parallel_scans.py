@@ -60,3 +60,16 @@ def test_a_decays_gradient_may_be_multiplied_out(dtype):
         assert oracles.compare(got * (1 + 64 * np.finfo(dtype).eps), expected).failed
         used += "cancelled state" in comparison.allowances
     assert used
+
+
+def test_a_format_of_little_range_does_not_excuse_ordinary_errors():
+    inputs = {"a": np.full((4, 8), 0.5, "f"), "u": np.ones((4, 8), "f"), "h0": np.ones(8, "f")}
+    precision = oracles.Precision(compute=oracles.Format(6, 20))
+    evaluation = oracles.evaluate(
+        lambda **named: states(**named)[-1], inputs, dtype="float32", precision=precision
+    )
+    expected = evaluation.outputs["out"]
+    assert [oracles.compare(np.float32(expected.value * by), expected).failed for by in (1, 1.1)] == [
+        False,
+        True,
+    ]

@@ -121,13 +121,14 @@ def _for_step(node: Node, rules: Rules) -> Rules:
     return varied(rules, compute=narrow, tiny=underflow(narrow))
 
 
-def decays_first(nodes: Sequence[Node]) -> Extra | None:
+def decays_first(nodes: Sequence[Node], rules: Rules) -> Extra | None:
     """With ordinary inputs, only a recurrence's decays multiply to an underflow. A parallel form takes their
     product first, and what that loses then meets the two factors of a term."""
-    states = states_in(nodes, backward=True)
+    largest = 2.0 ** (2 * ORDINARY_EXPONENT)
+    # In a range shorter than float32's, that loss would exceed ordinary terms.
+    states = states_in(nodes, backward=True) if (lost := rules.tiny * largest) < 1 / largest else {}
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
-        lost = rules.tiny * 2.0 ** (2 * ORDINARY_EXPONENT)
         return widen(ball, (node.value != 0) * lost) if node in states else ball
 
     return extra if states else None
