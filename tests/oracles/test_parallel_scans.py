@@ -73,3 +73,13 @@ def test_a_format_of_little_range_does_not_excuse_ordinary_errors():
         False,
         True,
     ]
+
+
+@pytest.mark.parametrize(("matmul", "allowed"), [("tf32", True), (None, False)])
+def test_a_states_last_term_may_be_truncated_after_a_decay_just_under_one(expect, passes, matmul, allowed):
+    def last_state(k, v, g):
+        return states(np.exp(g), [np.outer(*pair) for pair in zip(k, v, strict=True)], np.zeros((1, 1)))[-1]
+
+    expected = expect(last_state, [[0], [0], [2]], [[0], [0], [4]], [-1, -1, 0], matmul=matmul)
+    assert passes(8 * (1 - 2.0**-11), expected) == allowed
+    assert not passes(7.9, expected)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import attrs
 import numpy as np
@@ -84,12 +84,22 @@ def _folds(scale: Node) -> bool:
     return not patterns.is_mask(scale) and (value.ndim < 2 or 1 in value.shape[-2:])
 
 
-def _scaled_later(nodes: Sequence[Node], folds: Callable[[Node], bool] = _folds) -> set[Node]:
+def _decays_a_state(node: Node) -> bool:
+    """A chunked kernel scales even the last term of such a sum: by a decay over no steps, which may come out
+    just under 1, so that the operand is truncated."""
+    products = [term.args for term in node.args if node.op == "add" and term.op == "multiply"]
+    pairs = (pair for args in products for pair in (args, args[::-1]))
+    return any(state.op in ("add", "subtract") and not decay.constant for state, decay in pairs)
+
+
+def _scaled_later(
+    nodes: Sequence[Node], folds: Callable[[Node], bool] = _folds, sums: Iterable[Node] = ()
+) -> set[Node]:
     """The matrix products that reach, through sums and moves, a factor that could go into an operand.
 
-    A softmax has such a factor in a kernel that takes it by exp2: log₂ e.
+    A softmax has such a factor in a kernel that takes it by exp2: log₂ e. So have the `sums`.
     """
-    scaled: set[Node] = set()
+    scaled = set(sums)
     for node in reversed(nodes):
         if patterns.subtracts_maximum(node):
             scaled.add(node.args[0])
@@ -107,7 +117,7 @@ def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[
     reordered, chained = _reordered(nodes, rules), _chained(nodes)
     if rules.unit > rules.fine:
         reordered = dict.fromkeys(_scaled_later(nodes, lambda scale: False), 0) | reordered
-    scaled = _scaled_later(nodes) if rules.operand_unit else ()
+    scaled = _scaled_later(nodes, sums=filter(_decays_a_state, nodes)) if rules.operand_unit else ()
 
     def step(node: Node, *operands: Ball) -> Ball:
         ball = ball_from(rules, extra, node, *operands)
