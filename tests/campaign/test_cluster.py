@@ -6,6 +6,8 @@ import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import threading
 import time
 
@@ -113,6 +115,32 @@ def test_an_answer_that_never_comes_leaves_no_traceback(kernfuzz, cluster, caplo
         time.sleep(0.3)  # for the client to notice
         gc.collect()
     assert "Traceback" not in caplog.text
+
+
+def test_a_line_that_breaks_under_a_message_leaves_no_traceback(kernfuzz, cluster):
+    script = f"""
+import pathlib, threading, time
+from kernfuzz.cluster.pool import ClusterPool
+from kernfuzz.options import Options
+
+options = Options(specs=("kernels.py",), corpus=pathlib.Path(), scheduler={cluster.address!r})
+pool = ClusterPool(options, threading.Event(), print)
+client, message = pool._client, {{"op": "heartbeat-client"}}
+line = client.scheduler_comm
+
+def cut():
+    line.send(message)  # waits to be written as the line breaks
+    line.comm.abort()
+    client._send_to_scheduler_safe(message)  # comes before the client has noticed
+
+client.loop.add_callback(cut)
+while not line.stopped.is_set():
+    time.sleep(0.02)
+pool.close()
+"""
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, cwd=kernfuzz.path, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_failure_outlives_the_worker_that_shrinks_it(kernfuzz, cluster, start, logged):

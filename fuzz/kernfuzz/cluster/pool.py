@@ -25,6 +25,8 @@ ROLL_SECONDS = 1.0
 WAIT_SECONDS = 600
 # A Dask worker that stays, but keeps dropping its workers, is left alone after this many.
 MAX_LOSSES = 3
+# Which of these reports a broken line depends on what the client was doing as it broke.
+DASK_LOGS = ("distributed", "distributed.client", "tornado.application")
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -37,7 +39,8 @@ class ClusterPool:
         self._options, self._stopping, self._emit = options, stopping, emit
         self._bundle = pickle.dumps(pack(options))
         # The run says in a line what Dask would say in pages.
-        logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
+        for name in DASK_LOGS:
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         logging.getLogger("asyncio").addFilter(_is_news)
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
