@@ -106,6 +106,8 @@ ALLOWANCES = (
     _wider("cancelled state", "cancelled"),
     # A chunked form takes a decay from the running sum of the log gates, which is rounded at its own size.
     _wider("summed gates", "summed"),
+    # A recurrent form of a fading softmax takes each step's decay from a running exponent, and rounds that.
+    _wider("running exponent", "stepped"),
     # A chunked form takes a gate's gradient as a difference of rounded products, however small it comes out.
     _wider("cancelled gate", "gate"),
     # A chunked form turns queries and keys by the running sum of the angles, and rounds them so.

@@ -17,6 +17,7 @@ from .graph.rules import ORDINARY_EXPONENT
 from .overflows import Overflows
 from .readings.bound import varied
 from .readings.decays import gated_updates, steered_in
+from .readings.exponents import stepped
 from .readings.gates import rounded_apart, summed_first
 from .readings.interpolation import interpolating
 from .readings.merging import merged_blocks
@@ -67,6 +68,7 @@ _WIDER: dict[str, Callable[[Results, Results], Results | None]] = {
     "states": lambda own, _: own.widened(from_states(own.nodes)),
     "merged": lambda own, _: own.widened(merged_blocks(own.nodes) if own.rules.kinks else None),
     "summed": lambda own, forward: own.widened(summed_first(forward.nodes, own.rules)),
+    "stepped": lambda own, forward: own.widened(stepped(forward.nodes)),
     "turned": lambda own, forward: own.widened(turned_apart(forward.nodes)),
 }
 

@@ -145,11 +145,8 @@ CASES = {
 
 
 def test_every_allowance_has_a_kernel_that_needs_it():
-    with_options = {"rounded option"}  # in test_rounded_options.py
-    assert set(CASES) | with_options == {allowance.name for allowance in ALLOWANCES} | {
-        TIED_INDEX,
-        ANY_WINNER,
-    }
+    elsewhere = {"rounded option", "running exponent"}  # in test_rounded_options.py and test_library_forms.py
+    assert set(CASES) | elsewhere == {allowance.name for allowance in ALLOWANCES} | {TIED_INDEX, ANY_WINNER}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -28,9 +28,7 @@ def test_weights_may_come_from_a_rounded_log_sum_exp():
 
 
 def test_saturated_weights_may_be_computed_again():
-    expected = gradient(
-        kf.from_jax(lambda x: nn.softmax(np.array([534.0, 0]) * x[0]) @ x[1]), [[1, 1], [3, 5]], 1, "float32"
-    )
+    expected = gradient(kf.from_jax(lambda x: nn.softmax(x[0]) @ x[1]), [[534, 0], [3, 5]], 1, "float32")
     verdicts = [compare(np.float32([[0, 0], [1 + error, 0]]), expected).failed for error in (6e-5, 1e-2)]
     assert verdicts == [False, True]
 

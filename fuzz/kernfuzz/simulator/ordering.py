@@ -40,22 +40,23 @@ class Chains:
     """Each run of `team` programs shares one clock, and is known by its own number."""
 
     def __init__(self, record: Sequence[Access], team: int, supposed: Container[Duty] = ()) -> None:
-        self._supposed = supposed
         self.releases: dict[int, list[Release]] = collections.defaultdict(list)
         self.clocks: dict[int, list[tuple[int, Clock]]] = collections.defaultdict(lambda: [(-1, {})])
         # The time and the program of each acquire that told that program something new.
         self.acquires: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
         if watched := [access.addresses() for access in record if access.site.observes]:
-            self._follow(record, np.unique(np.concatenate(watched)), team)
+            self._follow(record, np.unique(np.concatenate(watched)), team, supposed)
 
-    def _follow(self, record: Sequence[Access], watched: np.ndarray, size: int) -> None:
+    def _follow(
+        self, record: Sequence[Access], watched: np.ndarray, size: int, supposed: Container[Duty]
+    ) -> None:
         published: dict[int, Clock] = {}
         seen: dict[tuple[int, int], int] = {}
         number = 0
         for access in record:
             site, time = access.site, access.time
-            acquires = site.acquires or (site, ACQUIRE) in self._supposed
-            publishes = site.releases or (site, RELEASE) in self._supposed
+            acquires = site.acquires or (site, ACQUIRE) in supposed
+            publishes = site.releases or (site, RELEASE) in supposed
             if not (acquires or publishes):
                 continue
             addresses = access.addresses()

@@ -104,9 +104,9 @@ def extends_path(node: Node) -> bool:
     return any(map(_joins_paths, node.args)) or all(map(_is_log_probability, node.args))
 
 
-def exp_beside_one(node: Node) -> Node | None:
-    """The exponential in 1 + exp(t)."""
-    if node.op == "add":
+def exp_beside_one(node: Node, op: str = "add") -> Node | None:
+    """The exponential in 1 + exp(t), or in a difference of those two."""
+    if node.op == op:
         for one, other in (node.args, node.args[::-1]):
             if other.op == "exp" and one.constant and one.value.ndim == 0 and one.value == 1:
                 return other

@@ -174,7 +174,15 @@ def pull_subtract(node: Node, grad: Node, which: int) -> Node:
     grad = _along_path(node, grad)
     if which and (patterns.is_mean_of(*node.args[::-1]) or patterns.is_running_maximum(node.args[1])):
         grad = correction(grad)
+    if (exp := patterns.exp_beside_one(node, "subtract")) is not None:
+        grad = adjust(grad, _from_expm1, exp)
     return negative(grad) if which else grad
+
+
+def _from_expm1(rules: Rules, grad: Ball, exp: Ball) -> Ball:
+    """A kernel has 1 − exp(t) as `expm1`, whose slope torch and jax take as its rounded result plus 1."""
+    error = abs(1 - exp.value) * (rules.unit + GRADIENT_FLOOR_ROUNDINGS * rules.fine)
+    return widen(grad, abs(grad.value) * np.fmin(error / exp.value, 1.0))
 
 
 def _along_path(node: Node, grad: Node) -> Node:

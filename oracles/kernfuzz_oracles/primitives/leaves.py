@@ -140,7 +140,7 @@ def adjust(
     x: Node,
     bound: Callable[..., Ball] = _unchanged,
     *others: Node,
-    pull: Callable[[Node], Node] | None = None,
+    pull: Callable[[Node], Node | None] | None = None,
 ) -> Node:
     """The same values, with the ball `bound(rules, x, *others)` and, if given, the gradient `pull(grad)`."""
     return apply("adjust", x, *others, params=(bound, pull))
@@ -149,6 +149,21 @@ def adjust(
 def pull_adjust(node: Node, grad: Node, which: int) -> Node | None:
     pull = node.params[1]
     return None if which else pull(grad) if pull else grad
+
+
+def _no_gradient(grad: Node) -> None:
+    return None
+
+
+def stop(x: Node) -> Node:
+    """The same values, through which no gradient passes."""
+    node = adjust(x, pull=_no_gradient)
+    node.active = False
+    return node
+
+
+def is_stop(node: Node) -> bool:
+    return node.op == "adjust" and node.params[1] is _no_gradient
 
 
 def widened(x: Node, extra: Any) -> Node:

@@ -15,7 +15,7 @@ from ..graph.rules import REACH, Rules
 from ..primitives import branches, leaves, moves, sums
 from ..primitives.moves import Scattered
 from .gates import Gates
-from .held_maxima import errors_of, held_maxima, is_stop
+from .held_maxima import errors_of, held_maxima
 from .slopes import slopes_of
 
 # A contribution to a gradient, and the branches of `where` that it has come out of.
@@ -99,7 +99,7 @@ def _pull_back(nodes: Sequence[Node], pending: dict[Node, list[_Part]], log_gate
         parts = pending.pop(node)
         grad, gates = _total(node, parts, log_gates), parts[0][1] if row.elementwise else ()
         gates = gates and tuple(gate for gate in gates if all(gate in theirs for _, theirs in parts))
-        if is_stop(node):
+        if leaves.is_stop(node):
             if errors := errors_of(grad):
                 pending.setdefault(node.args[0], []).append((errors, ()))
             continue

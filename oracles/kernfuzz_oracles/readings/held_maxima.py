@@ -13,13 +13,9 @@ import numpy as np
 from ..graph import patterns
 from ..graph.node import Node, ancestors
 from ..primitives.arithmetic import subtract
-from ..primitives.leaves import fixed
+from ..primitives.leaves import fixed, is_stop
 
 _SELECTING = ("move", "adjust", "where", "max", "extreme")
-
-
-def is_stop(node: Node) -> bool:
-    return node.op == "adjust" and not node.active and node.args[0].active
 
 
 def held_maxima(nodes: Sequence[Node]) -> set[Node]:

@@ -14,7 +14,7 @@ from kernfuzz_oracles.following.elementwise import STEPS
 from kernfuzz_oracles.following.operands import lift_float, note_widening, settle
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, is_complex, track
-from kernfuzz_oracles.primitives.leaves import adjust
+from kernfuzz_oracles.primitives.leaves import stop
 
 
 def _step(name: str) -> Function:
@@ -45,15 +45,7 @@ def _is_below(x: Any, y: Any) -> Any:
 def detached(x: Any) -> Any:
     if is_complex(x):
         return as_complex(detached(x.real), detached(x.imag))
-    if not isinstance(x, Tracked) or not x.read().active:
-        return x
-    node = adjust(x.read(), pull=_no_gradient)
-    node.active = False
-    return Tracked(node)
-
-
-def _no_gradient(grad: Any) -> Any:
-    return None
+    return Tracked(stop(x.read())) if isinstance(x, Tracked) and x.read().active else x
 
 
 map_each(

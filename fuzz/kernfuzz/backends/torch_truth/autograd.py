@@ -10,26 +10,18 @@ from kernfuzz_oracles.following.operands import nominal
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked
 from kernfuzz_oracles.graph.ball import Ball
-from kernfuzz_oracles.primitives.leaves import adjust
+from kernfuzz_oracles.primitives.leaves import adjust, stop
 
 
 def is_active(array: Any) -> bool:
     return isinstance(array, Tracked) and array.elements().active
 
 
-def _nothing(grad: Any) -> Any:
-    return None
-
-
 def stopped(array: Any) -> Any:
     """The same values, through which no gradient passes."""
     if isinstance(array, Complex):
         return Complex(stopped(array.real), stopped(array.imag))
-    if not is_active(array):
-        return array
-    node = adjust(array.read(), pull=_nothing)
-    node.active = False
-    return Tracked(node)
+    return Tracked(stop(array.read())) if is_active(array) else array
 
 
 def _refused(array: Any) -> Any:
