@@ -118,6 +118,8 @@ ALLOWANCES = (
     Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
     # Autograd keeps each gradient on the way in float16, and one does not fit.
     Allowance("float16 gradient", _nonfinite(lambda expected: ask(expected, "narrow gradient"))),
+    # The truth spells a sigmoid with an exp that overflows, and autograd multiplies that by zero.
+    Allowance("spelled sigmoid", _nonfinite(lambda expected: ask(expected, "spelled sigmoid"))),
     # The inputs that an element depends on are so large that each way to arrange it overflows somewhere.
     Allowance(
         "extreme inputs", _nonfinite(lambda expected: expected.may_overflow and expected.may_overflow())

@@ -99,6 +99,7 @@ class Excuses:
             "tied": lambda: self._tied.get(name),
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
             "vast scores": lambda: self._overflows.vast_scores.get(node, np.False_),
+            "spelled sigmoid": lambda: self._overflows.spelled_sigmoids.get(node, np.False_),
             "extreme": lambda: self._overflows.extreme(node),
             "narrow gradient": lambda: self._overflows.narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._overflows.narrow_operands.get(node, np.False_),

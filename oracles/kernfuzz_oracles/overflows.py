@@ -13,10 +13,10 @@ import numpy as np
 from .budget import Results
 from .formats import FLOAT32, format_of, is_float
 from .graph import patterns
-from .graph.ball import Ball, finite_part, finite_peak, peak
-from .graph.node import Node
+from .graph.ball import Ball, finite_part, finite_peak, is_wild, peak
+from .graph.node import Node, ancestors
 from .graph.rules import HEADROOM
-from .readings.bound import ball_from, varied
+from .readings.bound import ball_from, bounds, varied
 from .readings.gradients import reads_output
 from .readings.influence import reached, rewritten
 
@@ -51,6 +51,15 @@ class Overflows:
         vast = math.log(rules.compute.largest) / (HEADROOM * rules.unit)
         tops = patterns.top_scores(self.forward.nodes)
         return self._reached({node: abs(finite_part(node.value)) > vast for node in tops})
+
+    @functools.cached_property
+    def spelled_sigmoids(self) -> dict[Node, Any]:
+        """Where autograd, on the truth's own steps, multiplies an exponential that has overflowed by zero."""
+        nodes, rules = self.forward.nodes, self.results.rules
+        sigmoids = (node for node in nodes if node.op == "logistic" and not node.params[1])
+        divisors = {node.args[1] for node in sigmoids if rules.kinks and node.args[1].active}
+        balls = bounds(ancestors(divisors), divisors, rules)
+        return self._reached({node: is_wild(balls[node]) for node in divisors})
 
     @functools.cached_property
     def _overflows(self) -> dict[Node, Any]:

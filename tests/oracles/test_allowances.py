@@ -138,6 +138,9 @@ CASES = {
     "float16 gradient": case(
         lambda x: x / 1024 * 1024, [1, 1], [INF, 1], [[900, 1], [1000, INF]], "float16", [1000, 1]
     ),
+    "spelled sigmoid": case(
+        lambda x: x / (1 + np.exp(-x)), [-100, 0], [NAN, 0.5], [[1, 0.5], [0, NAN]], upstream=[1, 1]
+    ),
     "extreme inputs": case(lambda x: x * 0.3, [3e37, 1], [NAN, 0.3], [[9e36, NAN], [1e36, 0.3]]),
     TIED_INDEX: case(lambda x: np.argmax(x), [7, 0, 7], 2, [1]),
     ANY_WINNER: case(lambda x: oracles.any_winner(np.zeros(1), [0, 0], x), [3, 4], [3], [[7]]),

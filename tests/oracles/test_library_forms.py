@@ -25,6 +25,54 @@ def test_the_slope_of_expm1_may_cancel_however_the_truth_spells_it(truth, dtype)
     assert compare(round_to(np.where(got < 0.25, 0, got), dtype), expected).failed
 
 
+@pytest.mark.parametrize("low", [-100, -1000])
+@pytest.mark.parametrize(
+    ("truth", "legal"),
+    [
+        (kf.from_torch(lambda x: torch.nn.functional.silu(x)), False),
+        (kf.from_torch(lambda x: x * x.sigmoid()), False),
+        (kf.from_jax(lambda x: jax.nn.silu(x)), False),
+        (kf.from_torch(lambda x: x / (1 + (-x).exp())), True),
+    ],
+)
+def test_a_gradient_may_overflow_only_where_the_truth_spells_its_sigmoid(truth, legal, low):
+    x = torch.tensor([low, 1.0], requires_grad=True)
+    evaluation = evaluate(truth, {"x": x.detach().numpy()}, dtype="float32", wrt=["x"])
+    expected = evaluation.gradients({"out": np.ones(2, np.float32)})["x"]
+    own, spelled = (
+        torch.autograd.grad(y.sum(), x)[0].numpy() for y in (x * x.sigmoid(), x / (1 + (-x).exp()))
+    )
+    assert np.isnan(spelled[0]) and compare(spelled, expected).failed != legal
+    assert not compare(own, expected).failed and compare(own + np.float32([0.1, 0]), expected).failed
+
+
+def test_one_closed_gate_leaves_a_deep_gradient_judged():
+    def stack(x, w):
+        for layer in w:
+            x = x + torch.nn.functional.silu(x @ layer) @ layer.T / 64
+        return x
+
+    random = np.random.default_rng(0)
+    x, w, upstream = (np.float32(random.normal(size=shape)) for shape in ((8, 16), (6, 16, 16), (8, 16)))
+    x[0] *= 50
+    assert (x @ w[0]).min() < -100
+    evaluation = evaluate(kf.from_torch(stack), {"x": x, "w": w}, dtype="float32", wrt=["w"])
+    expected, weights = evaluation.gradients({"out": upstream})["w"], torch.tensor(w, requires_grad=True)
+    stack(torch.tensor(x), weights).backward(torch.tensor(upstream))
+    assert not compare(got := weights.grad.numpy(), expected).failed
+    assert compare(got * np.float32(1.05), expected).wrong.mean() > 0.5
+
+
+def test_the_sigmoid_of_a_constant_or_a_complex_number_is_followed():
+    def truth(x):
+        return torch.complex(x, x).sigmoid().real * (torch.arange(3.0).sigmoid() * 4).long()
+
+    x = np.float32([-1, 1, 3])
+    expected = evaluate(kf.from_torch(truth), {"x": x}, dtype="float32").outputs["out"]
+    assert not compare(got := truth(torch.tensor(x)).numpy(), expected).failed
+    assert compare(got * np.float32([1.01, 1, 1]), expected).failed
+
+
 def wkv_table(k, v, w):
     gap = np.arange(len(k))[:, None, None] - np.arange(len(k))[:, None]
     scores = np.where(gap >= 0, k - gap * w, -np.inf)

@@ -61,7 +61,7 @@ def divide(x: Node, y: Node) -> Node:
     """x / (1 + exp(t)) and exp(t) / (1 + exp(t)) are sigmoids, which kernels have as one step."""
     exp = patterns.exp_beside_one(y)
     if exp is not None and (x is exp or not (patterns.is_exp(x) or patterns.is_sum_of_exp(x))):
-        return apply("logistic", x, y, exp.args[0], params=(x is exp,))
+        return apply("logistic", x, y, exp.args[0], params=(x is exp, False))
     return apply("divide", x, y)
 
 
@@ -296,20 +296,19 @@ def _from_saved_softmax(rules: Rules, pulled: Ball, output: Ball) -> Ball:
 
 
 def bound_logistic(rules: Rules, node: Node, x: Ball, y: Ball, exponent: Ball) -> Ball:
-    (rising,) = node.params
+    rising = node.params[0]
     floor = (1.0 if rising else magnitude(x) + REACH * radius_of(x)) * (FLOOR_ROUNDINGS * rules.fine)
     quotient = bound_divide(rules, node, x, y)
     result = widen(quotient, np.where(np.isfinite(node.value), floor, 0.0))
-    # For a large t it is next to zero, whether or not exp overflows. That does not hold for its gradient,
-    # where autograd multiplies the infinity by zero.
-    if not rising and not (rules.kinks and node.args[2].active) and peak(quotient.radius) == np.inf:
+    # For a large t it is next to zero, whether or not exp overflows.
+    if not rising and peak(quotient.radius) == np.inf:
         large = (exponent.value - REACH * radius_of(exponent) > -np.log(rules.fine)) & (floor < np.inf)
         result.radius = np.where(large, np.minimum(result.radius, floor + rules.tiny), result.radius)
     return result
 
 
 def pull_logistic(node: Node, grad: Node, which: int) -> Node | None:
-    (x, y, _), (rising,) = node.args, node.params
+    (x, y, _), rising = node.args, node.params[0]
     if which < 2:
         return None if which or rising else divide(grad, y)
     if not rising:

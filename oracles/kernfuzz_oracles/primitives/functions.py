@@ -98,6 +98,12 @@ def pull_exp(node: Node, grad: Node, which: int) -> Node:
     return adjust(pulled, from_saved_exponent) if rounded else pulled
 
 
+def times_sigmoid(factor: Node, x: Node) -> Node:
+    """A library's sigmoid. It is the spelled one, but has a derivative of its own, which never overflows."""
+    exponent = negative(x)
+    return apply("logistic", factor, add(number(1), exp(exponent)), exponent, params=(False, True))
+
+
 def sqrt(x: Node) -> Node:
     return apply("sqrt", x)
 

@@ -44,7 +44,7 @@ PRIMITIVES.update(
     subtract=_each(operator.sub, arithmetic.bound_add, arithmetic.pull_subtract),
     multiply=_each(operator.mul, arithmetic.bound_multiply, arithmetic.pull_multiply),
     divide=_each(operator.truediv, arithmetic.bound_divide, arithmetic.pull_divide),
-    logistic=_each(lambda rising, x, y, t: x / y, arithmetic.bound_logistic, arithmetic.pull_logistic),
+    logistic=_each(lambda rising, own, x, y, t: x / y, arithmetic.bound_logistic, arithmetic.pull_logistic),
     exp=_each(np.exp, functions.bound_exp, functions.pull_exp),
     sqrt=_each(np.sqrt, functions.bound_sqrt, functions.pull_sqrt),
     function=_each(lambda f, *xs: f.function(*xs), functions.bound_function, functions.pull_function),

@@ -149,11 +149,13 @@ def _disturbed(node: Node, runs: Any, count: int, size: Any, mass: Any, rules: R
     """`runs` is the step's value itself where its operands are exact."""
     row, value = PRIMITIVES[node.op], node.value
     if not peak(size) < np.inf:
-        # What overflows is infinite in a kernel, which a later step may undo, though not in a gradient.
+        # What overflows is infinite in a kernel, which a later step may undo. In a gradient, only a
+        # sigmoid does.
         # Anything else that is not judged could be anything.
         # A rerun may stay in range where the truth does not: exp(t), for a huge t of uncertain sign.
         largest = rules.limit / HEADROOM
-        overflows = (abs(value) > largest) & (not rules.kinks)
+        undone = not rules.kinks or node.op == "exp" or patterns.exp_beside_one(node) is not None
+        overflows = (abs(value) > largest) & undone
         if node.op in ("matmul", "sum") and np.any(overflows):
             # Terms of the other sign may overflow first, and then the infinity has their sign.
             sizes = row.value(*node.params, *(abs(arg.value) for arg in node.args))  # type: ignore[misc]

@@ -29,6 +29,14 @@ def _step(name: str) -> Function:
     return lambda *operands: Tracked(STEPS[name](*map(lift_float, operands)))
 
 
+def _step_or_formula(name: str, formula: Function) -> Function:
+    """Constants and complex numbers go by the formula."""
+    return lambda x: (_step(name) if isinstance(x, Tracked) and not x.read().constant else formula)(x)
+
+
+_sigmoid = _step_or_formula("expit", activations.sigmoid)
+
+
 def _divide(x: Any, y: Any, *, rounding_mode: str | None = None) -> Any:
     if rounding_mode == "floor":
         return x // y
@@ -94,7 +102,7 @@ def _nan_to_num(like: Like, x: Any, nan: Any = None, posinf: Any = None, neginf:
 @maps("glu")
 def _glu(x: Any, dim: int = -1) -> Any:
     first, second = np.split(x, 2, dim)
-    return first * activations.sigmoid(second)
+    return first * _sigmoid(second)
 
 
 @maps("isclose")
@@ -148,8 +156,8 @@ add(
         "polar": lambda size, angle: Complex(size * np.cos(angle), size * np.sin(angle)),
         "_conj conj_physical": np.conjugate,
         "relu": activations.relu,
-        "sigmoid": activations.sigmoid,
-        "silu": activations.silu,
+        "sigmoid": _sigmoid,
+        "silu": _step_or_formula("silu", activations.silu),
         "gelu": _gelu,
         "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
         "softplus": _softplus,
