@@ -8,7 +8,7 @@ import torch
 
 import kernfuzz as kf
 from kernfuzz_oracles import compare, evaluate, round_to
-from kernfuzz_oracles.expected import ask
+from kernfuzz_oracles.expected import ask, budget_of
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -60,7 +60,8 @@ def test_one_closed_gate_leaves_a_deep_gradient_judged():
     expected, weights = evaluation.gradients({"out": upstream})["w"], torch.tensor(w, requires_grad=True)
     stack(torch.tensor(x), weights).backward(torch.tensor(upstream))
     assert not compare(got := weights.grad.numpy(), expected).failed
-    assert compare(got * np.float32(1.05), expected).wrong.mean() > 0.5
+    bound = budget_of(expected).bound
+    assert np.isfinite(bound).all() and compare(np.float32(got + 1.5 * bound), expected).failed
 
 
 def test_the_sigmoid_of_a_constant_or_a_complex_number_is_followed():

@@ -12,6 +12,7 @@ from ..graph import patterns
 from ..graph.ball import Ball, finite_part, peak, radius_of, unjudge, widen
 from ..graph.node import PRIMITIVES, Node, ancestors, current, read
 from ..graph.rules import HEADROOM, Rules
+from ..graph.states import states_in
 from ..primitives.sums import term_rounding
 
 # What an allowance adds to a step: (rules, node, its ball, its arguments' balls) → a wider ball.
@@ -84,12 +85,11 @@ def _folds(scale: Node) -> bool:
     return not patterns.is_mask(scale) and (value.ndim < 2 or 1 in value.shape[-2:])
 
 
-def _decays_a_state(node: Node) -> bool:
+def _decayed_states(nodes: Sequence[Node]) -> list[Node]:
     """A chunked kernel scales even the last term of such a sum: by a decay over no steps, which may come out
     just under 1, so that the operand is truncated."""
-    products = [term.args for term in node.args if node.op == "add" and term.op == "multiply"]
-    pairs = (pair for args in products for pair in (args, args[::-1]))
-    return any(state.op in ("add", "subtract") and not decay.constant for state, decay in pairs)
+    states = states_in(nodes).items()
+    return [state for state, term in states if term and not any(arg.constant for arg in term.args)]
 
 
 def _scaled_later(
@@ -117,7 +117,7 @@ def _step(nodes: Sequence[Node], rules: Rules, extra: Extra | None) -> Callable[
     reordered, chained = _reordered(nodes, rules), _chained(nodes)
     if rules.unit > rules.fine:
         reordered = dict.fromkeys(_scaled_later(nodes, lambda scale: False), 0) | reordered
-    scaled = _scaled_later(nodes, sums=filter(_decays_a_state, nodes)) if rules.operand_unit else ()
+    scaled = _scaled_later(nodes, sums=_decayed_states(nodes)) if rules.operand_unit else ()
 
     def step(node: Node, *operands: Ball) -> Ball:
         ball = ball_from(rules, extra, node, *operands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..graph import patterns
 from ..graph.ball import Ball, finite_part, widen
 from ..graph.node import Node, read
 from ..graph.rules import Rules
+from ..graph.states import ADDING, states_in, terms_in
 from .bound import Extra
 
 # A parallel form of a recurrence takes up to this many steps at once.
@@ -33,17 +34,13 @@ CARRY_DEPTH, FEEDBACK_DEPTH = 3, 10
 # Feedback is looked for between each pair of an update's terms, so only among this many.
 PAIRED_TERMS = 10
 
-_ADDING, _UNCHANGED = ("add", "subtract", "total"), ("adjust", "negative", "shield")
+_UNCHANGED = ("adjust", "negative", "shield")
 _CURVED = ("exp", "function", "logistic", "sqrt")
-
-
-def _terms(node: Node) -> list[Node]:
-    return [arg for arg in node.args if arg.value.shape == node.value.shape]
 
 
 def carried(node: Node, depth: int = CARRY_DEPTH) -> set[Node]:
     """The node, and the states that it is a decayed or updated copy of."""
-    if not (depth and node.op in (*_ADDING, *_UNCHANGED, "multiply", "move")):
+    if not (depth and node.op in (*ADDING, *_UNCHANGED, "multiply", "move")):
         return {node}
     sources = (arg for arg in node.args if arg.value.size == node.value.size and not arg.constant)
     return {node}.union(*(carried(source, depth - 1) for source in sources))
@@ -61,7 +58,7 @@ def summed_into(start: Node, sums: Container[str], through: Callable[[Node], boo
 
 def _feeds_back(update: Node, not_through: Container[str] = ()) -> bool:
     """Whether one term of an update is made from a sum over the state that another term carries."""
-    for kept, term in itertools.permutations(_terms(update)[:PAIRED_TERMS], 2):
+    for kept, term in itertools.permutations(terms_in(update)[:PAIRED_TERMS], 2):
         states, layers = (
             carried(kept),
             summed_into(term, ("matmul", "sum"), lambda at: at.op not in not_through),
@@ -90,9 +87,9 @@ def _transition(node: Node, sums: Container[Node], earlier: set[Node]) -> tuple[
 
 def corrects_itself(nodes: list[Node]) -> bool:
     """Whether a recurrence feeds back as a delta rule does: linearly, so that it has a chunked form."""
-    sums, transitions = {node for node in nodes if patterns.unmoved(node).op in _ADDING}, set[Node]()
+    sums, transitions = {node for node in nodes if patterns.unmoved(node).op in ADDING}, set[Node]()
     for node in nodes:
-        if node.op in _ADDING and _feeds_back(node, _CURVED):
+        if node.op in ADDING and _feeds_back(node, _CURVED):
             return True
         if node.op == "matmul" and (transition := _transition(node, sums, transitions)):
             if carried(transition[1]) & transitions:
@@ -101,24 +98,9 @@ def corrects_itself(nodes: list[Node]) -> bool:
     return False
 
 
-def states_in(nodes: Sequence[Node], *, backward: bool = False) -> dict[Node, Node | None]:
-    """Each state of a recurrence that decays, with its term that is the state before it, if it has one.
-
-    The states' gradients are such a recurrence too, and count with `backward`.
-    """
-    states: dict[Node, Node | None] = {}
-    for node in nodes:
-        for term in _terms(node) if node.op in _ADDING and (backward or not node.is_gradient) else ():
-            for earlier in _terms(term) if term.op == "multiply" else ():
-                if earlier.op in _ADDING:
-                    states.setdefault(earlier, None)
-                    states[node] = term
-    return states
-
-
 def _decayed(product: Node, held: dict[Node, Any]) -> Any:
     """What one factor held, times the other. None unless just one factor is a sum of the product's shape."""
-    pairs = [(x, y) for x, y in (product.args, product.args[::-1]) if x in held and x in _terms(product)]
+    pairs = [(x, y) for x, y in (product.args, product.args[::-1]) if x in held and x in terms_in(product)]
     if len(pairs) != 1:
         return None
     state, decay = pairs[0]
@@ -145,7 +127,7 @@ def cancelling(nodes: list[Node], *, steered: bool) -> Extra | None:
     def largest_term(node: Node, *earlier: Any) -> Any:
         """Of all that were ever added into each element, as it has decayed since. None outside such sums."""
         held = {arg: each for arg, each in zip(node.args, earlier, strict=True) if each is not None}
-        if node.op in _ADDING and (terms := _terms(node)):
+        if node.op in ADDING and (terms := terms_in(node)):
             added = terms if node.op == "total" else node.args  # one identity matrix serves a whole batch
             now = functools.reduce(np.maximum, (abs(finite_part(term.value)) for term in added))
             ever = functools.reduce(np.maximum, (held[term] for term in terms if term in held), now)

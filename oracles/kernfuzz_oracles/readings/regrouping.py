@@ -12,8 +12,8 @@ from ..graph import patterns
 from ..graph.ball import Ball, peak, radius_of, spread_to, unjudge, widen
 from ..graph.node import PRIMITIVES, Node
 from ..graph.rules import ORDINARY_EXPONENT, Rules, underflow
+from ..graph.states import states_in
 from .bound import Extra, varied
-from .recurrences import states_in
 from .reruns import GAIN, SPREADS
 
 # For each element, how far its factors so far can raise a partial product, and how far lower it.
