@@ -1,6 +1,7 @@
 """`kernfuzz simulate`: a user's own program on the simulated GPU."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -158,7 +159,59 @@ def test_configurations_that_gave_no_result_are_not_examined(kernfuzz, values):
     kernfuzz.write(TUNED.format(values=values), "script.py")
     result = kernfuzz("simulate", "script.py")
     assert result.code == 0 and "stored 7.0" in result.output, result.output
-    assert ("not examined: the other autotune configurations of fill" in result.output) == (len(values) > 1)
+    assert ("not examined: 1 of the 2 autotune configurations of fill" in result.output) == (len(values) > 1)
+
+
+EACH = """
+from kernels import *
+
+def fill(out, VALUE: tl.constexpr):
+    tl.static_assert(VALUE != 9)
+    tl.store(out, VALUE)
+
+configurations = [triton.Config({"VALUE": value}) for value in (7, 8, 9, 11)]
+tuned = triton.autotune(configurations, key=[])(triton.jit(fill))
+tuned[(1,)](out := zeros(1))
+assert out.item() != 8
+"""
+
+
+def test_each_configuration_can_give_the_results(kernfuzz):
+    kernfuzz.write(KERNELS)
+    kernfuzz.write(EACH.replace(", 11)", ")"), "script.py")
+    result = kernfuzz("simulate", "--configuration", "all", "script.py")
+    assert result.code == 1 and result.output.endswith("3 runs; failed with --configuration 2\n"), (
+        result.output
+    )
+    assert re.findall(r"configuration (\d): fill ran with VALUE=(\d)", result.output) == [
+        ("1", "7"),
+        ("2", "8"),
+        ("3", "7"),
+    ]
+    assert "1 of the 3 autotune configurations of fill, which were pruned or cannot launch" in result.output
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "words"),
+    [
+        ("4", 0, "fill ran with VALUE=11"),
+        ("5", 2, "no kernel that was launched has 5"),
+        ("0", 2, "a number from 1"),
+    ],
+)
+def test_one_configuration_is_chosen_by_its_number(kernfuzz, number, code, words):
+    kernfuzz.write(KERNELS)
+    kernfuzz.write(EACH, "script.py")
+    result = kernfuzz("simulate", "--configuration", number, "script.py")
+    assert result.code == code and words in result.output, result.output
+
+
+def test_an_interrupt_ends_the_runs():
+    from kernfuzz.simulate import configurations, journal, program
+
+    tuned = [program.Seen(journal.Entry(journal.Topic.TUNED, "VALUE=7", "fill", choices=4), 1, 0)]
+    runs = configurations.one_for_each(lambda number: program.Simulation(0, 1, tuned, number == 2))
+    assert [number for number, _ in runs] == [1, 2]
 
 
 EMPTY = """

@@ -1,14 +1,17 @@
 """`kernfuzz simulate`."""
 
+import re
 import signal
 import textwrap
+from collections.abc import Callable, Iterable
 from typing import Annotated
 
 import typer
 
 from kernfuzz.backends.simulated.device import NO_THREADS, WHERE
+from kernfuzz.errors import HarnessError
 from kernfuzz.reports.terminal import say
-from kernfuzz.simulate import program
+from kernfuzz.simulate import configurations, program
 from kernfuzz.simulate.journal import Topic
 from kernfuzz.wording import counted
 
@@ -59,6 +62,62 @@ def _summary(simulation: program.Simulation, seed: int) -> str:
     return "; ".join(parts)
 
 
+def _not_examined(runs: Iterable[program.Simulation], why: str) -> None:
+    for kernel, (left, choices) in configurations.without_results(runs).items():
+        say(f"{Topic.LIMIT}: {left} of the {choices} autotune configurations of {kernel}{why}", error=True)
+
+
+def _report(simulation: program.Simulation, seed: int, strict: bool, told: set[str]) -> int:
+    for seen in simulation.about(*_STYLES):
+        if seen.first.topic is not Topic.LIMIT or seen.first.text not in told:
+            _show(seen)
+        told.add(seen.first.text)
+    code = simulation.exit_code(strict=strict)
+    style = "bold red" if code else "green" if simulation.launches else "yellow"
+    say(_summary(simulation, seed), style, error=True)
+    return code
+
+
+def _name_configurations(number: int, simulation: program.Simulation) -> None:
+    for entry in sorted(simulation.tuned, key=lambda entry: entry.identity):
+        say(f"configuration {number}: {entry.kind} ran with {entry.text}", error=True)
+
+
+def _with_one(run: Callable[[int], program.Simulation], number: int, seed: int, strict: bool) -> int:
+    simulation = run(number)
+    if number > 1:
+        _name_configurations(number, simulation)
+    _not_examined([simulation], "; --configuration all runs each")
+    code, longest = _report(simulation, seed, strict, set()), configurations.longest_list([simulation])
+    if number > max(longest, 1) and not code:
+        raise HarnessError(f"no kernel that was launched has {number} autotune configurations")
+    return code
+
+
+def _with_each(run: Callable[[int], program.Simulation], seed: int, strict: bool) -> int:
+    runs, codes, told = [], dict[int, int](), set[str]()
+    for number, simulation in configurations.one_for_each(run):
+        _name_configurations(number, simulation)
+        runs.append(simulation)
+        codes[number] = _report(simulation, seed, strict, told)
+        if simulation.interrupted and not simulation.about(Topic.FAULT):
+            codes[number] = 2
+    if not (planned := configurations.longest_list(runs)):
+        say("no autotuned kernel was launched, so the program ran once", error=True)
+        return codes[1]
+    cut_short = runs[-1].interrupted
+    _not_examined(runs, "" if cut_short else ", which were pruned or cannot launch")
+    parts = [f"interrupted in run {len(runs)} of {planned}" if cut_short else counted(planned, "run")]
+    for code, words in ((1, "failed"), (2, "incomplete")):
+        if numbers := [str(number) for number in codes if codes[number] == code]:
+            parts.append(f"{words} with --configuration {', '.join(numbers)}")
+    code = 1 if 1 in codes.values() else max(codes.values())
+    if not code:
+        parts.append("none failed")
+    say("; ".join(parts), "bold red" if code else "", error=True)
+    return code
+
+
 def simulate(
     arguments: Annotated[
         list[str] | None,
@@ -75,6 +134,13 @@ def simulate(
         bool,
         typer.Option("--threads", help="Also run each Triton kernel thread by thread, from its PTX. Slower."),
     ] = False,
+    configuration: Annotated[
+        str,
+        typer.Option(
+            metavar="N|all",
+            help="Which autotune configuration gives a kernel's results. all: a run for each.",
+        ),
+    ] = "1",
     strict: Annotated[
         bool,
         typer.Option("--strict", help="Exit with 2 on a warning, on a skip, or if nothing was launched."),
@@ -84,10 +150,14 @@ def simulate(
 
     Exits with 1 if the program fails, or the simulator sees a fault.
     """
-    simulation = program.simulate(arguments or [], seed, any_order=any_order, threads=threads)
-    for seen in simulation.about(*_STYLES):
-        _show(seen)
-    code = simulation.exit_code(strict=strict)
-    style = "bold red" if code else "green" if simulation.launches else "yellow"
-    say(_summary(simulation, seed), style, error=True)
-    raise typer.Exit(code)
+    if not re.fullmatch("all|[1-9][0-9]{0,8}", configuration):
+        raise HarnessError(f"--configuration must be a number from 1, or all, and not {configuration!r}")
+
+    def run(number: int) -> program.Simulation:
+        return program.simulate(
+            arguments or [], seed, any_order=any_order, threads=threads, configuration=number
+        )
+
+    if configuration == "all":
+        raise typer.Exit(_with_each(run, seed, strict))
+    raise typer.Exit(_with_one(run, int(configuration), seed, strict))

@@ -13,19 +13,24 @@ from kernfuzz.backends.interpreters.imports import when_imported, wrap
 from kernfuzz.backends.poison import FILLS
 from kernfuzz.backends.simulated import device, illusion, launches
 from kernfuzz.backends.watching import watches
+from kernfuzz.data.tuning import AS_A_PROGRAM, FIRST_CONFIGURATION
 from kernfuzz.declare.options import Skip
 from kernfuzz.errors import user_line
 from kernfuzz.simulate import journal
 from kernfuzz.simulate.journal import Topic
 
+_position = int(os.environ.get(journal.POSITION_VARIABLE, "0"))
 _watch = interpreters.Watch(
     "cpu",
     stress=False,
     schedule=int(os.environ.get(journal.SEED_VARIABLE, "0")),
+    # Trials would end at the first configuration.
+    tuning=FIRST_CONFIGURATION if _position else AS_A_PROGRAM,
+    position=_position,
     threads=os.environ.get(journal.THREADS_VARIABLE) == "1",
     any_order=os.environ.get(journal.ANY_ORDER_VARIABLE) == "1",
 )
-_told: set[str] = set()  # the limits, which every launch would repeat
+_told: set[str] = set()  # the limits and configurations, which every launch would repeat
 
 
 def why_skipped(error: BaseException) -> str | None:
@@ -42,10 +47,11 @@ def _pass_on() -> None:
     while _watch.warnings:
         journal.write(Topic.WARNING, _watch.warnings.pop())
     while _watch.tuned:
-        if len((tuned := _watch.tuned.pop()).offered) > 1:
-            _watch.limits.add(
-                f"the other autotune configurations of {tuned.kernel}: "
-                "here the first that can launch gives every result, and `kernfuzz run` judges each"
+        tuned = _watch.tuned.pop()
+        if (identity := f"{tuned.kernel} {tuned.configuration}") not in _told:
+            _told.add(identity)
+            journal.write(
+                Topic.TUNED, tuned.configuration, kind=tuned.kernel, identity=identity, choices=tuned.choices
             )
     for limit in sorted(_watch.limits - _told):
         _told.add(limit)

@@ -15,11 +15,12 @@ import attrs
 from kernfuzz.backends import JOURNAL_VARIABLE
 
 SEED_VARIABLE, ANY_ORDER_VARIABLE = "KERNFUZZ_SCHEDULE", "KERNFUZZ_ANY_ORDER"
-THREADS_VARIABLE = "KERNFUZZ_THREADS"
+THREADS_VARIABLE, POSITION_VARIABLE = "KERNFUZZ_THREADS", "KERNFUZZ_CONFIGURATION"
 
 
 class Topic(enum.StrEnum):
     LAUNCH = "launch"
+    TUNED = "configuration"  # that gave a result
     FAULT = "fault"
     WARNING = "warning"
     LIMIT = "not examined"
@@ -32,14 +33,17 @@ class Topic(enum.StrEnum):
 class Entry:
     topic: Topic = attrs.field(converter=Topic)
     text: str = ""
-    kind: str = ""  # of a fault
+    kind: str = ""  # of a fault; or the kernel of a configuration
     identity: str = ""  # equal for the same fault at other elements, and in other launches
     test: str = ""
+    choices: int = 0  # how many configurations the kernel has
 
 
-def write(topic: Topic, text: str = "", *, kind: str = "", identity: str = "", test: str = "") -> None:
+def write(
+    topic: Topic, text: str = "", *, kind: str = "", identity: str = "", test: str = "", choices: int = 0
+) -> None:
     test = test or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    line = json.dumps(attrs.asdict(Entry(topic, text, kind, identity or text, test))) + "\n"
+    line = json.dumps(attrs.asdict(Entry(topic, text, kind, identity or text, test, choices))) + "\n"
     # One write to a file that is open for appending is not mixed with another process's.
     with contextlib.suppress(FileNotFoundError), open(_PATH, "ab", buffering=0) as file:
         file.write(line.encode())

@@ -35,6 +35,11 @@ class Simulation:
     code: int  # the program's exit code, or minus its signal
     launches: int
     seen: list[Seen]
+    interrupted: bool = False
+
+    @property
+    def tuned(self) -> list[Entry]:
+        return [seen.first for seen in self.about(Topic.TUNED)]
 
     def about(self, *topics: Topic) -> list[Seen]:
         return [each for topic in topics for each in self.seen if each.first.topic is topic]
@@ -93,22 +98,31 @@ def _listing(variable: str, ours: str, separator: str) -> dict[str, str]:
     return {variable: separator.join(filter(None, [ours, os.environ.get(variable)]))}
 
 
-def _run(command: Sequence[str], environment: dict[str, str]) -> int:
-    """The terminal sends Ctrl-C to the program itself. What was seen until then is still told."""
+def _run(command: Sequence[str], environment: dict[str, str]) -> tuple[int, bool]:
+    """The exit code, and whether it was interrupted. What was seen until then is still told."""
+    signals: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        signals.append(number)
+        if number == signal.SIGTERM:  # the terminal sends Ctrl-C to the program itself
+            process.terminate()
+
     with subprocess.Popen(command, env=environment) as process:
-        previous = {
-            signal.SIGINT: signal.signal(signal.SIGINT, lambda number, frame: None),
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, frame: process.terminate()),
-        }
+        previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
-            return process.wait()
+            return process.wait(), bool(signals)
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
 
 def simulate(
-    arguments: Sequence[str], seed: int, *, any_order: bool = False, threads: bool = False
+    arguments: Sequence[str],
+    seed: int,
+    *,
+    any_order: bool = False,
+    threads: bool = False,
+    configuration: int = 1,
 ) -> Simulation:
     """`arguments` are as `python` takes them: a script, or -m and a module; and then the program's own."""
     _require_runnable(arguments)
@@ -123,6 +137,7 @@ def simulate(
             journal.SEED_VARIABLE: str(seed),
             journal.ANY_ORDER_VARIABLE: str(int(any_order)),
             journal.THREADS_VARIABLE: str(int(threads)),
+            journal.POSITION_VARIABLE: str(configuration - 1),
         }
-        code = _run([sys.executable, *arguments], environment)
-        return _added_up(code, journal.read(path))
+        code, interrupted = _run([sys.executable, *arguments], environment)
+        return attrs.evolve(_added_up(code, journal.read(path)), interrupted=interrupted)

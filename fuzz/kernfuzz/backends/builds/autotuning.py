@@ -204,6 +204,8 @@ def _run(run: Callable[..., Any], tuner: Any, /, *args: Any, **options: Any) -> 
     if len(tuner.configs) == 1 and kernel not in watch.tuning.chosen:
         return run(tuner, *args, **options)
     own = _tuner_in(watch, kernel, listed)
+    if 0 < watch.position < len(listed):
+        watch.tuning = watch.tuning.choosing(own.name, listed[watch.position])
     vars(tuner).pop("best_config", None)
     if watch.tuning.trials is not Trials.NEW_KEYS and len(tuner.configs) > 1:
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))

@@ -31,6 +31,7 @@ class Watch:
     stress: bool
     schedule: int = 0  # seeds the order in which the simulator runs programs
     tuning: Tuning = AS_A_PROGRAM
+    position: int = 0  # if not 0, each autotuned kernel's choice in its list, for want of names
     threads: bool = False  # Triton's kernels also run from their PTX
     any_order: bool = False  # plain stores to one element are no race
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
