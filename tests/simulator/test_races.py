@@ -47,6 +47,25 @@ def test_a_lost_update_names_both_accesses_and_the_schedule(launch):
     assert table[:, 0].tolist() == [1, 0, 1]
 
 
+@triton.jit
+def store_at(place, value):
+    tl.store(place, value)
+
+
+@triton.jit
+def put_twice(own, shared, STRAY: tl.constexpr):
+    store_at(own + tl.program_id(0), tl.program_id(0))
+    store_at(shared + STRAY, tl.program_id(0))
+
+
+@pytest.mark.parametrize(("stray", "kind"), [(0, "race"), (1, "out-of-bounds")])
+def test_a_fault_in_a_helper_names_the_call_that_led_to_it(launch, stray, kind):
+    (fault,) = launch(put_twice, 2, ints(2), ints(1), stray).faults
+    store, call = store_at.fn.__code__.co_firstlineno + 2, put_twice.fn.__code__.co_firstlineno + 3
+    assert fault.kind == kind and fault.place.endswith(f":{store}")
+    assert re.search(rf"test_races.py:{store} \(called from \S*test_races.py:{call}\)", fault.message)
+
+
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_a_scatter_races_only_with_duplicates_and_without_atomics(launch, schedule):
     rows, table = torch.tensor([1, 0, 1]), torch.zeros(3, 4)

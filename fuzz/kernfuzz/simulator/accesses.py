@@ -29,6 +29,12 @@ class Site:
     releases: bool = False
     observes: bool = False  # an atomic whose result is used, and so may be what a program waits on
     overwrites: bool = False  # an atomic that makes no use of what was there
+    callers: tuple[Line, ...] = ()  # the calls that led to it, from the nearest
+
+    @property
+    def where(self) -> str:
+        calls = ", from ".join(map(str, self.callers))
+        return f"{self.line} (called from {calls})" if calls else str(self.line)
 
 
 @attrs.define(eq=False, slots=False)

@@ -131,11 +131,11 @@ def _failure(
     who, rival = (grid.name(int(touches.program[row])) for row in rows)
     element = one.region.element(int(one.addresses()[touches.lane[rows[0]]]))
     if who == rival:
-        what = f"two lanes of {who} store {element} at {one.site.line}"
+        what = f"two lanes of {who} store {element} at {one.site.where}"
     else:
         what = (
-            f"{who} {one.site.action.value} {element} at {one.site.line},"
-            f" and {rival} {two.site.action.value} it at {two.site.line}"
+            f"{who} {one.site.action.value} {element} at {one.site.where},"
+            f" and {rival} {two.site.action.value} it at {two.site.where}"
         )
     consequence = _consequence(touches, (rows[0], rows[1]), record, grid)
     consequence += _weak_atomics(touches, pair, ordering)

@@ -50,22 +50,22 @@ def report(
     act = f"{who} {site.action.value}"
     symptom = STRAY_LOAD if site.action in (Action.LOAD, Action.ATOMIC_LOAD) else OVERRUN
     if region is None:
-        message = f"{act} through a pointer to no tensor at {site.line}"
+        message = f"{act} through a pointer to no tensor at {site.where}"
     elif region.unreachable:
-        message = f"{act} {region.element(address)} at {site.line}, but {region.name} {region.unreachable}"
+        message = f"{act} {region.element(address)} at {site.where}, but {region.name} {region.unreachable}"
     elif address % site.width:
         symptom = MISALIGNED
-        message = f"{act} {site.width} bytes of {region.name} at {site.line}, at no multiple of {site.width}"
+        message = f"{act} {site.width} bytes of {region.name} at {site.where}, at no multiple of {site.width}"
     elif (meant := _unwrapped(region, address)) is not None:
         symptom = WRAP
         message = (
-            f"{act} {region.element(address)} at {site.line}, for {region.element(meant)}:"
+            f"{act} {region.element(address)} at {site.where}, for {region.element(meant)}:"
             " a 32-bit offset has wrapped"
         )
     else:
         shape = list(region.view.shape)
         message = (
-            f"{act} {region.element(address)} at {site.line}, {_where(region, address, site.width)};"
+            f"{act} {region.element(address)} at {site.where}, {_where(region, address, site.width)};"
             f" {region.name} is {shape}"
         )
     to.faults.append(Failure(Kind.OUT_OF_BOUNDS, symptom, message, place=str(site.line)))

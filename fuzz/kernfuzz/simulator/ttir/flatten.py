@@ -120,8 +120,7 @@ class Flattener:
         """All but its last op, whose operands it gives."""
         self._bind(block.parameters, arguments)
         for op in block.ops[:-1]:
-            if self._callers:
-                op.lines += self._callers * (op.lines[-len(self._callers) :] != self._callers)
+            op.callers = self._callers
             _STRUCTURES.get(op.name, Flattener._plain)(self, op)
         return self._read(block.ops[-1])
 

@@ -79,9 +79,14 @@ class Op:
     attributes: dict[str, Any] = attrs.field(factory=dict)
     regions: list[list[BasicBlock]] = attrs.field(factory=list)
     successors: list[str] = attrs.field(factory=list)
-    # Its own, and then those of the calls that led to it. Lines of Triton's library are left out.
-    lines: tuple[Line, ...] = ()
+    # Its own, and then those of the calls that Triton has inlined. Lines of Triton's library are left out.
+    located: tuple[Line, ...] = ()
+    callers: tuple[Line, ...] = ()  # of the call of its function that is being flattened
     combiner: Any = None  # the code of its region, if that is a function of scalars
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        return self.located + self.callers
 
     @property
     def line(self) -> Line:

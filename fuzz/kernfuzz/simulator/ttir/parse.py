@@ -108,7 +108,7 @@ class _Parser:
         types = iter(_split(ending[1][1:-1] if ending[1].startswith("(") else ending[1]))
         for result, _, count in (each.partition(":") for each in _split(results)):
             op.results += [self._define(f"{result}#{each}", next(types)) for each in range(int(count or 1))]
-        op.lines = self._located(ending[2] or "")
+        op.located = self._located(ending[2] or "")
         return op
 
     def _region(self, op: Op) -> str:

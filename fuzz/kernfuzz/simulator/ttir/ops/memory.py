@@ -54,7 +54,8 @@ def polls(op: Op) -> bool:
 def _site(op: Op, action: Action) -> Site:
     order = None if op.attributes.get("scope") == _ONE_PROGRAM else op.attributes.get("sem")
     width = op.operand(0).pointee.dtype.itemsize
-    return Site(action, op.line, width, order in (_ACQUIRE, _BOTH), order in (_RELEASE, _BOTH), polls(op))
+    acquires, releases = order in (_ACQUIRE, _BOTH), order in (_RELEASE, _BOTH)
+    return Site(action, op.line, width, acquires, releases, polls(op), callers=op.lines[1:])
 
 
 @lanewise("tt.addptr")
