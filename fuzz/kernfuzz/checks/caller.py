@@ -84,7 +84,7 @@ class Caller:
         with (
             backend.running(recipe.dtype, stress and not target.default_stream),
             interpreters.Watch(
-                backend.device, stress, recipe.schedule, recipe.tuning, recipe.threads
+                backend.device, stress, schedule=recipe.schedule, tuning=recipe.tuning, threads=recipe.threads
             ) as watch,
             np.errstate(all="ignore"),
         ):
