@@ -160,6 +160,7 @@ def test_configurations_that_gave_no_result_are_not_examined(kernfuzz, values):
     result = kernfuzz("simulate", "script.py")
     assert result.code == 0 and "stored 7.0" in result.output, result.output
     assert ("not examined: 1 of the 2 autotune configurations of fill" in result.output) == (len(values) > 1)
+    assert kernfuzz("simulate", "--strict", "script.py").code == (2 if len(values) > 1 else 0)
 
 
 EACH = """
@@ -188,22 +189,36 @@ def test_each_configuration_can_give_the_results(kernfuzz):
         ("2", "8"),
         ("3", "7"),
     ]
+    assert re.findall(r"configuration (\d): .* instead, as that one is pruned", result.output) == ["3"]
+    header, error, following = map(
+        result.output.index, ("== --configuration 2", "Assert", "== --configuration 3")
+    )
+    assert header < error < following
     assert "1 of the 3 autotune configurations of fill, which were pruned or cannot launch" in result.output
 
 
 @pytest.mark.parametrize(
     ("number", "code", "words"),
     [
-        ("4", 0, "fill ran with VALUE=11"),
-        ("5", 2, "no kernel that was launched has 5"),
+        ("4", 0, "fill ran with VALUE=11, num_warps=4, num_stages=3\n"),
+        ("5", 2, "has 5 autotune configurations: the most is 4"),
         ("0", 2, "a number from 1"),
     ],
 )
 def test_one_configuration_is_chosen_by_its_number(kernfuzz, number, code, words):
     kernfuzz.write(KERNELS)
     kernfuzz.write(EACH, "script.py")
-    result = kernfuzz("simulate", "--configuration", number, "script.py")
+    result = kernfuzz("simulate", "--strict", "--configuration", number, "script.py")
     assert result.code == code and words in result.output, result.output
+
+
+def test_a_fault_names_the_trial_that_it_was_in_and_no_other(kernfuzz):
+    kernfuzz.write(KERNELS)
+    strays = EACH.replace("store(out, VALUE)", "store(out + (VALUE == 8), VALUE)")
+    later = "queue[(2,)](zeros(1, dtype=torch.int32), zeros(1))\n"
+    result = kernfuzz("simulate", kernfuzz.write(strays + later, "script.py"))
+    assert result.code == 1 and "2 faults" in result.output, result.output
+    assert re.findall("in the autotuner's trial of ([^,]*)", result.output) == ["fill with VALUE=8"]
 
 
 def test_an_interrupt_ends_the_runs():

@@ -67,12 +67,11 @@ def _not_examined(runs: Iterable[program.Simulation], why: str) -> None:
         say(f"{Topic.LIMIT}: {left} of the {choices} autotune configurations of {kernel}{why}", error=True)
 
 
-def _report(simulation: program.Simulation, seed: int, strict: bool, told: set[str]) -> int:
+def _report(simulation: program.Simulation, seed: int, code: int, told: set[str]) -> int:
     for seen in simulation.about(*_STYLES):
         if seen.first.topic is not Topic.LIMIT or seen.first.text not in told:
             _show(seen)
         told.add(seen.first.text)
-    code = simulation.exit_code(strict=strict)
     style = "bold red" if code else "green" if simulation.launches else "yellow"
     say(_summary(simulation, seed), style, error=True)
     return code
@@ -80,26 +79,39 @@ def _report(simulation: program.Simulation, seed: int, strict: bool, told: set[s
 
 def _name_configurations(number: int, simulation: program.Simulation) -> None:
     for entry in sorted(simulation.tuned, key=lambda entry: entry.identity):
-        say(f"configuration {number}: {entry.kind} ran with {entry.text}", error=True)
+        why = (
+            f"it has only {entry.choices}"
+            if entry.choices < number
+            else "that one is pruned or cannot launch"
+        )
+        instead = f" instead, as {why}" if entry.stands_in else ""
+        say(f"configuration {number}: {entry.kind} ran with {entry.text}{instead}", error=True)
 
 
-def _with_one(run: Callable[[int], program.Simulation], number: int, seed: int, strict: bool) -> int:
-    simulation = run(number)
-    if number > 1:
+def _with_one(run: Callable[[int], program.Simulation], number: int | None, seed: int, strict: bool) -> int:
+    """With no number, the user has not chosen to leave the other configurations out."""
+    simulation = run(number or 1)
+    if number:
         _name_configurations(number, simulation)
     _not_examined([simulation], "; --configuration all runs each")
-    code, longest = _report(simulation, seed, strict, set()), configurations.longest_list([simulation])
-    if number > max(longest, 1) and not code:
-        raise HarnessError(f"no kernel that was launched has {number} autotune configurations")
+    incomplete = strict and not number and bool(configurations.without_results([simulation]))
+    code = _report(simulation, seed, simulation.exit_code(strict=strict) or 2 * incomplete, set())
+    if number and number > max(longest := configurations.longest_list([simulation]), 1) and not code:
+        most = f"the most is {longest}" if longest else "none is autotuned"
+        raise HarnessError(f"no kernel that was launched has {number} autotune configurations: {most}")
     return code
 
 
 def _with_each(run: Callable[[int], program.Simulation], seed: int, strict: bool) -> int:
+    def announced(number: int) -> program.Simulation:
+        say(f"== --configuration {number}", "bold", error=True)
+        return run(number)
+
     runs, codes, told = [], dict[int, int](), set[str]()
-    for number, simulation in configurations.one_for_each(run):
+    for number, simulation in configurations.one_for_each(announced):
         _name_configurations(number, simulation)
         runs.append(simulation)
-        codes[number] = _report(simulation, seed, strict, told)
+        codes[number] = _report(simulation, seed, simulation.exit_code(strict=strict), told)
         if simulation.interrupted and not simulation.about(Topic.FAULT):
             codes[number] = 2
     if not (planned := configurations.longest_list(runs)):
@@ -135,22 +147,24 @@ def simulate(
         typer.Option("--threads", help="Also run each Triton kernel thread by thread, from its PTX. Slower."),
     ] = False,
     configuration: Annotated[
-        str,
+        str | None,
         typer.Option(
             metavar="N|all",
-            help="Which autotune configuration gives a kernel's results. all: a run for each.",
+            help="Which autotune configuration gives a kernel's results. all: a run for each. Default: 1.",
         ),
-    ] = "1",
+    ] = None,
     strict: Annotated[
         bool,
-        typer.Option("--strict", help="Exit with 2 on a warning, on a skip, or if nothing was launched."),
+        typer.Option(
+            "--strict", help="Exit with 2 on a warning, a skip, an unexamined configuration, or no launch."
+        ),
     ] = False,
 ) -> None:
     """Run a script or a pytest suite on the simulated GPU.
 
     Exits with 1 if the program fails, or the simulator sees a fault.
     """
-    if not re.fullmatch("all|[1-9][0-9]{0,8}", configuration):
+    if configuration is not None and not re.fullmatch("all|[1-9][0-9]{0,8}", configuration):
         raise HarnessError(f"--configuration must be a number from 1, or all, and not {configuration!r}")
 
     def run(number: int) -> program.Simulation:
@@ -160,4 +174,4 @@ def simulate(
 
     if configuration == "all":
         raise typer.Exit(_with_each(run, seed, strict))
-    raise typer.Exit(_with_one(run, int(configuration), seed, strict))
+    raise typer.Exit(_with_one(run, int(configuration) if configuration else None, seed, strict))

@@ -43,15 +43,22 @@ def _pass_on() -> None:
     while _watch.faults:
         fault = _watch.faults.pop(0)
         identity = f"{fault.symptom} {fault.place or fault.message}"
-        journal.write(Topic.FAULT, fault.message, kind=fault.kind, identity=identity)
+        trial = f"\nin the autotuner's trial of {_watch.trial}" if _watch.trial else ""
+        journal.write(Topic.FAULT, fault.message + trial, kind=fault.kind, identity=identity)
     while _watch.warnings:
         journal.write(Topic.WARNING, _watch.warnings.pop())
     while _watch.tuned:
         tuned = _watch.tuned.pop()
         if (identity := f"{tuned.kernel} {tuned.configuration}") not in _told:
             _told.add(identity)
+            stands_in = bool(_position) and tuned.configuration != _watch.tuning.chosen.get(tuned.kernel)
             journal.write(
-                Topic.TUNED, tuned.configuration, kind=tuned.kernel, identity=identity, choices=tuned.choices
+                Topic.TUNED,
+                tuned.configuration,
+                kind=tuned.kernel,
+                identity=identity,
+                choices=tuned.choices,
+                stands_in=stands_in,
             )
     for limit in sorted(_watch.limits - _told):
         _told.add(limit)

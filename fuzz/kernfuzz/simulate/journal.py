@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -37,13 +38,14 @@ class Entry:
     identity: str = ""  # equal for the same fault at other elements, and in other launches
     test: str = ""
     choices: int = 0  # how many configurations the kernel has
+    stands_in: bool = False  # for the configuration that was asked for
 
 
-def write(
-    topic: Topic, text: str = "", *, kind: str = "", identity: str = "", test: str = "", choices: int = 0
-) -> None:
+def write(topic: Topic, text: str = "", *, identity: str = "", test: str = "", **details: Any) -> None:
     test = test or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    line = json.dumps(attrs.asdict(Entry(topic, text, kind, identity or text, test, choices))) + "\n"
+    line = (
+        json.dumps(attrs.asdict(Entry(topic, text, identity=identity or text, test=test, **details))) + "\n"
+    )
     # One write to a file that is open for appending is not mixed with another process's.
     with contextlib.suppress(FileNotFoundError), open(_PATH, "ab", buffering=0) as file:
         file.write(line.encode())

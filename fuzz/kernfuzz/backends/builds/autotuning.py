@@ -6,6 +6,7 @@ and heuristics, and is steered only through what its cache holds and what its pr
 """
 
 import contextlib
+import functools
 import math
 import sys
 import traceback
@@ -88,13 +89,24 @@ def _timed_trial(bench: Callable[..., Any], /, *args: Any, **options: Any) -> An
         return bench(*args, **options)
 
 
+@contextlib.contextmanager
+def _trying(tuner: Any, configuration: Any) -> Iterator[None]:
+    for watch in watches:
+        watch.trial = f"{tuner.base_fn.__name__} with {name_configuration(configuration)}"
+    try:
+        yield
+    finally:
+        for watch in watches:
+            watch.trial = ""
+
+
 def _trial(bench: Callable[..., Any], tuner: Any, /, *args: Any, **options: Any) -> Any:
     if _is_stock(tuner):
         tuner.do_bench = _launch_once
     if vars(tuner).get("do_bench") is not _launch_once:
         note_limits(f"other configurations of {tuner.base_fn.__name__}: its own tuner chooses by time")
-        return _timed_trial(bench, tuner, *args, **options)
-    with building():
+        bench = functools.partial(_timed_trial, bench)
+    with building(), _trying(tuner, options["config"]):
         return bench(tuner, *args, **options)
 
 

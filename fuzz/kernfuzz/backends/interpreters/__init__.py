@@ -34,6 +34,7 @@ class Watch:
     position: int = 0  # if not 0, each autotuned kernel's choice in its list, for want of names
     threads: bool = False  # Triton's kernels also run from their PTX
     any_order: bool = False  # plain stores to one element are no race
+    trial: str = ""  # the kernel and configuration that an autotuner is trying just now
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
     race: str | None = None  # a race that it detected, in words
     faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first
