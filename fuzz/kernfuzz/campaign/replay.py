@@ -37,10 +37,9 @@ from kernfuzz.data.events import (
 )
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.rates import CONFIDENCE, chance_to_see, interval
-from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.recipe import GRAD_OUT, Call, Case
 from kernfuzz.data.verdict import GRADIENTS, HANG, VALUES, Outcome, Verdict
 from kernfuzz.declare.arguments import unknown
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.options import Options

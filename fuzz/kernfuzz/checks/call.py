@@ -12,9 +12,8 @@ from kernfuzz.backends.interface import Arrays, Backend, Buffer, Pullback
 from kernfuzz.backends.poison import FILLS, WRITABLE_GUARDS, poison_heap, stop_poisoning
 from kernfuzz.backends.vast import no_second_span
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
-from kernfuzz.data.recipe import DENSE, Recipe
+from kernfuzz.data.recipe import DENSE, GRAD_OUT, Recipe
 from kernfuzz.declare.arguments import Function
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.options import Skip
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.phase import Phase, PhaseClock
@@ -164,10 +163,10 @@ class KernelCall:
         if not wanted or not all(self._takes_gradient(name) for name in expectation.grad_out):
             return  # an output of the wrong shape or dtype is the finding
         upstream = {}
-        for name, values in expectation.grad_out.items():
+        for position, (name, values) in enumerate(expectation.grad_out.items()):
             buffer = self.buffers[f"{GRAD_OUT}.{name}"] = self.backend.place(
                 round_to(values, self.outputs[name].dtype.name),
-                self.recipe.arrays[GRAD_OUT].layout,
+                self.recipe.upstream_layout(position),
                 FILLS[self.recipe.guard],
             )
             upstream[name] = buffer.array

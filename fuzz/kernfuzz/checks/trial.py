@@ -81,5 +81,6 @@ def _manner(call: KernelCall) -> list[object]:
         recipe.tuning,
         recipe.schedule,
         recipe.threads,
+        recipe.upstream,
         *(array.layout for array in recipe.arrays.values()),
     ]

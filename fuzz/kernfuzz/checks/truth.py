@@ -9,10 +9,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kernfuzz.data.recipe import Case
+from kernfuzz.data.recipe import GRAD_OUT, Case
 from kernfuzz.declare.arguments import Function, one_of
 from kernfuzz.declare.inputs import Tensor
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.options import Output
 from kernfuzz.declare.target import Target
 from kernfuzz.generate.expand import expand_grad_out
@@ -112,7 +111,16 @@ def values_key(target: Target, case: Case) -> tuple[Any, ...]:
         for array in recipe.arrays.values()
     ]
     literals = {name: (array.shape, array.dtype, array.tobytes()) for name, array in case.literals.items()}
-    return (target, recipe.dtype, recipe.dims, repr(recipe.options), arrays, literals, case.raises)
+    return (
+        target,
+        recipe.dtype,
+        recipe.dims,
+        repr(recipe.options),
+        arrays,
+        literals,
+        case.raises,
+        recipe.upstream,
+    )
 
 
 def _evaluate(
@@ -175,9 +183,9 @@ def expect(
     if not differentiable:
         raise DeclarationError("grads= is given, but no output is a float with a gradient")
     grad_out = expand_grad_out(target, case, differentiable)
-    for name, upstream in grad_out.items():
+    for position, (name, upstream) in enumerate(grad_out.items()):
         if (unspecified := evaluation.outputs[name].unspecified) is not None:
-            grad_out[name] = _without(upstream, unspecified, case.recipe.arrays[GRAD_OUT].layout)
+            grad_out[name] = _without(upstream, unspecified, case.recipe.upstream_layout(position))
     if op.declared_vjp:
         shaped = in_form(evaluation.form, list(evaluation.outputs), grad_out)
         arguments = op.declared_vjp.select(inputs, grad_out=shaped)

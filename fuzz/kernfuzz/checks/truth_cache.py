@@ -21,8 +21,7 @@ import kernfuzz_oracles
 from kernfuzz.backends import disk_cache
 from kernfuzz.checks.fingerprint import Unhashable, fingerprint
 from kernfuzz.checks.truth import Expectation, expect
-from kernfuzz.data.recipe import Case, slot_of
-from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.data.recipe import GRAD_OUT, Case, slot_of
 from kernfuzz.declare.target import Target
 from kernfuzz_oracles import Expected, numpy_dtype
 from kernfuzz_oracles.expected import ask
@@ -47,7 +46,7 @@ def _key(target: Target, case: Case, inputs: dict[str, Any]) -> str:
     """Of all that `expect` reads. Targets that differ only in their kernels share an entry."""
     op, recipe = target.op, case.recipe
     rules = (target.precision, target.grads, target.mutates, target.buffers, target.output_rules)
-    upstream = (recipe.arrays.get(GRAD_OUT), target.input_rules.get(GRAD_OUT))
+    upstream = (recipe.arrays.get(GRAD_OUT), recipe.upstream, target.input_rules.get(GRAD_OUT))
     literals = {name: array for name, array in case.literals.items() if slot_of(name) == GRAD_OUT}
     code = (op.truth.function, op.declared_vjp and op.declared_vjp.function)
     return fingerprint([_versions(), code, recipe.dtype, repr((rules, upstream)), literals, inputs])

@@ -62,8 +62,8 @@ class SizeRule:
 
 @attrs.frozen
 class Need:
-    # One of size, dtype, option, configuration, trials, layout, scale, values, special, duplicates, stream
-    # and history.
+    # One of size, dtype, option, configuration, trials, layout, upstream, scale, values, special,
+    # duplicates, stream and history.
     aspect: str
     name: str  # the dim, the input or the autotuned kernel
     text: str
@@ -93,6 +93,8 @@ class Need:
             return recipe.tuning.trials is not Trials.NEVER
         if self.aspect == "layout":
             return self.name in recipe.arrays and recipe.arrays[self.name].layout != DENSE
+        if self.aspect == "upstream":
+            return recipe.upstream is not None
         if self.aspect == "special":
             return self.name in recipe.arrays and recipe.arrays[self.name].special != "none"
         return recipe.stress or self.aspect != "stream"

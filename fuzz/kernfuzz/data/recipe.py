@@ -11,6 +11,7 @@ from kernfuzz.data.tuning import FIRST_CONFIGURATION, Tuning
 # The version of the code that expands a recipe, which is all in kernfuzz.patterns.
 RECIPE_VERSION = 1
 DENSE, VAST = "dense", "vast"
+GRAD_OUT = "grad_out"
 
 
 # What crosses to a worker for every case has no slots, which attrs would pickle in Python.
@@ -37,6 +38,7 @@ class Recipe:
     threads: bool = False  # the simulator also runs Triton's kernels thread by thread, from their PTX
     tuning: Tuning = FIRST_CONFIGURATION
     overlooked: tuple[str, ...] = ()  # the symptoms of known faults, which would hide the failure behind them
+    upstream: int | None = None  # the one upstream gradient, by position, that has their layout; None for all
 
     @property
     def vast(self) -> str | None:
@@ -45,6 +47,10 @@ class Recipe:
             if array.layout == VAST:
                 return name
         return None
+
+    def upstream_layout(self, position: int) -> str:
+        """Autograd hands over each output's gradient as that output's own user left it."""
+        return self.arrays[GRAD_OUT].layout if self.upstream in (None, position) else DENSE
 
 
 @attrs.frozen

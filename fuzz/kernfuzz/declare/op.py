@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import attrs
 
+from kernfuzz.data.recipe import GRAD_OUT
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.inputs import AnyInput, ArrayInput, Derived, Tensor, axes_of
 from kernfuzz.declare.sizes import Dim, Shape, named_in
 from kernfuzz_oracles import DeclarationError
 
 F = TypeVar("F", bound=Callable[..., Any])
-GRAD_OUT = "grad_out"
 
 
 @attrs.define(eq=False, repr=False)

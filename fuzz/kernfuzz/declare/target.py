@@ -6,9 +6,10 @@ from typing import Any
 
 import attrs
 
+from kernfuzz.data.recipe import GRAD_OUT
 from kernfuzz.declare.arguments import Function, flag, mapping_of, one_of, several, whole_number
 from kernfuzz.declare.inputs import ArrayInput, Choice, Derived, Tensor, dtype_name
-from kernfuzz.declare.op import GRAD_OUT, F, Op, Properties
+from kernfuzz.declare.op import F, Op, Properties
 from kernfuzz.declare.options import Example, Input, Out, Output
 from kernfuzz.declare.sizes import Dim, Shape, dim_over, named_in
 from kernfuzz.declare.sweep import Sweep, validate_sweeps

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.data.recipe import DENSE, ArrayRecipe, Recipe
+from kernfuzz.data.recipe import DENSE, GRAD_OUT, ArrayRecipe, Recipe
 from kernfuzz.declare.sizes import position_of, shape_of
 from kernfuzz.generate.sizes import Chooser, draw_dims, draw_size, fit, pick
 from kernfuzz.generate.space import Slot, Space
@@ -17,6 +17,8 @@ VALUE_STYLES = {"plain": 15, "exact": 15, "alike": 12, "one hostile": 23, "hosti
 SCALE_STYLES = {"unit": 51, "moderate": 16, "same large": 7, "one wide": 10, "same wide": 7, "wide": 9}
 POISONS = {"nan": 3, "large": 2}
 GUARDS = {"nan": 6, "large": 3, "zero": 1}
+# Which upstream gradient alone has the drawn layout. With two outputs, they are alike in half of the cases.
+UPSTREAMS = (None, None, None, 0, 0, 1, 1, 2)
 # A size of 1 is a constant to Triton and no tile to Mosaic. These are tried in turn, as ordinary sizes.
 USUAL_SIZES = (128, 32, 8, 2)
 
@@ -101,20 +103,30 @@ def draw_options(choose: Chooser, space: Space) -> dict[str, Any]:
     return options | {name: _draw_seed(choose, bits) for name, bits in space.seeds.items()}
 
 
+def _upstream(space: Space, arrays: dict[str, ArrayRecipe]) -> int | None:
+    """How many outputs there are is known only once the truth has run."""
+    if GRAD_OUT not in arrays or DENSE not in space.slots[GRAD_OUT].layouts:
+        return None
+    return UPSTREAMS[arrays[GRAD_OUT].seed % len(UPSTREAMS)]
+
+
 def redraw(choose: Chooser, space: Space, base: Recipe, *, same_layouts: bool = False) -> Recipe:
     """New values at the same sizes, dtype and options."""
     if same_layouts:
         layouts = {name: array.layout for name, array in base.arrays.items()}
     else:
         layouts = draw_layouts(choose, space, base.dims)
+    options = base.options | {name: _draw_seed(choose, bits) for name, bits in space.seeds.items()}
+    arrays = draw_arrays(choose, space, base.dtype, layouts)
     return Recipe(
         base.dtype,
         base.dims,
-        base.options | {name: _draw_seed(choose, bits) for name, bits in space.seeds.items()},
-        draw_arrays(choose, space, base.dtype, layouts),
+        options,
+        arrays,
         poison=pick(choose, POISONS),
         guard=pick(choose, GUARDS),
         stress=choose(5) == 4,
+        upstream=base.upstream if same_layouts else _upstream(space, arrays),
     )
 
 

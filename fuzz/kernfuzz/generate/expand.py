@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from kernfuzz.data.recipe import ArrayRecipe, Case, Recipe, json_text
+from kernfuzz.data.recipe import GRAD_OUT, ArrayRecipe, Case, Recipe, json_text
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.inputs import ArrayInput, Choice, Derived, DType, Indices, Offsets, Seed, Tensor
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import Shape, Size, shape_of, size_of
 from kernfuzz.declare.target import Target
 from kernfuzz.generate.profile import tensor_of
@@ -169,5 +168,5 @@ def expand_grad_out(
             values = round_to(given, dtype)
         else:
             values = _tensor(spec, shape, dtype, array, array.seed + index, {})
-        gradients[name] = _frozen(values, array.layout)
+        gradients[name] = _frozen(values, case.recipe.upstream_layout(index))
     return gradients

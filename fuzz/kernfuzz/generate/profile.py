@@ -7,10 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kernfuzz.data.recipe import DENSE, Call, Case, json_text
+from kernfuzz.data.recipe import DENSE, GRAD_OUT, Call, Case, json_text
 from kernfuzz.declare.arguments import one_of, whole_number
 from kernfuzz.declare.inputs import AnyInput, ArrayInput, Choice, Derived, Indices, Offsets, Seed, Tensor
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.options import Example, Input
 from kernfuzz.declare.sizes import Dim, Shape, shape_of
 from kernfuzz.declare.target import Target, narrowed

@@ -11,8 +11,7 @@ import attrs
 import numpy as np
 
 from kernfuzz.backends.references import Framework, framework_of, open_framework
-from kernfuzz.data.recipe import json_text
-from kernfuzz.declare.op import GRAD_OUT
+from kernfuzz.data.recipe import GRAD_OUT, json_text
 from kernfuzz.declare.wiring import Wiring
 from kernfuzz_oracles import DeclarationError
 

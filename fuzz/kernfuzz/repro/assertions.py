@@ -6,9 +6,9 @@ import numpy as np
 from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.checks.baseline import BASELINE_FACTOR, ORDER_FLOOR
 from kernfuzz.checks.truth import rule_for
+from kernfuzz.data.recipe import GRAD_OUT
 from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind
 from kernfuzz.declare.arguments import Function
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.expand import widened
 from kernfuzz.repro import parts

@@ -9,10 +9,9 @@ import numpy as np
 from kernfuzz.backends.guarded import GuardedBytes
 from kernfuzz.backends.poison import FILLS, NUMPY_CACHE_BYTES, WRITABLE_GUARDS
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
-from kernfuzz.data.recipe import DENSE, VAST, Case, slot_of
+from kernfuzz.data.recipe import DENSE, GRAD_OUT, VAST, Case
 from kernfuzz.data.tuning import MAX_TRIALS, Trials
 from kernfuzz.declare.arguments import Function
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.declare.target import Target
 from kernfuzz.generate.expand import dim_values, scalar_inputs
@@ -94,8 +93,10 @@ class CallWriter:
         }
 
     def layout_of(self, name: str) -> str:
-        array = self.observed.case.recipe.arrays.get(slot_of(name))
-        return DENSE if array is None else array.layout
+        recipe, (slot, _, output) = self.observed.case.recipe, name.partition(".")
+        if slot == GRAD_OUT:
+            return recipe.upstream_layout(list(self.observed.expectation.grad_out).index(output))
+        return recipe.arrays[slot].layout if slot in recipe.arrays else DENSE
 
     def memory_of(self, name: str, values: np.ndarray) -> tuple[tuple[int, ...], int, int, int]:
         """Strides, start and length in elements, and the byte around the elements."""

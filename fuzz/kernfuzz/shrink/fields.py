@@ -53,6 +53,7 @@ def shrink_options(search: Search, index: int) -> None:
 
 
 def shrink_layouts(search: Search, index: int) -> None:
+    search.offer({index: search.case(index).with_recipe(upstream=None)})
     search.offer({index: search.case(index).dense()})
     for name, slot in search.space(index).slots.items():
         search.offer({index: search.case(index).with_array(name, layout=slot.layouts[0])})

@@ -99,6 +99,7 @@ def _identifying(recipe: Recipe) -> dict[str, Any]:
         "schedule": recipe.schedule == 0,
         "threads": not recipe.threads,
         "overlooked": not recipe.overlooked,
+        "upstream": recipe.upstream is None,
         "tuning": recipe.tuning == FIRST_CONFIGURATION,
     }
     return {name: value for name, value in attrs.asdict(recipe).items() if not unused.get(name)}

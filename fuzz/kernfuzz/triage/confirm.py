@@ -30,6 +30,7 @@ _ORDER = (
     "scale",
     "special",
     "layout",
+    "upstream",
     "duplicates",
     "stream",
     "trials",

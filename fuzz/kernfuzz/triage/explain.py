@@ -12,9 +12,8 @@ from kernfuzz.checks.call import KernelCall
 from kernfuzz.checks.runner import Runner
 from kernfuzz.checks.truth import Expectation, expect
 from kernfuzz.data.finding import Explanation
-from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.recipe import GRAD_OUT, Call, Case
 from kernfuzz.declare.inputs import Indices, Tensor
-from kernfuzz.declare.op import GRAD_OUT
 from kernfuzz.declare.sizes import Dim
 from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
 from kernfuzz.phase import Phase

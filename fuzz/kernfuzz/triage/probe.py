@@ -368,6 +368,9 @@ class Probe:
                 else:
                     yield Need("values", name, f"these values of {name} ({array.pattern.replace('_', ' ')})")
 
+        if case.recipe.upstream is not None and self.fails(case.with_recipe(upstream=None)) is False:
+            yield Need("upstream", "", "upstream gradients in unlike layouts")
+
     def _needs_its_values(self, name: str) -> bool:
         """Random values can miss by chance, above all in a tiny case, so a second draw is tried."""
         plain = with_plain_values(self.case, self.space, name)

@@ -39,6 +39,8 @@ def without_need(need: Need, case: Case, space: Space) -> Case | None:
         return next((other for other in cases if not need.met_by(other.recipe)), None)
     if need.aspect == "stream":
         return case.with_recipe(stress=False)
+    if need.aspect == "upstream":
+        return case.with_recipe(upstream=None)
     if need.aspect == "trials":
         return case.with_recipe(tuning=Tuning(recipe.tuning.chosen))
     # Which other configurations there are is not known here.
