@@ -16,6 +16,7 @@ from ..primitives.arithmetic import add, divide, multiply, negative, reciprocal,
 from ..primitives.functions import SMOOTH
 from ..primitives.leaves import as_float, constant, fixed, number
 from ..readings.bound import ball_of
+from .angles import as_held
 from .refusal import unfollowable
 
 Step = Callable[..., Node]
@@ -120,7 +121,8 @@ def apply(name: str, function: Callable[..., Any], operands: Sequence[Node]) -> 
     step = STEPS.get(name) or STEPS.get(name.removesuffix(" (vectorized)"))
     if step is None:
         raise unfollowable(f"the function {name}")
-    return step(*map(as_float, operands))
+    floats = map(as_float, operands)
+    return step(*map(as_held, floats) if name in OF_ANGLES else floats)
 
 
 def apply_discrete(function: np.ufunc, value: Any, operands: Sequence[Node]) -> Node:

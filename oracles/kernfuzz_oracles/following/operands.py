@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..formats import format_of, is_float
+from ..formats import format_of, is_float, nearest
 from ..graph import patterns
 from ..graph.ball import is_exact, radius_of
-from ..graph.node import Node, ancestors, current
+from ..graph.node import CURRENT, Node, ancestors, current
 from ..graph.rules import JUMP, REACH
 from ..primitives import branches, moves
 from ..primitives.leaves import as_float, constant, fixed, number
@@ -120,12 +120,27 @@ def note_widening(thing: Any) -> None:
         widenings[source] = widenings.get(source, 0) + (node.value.size >= source.value.size)
 
 
+def note_narrow(thing: Any, dtype: np.dtype[Any]) -> None:
+    """The truth holds floats in this dtype. If it has 16 bits, an angle made of them is no float32 one."""
+    graph = CURRENT.graph
+    if dtype.itemsize != 2 or graph is None or graph.plain:
+        return
+    node = thing.elements() if isinstance(thing, Cell) else thing
+    if isinstance(node, Node) and not node.constant:
+        graph.narrowed.add(node)
+    elif not graph.narrowed_constant:
+        value = np.asarray(node.value if isinstance(node, Node) else node)
+        kept = nearest(value, format_of(dtype))
+        graph.narrowed_constant = bool((np.isfinite(kept) & (kept != value)).any())
+
+
 def converted(node: Node, dtype: Any) -> Node:
     """astype. A float type never lowers the truth's own precision, but a kernel may round to it."""
     dtype = np.dtype(dtype)
     if is_float(dtype):
         node = as_float(node)
         if dtype.itemsize >= 8 or format_of(dtype).mantissa_bits >= current().rules.compute.mantissa_bits:
+            note_narrow(node, dtype)
             return node
         return (
             node if node.constant and dtype.itemsize == 4 else branches.maybe_rounded(node, format_of(dtype))

@@ -38,6 +38,8 @@ class Primitive:
     elementwise: bool = attrs.field(default=False, kw_only=True)
     # The result is a step function of the arguments, so a rerun asks the bound whether it could have moved.
     jumps: bool = attrs.field(default=False, kw_only=True)
+    # Its ball covers all the steps before it, so a rerun starts again from the truth's value.
+    restarts: bool = attrs.field(default=False, kw_only=True)
     # It adds many terms, in an order that may differ from one element to the next.
     sums: bool = attrs.field(default=False, kw_only=True)
 
@@ -94,6 +96,10 @@ class Graph:
     caches: dict[int, Callable[..., Any]] = attrs.Factory(dict)
     # By input: how often a reference has widened it, each time with a cast of its own.
     widenings: dict[Node, int] = attrs.Factory(dict)
+    # What the truth holds in 16 bits, which is no step where `compute` is as narrow. Constants are folded
+    # and shared, so of them it is only known whether any has been rounded so.
+    narrowed: set[Node] = attrs.Factory(set)
+    narrowed_constant: bool = False
     # While a gradient is recorded: whether the truth has a log-sum-exp that a kernel may save as an output.
     reads_log: bool = False
 

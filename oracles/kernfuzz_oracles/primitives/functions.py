@@ -29,10 +29,14 @@ from .arithmetic import (
     through_log,
     with_gradient_floor,
 )
-from .leaves import CONSTANT_STEPS, adjust, number
+from .leaves import CONSTANT_STEPS, adjust, is_rough, number
 
 # Vector libraries and GPUs promise their transcendentals to 2 to 4 ulps, each of up to two unit roundoffs.
 TRANSCENDENTAL_ROUNDINGS = 6
+
+# A kernel may count an angle that it computes in turns, as a GPU's fast sine does: 1 / 2π is rounded, and so
+# is the product with it.
+TURN_ROUNDINGS = 2
 
 # Below this radius, expm1(2r) / 2 is within 1% of r.
 GENTLE_RADIUS = 0.009
@@ -190,9 +194,11 @@ def _sigmoidal(function: Function, slope: Function) -> Smooth:
 
 def _angle(rules: Rules, node: Node, x: Ball) -> Ball:
     """Kernels keep angles in their registers, where a position times a frequency has a few roundings."""
-    if not node.args[0].constant:
+    angle = node.args[0]
+    if is_rough(angle) or patterns.core(angle).op == "input":
         return x
-    return Ball(x.value, abs(finite_part(x.value)) * (CONSTANT_STEPS * rules.fine))
+    size = abs(finite_part(x.value)) * rules.fine
+    return Ball(x.value, size * CONSTANT_STEPS) if angle.constant else widen(x, size * TURN_ROUNDINGS)
 
 
 def _wave(rules: Rules, node: Node, x: Ball) -> Ball:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..formats import format_of, nearest
-from ..graph.ball import Ball, radius_of, unjudge, widen
+from ..graph.ball import Ball, finite_part, radius_of, unjudge, widen
 from ..graph.node import Node, apply, current, given
 from ..graph.rules import REACH, Rules, flushes
 
@@ -72,6 +72,15 @@ def one_over(count: float) -> Node:
     return _constant(("one over", count), lambda: 1 / np.float64(count), "register", 0.0)
 
 
+def rough_constant(value: Any) -> Node:
+    """A constant whose every step may have been taken in `compute`."""
+    return _constant(("rough", value.shape, value.tobytes()), lambda: value, "rough", 0.0)
+
+
+def is_rough(node: Node) -> bool:
+    return node.op == "constant" and node.params[0] == "rough"
+
+
 def constant_error(value: Any, rules: Rules) -> Any:
     error = abs(value) * (rules.unit + CONSTANT_STEPS * rules.fine)
     return np.where(np.isfinite(value) & (value != 0), np.maximum(error, rules.tiny), 0.0)
@@ -99,6 +108,8 @@ def bound_constant(rules: Rules, node: Node) -> Ball:
         return Ball(value)
     if node.params[0] == "register":
         return Ball(value, value * (2 * rules.fine) if value < np.inf else None, least=0.0)
+    if is_rough(node):
+        return Ball(value, abs(finite_part(value)) * (CONSTANT_STEPS * rules.unit))
     if not value.ndim:
         return _made_number(float(value), math.copysign(1, value), rules)
     return _made(value, rules, node.params[1])

@@ -35,6 +35,14 @@ PRIMITIVES.update(
         lambda rules, node, *balls: node.params[0](rules, *balls),
         leaves.pull_adjust,
     ),
+    # The same values, with a ball that is worked out anew from their steps.
+    kept=Row(
+        lambda bound, x: x,
+        lambda rules, node, x: node.params[0](rules, node.args[0]),
+        lambda node, grad, _: grad,
+        elementwise=True,
+        restarts=True,
+    ),
     # Moves.
     move=Row(moves.Places.pick, moves.bound_move, moves.pull_move),
     assemble=Row(lambda layout, *parts: layout.function([*parts]), moves.bound_assemble, moves.pull_assemble),

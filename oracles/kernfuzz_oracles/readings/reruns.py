@@ -271,7 +271,8 @@ def reruns(
             for arg, state in zip(node.args, states, strict=True)
         ]
         runs: Any = None
-        if row.value is not None and not row.jumps and any(column is not None for column in columns):
+        follows = row.value is not None and not (row.jumps or row.restarts)
+        if follows and any(column is not None for column in columns):
             if row.elementwise:
                 runs = _elementwise(node, columns, count, operands)
                 if node.op == "sqrt" and rules.exact_variance:

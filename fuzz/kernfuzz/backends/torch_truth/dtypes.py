@@ -9,7 +9,7 @@ import torch
 
 from kernfuzz_oracles import FLOAT_DTYPES, cast, format_of, numpy_dtype
 from kernfuzz_oracles.following.complex_array import Complex
-from kernfuzz_oracles.following.operands import note_widening
+from kernfuzz_oracles.following.operands import note_narrow, note_widening
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, track
 from kernfuzz_oracles.graph.node import CURRENT
@@ -95,8 +95,16 @@ def _is_narrower(dtype: Any, case: Any) -> bool:
     return format_of(name_of(dtype)).mantissa_bits < format_of(name_of(case)).mantissa_bits
 
 
+def noted(array: Any, dtype: Any) -> Any:
+    if dtype in (torch.float16, torch.bfloat16):
+        note_narrow(array, numpy_dtype(name_of(dtype)))
+    return array
+
+
 def stored(array: Any, dtype: Any) -> Any:
     """An op's result. Where the reference works in less than the case's dtype, so may a kernel."""
     if isinstance(array, Tracked) and _is_narrower(dtype, of_case()):
         return array.astype(numpy_dtype(name_of(dtype)))
-    return array if isinstance(array, Complex) or not _is_8_bit(dtype) else cast(array, name_of(dtype))
+    if isinstance(array, Complex):
+        return array
+    return cast(array, name_of(dtype)) if _is_8_bit(dtype) else noted(array, dtype)

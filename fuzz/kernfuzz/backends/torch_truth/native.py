@@ -62,4 +62,5 @@ def run(op: Any, arguments: Any, options: dict[str, Any]) -> Any:
 
 
 def adopted(real: Any, dtype: Any) -> Any:
-    return tensors.fresh(real.resolve_conj().resolve_neg().numpy(), dtype, tensors.order_of(real))
+    values = dtypes.noted(real.resolve_conj().resolve_neg().numpy(), dtype)
+    return tensors.fresh(values, dtype, tensors.order_of(real))
