@@ -168,7 +168,7 @@ def _output(name: Any, item: Any) -> Node:
         )
     if node.constant and node.value.dtype.kind == "f" and not current().plain:
         # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.
-        error = leaves.constant_error(node.value, current().rules) * (abs(node.value) != 1)
+        error = leaves.constant_error(node.value, current().rules, table=True) * (abs(node.value) != 1)
         return leaves.fixed(node.value, np.asarray(error + current().spilled))
     return node
 

@@ -100,3 +100,35 @@ def test_a_computed_angle_may_be_counted_in_turns(expect, passes, dtype):
 
     assert passes(in_turns(2 * np.pi), expected, dtype)
     assert not passes(in_turns(6.2832), expected, dtype)
+
+
+def blended(frequencies):
+    """Llama 3's scaling, which triples a frequency's relative error in its middle band."""
+    share = np.clip((frequencies * frequencies.dtype.type(4096 / np.pi) - 1) / 3, 0, 1)
+    return frequencies * (0.125 + 0.875 * share)
+
+
+@pytest.mark.parametrize("scaled", [np.asarray, blended])
+@pytest.mark.parametrize("held", ["made", "made with the positions", "ready in float32"])
+def test_a_kernel_may_make_its_frequencies_by_exp(expect, passes, held, scaled):
+    positions, base = np.arange(0, 131_072, 2571), np.float32(500_000)
+    for width in range(4, 260, 18):
+        table = scaled(float(base) ** (-np.arange(0, width, 2) / width))
+        table = np.float32(table) if held == "ready in float32" else table
+
+        def truth(p, table=table):
+            return np.sin((positions if held == "made with the positions" else p)[:, None] * table)
+
+        exponents = -np.log(base) * np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
+        made = scaled(np.exp2(exponents * np.float32(np.log2(np.e))))
+        expected, column = expect(truth, positions), np.float32(positions)[:, None]
+        assert passes(np.sin(column * made), expected)
+        assert not passes(np.sin(column * made * np.float32(1 + 2e-5)), expected)
+
+
+def test_a_table_of_powers_may_be_made_by_exp(expect, passes):
+    exponents = -np.arange(200) / 7
+    expected = expect(lambda x: x * 10.0**exponents, np.ones(200))
+    made = np.exp2(np.float32(exponents) * np.log(np.float32(10)) * np.float32(np.log2(np.e)))
+    assert passes(made, expected)
+    assert not passes(made * (1 + 2e-5), expected)

@@ -29,14 +29,10 @@ from .arithmetic import (
     through_log,
     with_gradient_floor,
 )
-from .leaves import CONSTANT_STEPS, adjust, is_rough, number
+from .leaves import adjust, is_rough, number, table_steps
 
 # Vector libraries and GPUs promise their transcendentals to 2 to 4 ulps, each of up to two unit roundoffs.
 TRANSCENDENTAL_ROUNDINGS = 6
-
-# A kernel may count an angle that it computes in turns, as a GPU's fast sine does: 1 / 2π is rounded, and so
-# is the product with it.
-TURN_ROUNDINGS = 2
 
 # Below this radius, expm1(2r) / 2 is within 1% of r.
 GENTLE_RADIUS = 0.009
@@ -193,12 +189,15 @@ def _sigmoidal(function: Function, slope: Function) -> Smooth:
 
 
 def _angle(rules: Rules, node: Node, x: Ball) -> Ball:
-    """Kernels keep angles in their registers, where a position times a frequency has a few roundings."""
+    """A kernel makes an angle in its registers, in its own way: it may count in turns, or work out the
+    frequencies that the truth holds ready. Those fall from 1, so none is below its angle's share of the
+    largest angle."""
     angle = node.args[0]
     if is_rough(angle) or patterns.core(angle).op == "input":
         return x
-    size = abs(finite_part(x.value)) * rules.fine
-    return Ball(x.value, size * CONSTANT_STEPS) if angle.constant else widen(x, size * TURN_ROUNDINGS)
+    size = abs(finite_part(x.value))
+    error = size * table_steps(size / (peak(size) or 1.0)) * rules.fine
+    return Ball(x.value, error) if angle.constant else widen(x, error)
 
 
 def _wave(rules: Rules, node: Node, x: Ball) -> Ball:

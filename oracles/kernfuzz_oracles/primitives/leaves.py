@@ -17,6 +17,10 @@ from ..graph.rules import REACH, Rules, flushes
 # A constant such as 10000 ** (-i / d) takes a kernel several steps in its registers before it is rounded.
 CONSTANT_STEPS = 8
 
+# A kernel may make a table of such powers as exp2(log(10000) · (-i / d) · log₂ e). Each rounding of that
+# exponent is a relative error in the power, times the size of its logarithm.
+EXPONENT_ROUNDINGS = 4
+
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -81,15 +85,23 @@ def is_rough(node: Node) -> bool:
     return node.op == "constant" and node.params[0] == "rough"
 
 
-def constant_error(value: Any, rules: Rules) -> Any:
-    error = abs(value) * (rules.unit + CONSTANT_STEPS * rules.fine)
+def table_steps(powers: Any) -> Any:
+    """The float32 roundings in each element of a constant that may be a table of powers."""
+    if not powers.ndim:
+        return CONSTANT_STEPS
+    size = abs(finite_part(powers))
+    return CONSTANT_STEPS + EXPONENT_ROUNDINGS * abs(np.log(np.where(size > 0, size, 1.0)))
+
+
+def constant_error(value: Any, rules: Rules, *, table: bool) -> Any:
+    error = abs(value) * (rules.unit + (table_steps(value) if table else CONSTANT_STEPS) * rules.fine)
     return np.where(np.isfinite(value) & (value != 0), np.maximum(error, rules.tiny), 0.0)
 
 
-def _made(value: Any, rules: Rules, spilled: float = 0.0) -> Ball:
+def _made(value: Any, rules: Rules, spilled: float = 0.0, *, table: bool = False) -> Ball:
     ball = Ball(value)
     if value.any() and not ((nearest(value, rules.compute) == value) | ~np.isfinite(value)).all():
-        ball.radius = constant_error(value, rules)
+        ball.radius = constant_error(value, rules, table=table)
     if spilled:
         ball.radius = radius_of(ball) + spilled
     elif value.size and (value >= 0).all():
@@ -112,7 +124,7 @@ def bound_constant(rules: Rules, node: Node) -> Ball:
         return Ball(value, abs(finite_part(value)) * (CONSTANT_STEPS * rules.unit))
     if not value.ndim:
         return _made_number(float(value), math.copysign(1, value), rules)
-    return _made(value, rules, node.params[1])
+    return _made(value, rules, node.params[1], table=node.params[0] == "f")
 
 
 def as_float(node: Node) -> Node:
