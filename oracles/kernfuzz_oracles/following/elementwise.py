@@ -17,6 +17,7 @@ from ..primitives.functions import SMOOTH
 from ..primitives.leaves import as_float, constant, fixed, number
 from ..readings.bound import ball_of
 from .angles import as_held
+from .folding import folded
 from .refusal import unfollowable
 
 Step = Callable[..., Node]
@@ -116,7 +117,8 @@ def apply(name: str, function: Callable[..., Any], operands: Sequence[Node]) -> 
     if operands[0].constant and all(node.constant for node in operands) and name not in OF_ANGLES:
         value = function(*(node.value for node in operands))
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "bf":
-            return constant(value, as_float=value.dtype.kind == "f")
+            is_flag = value.dtype.kind == "b"
+            return constant(value, as_float=False) if is_flag else folded(name, function, value, operands)
     # np.frompyfunc(math.erf, 1, 1) is a ufunc named "erf (vectorized)".
     step = STEPS.get(name) or STEPS.get(name.removesuffix(" (vectorized)"))
     if step is None:

@@ -100,6 +100,8 @@ class Graph:
     # and shared, so of them it is only known whether any has been rounded so.
     narrowed: set[Node] = attrs.Factory(set)
     narrowed_constant: bool = False
+    # For the constants that others were made of: what a kernel's registers lose in them.
+    folded: dict[Node, Ball] = attrs.Factory(dict)
     # While a gradient is recorded: whether the truth has a log-sum-exp that a kernel may save as an output.
     reads_log: bool = False
 

@@ -29,7 +29,7 @@ from .arithmetic import (
     through_log,
     with_gradient_floor,
 )
-from .leaves import adjust, is_rough, number, table_steps
+from .leaves import adjust, is_rough, lost_by, number, table_steps
 
 # Vector libraries and GPUs promise their transcendentals to 2 to 4 ulps, each of up to two unit roundoffs.
 TRANSCENDENTAL_ROUNDINGS = 6
@@ -197,7 +197,7 @@ def _angle(rules: Rules, node: Node, x: Ball) -> Ball:
         return x
     size = abs(finite_part(x.value))
     error = size * table_steps(size / (peak(size) or 1.0)) * rules.fine
-    return Ball(x.value, error) if angle.constant else widen(x, error)
+    return widen(Ball(x.value, lost_by(angle)) if angle.constant else x, error)
 
 
 def _wave(rules: Rules, node: Node, x: Ball) -> Ball:

@@ -44,12 +44,15 @@ def bound_input(rules: Rules, node: Node) -> Ball:
     return ball
 
 
-def _constant(key: tuple[Any, ...], make: Callable[[], Any], kind: str, spilled: float) -> Node:
+def _constant(
+    key: tuple[Any, ...], make: Callable[[], Any], kind: str, spilled: float, lost: Any = None
+) -> Node:
     known = current().known
     node = None if known is None else known.get(key)
     if node is None:
-        node = given("constant", make(), params=(kind, spilled))
+        node = given("constant", make(), params=(kind, spilled, lost))
         node.constant = True
+        current().bytes += 0 if lost is None else lost.nbytes
         if known is not None:
             known[key] = node
     return node
@@ -60,15 +63,25 @@ def number(value: float) -> Node:
     return _constant((value, math.copysign(1, value)), lambda: np.float64(value), "f", 0.0)
 
 
-def constant(data: Any, *, as_float: bool = True) -> Node:
-    """Numbers that the truth made itself. A kernel makes them too, and rounds them. They are copied."""
+def constant(data: Any, *, as_float: bool = True, lost: Any = None) -> Node:
+    """Numbers that the truth made itself. A kernel makes them too, and rounds them. They are copied.
+
+    `lost` is what float32 registers lose in the truth's steps to them, where those are known.
+    """
+    lost = np.array(np.broadcast_to(lost, np.shape(data))) if lost is not None and np.any(lost) else None
     array = np.asarray(data)
     kind = array.dtype.kind if array.dtype.kind in "biu" else "f"
-    if as_float and kind != "b" and not array.ndim:
+    if as_float and kind != "b" and not array.ndim and lost is None:
         return number(float(array))
     spilled = current().spilled if kind == "f" and current().spilled and array.any() else 0.0
-    key = (array.dtype, array.shape, array.tobytes(), as_float, spilled)
-    return _constant(key, lambda: array.astype(np.float64 if as_float else array.dtype, "C"), kind, spilled)
+    key = (array.dtype, array.shape, array.tobytes(), as_float, spilled, lost is not None and hash(lost.tobytes()))
+    return _constant(
+        key, lambda: array.astype(np.float64 if as_float else array.dtype, "C"), kind, spilled, lost
+    )
+
+
+def lost_by(node: Node) -> Any:
+    return node.params[2] if node.op == "constant" else None
 
 
 def one_over(count: float) -> Node:
@@ -98,10 +111,12 @@ def constant_error(value: Any, rules: Rules, *, table: bool) -> Any:
     return np.where(np.isfinite(value) & (value != 0), np.maximum(error, rules.tiny), 0.0)
 
 
-def _made(value: Any, rules: Rules, spilled: float = 0.0, *, table: bool = False) -> Ball:
+def _made(value: Any, rules: Rules, spilled: float = 0.0, lost: Any = None, *, table: bool = False) -> Ball:
     ball = Ball(value)
     if value.any() and not ((nearest(value, rules.compute) == value) | ~np.isfinite(value)).all():
         ball.radius = constant_error(value, rules, table=table)
+    if lost is not None:
+        ball.radius = radius_of(ball) + lost
     if spilled:
         ball.radius = radius_of(ball) + spilled
     elif value.size and (value >= 0).all():
@@ -122,9 +137,10 @@ def bound_constant(rules: Rules, node: Node) -> Ball:
         return Ball(value, value * (2 * rules.fine) if value < np.inf else None, least=0.0)
     if is_rough(node):
         return Ball(value, abs(finite_part(value)) * (CONSTANT_STEPS * rules.unit))
-    if not value.ndim:
+    kind, spilled, lost = node.params
+    if not value.ndim and lost is None:
         return _made_number(float(value), math.copysign(1, value), rules)
-    return _made(value, rules, node.params[1], table=node.params[0] == "f")
+    return _made(value, rules, spilled, lost, table=kind == "f")
 
 
 def as_float(node: Node) -> Node:

@@ -29,6 +29,10 @@ SUB_BYTE = {np.dtype(getattr(ml_dtypes, name)) for name in ("int2", "uint2", "in
 _ROUND_NUMBER = 1 / 8
 
 
+def is_constant(value: Any) -> bool:
+    return value.read().constant if isinstance(value, Tracked) else isinstance(value, np.ndarray | np.generic)
+
+
 class Array(jax.core.Tracer):
     """`value` is numpy's, or tracked. `stands_for` is None for integers, and for floats that are weak."""
 
@@ -54,8 +58,9 @@ class Array(jax.core.Tracer):
 
     def to_concrete_value(self) -> Any:
         """jax often asks only to see whether there is one, so an uncertain integer is not settled here."""
-        is_computed = self.aval.dtype.kind in "fc" and not isinstance(self.value, np.ndarray | np.generic)
-        return None if is_computed else self.value
+        if self.aval.dtype.kind not in "fc":
+            return self.value
+        return nominal(self.value) if is_constant(self.value) else None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._require_plain("a numpy array")
@@ -66,11 +71,7 @@ class Array(jax.core.Tracer):
         return float(self.value)
 
     def _require_plain(self, what: str) -> None:
-        if (
-            isinstance(self.value, Tracked)
-            and self.value.dtype.kind == "f"
-            and not self.value.read().constant
-        ):
+        if self.value.dtype.kind == "f" and not is_constant(self.value):
             raise unfollowable(f"a conversion to {what}", "Keep it a jax array.")
 
     def __bool__(self) -> bool:

@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 from jax import lax
 
-from kernfuzz.backends.jax_truth.arrays import SUB_BYTE
+from kernfuzz.backends.jax_truth.arrays import SUB_BYTE, is_constant
 from kernfuzz.backends.jax_truth.table import Function, map_each, maps
 from kernfuzz_oracles import Format, cast
 from kernfuzz_oracles.following.complex_array import as_complex
 from kernfuzz_oracles.following.elementwise import STEPS
-from kernfuzz_oracles.following.operands import lift_float, note_widening, settle
+from kernfuzz_oracles.following.operands import lift_float, nominal, note_widening, settle
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, is_complex, track
 from kernfuzz_oracles.primitives.leaves import stop
@@ -22,9 +22,9 @@ def _step(name: str) -> Function:
     return lambda x: Tracked(STEPS[name](lift_float(x)))
 
 
-def _of_angle(function: Function) -> Function:
-    """Even a constant angle is rounded by a kernel, and its sine is then off by more than a rounding."""
-    return lambda x: function(track(x))
+def _of_tracked(function: Function) -> Function:
+    """A kernel rounds the steps to a constant too, and a later step may make much of that."""
+    return lambda first, *rest: function(track(first) if first.dtype.kind in "fc" else first, *rest)
 
 
 def _divide(x: Any, y: Any) -> Any:
@@ -48,43 +48,41 @@ def detached(x: Any) -> Any:
     return Tracked(stop(x.read())) if isinstance(x, Tracked) and x.read().active else x
 
 
-map_each(
-    "arithmetic",
-    {
-        "add": np.add,
-        "add_any": np.add,
-        "sub": np.subtract,
-        "mul": np.multiply,
-        "div": _divide,
-        "rem": np.fmod,
-        "pow": np.power,
-        "square": np.square,
-        "sqrt": np.sqrt,
-        "rsqrt": lambda x: 1 / np.sqrt(x),
-        "cbrt": np.cbrt,
-        "exp": lambda x: np.exp(track(x) if is_complex(x) else x),
-        "exp2": np.exp2,
-        "expm1": np.expm1,
-        "log": np.log,
-        "log1p": np.log1p,
-        "logistic": _step("expit"),
-        "erf": _step("erf"),
-        "erfc": _step("erfc"),
-        "sin": _of_angle(np.sin),
-        "cos": _of_angle(np.cos),
-        "tan": _of_angle(np.tan),
-        "asin": np.arcsin,
-        "acos": np.arccos,
-        "atan": np.arctan,
-        "atan2": np.arctan2,
-        "sinh": np.sinh,
-        "cosh": np.cosh,
-        "tanh": np.tanh,
-        "asinh": np.arcsinh,
-        "acosh": np.arccosh,
-        "atanh": np.arctanh,
-    },
-)
+_ARITHMETIC: dict[str, Function] = {
+    "add": np.add,
+    "add_any": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "rem": np.fmod,
+    "pow": np.power,
+    "square": np.square,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "cbrt": np.cbrt,
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "logistic": _step("expit"),
+    "erf": _step("erf"),
+    "erfc": _step("erfc"),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "tanh": np.tanh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+}
+map_each("arithmetic", {name: _of_tracked(function) for name, function in _ARITHMETIC.items()})
 map_each(
     "exact",
     {
@@ -124,7 +122,7 @@ map_each(
 
 @maps("arithmetic", "integer_pow")
 def _integer_pow(x: Any, *, y: int, **_: Any) -> Any:
-    return x**y
+    return _of_tracked(pow)(x, y)
 
 
 @maps("exact", "round")
@@ -152,9 +150,9 @@ def _convert(x: Any, *, new_dtype: Any, **_: Any) -> Any:
         if x.dtype.kind == "f":
             return np.clip(np.trunc(x), limits.min, limits.max)
         return (x.astype(np.int64) - limits.min) % 2**limits.bits + limits.min
-    if kind in "iu" and isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f":
+    if kind in "iu" and x.dtype.kind == "f" and is_constant(x):
         limits = ml_dtypes.iinfo(new_dtype)  # jax saturates, where numpy wraps
-        return np.clip(np.nan_to_num(x), limits.min, limits.max)
+        return np.clip(np.nan_to_num(nominal(x)), limits.min, limits.max)
     if kind == "f" and np.dtype(new_dtype).itemsize > 2:
         note_widening(x)
     return x

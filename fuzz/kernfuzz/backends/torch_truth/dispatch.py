@@ -14,13 +14,18 @@ from kernfuzz.backends.torch_truth.ops import TABLE
 from kernfuzz.backends.torch_truth.spelled import SPELLED
 from kernfuzz.backends.torch_truth.tensors import Traced, storage_of
 from kernfuzz_oracles import DeclarationError, numpy_dtype
-from kernfuzz_oracles.following import operands
+from kernfuzz_oracles.following import folding, operands
 from kernfuzz_oracles.following.refusal import doubt, truth_frame, unfollowable
 from kernfuzz_oracles.following.tracked import Tracked
 from kernfuzz_oracles.primitives.leaves import fixed, from_input
 
 Route = Callable[["Following", Any, Any, dict[str, Any]], Any]
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_WINDOWS = "hann_window hamming_window blackman_window bartlett_window kaiser_window"
+# The factories whose numbers a kernel has less exactly than other constants.
+_MAKERS = dict.fromkeys(("arange", "linspace"), folding.stepped) | dict.fromkeys(
+    _WINDOWS.split(), folding.window
+)
 
 
 class Following(TorchDispatchMode):
@@ -135,6 +140,9 @@ def _made(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> 
         real = op(*arguments, **options | {"dtype": dtypes.widened(dtype)})
     if "empty" in op.__name__:
         real.zero_()
+    name = op.overloadpacket.__name__
+    if dtype.is_floating_point and dtypes.is_followed() and (maker := _MAKERS.get(name)):
+        return tensors.fresh(Tracked(maker(dtypes.noted(real.numpy(), dtype))), dtype)
     return native.adopted(real, dtype)
 
 
@@ -254,6 +262,7 @@ _ROUTES_BY_NAMES: dict[str, Route] = {
     "zeros ones full empty empty_strided eye arange linspace logspace scalar_tensor": _made,
     "zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty": _made,
     "new_empty_strided tril_indices triu_indices": _made,
+    f"fft_fftfreq fft_rfftfreq {_WINDOWS}": _made,
     "lift_fresh": _lifted,
     "clone _to_copy": _to_copy,
     "copy_": _copied,
