@@ -74,10 +74,9 @@ def constant(data: Any, *, as_float: bool = True, lost: Any = None) -> Node:
     if as_float and kind != "b" and not array.ndim and lost is None:
         return number(float(array))
     spilled = current().spilled if kind == "f" and current().spilled and array.any() else 0.0
-    key = (array.dtype, array.shape, array.tobytes(), as_float, spilled, lost is not None and hash(lost.tobytes()))
-    return _constant(
-        key, lambda: array.astype(np.float64 if as_float else array.dtype, "C"), kind, spilled, lost
-    )
+    dtype, errors = np.float64 if as_float else array.dtype, None if lost is None else hash(lost.tobytes())
+    key = (array.dtype, array.shape, array.tobytes(), as_float, spilled, errors)
+    return _constant(key, lambda: array.astype(dtype, "C"), kind, spilled, lost)
 
 
 def lost_by(node: Node) -> Any:
