@@ -46,11 +46,11 @@ def _rule_out_size(experiments: Experiments, victim: Call, space: Space) -> None
         dim = space.dims[halved]
         dims = dims | {halved: dim.sizes[position_of(dim, dims[halved] // 2)]}
         half = Call(victim.target, Case(victim.case.recipe, pinned=True).with_recipe(dims=dims))
-        if space.possible(dims) and not experiments.shows(experiments.once(half)):
-            # This second call has nothing left to compile.
-            if experiments.once(half).seconds > SLOW_SHARE * (
-                experiments.timeout or experiments.worker.settings.timeout
-            ):
+        if not space.possible(dims) or experiments.shows(experiments.once(half)):
+            continue
+        # A second call has nothing left to compile. It has less time than a first, and may not return.
+        if not experiments.shows(second := experiments.once(half)):
+            if second.seconds > SLOW_SHARE * (experiments.timeout or experiments.worker.settings.timeout):
                 raise OnlySlow
             return
 
