@@ -144,3 +144,15 @@ def test_a_product_of_any_length_may_flush_each_subnormal_term(expect, passes, l
         return expect(np.matmul, np.full((2, length), 0.7 * 2.0**-64), np.full((length, 2), size * 2.0**64))
 
     assert passes(0, of_terms(2.0**-126)) and not passes(0, of_terms(2.0**-120))
+
+
+def test_a_sigmoid_that_is_shut_by_less_than_its_operands_error_may_be_open(expect, passes):
+    x = np.array([[1.0119, -0.9625], *[[1, 0]] * 63])
+
+    def may_be_open(weights, bias):
+        expected = expect(lambda w: 1 / (1 + np.exp(bias - x @ w)), np.array(weights), dtype="bfloat16")
+        assert expected.value[0] < 1e-3
+        return passes([0.95, *expected.value[1:]], expected, "bfloat16")
+
+    assert may_be_open([2304.0, 2432.0], 0)
+    assert not may_be_open([23.0, 24.25], 9)

@@ -145,6 +145,12 @@ def _one_way(runs: Any, bias: Any) -> None:
     runs[::2] -= bias
 
 
+def _in_proportion(size: Any, value: Any, runs: Any) -> Any:
+    """An exponential may be far smaller in a rerun, and so is its rounding then. One of the truth's size
+    would swamp the 1 in 1 + exp(−x), and keep a sigmoid shut that a kernel could open."""
+    return np.where(np.isfinite(size) & (runs < value / SWAMPED), size * abs(runs / value), size)
+
+
 def _disturbed(node: Node, runs: Any, count: int, size: Any, mass: Any, rules: Rules) -> Any:
     """`runs` is the step's value itself where its operands are exact."""
     row, value = PRIMITIVES[node.op], node.value
@@ -285,6 +291,8 @@ def reruns(
             if node.op in ("divide", "sum") and states[0].drift is not None:
                 size = size + (drifted := _drifted(node, states[0].drift, logged))
             undisturbed = node.value if runs is None else np.asarray(runs)
+            if runs is not None and (patterns.is_exp(node) or patterns.exp_beside_one(node) is not None):
+                size = _in_proportion(size, node.value, undisturbed)
             runs = _disturbed(node, undisturbed, count, size, mass, rules)
             if drifted is not None and rules.kinks and not rules.rescores:
                 # Sums of a few distinct values all round one way, and in another order they do not.
