@@ -87,3 +87,44 @@ def test_jax_still_takes_a_computed_constant_for_a_number():
     steps, third, whole, counts = kf.from_jax(reference)(np.ones(1))
     assert (steps.tolist(), third.item(), whole.item()) == ([0, 1, 2, 3], 10 / 3, 10)
     assert counts.tolist() == [0, 2**31 - 1]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("framework", [torch, jnp], ids=["torch", "jax"])
+@pytest.mark.parametrize("made", ["cast", "computed"])
+def test_a_constant_in_16_bits_carries_its_rounding_on(framework, dtype, made):
+    def reference(x):
+        steps = framework.arange(90, 97)
+        narrow = steps.to if framework is torch else steps.astype
+        wide = (steps / 97).to if framework is torch else (steps / 97).astype
+        return x * (1 - (wide(x.dtype) if made == "cast" else narrow(x.dtype) / 97))
+
+    wrap = kf.from_torch if framework is torch else kf.from_jax
+    inputs = {"x": oracles.round_to(np.ones(7), dtype)}
+    expected = oracles.evaluate(wrap(reference), inputs, dtype=dtype).outputs["out"]
+    own = np.array(reference(framework.ones(7, dtype=getattr(framework, dtype))).tolist())
+    assert not oracles.compare(oracles.round_to(own, dtype), expected).failed
+    assert oracles.compare(oracles.round_to(own + 0.02, dtype), expected).failed
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_the_weights_of_a_resize_of_one_pixel_need_not_sum_to_exactly_one(mode):
+    def resized(x, scale):
+        return torch.nn.functional.interpolate(x.view(1, 1, 1, 1), scale_factor=scale, mode=mode)
+
+    for scale in (1.7, 2.3, 5.9):
+        truth, own = kf.from_torch(lambda x, scale=scale: resized(x, scale)), resized(torch.ones(1), scale)
+        assert not fails(truth, own)
+        assert fails(truth, own * (1 + 1e-4))
+
+
+def test_a_cubic_resize_has_its_coordinates_error_though_its_edge_weights_pass_one():
+    def resized(x):
+        return torch.nn.functional.interpolate(x[None, None, None], scale_factor=1.7, mode="bicubic")
+
+    for peak in range(190, 200):
+        x = np.float32(np.arange(200) == peak)
+        expected = oracles.evaluate(kf.from_torch(resized), {"x": x}, dtype="float32").outputs["out"]
+        own = resized(torch.tensor(x)).numpy()
+        assert not oracles.compare(own, expected).failed
+    assert oracles.compare(own * np.float32(1.002), expected).failed

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from ..formats import nearest
+from ..formats import Format, nearest
 from ..graph.ball import Ball, finite_part, radius_of
 from ..graph.node import PRIMITIVES, Node, ancestors, current
 from ..primitives.leaves import constant, lost_by
 
 # A kernel is taken to decide as the truth does on constants: it has the same masks, buckets and neighbours.
+# Coordinates are often whole, and one uncertain index would leave the gradient of all its array unjudged.
 _DECISIONS = ("floor", "ceil", "trunc", "rint", "sign", "floor_divide", "heaviside")
 _REMAINDERS = ("remainder", "fmod")
 
-# A window's cosines have angles of up to 4π, each with a few roundings, and weights of up to a half.
-WINDOW_ROUNDINGS = 12
+# A window's cosines have angles of up to 4π, each with a few roundings. A cubic weight has terms of up to 6.
+WEIGHT_ROUNDINGS = 12
 
 
 def _rounding(value: Any) -> Any:
@@ -74,6 +75,13 @@ def unmoved(node: Node) -> Node:
     return constant(node.value, lost=_lost_in(node)) if node.args else node
 
 
+def narrowed(node: Node, target: Format) -> Node:
+    """A constant that the truth holds in 16 bits."""
+    size = finite_part(abs(node.value))
+    rounding = np.where(nearest(size, target) == size, 0.0, size * target.unit_roundoff)
+    return constant(node.value, lost=_lost_in(node) + rounding) if rounding.any() else node
+
+
 def stepped(values: np.ndarray) -> Node:
     """Evenly spaced numbers, which a kernel makes as start + i · step. The step is a rounded quotient."""
     if values.size < 2 or not _rounding(values).any():
@@ -82,6 +90,6 @@ def stepped(values: np.ndarray) -> Node:
     return constant(values, lost=finite_part(lost) * current().rules.fine + _rounding(values[0]))
 
 
-def window(values: np.ndarray) -> Node:
-    """Its terms cancel towards its ends, so its error there is still that of its peak."""
-    return constant(values, lost=WINDOW_ROUNDINGS * current().rules.fine)
+def weights(values: np.ndarray) -> Node:
+    """Of a window or a resize. Their terms cancel, so a small weight has the error of a weight of 1."""
+    return constant(values, lost=WEIGHT_ROUNDINGS * current().rules.fine)

@@ -15,6 +15,7 @@ from ..graph.rules import JUMP, REACH
 from ..primitives import branches, moves
 from ..primitives.leaves import as_float, constant, fixed, number
 from ..readings.bound import ball_of
+from . import folding
 from .cell import Cell
 from .refusal import doubt, unfollowable
 
@@ -141,7 +142,7 @@ def converted(node: Node, dtype: Any) -> Node:
         node = as_float(node)
         if dtype.itemsize >= 8 or format_of(dtype).mantissa_bits >= current().rules.compute.mantissa_bits:
             note_narrow(node, dtype)
-            return node
+            return folding.narrowed(node, format_of(dtype)) if node.constant and dtype.itemsize == 2 else node
         return (
             node if node.constant and dtype.itemsize == 4 else branches.maybe_rounded(node, format_of(dtype))
         )

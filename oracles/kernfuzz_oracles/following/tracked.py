@@ -13,14 +13,15 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ..formats import format_of
 from ..graph import patterns
 from ..graph.ball import peak, radius_of
 from ..graph.node import CURRENT, Node, current
 from ..primitives import branches, moves
 from ..readings.bound import ball_of
-from . import elementwise, indexing
+from . import elementwise, folding, indexing
 from .cell import Cell
-from .operands import converted, has_cell, lift, nominal, settle, unsure
+from .operands import converted, has_cell, lift, nominal, note_narrow, settle, unsure
 from .refusal import doubt, unfollowable
 
 # Filled by the modules that follow numpy's functions, and the methods of its ufuncs.
@@ -46,6 +47,14 @@ def track(thing: Any) -> Any:
     if isinstance(thing, Tracked):
         return thing
     return FUNCTIONS[complex](thing) if is_complex(thing) else Tracked(lift(thing))
+
+
+def held_narrow(thing: Any, dtype: np.dtype[Any]) -> Any:
+    """A result that a framework holds in this dtype. In 16 bits, a constant carries that rounding on."""
+    note_narrow(thing, dtype)
+    if dtype.itemsize == 2 and isinstance(thing, Tracked) and (node := thing.elements()).constant:
+        return Tracked(folding.narrowed(node, format_of(dtype)))
+    return thing
 
 
 def is_complex(thing: Any) -> bool:

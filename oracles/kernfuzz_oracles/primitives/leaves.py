@@ -115,7 +115,9 @@ def _made(value: Any, rules: Rules, spilled: float = 0.0, lost: Any = None, *, t
     if value.any() and not ((nearest(value, rules.compute) == value) | ~np.isfinite(value)).all():
         ball.radius = constant_error(value, rules, table=table)
     if lost is not None:
-        ball.radius = radius_of(ball) + lost
+        # Where the truth has rounded it to `compute`, a kernel does not do so a second time.
+        shared = np.minimum(np.minimum(radius_of(ball), lost), finite_part(abs(value)) * rules.unit)
+        ball.radius = radius_of(ball) + lost - shared
     if spilled:
         ball.radius = radius_of(ball) + spilled
     elif value.size and (value >= 0).all():

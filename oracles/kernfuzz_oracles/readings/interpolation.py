@@ -18,6 +18,9 @@ COORDINATE_STEPS = 3
 # An interpolation in three dimensions is at most this many steps from the data that it reads.
 BLEND_DEPTH = 6
 
+# At an edge, a cubic filter's clamped taps add up to as much as 1.11 along each of two axes.
+MOST_WEIGHT = 1.25
+
 # With its backward pass, it weights a value at most this often in a row. More is a recurrence and its decay.
 MOST_BLENDS = 6
 
@@ -52,7 +55,7 @@ def interpolating(nodes: list[Node]) -> Extra | None:
         gathers = node.op == "scatter" or (node.op == "move" and not node.params[0].strided)
         blends[node] = 0 if gathers else max((blends[arg] for arg in node.args), default=0)
         for weight, data in (node.args, node.args[::-1]) if node.op in ("multiply", "matmul") else ():
-            if not weight.constant or patterns.is_mask(weight) or not peak(abs(weight.value)) <= 1:
+            if not weight.constant or patterns.is_mask(weight) or not peak(abs(weight.value)) <= MOST_WEIGHT:
                 continue
             if patterns.unmoved(data).op == "sum" and not weight.value.ndim:
                 continue  # a mean's factor, of which a loop over segments has one for each length

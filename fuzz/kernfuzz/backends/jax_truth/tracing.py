@@ -14,9 +14,8 @@ from kernfuzz.backends.jax_truth.arrays import FLOAT32, FLOAT64, Array
 from kernfuzz.backends.jax_truth.gradients import with_declared_gradient
 from kernfuzz.backends.jax_truth.table import RULES
 from kernfuzz_oracles import Unfollowable, format_of, is_float
-from kernfuzz_oracles.following.operands import note_narrow
 from kernfuzz_oracles.following.refusal import truth_frame, unfollowable
-from kernfuzz_oracles.following.tracked import Tracked, is_complex, track
+from kernfuzz_oracles.following.tracked import Tracked, held_narrow, is_complex, track
 
 _TABLES = (control, elementwise, indexing, moves, products, reductions)  # importing them fills RULES
 
@@ -120,7 +119,7 @@ class Trace(jax.core.Trace):
             if dtype is not None and (asked or (rounds and like.dtype == FLOAT64)):
                 value = arrays.rounded(value, dtype)
             elif dtype is not None and like.dtype == FLOAT64:
-                note_narrow(value, dtype)
+                value = held_narrow(value, dtype)
             return self.array(value, dtype, like)
 
         if primitive.multiple_results:

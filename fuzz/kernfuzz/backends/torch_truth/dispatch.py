@@ -24,7 +24,7 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _WINDOWS = "hann_window hamming_window blackman_window bartlett_window kaiser_window"
 # The factories whose numbers a kernel has less exactly than other constants.
 _MAKERS = dict.fromkeys(("arange", "linspace"), folding.stepped) | dict.fromkeys(
-    _WINDOWS.split(), folding.window
+    _WINDOWS.split(), folding.weights
 )
 
 
@@ -142,7 +142,7 @@ def _made(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> 
         real.zero_()
     name = op.overloadpacket.__name__
     if dtype.is_floating_point and dtypes.is_followed() and (maker := _MAKERS.get(name)):
-        return tensors.fresh(Tracked(maker(dtypes.noted(real.numpy(), dtype))), dtype)
+        return tensors.fresh(dtypes.noted(Tracked(maker(real.numpy())), dtype), dtype)
     return native.adopted(real, dtype)
 
 

@@ -9,9 +9,9 @@ import torch
 
 from kernfuzz_oracles import FLOAT_DTYPES, cast, format_of, numpy_dtype
 from kernfuzz_oracles.following.complex_array import Complex
-from kernfuzz_oracles.following.operands import note_narrow, note_widening
+from kernfuzz_oracles.following.operands import note_widening
 from kernfuzz_oracles.following.refusal import unfollowable
-from kernfuzz_oracles.following.tracked import Tracked, track
+from kernfuzz_oracles.following.tracked import Tracked, held_narrow, track
 from kernfuzz_oracles.graph.node import CURRENT
 
 
@@ -97,7 +97,7 @@ def _is_narrower(dtype: Any, case: Any) -> bool:
 
 def noted(array: Any, dtype: Any) -> Any:
     if dtype in (torch.float16, torch.bfloat16):
-        note_narrow(array, numpy_dtype(name_of(dtype)))
+        return held_narrow(array, numpy_dtype(name_of(dtype)))
     return array
 
 

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernfuzz.backends.torch_truth.dtypes import is_followed
 from kernfuzz.backends.torch_truth.native import Like
 from kernfuzz.backends.torch_truth.ops.convolutions import per_axis
 from kernfuzz.backends.torch_truth.table import Form, Function, add
-from kernfuzz_oracles.following.tracked import track
+from kernfuzz_oracles.following import folding
+from kernfuzz_oracles.following.tracked import Tracked, track
 from kernfuzz_oracles.following.windows import padded, windows
 
 # (an array, what lies outside it) → its windows, as [..., the outputs, the elements of a window].
@@ -129,7 +131,8 @@ def _interpolated(name: str, like: Like, x: Any, size: Any, corners: bool, *scal
         used = np.argsort(matrix == 0, 1, kind="stable")[:, : max((matrix != 0).sum(1).max(), 1)]
         weights = np.take_along_axis(matrix, used, 1)
         neighbours = np.moveaxis(x, 2 + axis, -1)[..., np.where(weights == 0, used[:, :1], used)]
-        x = np.moveaxis((neighbours * weights).sum(-1), -1, 2 + axis)
+        rounded = Tracked(folding.weights(weights)) if is_followed() else weights
+        x = np.moveaxis((neighbours * rounded).sum(-1), -1, 2 + axis)
     return x
 
 
