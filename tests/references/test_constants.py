@@ -128,3 +128,24 @@ def test_a_cubic_resize_has_its_coordinates_error_though_its_edge_weights_pass_o
         own = resized(torch.tensor(x)).numpy()
         assert not oracles.compare(own, expected).failed
     assert oracles.compare(own * np.float32(1.002), expected).failed
+
+
+@pytest.mark.parametrize("name", [*TABLES, *WINDOWS, "filled"])
+def test_in_a_float64_case_a_table_has_the_error_of_its_own_dtype(name):
+    def reference(x):
+        if name in TABLES:
+            return x * TABLES[name](torch, 201)
+        return x * (WINDOWS[name](201) if name in WINDOWS else torch.full((2,), 0.1))
+
+    def rejects(got):
+        expected = oracles.evaluate(kf.from_torch(reference), {"x": np.ones(1)}, dtype="float64").outputs
+        return oracles.compare(got, expected["out"]).failed
+
+    in_float32 = reference(torch.ones(1, dtype=torch.float64)).numpy()
+    assert not rejects(in_float32)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert rejects(in_float32)
+        assert not rejects(reference(torch.ones(1)).numpy())
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..formats import Format, nearest
+from ..formats import FLOAT32, Format, nearest
 from ..graph.ball import Ball, finite_part, radius_of
 from ..graph.node import PRIMITIVES, Node, ancestors, current
-from ..primitives.leaves import constant, lost_by
+from ..graph.rules import roundoff
+from ..primitives.leaves import constant, lost_by, table_steps
 
 # A kernel is taken to decide as the truth does on constants: it has the same masks, buckets and neighbours.
 # Coordinates are often whole, and one uncertain index would leave the gradient of all its array unjudged.
@@ -25,17 +26,20 @@ _REMAINDERS = ("remainder", "fmod")
 WEIGHT_ROUNDINGS = 12
 
 
-def _rounding(value: Any) -> Any:
-    """Among inexact numbers, one is exact by accident: 3 / 6 is, and 3 · (1 / 6) is not."""
-    rules, size = current().rules, finite_part(abs(value))
-    return size * (0.0 if (nearest(size, rules.wide) == size).all() else rules.fine)
+def _rounding(value: Any, target: Format) -> Any:
+    """Among inexact numbers, one is exact by accident: 3 / 6 is, and 3 · (1 / 6) is not.
+
+    In float64, a number that needs more bits than float32 has is taken to be a rounded one.
+    """
+    size = finite_part(abs(value))
+    return size * (0.0 if (nearest(size, FLOAT32) == size).all() else roundoff(target))
 
 
 def _own(node: Node) -> Ball:
     if node.value.dtype.kind != "f":
         return Ball(node.value)
     lost = lost_by(node)
-    lost = _rounding(node.value) if lost is None else lost
+    lost = _rounding(node.value, current().rules.wide) if lost is None else lost
     return Ball(node.value, lost if lost.any() else None)
 
 
@@ -76,20 +80,23 @@ def unmoved(node: Node) -> Node:
 
 
 def narrowed(node: Node, target: Format) -> Node:
-    """A constant that the truth holds in 16 bits."""
-    size = finite_part(abs(node.value))
-    rounding = np.where(nearest(size, target) == size, 0.0, size * target.unit_roundoff)
-    return constant(node.value, lost=_lost_in(node) + rounding) if rounding.any() else node
+    """A constant that the truth holds in fewer bits than the case's registers have."""
+    size, lost = finite_part(abs(node.value)), _lost_in(node)
+    if target == FLOAT32:  # there the registers themselves are narrower, with all the steps in them
+        rounding = _rounding(size, target) * table_steps(size)
+    else:
+        rounding = np.where(nearest(size, target) == size, 0.0, size * target.unit_roundoff)
+    return constant(node.value, lost=lost + rounding) if rounding.any() else node
 
 
-def stepped(values: np.ndarray) -> Node:
+def stepped(values: np.ndarray, registers: Format) -> Node:
     """Evenly spaced numbers, which a kernel makes as start + i · step. The step is a rounded quotient."""
-    if values.size < 2 or not _rounding(values).any():
+    if values.size < 2 or not _rounding(values, registers).any():
         return constant(values)
-    lost = 3 * abs(values - values[0]) + abs(values)
-    return constant(values, lost=finite_part(lost) * current().rules.fine + _rounding(values[0]))
+    lost = finite_part(3 * abs(values - values[0]) + abs(values)) * roundoff(registers)
+    return constant(values, lost=lost + _rounding(values[0], registers))
 
 
-def weights(values: np.ndarray) -> Node:
+def weights(values: np.ndarray, registers: Format) -> Node:
     """Of a window or a resize. Their terms cancel, so a small weight has the error of a weight of 1."""
-    return constant(values, lost=WEIGHT_ROUNDINGS * current().rules.fine)
+    return constant(values, lost=WEIGHT_ROUNDINGS * roundoff(registers))

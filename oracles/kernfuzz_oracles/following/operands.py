@@ -143,9 +143,9 @@ def converted(node: Node, dtype: Any) -> Node:
         if dtype.itemsize >= 8 or format_of(dtype).mantissa_bits >= current().rules.compute.mantissa_bits:
             note_narrow(node, dtype)
             return folding.narrowed(node, format_of(dtype)) if node.constant and dtype.itemsize == 2 else node
-        return (
-            node if node.constant and dtype.itemsize == 4 else branches.maybe_rounded(node, format_of(dtype))
-        )
+        if node.constant and dtype.itemsize == 4:
+            return folding.narrowed(node, format_of(dtype))
+        return branches.maybe_rounded(node, format_of(dtype))
     if dtype.kind not in "biu":
         raise unfollowable(f"a conversion to {dtype}")
     if node.constant:

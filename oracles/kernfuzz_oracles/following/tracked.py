@@ -52,9 +52,10 @@ def track(thing: Any) -> Any:
 def held_narrow(thing: Any, dtype: np.dtype[Any]) -> Any:
     """A result that a framework holds in this dtype. In 16 bits, a constant carries that rounding on."""
     note_narrow(thing, dtype)
-    if dtype.itemsize == 2 and isinstance(thing, Tracked) and (node := thing.elements()).constant:
-        return Tracked(folding.narrowed(node, format_of(dtype)))
-    return thing
+    if dtype.itemsize != 2 or not isinstance(thing, Tracked) or thing.ragged:
+        return thing
+    node = thing.elements()
+    return Tracked(folding.narrowed(node, format_of(dtype))) if node.constant else thing
 
 
 def is_complex(thing: Any) -> bool:

@@ -142,7 +142,8 @@ def _made(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> 
         real.zero_()
     name = op.overloadpacket.__name__
     if dtype.is_floating_point and dtypes.is_followed() and (maker := _MAKERS.get(name)):
-        return tensors.fresh(dtypes.noted(Tracked(maker(real.numpy())), dtype), dtype)
+        made = Tracked(maker(real.numpy(), dtypes.registers_for(dtype)))
+        return tensors.fresh(dtypes.noted(made, dtype), dtype)
     return native.adopted(real, dtype)
 
 

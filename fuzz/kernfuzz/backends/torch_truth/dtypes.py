@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernfuzz_oracles import FLOAT_DTYPES, cast, format_of, numpy_dtype
+from kernfuzz_oracles import FLOAT_DTYPES, Format, cast, format_of, numpy_dtype
 from kernfuzz_oracles.following.complex_array import Complex
 from kernfuzz_oracles.following.operands import note_widening
 from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, held_narrow, track
-from kernfuzz_oracles.graph.node import CURRENT
+from kernfuzz_oracles.formats import FLOAT32
+from kernfuzz_oracles.graph.node import CURRENT, current
 
 
 def is_followed() -> bool:
@@ -95,7 +96,15 @@ def _is_narrower(dtype: Any, case: Any) -> bool:
     return format_of(name_of(dtype)).mantissa_bits < format_of(name_of(case)).mantissa_bits
 
 
+def registers_for(dtype: Any) -> Format:
+    """Those in which torch makes a tensor of this dtype, unless the case's are narrower."""
+    return current().rules.wide if dtype is torch.float64 else FLOAT32
+
+
 def noted(array: Any, dtype: Any) -> Any:
+    """A result that torch holds in this dtype, where the truth has it in float64."""
+    if dtype is torch.float32 and is_followed() and of_case() is torch.float64:
+        return track(array).astype(np.float32)
     if dtype in (torch.float16, torch.bfloat16):
         return held_narrow(array, numpy_dtype(name_of(dtype)))
     return array

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernfuzz.backends.torch_truth.dtypes import is_followed
+from kernfuzz.backends.torch_truth.dtypes import is_followed, registers_for
 from kernfuzz.backends.torch_truth.native import Like
 from kernfuzz.backends.torch_truth.ops.convolutions import per_axis
 from kernfuzz.backends.torch_truth.table import Form, Function, add
@@ -131,7 +131,7 @@ def _interpolated(name: str, like: Like, x: Any, size: Any, corners: bool, *scal
         used = np.argsort(matrix == 0, 1, kind="stable")[:, : max((matrix != 0).sum(1).max(), 1)]
         weights = np.take_along_axis(matrix, used, 1)
         neighbours = np.moveaxis(x, 2 + axis, -1)[..., np.where(weights == 0, used[:, :1], used)]
-        rounded = Tracked(folding.weights(weights)) if is_followed() else weights
+        rounded = Tracked(folding.weights(weights, registers_for(like.dtype))) if is_followed() else weights
         x = np.moveaxis((neighbours * rounded).sum(-1), -1, 2 + axis)
     return x
 
