@@ -23,7 +23,7 @@ def functional() -> Any:
     return torch.nn.functional
 
 
-def in_float32(op: Any, *grads: str) -> Callable[[Kernel], Kernel]:
+def in_float32(op: Any, *grads: str, **options: Any) -> Callable[[Kernel], Kernel]:
     """Declare `torch_<name>`, which gives the kernel dense float32 copies and rounds its result once.
 
     The bare kernel is returned. It has a fault or an accuracy limit: see docs/upstream-faults.md.
@@ -40,7 +40,7 @@ def in_float32(op: Any, *grads: str) -> Callable[[Kernel], Kernel]:
             }
             return kernel(**inputs | copies).to(next(iter(floats.values())).dtype)
 
-        stock(op, *grads, name=f"torch_{op.name}")(widened)
+        stock(op, *grads, name=f"torch_{op.name}", **options)(widened)
         return kernel
 
     return declare
@@ -219,9 +219,8 @@ def _segmented(reduction: str, initial: float | None = None) -> Kernel:
 
 segment_sum = in_float32(ops.segment_sum, "x")(_segmented("sum"))
 in_float32(ops.segment_mean, "x")(_segmented("mean", 0.0))
-segment_max = _segmented("max")
-# Ties do not share a negative gradient: see docs/upstream-faults.md.
-stock(ops.segment_max, "x", name="torch_segment_max", inputs={"grad_out": kf.Input(low=0)})(segment_max)
+# Ties do not share a negative gradient either.
+segment_max = in_float32(ops.segment_max, "x", inputs={"grad_out": kf.Input(low=0)})(_segmented("max"))
 
 
 @stock(ops.top_k, "x", nonfinite=True)
