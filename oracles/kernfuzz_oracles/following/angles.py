@@ -15,7 +15,7 @@ from ..graph.node import Node, ancestors, apply, current
 from ..graph.rules import Rules, rules_for
 from ..primitives.leaves import rough_constant
 from ..readings.bound import bounds
-from .folding import unmoved
+from .folding import as_leaf
 
 # A table of angles takes a few steps. The limit keeps a recurrence from being walked again at each token.
 MOST_STEPS = 48
@@ -50,7 +50,7 @@ def as_held(angle: Node) -> Node:
     if current().narrowed_constant and rules.unit > rules.fine:
         return rough_constant(angle.value) if angle.constant else angle
     if angle.constant:
-        return unmoved(angle)
+        return as_leaf(angle)
     narrow = not rules.compute_declared if rules.unit > rules.fine else bool(rules.operand_unit)
     if not narrow or rules.wide != FLOAT32 or not _is_wide_throughout(angle):
         return angle

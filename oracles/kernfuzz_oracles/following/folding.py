@@ -74,19 +74,19 @@ def folded(name: str, function: Callable[..., Any], value: Any, operands: Sequen
     return constant(value, lost=lost + finite_part(abs(value)) * current().rules.fine)
 
 
-def unmoved(node: Node) -> Node:
+def as_leaf(node: Node) -> Node:
     """Moves of constants as one constant."""
     return constant(node.value, lost=_lost_in(node)) if node.args else node
 
 
 def narrowed(node: Node, target: Format) -> Node:
     """A constant that the truth holds in fewer bits than the case's registers have."""
-    size, lost = finite_part(abs(node.value)), _lost_in(node)
+    size = finite_part(abs(node.value))
     if target == FLOAT32:  # there the registers themselves are narrower, with all the steps in them
         rounding = _rounding(size, target) * table_steps(size)
     else:
         rounding = np.where(nearest(size, target) == size, 0.0, size * target.unit_roundoff)
-    return constant(node.value, lost=lost + rounding) if rounding.any() else node
+    return constant(node.value, lost=_lost_in(node) + rounding) if rounding.any() else node
 
 
 def stepped(values: np.ndarray, registers: Format) -> Node:

@@ -22,9 +22,13 @@ def _step(name: str) -> Function:
     return lambda x: Tracked(STEPS[name](lift_float(x)))
 
 
-def _of_tracked(function: Function) -> Function:
+def _tracked(x: Any) -> Any:
     """A kernel rounds the steps to a constant too, and a later step may make much of that."""
-    return lambda first, *rest: function(track(first) if first.dtype.kind in "fc" else first, *rest)
+    return track(x) if x.dtype.kind in "fc" else x
+
+
+def _of_tracked(function: Function) -> Function:
+    return lambda first, *rest: function(_tracked(first), *rest)
 
 
 def _divide(x: Any, y: Any) -> Any:
@@ -122,7 +126,7 @@ map_each(
 
 @maps("arithmetic", "integer_pow")
 def _integer_pow(x: Any, *, y: int, **_: Any) -> Any:
-    return _of_tracked(pow)(x, y)
+    return _tracked(x) ** y
 
 
 @maps("exact", "round")
