@@ -53,6 +53,16 @@ def test_other_inputs_gradients_or_precision_are_misses(computed):
     assert len(computed) == 4
 
 
+def test_paired_references_share_an_entry_only_if_they_are_the_same(computed):
+    references = [lambda x: x + 1, lambda x: x + 2, lambda x: x + 1]
+    targets = [kf.pair(each, each, example=np.ones(3, np.float32), name="shift") for each in references]
+    case = attrs.evolve(profile_of(targets[0]).examples[0].calls[0].case, pinned=True)
+    one, two, again = (cached(target, case).outputs["out"].value for target in targets)
+    np.testing.assert_allclose(two - one, 1)
+    np.testing.assert_array_equal(one, again)
+    assert computed == targets[:2]
+
+
 def test_a_damaged_entry_is_computed_again(computed, tmp_path):
     value = cached().outputs["out"].value
     (path,) = tmp_path.rglob("*.npz")

@@ -3,6 +3,7 @@
 import dis
 import functools
 import hashlib
+import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -38,7 +39,9 @@ def _names_in(code: CodeType) -> set[str]:
 
 def _of_function(function: FunctionType) -> list[Any]:
     cells, space = [cell.cell_contents for cell in function.__closure__ or ()], function.__globals__
-    if _package(space.get("__name__")) in PURE:
+    # A function that a library has generated, as `kf.pair` does around a reference, has globals of its own.
+    home = sys.modules.get(space.get("__name__", ""))
+    if _package(space.get("__name__")) in PURE and getattr(home, "__dict__", None) is space:
         names, own = {function.__name__}, [space["__name__"], function.__code__.co_qualname]
     else:
         names = _names_in(function.__code__)
