@@ -12,6 +12,7 @@ from kernfuzz.triage.explain import explain
 from kernfuzz.triage.looser import source_of
 from kernfuzz.triage.precision import rounding_precision
 from kernfuzz.triage.reproduce import LONG_SECONDS, LONG_SERIES, SHORT_SECONDS, SHORT_SERIES, Reproducer
+from kernfuzz.triage.shared import shared_with_reference
 
 # These say what went wrong already, whatever history or chance it takes.
 _TELLING = (Kind.CRASH, Kind.HANG, Kind.RACE, Kind.OUT_OF_BOUNDS, Kind.INPUT_MUTATED, Kind.LOWERING)
@@ -45,6 +46,15 @@ def on_dirty_memory(experiments: Experiments, victim: Call) -> Reproducer | None
     return None
 
 
+def _shared(experiments: Experiments, reproducer: Reproducer) -> list[str]:
+    if len(reproducer.calls) > 1:
+        return []
+    try:
+        return experiments.worker.request(shared_with_reference, reproducer.victim)
+    except HarnessError:  # the reference ended the worker, which the rest of the explanation outlives
+        return []
+
+
 def explained(
     experiments: Experiments, reproducer: Reproducer, as_found: Call, space: Space, *, poisoned: bool
 ) -> tuple[Failure | None, Explanation]:
@@ -61,6 +71,7 @@ def explained(
     may_be_unwritten = poisoned or reproducer.fresh or reproducer.rate is not None
     try:
         explanation = experiments.worker.request(explain, reproducer.calls, may_be_unwritten)
+        shared = _shared(experiments, reproducer)
         if explanation.precision:
             looser = rounding_precision(experiments, space, as_found, reproducer.victim)
             explanation = attrs.evolve(explanation, precision=source_of(looser) if looser else "")
@@ -69,7 +80,7 @@ def explained(
     if explanation.precision and explanation.updates and as_found.case.recipe.dtype != "float32":
         # A sum in 16 bits absorbs a small update, or rounds it up to two, with no race at work.
         explanation = attrs.evolve(explanation, lines=explanation.lines[:-1], updates=0)
-    return verdict.failure, explanation
+    return verdict.failure, attrs.evolve(explanation, lines=explanation.lines + shared)
 
 
 def kind_of(

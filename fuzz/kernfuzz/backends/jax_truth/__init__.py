@@ -10,6 +10,7 @@ import numpy as np
 
 from kernfuzz.backends.jax_truth.arrays import FLOAT64
 from kernfuzz.backends.jax_truth.tracing import RandomReference, Trace
+from kernfuzz.backends.references import with_native
 from kernfuzz_oracles import DeclarationError, Unfollowable, is_float, numpy_dtype
 from kernfuzz_oracles.following.operands import nominal
 from kernfuzz_oracles.following.tracked import Tracked
@@ -30,7 +31,7 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
             return _plain(hidden.fn, arguments, options)
         return _followed(hidden.fn, arguments, options)
 
-    return truth
+    return with_native(truth, "jax", fn)
 
 
 def _stored_as(array: Any) -> np.dtype[Any] | None:

@@ -1,5 +1,6 @@
 """Running a user's reference in its own framework, on the host, to learn what it accepts."""
 
+import contextlib
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +17,23 @@ Inputs = Mapping[str, Any]
 class Ran:
     result: Any  # as the reference returned it, in numpy arrays
     mutated: tuple[str, ...] = ()  # the inputs that it changed
+
+
+@attrs.frozen
+class Native:
+    """A truth's reference, as its own framework runs it."""
+
+    backend: str
+    function: Callable[..., Any]
+
+
+def with_native(truth: Callable[..., Any], backend: str, reference: Callable[..., Any]) -> Callable[..., Any]:
+    vars(truth)["native"] = Native(backend, reference)
+    return truth
+
+
+def native_of(truth: Callable[..., Any]) -> Native | None:
+    return getattr(truth, "native", None)
 
 
 class Framework:
@@ -43,6 +61,10 @@ class Framework:
     def on_host(self, function: Any) -> Any:
         """The reference as it may be tried out: nothing that a trial does to it reaches the user's."""
         return function
+
+    def vocabulary(self) -> contextlib.AbstractContextManager[None]:
+        """Within it, `kf.assume`, `kf.opaque` and their kin take this framework's real arrays."""
+        return contextlib.nullcontext()
 
     def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:
         """Raises what the reference raises."""

@@ -60,15 +60,6 @@ def _through_numpy(first: Any, function: Callable[..., Any], arguments: Any, opt
     return tree_map_only((np.ndarray, np.generic), as_tensor, function(*arguments, **options))
 
 
-@contextlib.contextmanager
-def _with_vocabulary() -> Iterator[None]:
-    torch.Tensor.__through_numpy__ = _through_numpy
-    try:
-        yield
-    finally:
-        del torch.Tensor.__through_numpy__
-
-
 class _Torch(Framework):
     name, decorator = "torch", "from_torch"
 
@@ -92,9 +83,17 @@ class _Torch(Framework):
     def on_host(self, function: Any) -> Any:
         return copy.deepcopy(function).cpu() if isinstance(function, torch.nn.Module) else function
 
+    @contextlib.contextmanager
+    def vocabulary(self) -> Iterator[None]:
+        torch.Tensor.__through_numpy__ = _through_numpy
+        try:
+            yield
+        finally:
+            del torch.Tensor.__through_numpy__
+
     def _call(self, function: Callable[..., Any], inputs: Inputs) -> tuple[Any, Inputs]:
         given = {name: tensor_of(v) if isinstance(v, np.ndarray) else v for name, v in inputs.items()}
-        with torch.no_grad(), Confined(HOST), _with_vocabulary():
+        with torch.no_grad(), Confined(HOST), self.vocabulary():
             return function(**given), given
 
     def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernfuzz.backends.references import with_native
 from kernfuzz.backends.torch_truth import dtypes, tensors
 from kernfuzz.backends.torch_truth.dispatch import Following
 from kernfuzz.backends.torch_truth.lists import FollowingLists
@@ -103,4 +104,4 @@ def from_torch(reference: Callable[..., Any]) -> Callable[..., Any]:
 
     if is_module:
         truth.__name__ = truth.__qualname__ = type(reference).__name__
-    return truth
+    return with_native(truth, "torch", reference)
