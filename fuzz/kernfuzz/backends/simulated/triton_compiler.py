@@ -16,6 +16,7 @@ from triton.runtime.cache import get_cache_manager
 from kernfuzz.backends.simulated.coverage import SourceMap
 from kernfuzz.backends.simulated.triton_driver import TARGET
 from kernfuzz.backends.simulated.triton_probes import fingerprint, with_probes
+from kernfuzz.backends.simulated.triton_reach import reached_by
 from kernfuzz.simulator.ttir.kernel import Kernel
 
 LIBRARY = os.path.join(os.path.dirname(triton.__file__), "")
@@ -81,6 +82,7 @@ def _key(source: ASTSource, options: dict[str, Any]) -> str:
         triton.knobs.language.fp32_default,
         fingerprint(source.fn),
         source.hash(),
+        reached_by(source.fn, source.constants.values()),
         options,
     )
     return hashlib.sha256(repr(parts).encode()).hexdigest()
