@@ -89,9 +89,14 @@ def _message(error: Any) -> str:
     return f"{error.error_message or _message(error.__cause__ or '')}, in `{line}`"
 
 
-def describe(error: BaseException) -> str:
-    """An exception in a line or a few: its type, its message, and where the user's code raised it."""
+def headline(error: BaseException) -> str:
+    """An exception's type and message."""
     text = _message(error)
     text = text if len(text) <= MAX_MESSAGE else text[:MAX_MESSAGE] + " ..."
+    return f"{type(error).__name__}{': ' if text else ''}{text}"
+
+
+def describe(error: BaseException) -> str:
+    """An exception in a line or a few: its headline, and where the user's code raised it."""
     line = user_line(error)
-    return f"{type(error).__name__}{': ' if text else ''}{text}" + (f" (at {line})" if line else "")
+    return headline(error) + (f" (at {line})" if line else "")

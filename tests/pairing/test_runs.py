@@ -48,6 +48,21 @@ kf.pair(Scale.apply, lambda x: 2 * x, example=torch.randn(4, requires_grad=True)
 narrow = Narrow(8, 3)
 kf.pair(narrow, torch.nn.Linear(8, 3), example=torch.randn(20, 8), **small)
 kf.pair(strict_prefix, prefix, example=(torch.randn(8), torch.randn(4)), **small)
+normed = torch.nn.BatchNorm1d(3).eval()
+kf.pair(normed, normed, example=torch.randn(5, 3), dtypes=["float32", "bfloat16"], **small)
+
+
+def total(x):
+    return x.float().sum()
+
+
+def picky(x):
+    assert x.dtype == torch.float32
+    return total(x)
+
+
+kf.pair(total, total, example=torch.randn(5), dtypes=["float32", "float64"], **small)
+kf.pair(picky, total, example=torch.randn(5), dtypes=["float32", "bfloat16"], **small)
 scatter = (torch.randn(5), torch.tensor([4, 1]), torch.randn(2))
 kf.pair(overwrite, lambda x, rows, updates: x.index_put([rows], updates), example=scatter, **small)
 """
@@ -65,6 +80,17 @@ def test_faults_are_found_and_shrunk(run):
 
 def test_an_exception_shows_only_the_users_frames(run):
     assert "in forward: assert len(x) <= 16" in run.output and "<kf.pair>" not in run.output
+
+
+def test_an_exception_that_the_reference_shares_in_that_dtype_is_a_skip(run):
+    assert run.target("BatchNorm1d")["status"] != "failed", run.output
+    (reason,) = (why for why in run.target("BatchNorm1d")["left_out"] if "bfloat16" in why)
+    assert "the reference too raises RuntimeError" in reason and "buffers keep their dtype" in reason
+    assert run.finding("picky")["kind"] == "exception"
+
+
+def test_an_output_may_stay_as_narrow_as_the_references_in_a_wider_dtype(run):
+    assert run.target("total")["status"] == "passed", run.output
 
 
 def test_stores_may_collide_where_the_reference_overwrites(run):

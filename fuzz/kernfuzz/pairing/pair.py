@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from kernfuzz.backends.references import Inputs, Ran
-from kernfuzz.declare.arguments import Function, one_of
+from kernfuzz.declare.arguments import Function, one_of, several
 from kernfuzz.declare.inputs import AnyInput, Choice
 from kernfuzz.declare.op import op
 from kernfuzz.declare.options import Example, Output
@@ -25,7 +25,15 @@ from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import case_dtype, infer_input, kept_range
 from kernfuzz.pairing.writing import Writer, call_source, name_in
-from kernfuzz_oracles import DeclarationError, Discard, format_of, is_float, round_to
+from kernfuzz_oracles import (
+    FLOAT_DTYPES,
+    DeclarationError,
+    Discard,
+    format_of,
+    is_float,
+    numpy_dtype,
+    round_to,
+)
 
 _OPTIONS = list(inspect.signature(target).parameters)[1:]
 
@@ -69,6 +77,22 @@ def _narrowed_outputs(ran: Ran, dtype: str) -> dict[str, Output]:
         for name, array in _outputs(ran.result).items()
         if is_float(array.dtype) and format_of(array.dtype).mantissa_bits < format_of(dtype).mantissa_bits
     }
+
+
+def _in_widest(probe: Probe, ran: Ran, dtype: str, declared: Any) -> dict[str, Output]:
+    """Outputs that stay as the example has them in a wider dtype of `dtypes=`, as a float32 loss does."""
+    known = [each for each in several(declared or ()) if each in FLOAT_DTYPES]
+    widest = max([dtype, *known], key=lambda each: format_of(each).mantissa_bits)
+    if widest == dtype:
+        return {}
+    inputs = {
+        name: round_to(value, widest) if getattr(value, "dtype", None) == numpy_dtype(dtype) else value
+        for name, value in probe.example.items()
+    }
+    if probe.rejection(inputs):
+        return {}
+    own, wide = _outputs(ran.result), _narrowed_outputs(probe.framework.run(probe.reference, inputs), widest)
+    return {name: rule for name, rule in wide.items() if name in own and own[name].dtype.name == rule.dtype}
 
 
 def _screen(probe: Probe, inputs: Inputs) -> None:
@@ -172,12 +196,13 @@ def pair(
     ordered = [probe.example, *(values for values in examples.values if values is not probe.example)]
     dims = infer_dims(probe, [sizes_in(values) for values in ordered], examples.parameters)
     inputs = {key: infer_input(dims, key, ordered) for key in examples.reference.names}
+    dtype = case_dtype(examples.values[0])
     inferred = {
         "backend": examples.framework.name,
         "dtypes": list(dict.fromkeys(map(case_dtype, examples.values))),
         "grads": list(examples.grads),
         "mutates": list(ran.mutated),
-        "outputs": _narrowed_outputs(ran, case_dtype(examples.values[0])),
+        "outputs": _narrowed_outputs(ran, dtype) | _in_widest(probe, ran, dtype, options.get("dtypes")),
         "requires": "cuda" if examples.on_gpu else None,
         "examples": _own_sizes(dims, examples, inputs),
     }

@@ -1,14 +1,12 @@
 """Whether the user's own reference, run as a kernel, goes wrong as the kernel did. For the worker."""
 
-import attrs
 import numpy as np
 
-from kernfuzz.backends.references import Native, native_of, open_framework
-from kernfuzz.checks.call import KernelRaised, Malformed
+from kernfuzz.checks.call import KernelCall, KernelRaised, Malformed
+from kernfuzz.checks.reference import call_of_reference
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.declare.options import Skip
-from kernfuzz.declare.target import Target
 from kernfuzz.generate.expand import widened
 from kernfuzz.triage.explain import wrong_elements
 
@@ -16,36 +14,14 @@ from kernfuzz.triage.explain import wrong_elements
 ALIKE = 0.25
 
 
-def _native(target: Target) -> Native | None:
-    """A declared numpy truth is written for float64. A paired one is somebody's reference."""
-    truth = target.op.truth.function
-    return native_of(truth) or (Native("numpy", truth) if target.paired else None)
-
-
-def _reference_gives(runner: Runner, case: Case, output: str) -> np.ndarray | None:
-    """For the latest call's inputs. None if the truth is no reference, or that cannot run so."""
-    assert runner.latest is not None
-    expectation = runner.latest.expectation
-    target, is_gradient = expectation.target, output in expectation.gradients
-    native = _native(target)
-    if native is None or (is_gradient and (target.op.declared_vjp or native.backend == "numpy")):
-        return None
-    twin = attrs.evolve(
-        target,
-        backend=native.backend,
-        kernel=attrs.evolve(target.op.truth, function=native.function),
-        declared_backward=None,
-        setup=None,
-        buffers={},
-        requires=(),
-    )
+def _reference_gives(runner: Runner, latest: KernelCall, case: Case, output: str) -> np.ndarray | None:
+    expectation = latest.expectation
     try:
-        with runner.watching(twin, case), open_framework(native.backend).vocabulary():
-            call = runner.placed(attrs.evolve(expectation, target=twin), case.dense())
-            call.run(twin.kernel, backward=is_gradient)
+        with runner.watching(expectation.target, case):
+            call = call_of_reference(runner, expectation, case, backward=output in expectation.gradients)
     except (KernelRaised, Malformed, Skip):
         return None
-    return call.outputs.get(output)
+    return None if call is None else call.outputs.get(output)
 
 
 def shared_with_reference(runner: Runner, call: Call) -> list[str]:
@@ -53,7 +29,8 @@ def shared_with_reference(runner: Runner, call: Call) -> list[str]:
     if (found := wrong_elements(runner, call)) is None or (latest := runner.latest) is None:
         return []
     output, wrong = found
-    if (theirs := _reference_gives(runner, call.case, output)) is None or theirs.shape != wrong.shape:
+    theirs = _reference_gives(runner, latest, call.case, output)
+    if theirs is None or theirs.shape != wrong.shape:
         return []
     true = latest.expectation.everything[output].value
     own, other, true = (
