@@ -15,6 +15,7 @@ from .errors import DeclarationError, Unfollowable
 from .excuses import Excuses
 from .expected import Expected
 from .following.complex_array import Complex
+from .following.folding import lost_in
 from .following.operands import cells_in, lift
 from .following.redirect import call_redirected
 from .following.refusal import refused_by_library
@@ -169,7 +170,7 @@ def _output(name: Any, item: Any) -> Node:
     if node.constant and node.value.dtype.kind == "f" and not current().plain:
         # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.
         error = leaves.constant_error(node.value, current().rules, table=True) * (abs(node.value) != 1)
-        return leaves.fixed(node.value, np.asarray(error + current().spilled))
+        return leaves.fixed(node.value, np.asarray(np.maximum(error, lost_in(node)) + current().spilled))
     return node
 
 

@@ -122,7 +122,7 @@ class TorchBackend(Backend):
             return super().to_numpy(value)
         tensor = value if value.layout is torch.strided else value.detach().to_dense()
         if carrier := _CARRIERS.get(tensor.dtype):
-            carried = tensor.detach().resolve_neg().cpu().view(carrier).numpy().copy()
+            carried = tensor.detach().resolve_neg().view(carrier).numpy(force=True).copy()
             return carried.view(numpy_dtype(str(tensor.dtype).removeprefix("torch.")))
         return tensor.numpy(force=True).copy()
 

@@ -33,14 +33,22 @@ def _ndtr(x: Node) -> Node:
     return multiply(add(number(1), SMOOTH["erf"](multiply(x, number(math.sqrt(0.5))))), number(0.5))
 
 
-def _zero_or(x: Node, other: Node, result: Node) -> Node:
-    """xlogy's convention: 0 where x is 0, unless the other operand is NaN."""
+def _times_log(x: Node, other: Node, log: Node) -> Node:
+    """As xlogy: 0 where x is 0, unless the other operand is NaN. A finite log is still the slope there."""
     vanishes = branches.logical(
         np.logical_and,
         branches.compare(np.equal, x, number(0)),
         branches.logical(np.logical_not, branches.classify(np.isnan, other)),
     )
-    return branches.where(vanishes, number(0), result)
+    if x.active and (sloped := (x.value == 0) & np.isfinite(log.value)).any():
+        vanishes = branches.logical(np.logical_and, vanishes, constant(~sloped, as_float=False))
+    return branches.where(vanishes, number(0), multiply(x, log))
+
+
+def _ldexp(x: Node, exponent: Node) -> Node:
+    """torch takes any float for the exponent, and gives it a gradient."""
+    whole = not exponent.active and (np.rint(exponent.value) == exponent.value).all()
+    return multiply(x, branches.staircase(np.exp2, exponent) if whole else SMOOTH["exp2"](exponent))
 
 
 def _step_at_zero(values: Any) -> Any:
@@ -78,7 +86,7 @@ STEPS: dict[str, Step] = {
     "remainder": partial(functions.modulo, np.remainder, np.floor),
     "power": functions.power,
     "float_power": functions.power,
-    "ldexp": lambda x, exponent: multiply(x, branches.staircase(np.exp2, exponent)),
+    "ldexp": _ldexp,
     "sqrt": functions.sqrt,
     "exp": functions.exp,
     "exp10": lambda x: functions.power(number(10), x),
@@ -92,9 +100,9 @@ STEPS: dict[str, Step] = {
     "expit": lambda x: functions.times_sigmoid(number(1), x),
     "silu": lambda x: functions.times_sigmoid(x, x),
     "log_expit": lambda x: negative(_logaddexp(number(0), negative(x))),
-    "xlogy": lambda x, y: _zero_or(x, y, multiply(x, _log(y))),
-    "xlog1py": lambda x, y: _zero_or(x, y, multiply(x, SMOOTH["log1p"](y))),
-    "rel_entr": lambda x, y: _zero_or(x, y, multiply(x, subtract(_log(x), _log(y)))),
+    "xlogy": lambda x, y: _times_log(x, y, _log(y)),
+    "xlog1py": lambda x, y: _times_log(x, y, SMOOTH["log1p"](y)),
+    "rel_entr": lambda x, y: _times_log(x, y, subtract(_log(x), _log(y))),
 }
 for _step, _ufuncs in (
     (branches.extreme, (np.maximum, np.minimum, np.fmax, np.fmin)),

@@ -43,7 +43,7 @@ def _own(node: Node) -> Ball:
     return Ball(node.value, lost if lost.any() else None)
 
 
-def _lost_in(node: Node) -> Any:
+def lost_in(node: Node) -> Any:
     """Of a constant, or of moves and selections of constants."""
     graph = current()
     for each in ancestors([node], short_of=graph.folded):
@@ -67,7 +67,7 @@ def folded(name: str, function: Callable[..., Any], value: Any, operands: Sequen
         return constant(value)
     values, lost = [node.value for node in operands], np.zeros(value.shape)
     for which, node in enumerate(operands):
-        if (error := _lost_in(node)).any():
+        if (error := lost_in(node)).any():
             lost += error if name in _REMAINDERS else _passed_on(function, value, values, which, error)
     if not lost.any():
         return constant(value)
@@ -76,7 +76,7 @@ def folded(name: str, function: Callable[..., Any], value: Any, operands: Sequen
 
 def as_leaf(node: Node) -> Node:
     """Moves of constants as one constant."""
-    return constant(node.value, lost=_lost_in(node)) if node.args else node
+    return constant(node.value, lost=lost_in(node)) if node.args else node
 
 
 def narrowed(node: Node, target: Format) -> Node:
@@ -86,7 +86,7 @@ def narrowed(node: Node, target: Format) -> Node:
         rounding = _rounding(size, target) * table_steps(size)
     else:
         rounding = np.where(nearest(size, target) == size, 0.0, size * target.unit_roundoff)
-    return constant(node.value, lost=_lost_in(node) + rounding) if rounding.any() else node
+    return constant(node.value, lost=lost_in(node) + rounding) if rounding.any() else node
 
 
 def stepped(values: np.ndarray, registers: Format) -> Node:

@@ -145,7 +145,7 @@ def converted(node: Node, dtype: Any) -> Node:
             return folding.narrowed(node, format_of(dtype)) if node.constant and dtype.itemsize == 2 else node
         if node.constant and dtype.itemsize == 4:
             return folding.narrowed(node, format_of(dtype))
-        return branches.maybe_rounded(node, format_of(dtype))
+        return branches.maybe_held_in(node, format_of(dtype))
     if dtype.kind not in "biu":
         raise unfollowable(f"a conversion to {dtype}")
     if node.constant:

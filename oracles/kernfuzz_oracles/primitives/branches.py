@@ -331,3 +331,17 @@ def _rounding_to(target: Format) -> Callable[..., Ball]:
 
 def maybe_rounded(x: Node, target: Format) -> Node:
     return adjust(x, _rounding_to(target))
+
+
+@functools.cache
+def _gradient_in(target: Format) -> Callable[[Node], Node]:
+    def pull(grad: Node) -> Node:
+        fits = (round_exactly(grad.value, target) == grad.value).all()
+        return grad if fits else maybe_rounded(grad, target)
+
+    return pull
+
+
+def maybe_held_in(x: Node, target: Format) -> Node:
+    """Autodiff keeps an array's gradient in that array's dtype, so a kernel may round both to it."""
+    return adjust(x, _rounding_to(target), pull=_gradient_in(target))

@@ -280,7 +280,7 @@ def _bound_power(rules: Rules, node: Node, x: Ball, y: Ball) -> Ball:
 def _pull_base(grad: Node, result: Node, x: Node, y: Node) -> Node:
     def stays_whole(rules: Rules, lower: Ball, exponent: Ball) -> Ball:
         """An integer exponent stays exact, or a negative base would have no power."""
-        if exponent.radius is not None:
+        if exponent.radius is not None or lower.radius is None:
             return lower
         return Ball(lower.value, np.where(np.rint(lower.value) == lower.value, 0.0, lower.radius))
 

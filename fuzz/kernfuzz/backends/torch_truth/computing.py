@@ -10,11 +10,16 @@ from kernfuzz.backends.torch_truth import dtypes, native, tensors
 from kernfuzz.backends.torch_truth.native import Like, swapped
 from kernfuzz.backends.torch_truth.table import Entry, Form
 from kernfuzz_oracles.following.complex_array import Complex
-from kernfuzz_oracles.following.refusal import unfollowable
 from kernfuzz_oracles.following.tracked import track
 
 # They only look at their operands, so they need no entry.
 _INSPECTIONS = ("equal", "allclose", "isin")
+# Where an elementwise op takes a mask. Other booleans are numbers to it.
+_MASK_AT = {"where": 0, "masked_fill": 1}
+
+
+class Unmapped(Exception):
+    """An op has no entry, and its operands have radii."""
 
 
 def _is_plain(array: Any) -> bool:
@@ -92,7 +97,7 @@ def compute(op: Any, entry: Entry | None, arguments: list[Any], options: dict[st
     asked, plain = options.get("dtype"), all(map(_is_plain, arrays))
     if entry is None:
         if any(map(_depends_on_floats, arrays)) and op.overloadpacket.__name__ not in _INSPECTIONS:
-            raise unfollowable(f"torch's {op.name()}", "It may help to spell it with other ops.")
+            raise Unmapped
         for operand in operands:
             tensors.settled(operand)
         return _as_torch_made_them(native.run(op, arguments, options), operands, asked)
@@ -103,12 +108,14 @@ def compute(op: Any, entry: Entry | None, arguments: list[Any], options: dict[st
         return entry.function(*given, **named)
     floats = any(map(_is_float, _several(reals)))
     empty = not any(real.numel() for real in _several(reals))
-    if empty or (plain and not (floats and dtypes.is_followed())):
+    if empty or not operands or (plain and not (floats and dtypes.is_followed())):
         return _as_torch_made_them(reals, operands, asked)
     if entry.form is Form.DIRECT:
         # Floats made of integers, such as the sines of positions, have a kernel's errors too.
+        mask = _MASK_AT.get(op.overloadpacket.__name__.removesuffix("_"))
         given = [
-            track(each).astype(float) if _is_plain(each) and each.dtype != bool else each for each in given
+            track(each).astype(float) if _is_plain(each) and place != mask else each
+            for place, each in enumerate(given)
         ]
     elif entry.form is Form.SHAPED:
         first = _several(reals)[0]

@@ -1,5 +1,6 @@
 """The mode that sees every ATen op of a reference, and the route that each kind of op takes."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernfuzz.backends.torch_truth import computing, dtypes, native, tensors
 from kernfuzz.backends.torch_truth.native import swapped
 from kernfuzz.backends.torch_truth.ops import TABLE
-from kernfuzz.backends.torch_truth.spelled import SPELLED
+from kernfuzz.backends.torch_truth.spelled import SPELLED, by_compiler
 from kernfuzz.backends.torch_truth.tensors import Traced, storage_of
-from kernfuzz_oracles import DeclarationError, numpy_dtype
+from kernfuzz_oracles import DeclarationError, Unfollowable, format_of, numpy_dtype
 from kernfuzz_oracles.following import folding, operands
 from kernfuzz_oracles.following.refusal import doubt, truth_frame, unfollowable
 from kernfuzz_oracles.following.tracked import Tracked
@@ -22,6 +23,8 @@ from kernfuzz_oracles.primitives.leaves import fixed, from_input
 Route = Callable[["Following", Any, Any, dict[str, Any]], Any]
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _WINDOWS = "hann_window hamming_window blackman_window bartlett_window kaiser_window"
+# The factories whose ends may be tensors. Any other looks only at a tensor's shape and dtype.
+_SPACES = ("linspace", "logspace")
 # The factories whose numbers a kernel has less exactly than other constants.
 _MAKERS = dict.fromkeys(("arange", "linspace"), folding.stepped) | dict.fromkeys(
     _WINDOWS.split(), folding.weights
@@ -35,6 +38,8 @@ class Following(TorchDispatchMode):
         super().__init__()
         # For each real storage that the reference has used: itself, and the tensor that stands for it.
         self._shadows: dict[int, tuple[Any, Any]] = {}
+        # The ops whose spelling by torch's compiler is under way. One may be spelled with itself.
+        self.spelling: set[Any] = set()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -133,16 +138,20 @@ def _reinterpreted(mode: Following, op: Any, arguments: Any, options: dict[str, 
 
 def _made(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
     """A factory. It runs once for the dtype that torch gives it, and again for values in float64."""
-    arguments, options = [swapped(native.blank, each) for each in arguments], native.on_the_host(options)
+    name, options = op.overloadpacket.__name__, native.on_the_host(options)
+    operand = (lambda end: native.settled(mode.traced(end))) if name in _SPACES else native.blank
+    arguments = [swapped(operand, each) for each in arguments]
     real = op(*arguments, **options)
     dtype = real.dtype
     if dtypes.widened(dtype) is not dtype:
         real = op(*arguments, **options | {"dtype": dtypes.widened(dtype)})
     if "empty" in op.__name__:
         real.zero_()
-    name = op.overloadpacket.__name__
     if dtype.is_floating_point and dtypes.is_followed() and (maker := _MAKERS.get(name)):
-        made = Tracked(maker(real.numpy(), dtypes.registers_for(dtype)))
+        # Unlike the others, linspace takes its steps in 16 bits.
+        in_own = name == "linspace" and dtype.itemsize == 2
+        registers = format_of(dtypes.name_of(dtype)) if in_own else dtypes.registers_for(dtype)
+        made = Tracked(maker(real.numpy(), registers))
         return tensors.fresh(dtypes.noted(made, dtype), dtype)
     return native.adopted(real, dtype)
 
@@ -205,7 +214,19 @@ def _number(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -
 
 
 def _computed(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
-    return computing.compute(op, _entry(op), *mode.all_traced(arguments, options))
+    try:
+        return computing.compute(op, _entry(op), *mode.all_traced(arguments, options))
+    except computing.Unmapped:
+        pass
+    if op not in mode.spelling and (spelled := by_compiler(op)):
+        mode.spelling.add(op)
+        try:
+            # A refusal names the op that the reference has, and not one of its parts.
+            with contextlib.suppress(Unfollowable):
+                return mode.within(spelled, *arguments, **options)
+        finally:
+            mode.spelling.remove(op)
+    raise unfollowable(f"torch's {op.name()}", "It may help to spell it with other ops.")
 
 
 def _in_place(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:

@@ -42,6 +42,11 @@ def _real(tensor: Traced) -> Any:
     return torch.from_numpy(np.array(values.transpose(order), order="C").transpose(np.argsort(order)))
 
 
+def settled(tensor: Traced) -> Any:
+    """A copy for an op that is not followed. If a kernel may hold other values, the case is not judged."""
+    return torch.from_numpy(np.array(tensors.settled(tensor)))
+
+
 def blank(tensor: Traced) -> Any:
     """For an op that looks only at a tensor's shape, layout and dtype."""
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)

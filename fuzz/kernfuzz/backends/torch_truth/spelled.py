@@ -107,14 +107,9 @@ def _flex_attention(q: Any, k: Any, v: Any, score_mod: Any, block_mask: Any, sca
     return torch._safe_softmax(scores, -1).to(v.dtype) @ v, *in_bits
 
 
-def _by_torch(name: str) -> Callable[..., Any]:
-    """As torch's compiler spells it, which takes a second to import."""
-
-    def spelled(*arguments: Any, **options: Any) -> Any:
-        table = importlib.import_module("torch._decomp").decomposition_table
-        return table[getattr(torch.ops.aten, name).default](*arguments, **options)
-
-    return spelled
+def by_compiler(op: Any) -> Any:
+    """How torch's compiler spells an op, or None. Its table takes a second to import."""
+    return importlib.import_module("torch._decomp").decomposition_table.get(op)
 
 
 SPELLED: dict[str, Callable[..., Any]] = {
@@ -122,5 +117,6 @@ SPELLED: dict[str, Callable[..., Any]] = {
     "_scaled_mm_v2": _scaled_mm_v2,
     "_grouped_mm": _grouped_mm,
     "flex_attention": _flex_attention,
-    **{name: _by_torch(name) for name in ("affine_grid_generator", "renorm", "special_entr")},
+    # Also where its matrix is a constant, so that the grid has the error of its steps.
+    "affine_grid_generator": lambda *given: by_compiler(torch.ops.aten.affine_grid_generator.default)(*given),
 }

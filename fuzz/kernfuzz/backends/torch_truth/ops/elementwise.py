@@ -80,6 +80,11 @@ def _gelu(x: Any, *, approximate: str = "none") -> Any:
     return activations.gelu_tanh(x) if approximate == "tanh" else activations.gelu(x)
 
 
+def _angle(x: Any) -> Any:
+    """That of −0 is 0 in torch, and π in numpy."""
+    return np.angle(x) if x.dtype.kind == "c" else np.where(x < 0, math.pi, np.where(np.isnan(x), x, 0.0))
+
+
 def _where(condition: Any, x: Any, y: Any) -> Any:
     if condition.dtype.kind != "b":
         raise RuntimeError(f"a mask must be a boolean tensor, not one of {condition.dtype}")
@@ -115,7 +120,7 @@ _AS_IN_NUMPY = """
     exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan sinh cosh tanh hypot logaddexp logaddexp2
     floor ceil trunc fmod remainder floor_divide copysign heaviside maximum minimum fmax fmin deg2rad rad2deg
     isnan isinf isfinite isposinf isneginf signbit logical_and logical_or logical_xor logical_not
-    bitwise_and bitwise_or bitwise_xor bitwise_not angle
+    bitwise_and bitwise_or bitwise_xor bitwise_not
 """
 add(Form.DIRECT, {name: getattr(np, name) for name in _AS_IN_NUMPY.split()})
 add(Form.DIRECT, dict.fromkeys(("__lshift__", "__ilshift__", "bitwise_left_shift"), np.left_shift))
@@ -141,6 +146,7 @@ add(
         "round": lambda x, decimals=0: np.round(x, decimals),
         "frac": lambda x: x - np.trunc(x),
         "ldexp": _step("ldexp"),
+        "angle": _angle,
         "sinc": np.sinc,
         "erf": _step("erf"),
         "erfc": _step("erfc"),
@@ -172,6 +178,6 @@ add(
         "hardshrink": lambda x, limit=0.5: np.where(abs(x) <= limit, 0.0, x),
         "softshrink": lambda x, limit=0.5: np.maximum(x - limit, 0) + np.minimum(x + limit, 0),
         "threshold": lambda x, threshold, value: np.where(x <= threshold, float(value), x),
-        "special_ndtr": lambda x: 0.5 * _step("erfc")(x * -math.sqrt(0.5)),
+        "special_ndtr": _step("ndtr"),
     },
 )

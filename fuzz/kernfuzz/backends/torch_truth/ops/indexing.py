@@ -1,5 +1,6 @@
 """Gathers and scatters. torch's own op has checked that every index is in range."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,6 +81,10 @@ def _reduced(x: Any, index: Any, values: Any, reduce: str, include_self: bool) -
     (ufunc, neutral), result = _REDUCTIONS[reduce], track(x).copy()
     if not include_self:
         result[index] = neutral if x.dtype.kind == "f" or np.isfinite(neutral) else values
+    if ufunc is np.multiply and x.dtype.kind == "f":
+        # torch's backward pass divides the result by each factor, so it rounds untouched elements too.
+        ufunc.at(factors := track(np.ones(x.shape)), index, values)
+        return result * factors
     ufunc.at(result, index, values)
     if reduce != "mean":
         return result
@@ -102,6 +107,13 @@ def _scatter(
     np.put_along_axis(_corner(result, index.shape, dim), index, values, dim)
     _lose_contested(result, _along(index, dim), values)
     return result
+
+
+@maps("max_unpool2d max_unpool3d", Form.SHAPED)
+def _max_unpool(like: Like, x: Any, index: Any, size: Sequence[int], *window: Any) -> Any:
+    """Windows that overlap may have one maximum, so an index may repeat."""
+    planes = math.prod(like.shape[: -len(size)])
+    return _scatter(np.zeros((planes, math.prod(size))), 1, index.reshape(planes, -1), x.reshape(planes, -1))
 
 
 def _slices(x: Any, dim: int, index: Any) -> list[Any]:

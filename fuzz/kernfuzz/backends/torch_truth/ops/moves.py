@@ -78,7 +78,6 @@ add(
         "replication_pad1d replication_pad2d replication_pad3d": _moving(0),
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d": _moving(0),
         "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d": _moving(0),
-        "max_unpool2d max_unpool3d": _moving(0),
         "slice_scatter select_scatter diagonal_scatter": _moving(0, 1),
         "masked_scatter": _moving(0, 2),
     },
