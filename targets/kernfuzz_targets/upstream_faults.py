@@ -48,6 +48,17 @@ def fmod(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.fmod(x, y)
 
 
+@kf.op(x=kf.Tensor(BATCH, CHANNELS, LENGTH), weight=kf.Tensor(CHANNELS))
+def frozen_batch_norm(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """With running statistics of 0 and 1, and no bias."""
+    return x / np.sqrt(1 + EPSILON) * weight[:, None]
+
+
+@kf.op(x=kf.Tensor(LENGTH), labels=kf.Tensor(LENGTH, low=-1, high=1))
+def soft_margin(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, -x * labels)
+
+
 stock(ops.group_norm, dtypes=["float32"], name="faulty_torch_group_norm")(stock_torch.group_norm)
 stock(ops.conv2d, dtypes=["float32"], name="faulty_torch_conv2d")(stock_torch.convolution)
 stock(ops.segment_max, "x", dtypes=["float32"], name="faulty_torch_segment_max")(stock_torch.segment_max)
@@ -91,6 +102,17 @@ def faulty_torch_circular_pad(x: Any, before: int, after: int) -> Any:
 @kf.target(fmod, backend="torch")
 def faulty_torch_fmod(x: Any, y: Any) -> Any:
     return x.fmod(y)
+
+
+@kf.target(frozen_batch_norm, backend="torch", dtypes="float32", grads="x")
+def faulty_torch_batch_norm(x: Any, weight: Any) -> Any:
+    mean = x.new_zeros(len(weight))
+    return functional().batch_norm(x, mean, mean + 1, weight, eps=EPSILON)
+
+
+@kf.target(soft_margin, backend="torch", dtypes="float32")
+def faulty_torch_soft_margin(x: Any, labels: Any) -> Any:
+    return functional().soft_margin_loss(x, labels, reduction="none")
 
 
 @kf.target(ops.group_norm, backend="torch", dims=FEW_GROUPS, requires=LIGER)
