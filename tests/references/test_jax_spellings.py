@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from jax import nn
+from jax.scipy import special
 
 import kernfuzz as kf
 from kernfuzz_oracles import compare, evaluate, round_to
@@ -74,3 +75,8 @@ def test_a_sigmoid_is_a_gate_as_the_spelled_one_is():
     spellings = kf.from_jax(recurrence(nn.sigmoid)), recurrence(lambda x: 1 / (1 + np.exp(-x)))
     in_jax, spelled = (gradient(truth, x, np.ones(8), "float32").radius for truth in spellings)
     assert np.allclose(in_jax, spelled, rtol=0.2, atol=0)
+
+
+def test_a_special_function_has_the_slope_that_jax_declares_at_zero():
+    expected = gradient(kf.from_jax(lambda x: special.xlogy(x[0], x[1])), [0, 3], 1, "float32")
+    assert [compare(np.float32([slope, 0]), expected).failed for slope in (np.log(3), 0)] == [False, True]

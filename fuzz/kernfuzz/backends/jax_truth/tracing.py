@@ -137,13 +137,17 @@ class Trace(jax.core.Trace):
         return self._custom("process_custom_vjp_call", primitive, function, *rest, **options)
 
     def _custom(self, method: str, primitive: Any, function: Any, *rest: Any, **options: Any) -> Any:
-        """A function with a derivative of its own. In jax's functions it is the usual one, written stably."""
+        """A function with a derivative of its own. In jax's functions it is the usual one, written stably.
+
+        Its special functions are the exception: their steps have another slope at zero, as xlogy's have.
+        """
         *derivatives, arguments = rest
         operands = [self.stage_value(each) for each in arguments]
         if any(map(_is_key, operands)):
             raise _refusal("random_bits")
         info = function.debug_info
-        in_jax = (info.func_filename or "").startswith(jax.__path__[0])
+        file = info.func_filename or ""
+        in_jax = file.startswith(jax.__path__[0]) and not file.endswith("special.py")
 
         def call(*given: Any) -> Any:
             with take_current_trace() as trace:
