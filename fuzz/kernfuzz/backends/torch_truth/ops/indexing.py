@@ -187,6 +187,20 @@ def _segment_reduce(
     return result / np.expand_dims(np.maximum(lengths, initial is not None), tuple(range(1, x.ndim)))
 
 
+@maps("histc")
+def _histc(x: Any, bins: int = 100, low: Any = 0, high: Any = 0) -> Any:
+    """What lies outside the range is counted in one more bin, which is dropped."""
+    x = track(x).reshape(-1)
+    if low == high and x.size:
+        low, high = x.min(), x.max()
+    if nominal(low) == nominal(high):
+        low, high = low - 1, high + 1
+    inside = (x >= low) & (x <= high)
+    # The top of the range belongs to the last bin, however it is rounded.
+    place = np.clip((x - low) * bins / (high - low), 0.5, bins - 0.5)
+    return np.bincount(np.floor(np.where(inside, place, bins)).astype(np.int64), minlength=bins + 1)[:bins]
+
+
 @maps("one_hot", Form.SHAPED)
 def _one_hot(like: Like, index: Any, classes: int = -1) -> Any:
     return index[..., None] == np.arange(like.shape[-1])

@@ -8,8 +8,8 @@ import numpy as np
 
 from kernfuzz.backends.torch_truth.table import Form, Function, add, maps
 from kernfuzz_oracles.following import reductions
-from kernfuzz_oracles.following.operands import nominal
-from kernfuzz_oracles.following.tracked import track
+from kernfuzz_oracles.following.operands import lift, nominal
+from kernfuzz_oracles.following.tracked import track, wrap
 
 
 def _axes(x: Any, dim: int | Sequence[int] | None) -> tuple[int, ...]:
@@ -74,8 +74,11 @@ def _ranked(x: Any, dim: int, descending: bool, stable: bool, ranks: slice = sli
 
     def indices() -> Any:
         if not descending:
-            return np.argsort(x, dim, stable=stable)[kept]
-        return (x.shape[dim] - 1 - np.flip(np.argsort(np.flip(x, dim), dim, stable=stable), dim))[kept]
+            order = np.argsort(x, dim, stable=stable)
+        else:
+            order = x.shape[dim] - 1 - np.flip(np.argsort(np.flip(x, dim), dim, stable=stable), dim)
+        # A tie among those that are not kept leaves the kept ones certain.
+        return wrap(lift(order[kept]))
 
     values = np.sort(x, dim)
     return (np.flip(values, dim) if descending else values)[kept], indices
