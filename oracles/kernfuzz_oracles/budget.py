@@ -84,6 +84,8 @@ class Results:
     targets: dict[str, Node]
     rules: Rules
     extra: Extra | None = None
+    # An index among its steps is certain by the estimate alone, so its bound is none in the strict sense.
+    decided_by_estimate: bool = False
     _reruns: dict[int, dict[Node, Runs | None]] = attrs.field(factory=dict, init=False)
 
     @functools.cached_property
@@ -143,16 +145,21 @@ class Budget:
         """What is left if the reruns agree with the truth. It is the bound itself where none is needed."""
         if self.bound is None or self.node.value.dtype.kind != "f":
             return self.bound
-        floor = self._row_size * self._floor
+        floor = self.floor
         return self.bound if (self.bound <= floor).all() else np.minimum(self.bound, floor)
+
+    @property
+    def floor(self) -> Any:
+        """No estimate is below it."""
+        return self._row_size * self._least_share
 
     @property
     def sure_share(self) -> float:
         """A share of the value that every radius above reaches, known without any of them."""
-        return min(_surely_off(self.node, self.results.rules), self._floor / 2)
+        return min(_surely_off(self.node, self.results.rules), self._least_share / 2)
 
     @property
-    def _floor(self) -> float:
+    def _least_share(self) -> float:
         return (FLOOR_FINE * self.results.rules.fine + FLOOR_UNITS * self.results.coarsest_unit) / REACH
 
     @functools.cached_property

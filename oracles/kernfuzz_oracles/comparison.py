@@ -52,7 +52,7 @@ class Comparison:
     mixed: bool = False
     # The names of the allowances without which more elements would be wrong.
     allowances: tuple[str, ...] = attrs.field(default=(), kw_only=True)
-    # It failed, though no element is beyond the forward bound: the failure rests on the reruns' estimate.
+    # The failure rests on the reruns' estimate: no element is beyond the bound, or they decided a ranking.
     estimated: bool = attrs.field(default=False, kw_only=True)
     # It failed only because the gradients of tied maxima do not add up to the whole.
     unshared: bool = attrs.field(default=False, kw_only=True)
@@ -205,6 +205,8 @@ def compare(
             return _with_allowances(got, expected, expected.radius, tolerance)
         # The reruns wait until the bound is passed, and most of them until the first few are failed.
         comparison = _with_allowances(got, expected, budget.bound, tolerance)
+        if comparison.failed and budget.results.decided_by_estimate:
+            return attrs.evolve(comparison, estimated=True)
         if not comparison.failed and budget.screened is not budget.bound:
             comparison = _compare(got, expected, budget.screened, tolerance)
             if comparison.failed:

@@ -85,7 +85,8 @@ class Evaluation:
         with recording(graph):
             given = [(call.outputs.targets[name], np.asarray(grad)) for name, grad in grad_out.items()]
             nodes = gradients(given, [call.inputs[name] for name in call.wrt])
-        results = Results(dict(zip(call.wrt, nodes, strict=True)), varied(graph.rules, kinks=True))
+        targets, rules = dict(zip(call.wrt, nodes, strict=True)), varied(graph.rules, kinks=True)
+        results = Results(targets, rules, decided_by_estimate=graph.estimates > 0)
         if graph.doubt or graph.gradient_doubt:
             return {name: _unjudged(node) for name, node in results.targets.items()}
         excuses = call.excuses(results, call.wrt)
@@ -196,7 +197,8 @@ def _record(
         raise refused_by_library(error) from error
     # What only the recording needed would keep every dead end of the truth alive.
     graph.known, graph.balls, graph.caches = None, ({}, {}), {}
-    return form, _Recording(graph, Results(outputs, graph.rules), nodes, drawn, wrt, setting)
+    results = Results(outputs, graph.rules, decided_by_estimate=graph.estimates > 0)
+    return form, _Recording(graph, results, nodes, drawn, wrt, setting)
 
 
 def evaluate_in(

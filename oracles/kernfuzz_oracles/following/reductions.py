@@ -17,6 +17,7 @@ from ..primitives import branches, functions, ordering, sums
 from ..primitives.leaves import adjust, fixed
 from ..readings import regrouping
 from ..readings.bound import ball_of
+from .deciding import decided
 from .operands import lift, lift_float, nominal, settle
 from .products import summed_product
 from .refusal import unfollowable
@@ -305,7 +306,10 @@ def _extreme_index(
 ) -> Any:
     flat = a if axis is not None else a.reshape(-1)
     result = wrap(
-        ordering.extreme_index(ufunc, ball_of(lift_float(flat)), normalize_axis_index(axis or 0, flat.ndim))
+        decided(
+            lift_float(flat),
+            partial(ordering.extreme_index, ufunc, axis=normalize_axis_index(axis or 0, flat.ndim)),
+        )
     )
     return store(_kept(result, a.shape, _axes(axis, a.ndim), keepdims), out)
 
@@ -317,9 +321,9 @@ def _sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: boo
 
 @follows(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
-    ball = ball_of(lift_float(a if axis is not None else a.reshape(-1)))
+    scores, axis = (lift_float(a.reshape(-1)), -1) if axis is None else (lift_float(a), axis)
     stable = bool(stable or kind in ("stable", "mergesort"))
-    return wrap(ordering.sort_order(ball, -1 if axis is None else axis, stable=stable))
+    return wrap(decided(scores, partial(ordering.sort_order, axis=axis, stable=stable)))
 
 
 @follows(np.quantile)

@@ -102,6 +102,8 @@ class Graph:
     narrowed_constant: bool = False
     # For the constants that others were made of: what a kernel's registers lose in them.
     folded: dict[Node, Ball] = attrs.Factory(dict)
+    # How many rankings have been decided by the reruns.
+    estimates: int = 0
     # While a gradient is recorded: whether the truth has a log-sum-exp that a kernel may save as an output.
     reads_log: bool = False
 
