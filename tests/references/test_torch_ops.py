@@ -113,6 +113,8 @@ torch.native_layer_norm(x, (4,), y4, z4, 1e-5)[0], *torch.native_layer_norm(x.de
 torch.ops.aten.gelu_backward(y, x), torch._softmax_backward_data(y, p, 1, torch.float64), torch.ops.aten.threshold_backward(y, x, 0), torch.ops.aten.silu_backward(y.detach(), x.detach())
 *torch.ops.aten.native_layer_norm_backward(y.detach(), x.detach(), (4,), z3_1.detach(), p3_1.detach(), y4.detach(), z4.detach(), [True] * 3)
 x.detach().histc(5), x.detach().histc(3, -1, 1), i3_4.double().histc(3, 0, 2)
+*torch._foreach_addcdiv([x, y4], [y, z4], [p, p4], [2.0, 3.0]), *torch._foreach_norm([x, y4]), *torch._foreach_lerp([x], [y], 0.3), *torch._foreach_pow(2, [x]), *torch._foreach_maximum([x], 0.1)
+*(torch._foreach_add_(own := [x.clone(), y4.clone()], [z, z4], alpha=2) and () or own), *(torch._foreach_sqrt_(own := [p.clone()]) and () or own)
 torch.fft.irfft2(torch.complex(x, y)), torch.fft.irfftn(torch.complex(x, y), (3, 7))
 x + torch.arange(4), x * torch.linspace(0, 1, 4), x @ torch.eye(4), x + torch.full((4,), 0.1), x.new_ones(2), torch.zeros_like(x), x + torch.tensor([1, 2, 3, 4.5])
 x * torch.hann_window(4), x.long(), x.bool(), x.to(torch.int8) // 2, (x > 0) & (y > 0), x.clone(), x.T.contiguous(), x.detach() * x

@@ -19,7 +19,8 @@ MOST_ESTIMATES = 16
 
 
 def _uncertain(indices: Node) -> int:
-    radius = indices.params[0]
+    """How much is left open: the candidates of an argmax, or the ranks of a sort."""
+    radius = indices.params[0] if indices.alternatives is None else indices.alternatives.candidates
     return 0 if radius is None else int(np.count_nonzero(radius))
 
 

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernfuzz.backends.torch_truth import computing, dtypes, native, tensors
 from kernfuzz.backends.torch_truth.native import swapped
 from kernfuzz.backends.torch_truth.ops import TABLE
-from kernfuzz.backends.torch_truth.spelled import SPELLED, by_compiler
+from kernfuzz.backends.torch_truth.spelled import SPELLED, by_compiler, for_each
 from kernfuzz.backends.torch_truth.tensors import Traced, storage_of
 from kernfuzz_oracles import DeclarationError, Unfollowable, format_of, numpy_dtype
 from kernfuzz_oracles.following import folding, operands
@@ -91,8 +91,8 @@ def _decomposed(mode: Following, op: Any, arguments: Any, options: dict[str, Any
     return mode.within(op._op_dk, _COMPOSITE, *arguments, **options)
 
 
-def _spelled(name: str, mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
-    return mode.within(SPELLED[name], *arguments, **options)
+def _spelled(spelling: Any, mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    return mode.within(spelling, *arguments, **options)
 
 
 def _viewed(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -230,6 +230,8 @@ def _computed(mode: Following, op: Any, arguments: Any, options: dict[str, Any])
 
 
 def _in_place(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    if isinstance(arguments[0], list):
+        raise unfollowable(f"torch's {op.name()}", "It may help to spell it with other ops.")
     target, result = mode.traced(arguments[0]), _computed(mode, op, arguments, options)
     if not torch.can_cast(result.dtype, target.dtype):
         raise RuntimeError(f"result type {result.dtype} can't be cast to the output type {target.dtype}")
@@ -309,12 +311,14 @@ def _entry(op: Any) -> Any:
 def _route(op: Any) -> Route:
     name = op.__name__.removesuffix(".default")
     if name in SPELLED and op.namespace in ("aten", "higher_order"):
-        return functools.partial(_spelled, name)
+        return functools.partial(_spelled, SPELLED[name])
     if isinstance(op, torch._ops.HigherOrderOperator):
         raise unfollowable(f"torch's higher-order op {name}", "Python's own loops and branches are followed.")
     schema = op._schema
     if any(argument.is_out for argument in schema.arguments) and op.namespace == "aten":
         return _into_out
+    if name.startswith("_foreach_") and (loop := for_each(op)):
+        return functools.partial(_spelled, loop)
     if op.namespace == "aten" and (
         own := _ROUTES.get(op.__name__) or _ROUTES.get(op.overloadpacket.__name__)
     ):

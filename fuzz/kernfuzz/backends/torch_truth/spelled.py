@@ -107,6 +107,39 @@ def _flex_attention(q: Any, k: Any, v: Any, score_mod: Any, block_mask: Any, sca
     return torch._safe_softmax(scores, -1).to(v.dtype) @ v, *in_bits
 
 
+# The ops on lists whose namesakes for one tensor take other arguments.
+_FOR_ONE: dict[str, Callable[..., Any]] = {
+    "addcmul": lambda x, a, b, value=1: x + value * (a * b),
+    "addcdiv": lambda x, a, b, value=1: x + value * (a / b),
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "norm": lambda x, order=2, dtype=None: torch.linalg.vector_norm(x, order, dtype=dtype),
+    "copy": lambda x, source, non_blocking=False: source,
+    "zero": torch.zeros_like,
+}
+
+
+def for_each(op: Any) -> Callable[..., Any] | None:
+    """An op on lists of tensors, such as the `_foreach_add_` of an optimiser, as a loop."""
+    name = op.overloadpacket.__name__.removeprefix("_foreach_")
+    in_place, name = name.endswith("_"), name.removesuffix("_")
+    if (function := _FOR_ONE.get(name) or getattr(torch, name, None)) is None:
+        return None
+
+    def loop(*arguments: Any, **options: Any) -> Any:
+        if name.startswith("addc") and isinstance(arguments[-1], torch.Tensor):  # a factor for each
+            arguments = (*arguments[:-1], list(arguments[-1]))
+        count = len(next(each for each in arguments if isinstance(each, list)))
+        rows = zip(*(each if isinstance(each, list) else [each] * count for each in arguments), strict=True)
+        if not in_place:
+            return [function(*row, **options) for row in rows]
+        for row in rows:
+            row[0].copy_(function(*row, **options))
+        return None
+
+    return loop
+
+
 def by_compiler(op: Any) -> Any:
     """How torch's compiler spells an op, or None. Its table takes a second to import."""
     return importlib.import_module("torch._decomp").decomposition_table.get(op)
