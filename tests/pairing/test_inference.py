@@ -352,3 +352,52 @@ def test_the_examples_sizes_stay_a_case_unless_dims_rules_them_out(rule, kept):
 def test_a_declaration_says_which_names_it_lacks(capsys):
     paired(lambda x: x * 2, normal(5))
     assert "# First give the name `reference`" in capsys.readouterr().out
+
+
+def _accumulated(x, total, wanted):
+    if wanted:
+        total.add_(x)
+    return 2 * x
+
+
+def _clipped(x, total, wanted):
+    if total.abs().max() > 10:
+        total.clamp_(-10, 10)
+    return 2 * x
+
+
+@pytest.mark.parametrize(
+    ("reference", "flags", "mutated"),
+    [
+        (_accumulated, [True], ("total",)),
+        (_accumulated, [False, True], ("total",)),
+        (_accumulated, [False], ()),
+        (_clipped, [False], ("total",)),
+        (lambda x, total, wanted: x + total.unsqueeze_(0), [False], ()),
+    ],
+)
+def test_a_write_is_seen_though_it_changes_nothing_in_the_first_example(reference, flags, mutated):
+    examples = [(torch.zeros(5), torch.zeros(5), flag) for flag in flags]
+    assert kf.pair(reference, reference, example=examples, name="writing").mutates == mutated
+
+
+@pytest.mark.parametrize(
+    ("reference", "example", "options", "gap"),
+    [
+        (
+            torch.nn.BatchNorm1d(3),
+            torch.randn(5, 3),
+            {},
+            "the buffers that the reference updates (running_mean",
+        ),
+        (torch.nn.BatchNorm1d(3).eval(), torch.randn(5, 3), {}, None),
+        (torch.nn.Embedding(7, 3), torch.tensor([6, 0]), {}, "gradients, which no argument can ask for"),
+        (torch.nn.Embedding(7, 3), torch.tensor([6, 0]), {"grads": "weight"}, None),
+        (lambda a, b: a + b, (torch.randn(5),) * 2, {}, "a and b as one array"),
+        (lambda a, b: a + b, (torch.randn(5), torch.randn(5)), {}, None),
+    ],
+)
+def test_what_the_example_shows_and_no_case_examines_is_listed(reference, example, options, gap):
+    gaps = kf.pair(reference, reference, example=example, name="listing", **options).paired.gaps
+    listed = [each for each in gaps if each.startswith(("the buffers", "gradients", "a and b"))]
+    assert [each.startswith(gap) for each in listed] == ([True] if gap else [])

@@ -63,6 +63,36 @@ def picky(x):
 
 kf.pair(total, total, example=torch.randn(5), dtypes=["float32", "float64"], **small)
 kf.pair(picky, total, example=torch.randn(5), dtypes=["float32", "bfloat16"], **small)
+
+
+@triton.jit
+def ragged(x):
+    tl.store(x + tl.arange(0, 3), 0)
+
+
+def falling_back(x):
+    try:
+        ragged[(1,)](x.clone())
+    except triton.CompilationError:
+        return 2 * x
+
+
+def rebinding(x, y):
+    y.data = x + y
+
+
+def accumulating(x, y):
+    y.add_(x)
+
+
+def rarely_writing(x):
+    return x.mul_(2) if len(x) == 2 else 2 * x
+
+
+kf.pair(falling_back, lambda x: 2 * x, example=torch.randn(5), **small)
+kf.pair(falling_back, lambda x: 2 * x, example=torch.randn(5), requires="cuda", name="on_cuda", **small)
+kf.pair(rebinding, accumulating, example=(torch.randn(5), torch.randn(5)), **small)
+kf.pair(lambda x: 2 * x, rarely_writing, example=torch.randn(5), name="rarely", dims={"x_0": 2}, **small)
 scatter = (torch.randn(5), torch.tensor([4, 1]), torch.randn(2))
 kf.pair(overwrite, lambda x, rows, updates: x.index_put([rows], updates), example=scatter, **small)
 """
@@ -91,6 +121,22 @@ def test_an_exception_that_the_reference_shares_in_that_dtype_is_a_skip(run):
 
 def test_an_output_may_stay_as_narrow_as_the_references_in_a_wider_dtype(run):
     assert run.target("total")["status"] == "passed", run.output
+
+
+def test_a_kernel_that_never_compiled_did_not_pass_on_the_simulated_gpu(run):
+    assert run.target("on_cuda")["status"] == "skipped", run.output
+    assert any(
+        gap.startswith("ragged: it does not compile") for gap in run.target("falling_back")["unexamined"]
+    )
+
+
+def test_a_kernel_may_give_a_mutated_input_other_memory(run):
+    assert run.target("rebinding")["status"] == "passed", run.output
+
+
+def test_a_write_that_no_example_showed_is_listed(run):
+    assert run.target("rarely")["status"] == "passed", run.output
+    assert any(gap.startswith("the reference's write to x") for gap in run.target("rarely")["unexamined"])
 
 
 def test_stores_may_collide_where_the_reference_overwrites(run):

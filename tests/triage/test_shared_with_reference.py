@@ -29,6 +29,8 @@ def squared(x):
 
 kf.target(squared, backend="torch", dtypes=["float16"], name="shared_across")(lambda x: x * x / 1024)
 
+pair("own_large_integer", lambda x: (x > 0) + 2**60 + 1, lambda x: (x > 0) + 2**60, X)
+
 def cancelling(x):
     return x * 65 - x * 64
 
@@ -43,7 +45,7 @@ def declared(x):
 kf.target(declared, backend="numpy", dtypes=["float16"], name="own_declared")(lambda x: x * x / 1024)
 """
 NAMES = ["shared_overflow", "shared_in_numpy", "shared_across", "shared_gradient"]
-NAMES += ["own_overflow", "own_constant", "own_gradient", "own_declared"]
+NAMES += ["own_overflow", "own_constant", "own_gradient", "own_declared", "own_large_integer"]
 
 
 @pytest.fixture(scope="module")

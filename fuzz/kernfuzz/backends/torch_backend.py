@@ -54,10 +54,12 @@ class TorchBuffer(GuardedBytes):
             self.array = torch.empty(0, dtype=dtype, device=device).set_(self._remote.untyped_storage())
             offset += self.band // values.itemsize
         self.array.as_strided_(values.shape, self.placement.strides, offset)  # in place, so it is no view
+        self._address = self.array.data_ptr()
         mark_own(self.array)
 
     def refill(self, values: np.ndarray, layout: str, guard: int) -> bool:
         same_view = (self.array.shape, self.array.stride()) == (self.shape, self.placement.strides)
+        same_view &= self.array.data_ptr() == self._address  # `tensor.data = ...` gives it other memory
         if not same_view or self.array.requires_grad or not super().refill(values, layout, guard):
             return False
         if self._remote is not None:

@@ -17,6 +17,7 @@ from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import Skip
 from kernfuzz.declare.sizes import shape_of
 from kernfuzz.phase import Phase, PhaseClock
+from kernfuzz.wording import counted
 from kernfuzz_oracles import format_of, is_float, numpy_dtype, round_to
 
 T = TypeVar("T")
@@ -46,7 +47,8 @@ def _described(result: Any) -> str:
     if isinstance(result, Mapping):
         return f"a dict of {', '.join(map(str, result)) or 'nothing'}"
     if isinstance(result, tuple | list):
-        return f"{sum(value is not None for value in result)} arrays"
+        places = ", ".join("None" if value is None else "an array" for value in result)
+        return f"({places})" if "None" in places else counted(len(result), "array")
     return "None" if result is None else "one array"
 
 

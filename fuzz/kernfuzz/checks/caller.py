@@ -127,6 +127,10 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch, overlooked: tuple[st
     elif watch.hints and verdict.failure and verdict.failure.symptom in (VALUES, GRADIENTS, VARIES):
         hint = f"\n{watch.hints[0]}"
         verdict.failure = attrs.evolve(verdict.failure, message=verdict.failure.message + hint, hint=hint)
+    if watch.uncompiled and verdict.failure:  # no launch has said where it happened
+        watch.interpreter = watch.uncompiled[0]
+    elif watch.uncompiled and not watch.tuners:  # an autotuner catches such errors, and has gaps of its own
+        watch.limits.add(f"{watch.uncompiled[1]}: it does not compile, and its caller went on without it")
     verdict.thread_risk = watch.thread_risk
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)

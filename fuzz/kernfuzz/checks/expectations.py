@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 
 from kernfuzz.checks.caller import Caller
@@ -99,6 +100,6 @@ class Expectations:
         if case.raises:
             return Expectation(target, case.recipe.dtype, inputs, "dict", {})
         with blaming(f"the truth {target.op.name!r}"):
-            if target.op.screen:
-                target.op.screen(inputs)
-            return expect_cached(target, case, inputs)
+            gaps = target.op.screen and target.op.screen(inputs)
+            expectation = expect_cached(target, case, inputs)
+        return attrs.evolve(expectation, gaps=frozenset(gaps)) if gaps else expectation

@@ -88,6 +88,7 @@ class Runner(Caller):
     def _watched(self, attempt: Attempt, expectation: Expectation, case: Case) -> Verdict:
         with self.watching(expectation.target, case) as watch:
             watch.any_order = expectation.any_order
+            watch.limits |= expectation.gaps
             try:
                 verdict = unless_shared(attempt(case), self, expectation, case)
             except Skip:

@@ -77,6 +77,7 @@ class Expectation:
     gradients: dict[str, Expected] = attrs.field(factory=dict)  # by gradient_name
     undecided_at: str = ""  # the place in the truth where rounding could take either branch
     any_order: bool = False  # stores to one element may land in any order
+    gaps: frozenset[str] = frozenset()  # what the op's screen says that it leaves unexamined
     # If it was read from the cache, which has the radii but not what excuses a failure: the whole of it.
     afresh: Callable[[], "Expectation"] | None = None
 

@@ -54,7 +54,8 @@ class Op(Properties):
     derived_order: tuple[str, ...]
     declared_vjp: Function | None = None
     # It gets a case's inputs before the truth does, and raises Discard for those that the op does not take.
-    screen: Callable[[dict[str, Any]], None] | None = None
+    # It may return what the truth leaves unexamined of them.
+    screen: Callable[[dict[str, Any]], list[str] | None] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.truth.function(*args, **kwargs)

@@ -1,6 +1,7 @@
 """Reading an example: a name for each value in it, and how each function is called with them."""
 
 import inspect
+import itertools
 import keyword
 import re
 import sys
@@ -28,6 +29,7 @@ class Examples:
     on_gpu: bool
     reference: Wiring
     kernel: Wiring
+    aliases: tuple[tuple[str, str], ...]  # the pairs of inputs that are one array
 
 
 def _signature(function: Any) -> inspect.Signature | None:
@@ -197,4 +199,5 @@ def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[st
         any(map(framework.is_on_gpu, arrays.values())),
         wiring,
         attrs.evolve(for_kernel, names=(*for_kernel.names, *extras)),
+        tuple((a, b) for a, b in itertools.combinations(arrays, 2) if arrays[a] is arrays[b]),
     )

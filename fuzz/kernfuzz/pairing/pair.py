@@ -4,13 +4,13 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
-from kernfuzz.backends.references import Inputs, Ran
+from kernfuzz.backends.references import Inputs, Ran, changed
 from kernfuzz.declare.arguments import Function, one_of, several
 from kernfuzz.declare.inputs import AnyInput, Choice
 from kernfuzz.declare.op import op
@@ -36,6 +36,8 @@ from kernfuzz_oracles import (
 )
 
 _OPTIONS = list(inspect.signature(target).parameters)[1:]
+# Beyond the usual limits of a clip, and within float16.
+OTHER_VALUES = 64
 
 
 def _name_of(function: Any) -> str:
@@ -95,20 +97,34 @@ def _in_widest(probe: Probe, ran: Ran, dtype: str, declared: Any) -> dict[str, O
     return {name: rule for name, rule in wide.items() if name in own and own[name].dtype.name == rule.dtype}
 
 
-def _screen(probe: Probe, inputs: Inputs) -> None:
+def _screen(probe: Probe, mutated: tuple[str, ...], inputs: Inputs) -> list[str]:
     """In the example's dtypes: the reference need not run in every dtype that the kernel does."""
     given = {
         name: round_to(value, probe.example[name].dtype.name) if isinstance(value, np.ndarray) else value
         for name, value in inputs.items()
     }
-    if error := probe.rejection(given):
+    written, error = probe.attempt(given)
+    if error:
         raise error if isinstance(error, Discard) else rejected(error)
+    advice = "it makes that for some inputs and for no example, so add one if the kernel must too"
+    return [f"the reference's write to {name}: {advice}" for name in written if name not in mutated]
 
 
-def _probe_of(examples: Examples, reference: Any) -> tuple[Probe, Ran]:
+def _written_at_other_values(probe: Probe) -> Iterator[str]:
+    """A reference may write only what is too large, or only what is not zero."""
+    for factor in (OTHER_VALUES, -OTHER_VALUES):
+        inputs = {
+            name: round_to((abs(value.astype(float)) + 1) * factor, value.dtype.name)
+            for name, value in probe.example.items()
+            if isinstance(value, np.ndarray) and is_float(value.dtype)
+        }
+        yield from probe.attempt({**probe.example, **inputs})[0]
+
+
+def _probe_of(examples: Examples, on_host: Any) -> tuple[Probe, Ran]:
     """It starts from the example with the fewest axes of 1, which say nothing."""
     framework, ran = examples.framework, []
-    function = examples.reference.around(framework.on_host(reference), "reference")
+    function = examples.reference.around(on_host, "reference")
     for values in examples.values:
         try:
             ran.append(framework.run(function, values))
@@ -117,7 +133,22 @@ def _probe_of(examples: Examples, reference: Any) -> tuple[Probe, Ran]:
     example = min(examples.values, key=lambda values: list(sizes_in(values).values()).count(1))
     arrays = [name for name, value in example.items() if isinstance(value, np.ndarray)]
     totals = {name: total for name in arrays if (total := total_of(name, example))}
-    return Probe(framework, function, example, totals).with_legal_integers(), ran[0]
+    probe = Probe(framework, function, example, totals).with_legal_integers()
+    written = {*(name for each in ran for name in each.mutated), *_written_at_other_values(probe)}
+    return probe, Ran(ran[0].result, tuple(name for name in example if name in written))
+
+
+def _left_out(examples: Examples, reference: Any, on_host: Any, options: Mapping[str, Any]) -> Iterator[str]:
+    """What no declaration examines, of what the example shows. `on_host` is the reference as it has run."""
+    for first, second in examples.aliases:
+        yield f"{first} and {second} as one array, as the example has them: they are drawn apart"
+    buffers = examples.framework.buffers
+    if updated := changed(buffers(reference), buffers(on_host)):
+        yield f"the buffers that the reference updates ({', '.join(updated)}): only results are compared"
+    arguments = (value for name, value in examples.values[0].items() if name not in examples.parameters)
+    floats = any(isinstance(value, np.ndarray) and is_float(value.dtype) for value in arguments)
+    if examples.parameters and not (floats or "grads" in options):
+        yield f"gradients, which no argument can ask for: add grads={list(examples.parameters)}"
 
 
 def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
@@ -192,7 +223,9 @@ def pair(
     name = target_name(_name_of(kernel) if options.get("name") is None else options["name"])
     extras = [*(options.get("buffers") or ()), *(["state"] if options.get("setup") else [])]
     examples = read_examples(kernel, reference, example, extras)
-    probe, ran = _probe_of(examples, reference)
+    on_host = examples.framework.on_host(reference)
+    probe, ran = _probe_of(examples, on_host)
+    left_out = list(_left_out(examples, reference, on_host, options))
     ordered = [probe.example, *(values for values in examples.values if values is not probe.example)]
     dims = infer_dims(probe, [sizes_in(values) for values in ordered], examples.parameters)
     inputs = {key: infer_input(dims, key, ordered) for key in examples.reference.names}
@@ -210,11 +243,11 @@ def pair(
     truth = attrs.evolve(examples.reference, returned=_returning_mutated(ran))
     op_name = _name_of(reference).replace("<lambda>", name)
     meaning = op(**inputs)(examples.framework.as_truth(truth.around(reference, op_name)))
-    meaning.screen = functools.partial(_screen, probe)
+    meaning.screen = functools.partial(_screen, probe, ran.mutated)
     declared = target(meaning, **options)(examples.kernel.around(kernel, name))
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
     ranges = (kept_range(dims, key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
-    gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters))
+    gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters), *left_out)
     declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text, gaps)
     print(declared.paired.announcement(name))
     return declared

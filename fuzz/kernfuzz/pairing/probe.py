@@ -95,14 +95,17 @@ class Probe:
                 inputs[name] = sizes[Axis(name, None)]
         return inputs
 
-    def rejection(self, inputs: Inputs) -> Exception | None:
+    def attempt(self, inputs: Inputs) -> tuple[tuple[str, ...], Exception | None]:
+        """The inputs that the reference writes, or what it raises."""
         try:
-            self.framework.try_out(self.reference, inputs)
+            return self.framework.try_out(self.reference, inputs), None
         except MemoryError:
             raise
         except Exception as error:
-            return error
-        return None
+            return (), error
+
+    def rejection(self, inputs: Inputs) -> Exception | None:
+        return self.attempt(inputs)[1]
 
     def accepts(self, sizes: Sizes) -> bool:
         return self.rejection(self.inputs(sizes)) is None

@@ -9,6 +9,7 @@ from kernfuzz.data.recipe import Call, Case
 from kernfuzz.declare.options import Skip
 from kernfuzz.generate.expand import widened
 from kernfuzz.triage.explain import wrong_elements
+from kernfuzz_oracles import is_float
 
 # Two results are wrong alike if they differ by at most this share of the error.
 ALIKE = 0.25
@@ -33,13 +34,17 @@ def shared_with_reference(runner: Runner, call: Call) -> list[str]:
     if theirs is None or theirs.shape != wrong.shape:
         return []
     true = latest.expectation.everything[output].value
+    if not is_float(true.dtype):  # float64 cannot tell large integers apart
+        return _said(call) if (theirs == latest.outputs[output])[wrong].all() else []
     own, other, true = (
         widened(np.asarray(each))[wrong].astype(np.float64) for each in (latest.outputs[output], theirs, true)
     )
     with np.errstate(all="ignore"):
         near = (own == other) | (abs(own - other) <= ALIKE * abs(own - true)) & np.isfinite(true)
-    if not np.where(np.isfinite(own), near, ~np.isfinite(other)).all():
-        return []
+    return _said(call) if np.where(np.isfinite(own), near, ~np.isfinite(other)).all() else []
+
+
+def _said(call: Call) -> list[str]:
     return [
         f"the reference itself, run in {call.case.recipe.dtype}, goes wrong in the same way: "
         "look for the cause in its formula"

@@ -36,6 +36,7 @@ class Watch:
     any_order: bool = False  # plain stores to one element are no race
     trial: str = ""  # the kernel and configuration that an autotuner is trying just now
     interpreter: str | None = None  # the one that ran a kernel, such as "Triton interpreter"
+    uncompiled: tuple[str, str] | None = None  # where a kernel failed to compile, and its name
     race: str | None = None  # a race that it detected, in words
     faults: list[Failure] = attrs.field(factory=list)  # that the simulator saw, the earliest first
     warnings: set[str] = attrs.field(factory=set)  # the simulator's, each a sentence

@@ -16,7 +16,7 @@ Inputs = Mapping[str, Any]
 @attrs.frozen
 class Ran:
     result: Any  # as the reference returned it, in numpy arrays
-    mutated: tuple[str, ...] = ()  # the inputs that it changed
+    mutated: tuple[str, ...] = ()  # the inputs that it wrote
 
 
 @attrs.frozen
@@ -58,6 +58,10 @@ class Framework:
         """Those of a module, by their paths in it. None for anything else."""
         return None
 
+    def buffers(self, function: Any) -> dict[str, np.ndarray]:
+        """Those of a module, as they are now."""
+        return {}
+
     def on_host(self, function: Any) -> Any:
         """The reference as it may be tried out: nothing that a trial does to it reaches the user's."""
         return function
@@ -72,9 +76,9 @@ class Framework:
         with np.errstate(all="ignore"):
             return Ran(function(**given), changed(inputs, given))
 
-    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> None:
-        """As `run`, where only an exception matters."""
-        self.run(function, inputs)
+    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> tuple[str, ...]:
+        """As `run`, where only an exception matters, and the inputs that it wrote."""
+        return self.run(function, inputs).mutated
 
 
 def changed(before: Inputs, after: Inputs) -> tuple[str, ...]:

@@ -44,16 +44,16 @@ class _Jax(Framework):
                 result = bound(**jax.device_put(arrays))
         return Ran(jax.tree.map(np.asarray, result))
 
-    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> None:
+    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> tuple[str, ...]:
         """Without indices, tracing is enough, and saves a compilation."""
         bound, arrays = _split(function, inputs)
         if any(array.dtype.kind in "iu" for array in arrays.values()):
-            self.run(function, inputs)
-            return
+            return self.run(function, inputs).mutated
         try:
             jax.eval_shape(bound, **arrays)
         except _NEEDS_VALUES:
             self.run(function, inputs)
+        return ()
 
 
 FRAMEWORK = _Jax()

@@ -60,6 +60,14 @@ def _through_numpy(first: Any, function: Callable[..., Any], arguments: Any, opt
     return tree_map_only((np.ndarray, np.generic), as_tensor, function(*arguments, **options))
 
 
+def _written(inputs: Inputs, given: Inputs) -> tuple[str, ...]:
+    """By torch's count of writes, which a change of shape in place also raises."""
+    counted = {name: each for name, each in given.items() if getattr(each, "_version", 0)}
+    return tuple(
+        name for name, each in counted.items() if each.shape == inputs[name].shape and each.is_contiguous()
+    )
+
+
 class _Torch(Framework):
     name, decorator = "torch", "from_torch"
 
@@ -80,6 +88,10 @@ class _Torch(Framework):
     def parameters(self, function: Any) -> dict[str, Any] | None:
         return dict(function.named_parameters()) if isinstance(function, torch.nn.Module) else None
 
+    def buffers(self, function: Any) -> dict[str, np.ndarray]:
+        named = function.named_buffers() if isinstance(function, torch.nn.Module) else ()
+        return {name: self.to_numpy(buffer) for name, buffer in named}
+
     def on_host(self, function: Any) -> Any:
         return copy.deepcopy(function).cpu() if isinstance(function, torch.nn.Module) else function
 
@@ -97,11 +109,16 @@ class _Torch(Framework):
             return function(**given), given
 
     def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:
-        result, given = tree_map_only(torch.Tensor, self.to_numpy, self._call(function, inputs))
-        return Ran(result, changed(inputs, given))
+        result, given = self._call(function, inputs)
+        result, after = tree_map_only(torch.Tensor, self.to_numpy, (result, given))
+        # A write may leave the values as they were, and one through `.data` is not counted.
+        return Ran(
+            result,
+            tuple(name for name in inputs if name in {*_written(inputs, given), *changed(inputs, after)}),
+        )
 
-    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> None:
-        self._call(function, inputs)
+    def try_out(self, function: Callable[..., Any], inputs: Inputs) -> tuple[str, ...]:
+        return _written(inputs, self._call(function, inputs)[1])
 
 
 FRAMEWORK = _Torch()

@@ -57,7 +57,7 @@ class SimulatedKernel:
                 text, source_map = triton_compiler.compiled(source, options)
             except CompilationError:
                 for watch in watches:
-                    watch.interpreter = device.WHERE  # no launch will say so
+                    watch.uncompiled = (device.WHERE, source.name)
                 raise
             self._tracer = Tracer(source_map)
             with launches.ours():
