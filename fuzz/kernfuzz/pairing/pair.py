@@ -4,40 +4,39 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
-from kernfuzz.backends.references import Inputs, Ran, changed
-from kernfuzz.declare.arguments import Function, one_of, several
+from kernfuzz.backends.references import Ran
+from kernfuzz.declare.arguments import Function, one_of
 from kernfuzz.declare.inputs import AnyInput, Choice
 from kernfuzz.declare.op import op
-from kernfuzz.declare.options import Example, Output
+from kernfuzz.declare.options import Example
 from kernfuzz.declare.sizes import Dim
 from kernfuzz.declare.target import Target, declaring_module, target, target_name
 from kernfuzz.declare.wiring import Paired, Wiring
-from kernfuzz.errors import describe, rejected
+from kernfuzz.errors import describe
 from kernfuzz.generate.profile import DEFAULT_ELEMENTS
 from kernfuzz.pairing.dims import Dims, infer_dims, kept_sizes
+from kernfuzz.pairing.effects import (
+    left_out,
+    narrow_outputs,
+    returning_mutated,
+    screen,
+    written_at_other_values,
+)
 from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import case_dtype, infer_input, kept_range
 from kernfuzz.pairing.writing import Writer, call_source, name_in
 from kernfuzz_oracles import (
-    FLOAT_DTYPES,
     DeclarationError,
-    Discard,
-    format_of,
-    is_float,
-    numpy_dtype,
-    round_to,
 )
 
 _OPTIONS = list(inspect.signature(target).parameters)[1:]
-# Beyond the usual limits of a clip, and within float16.
-OTHER_VALUES = 64
 
 
 def _name_of(function: Any) -> str:
@@ -46,79 +45,6 @@ def _name_of(function: Any) -> str:
     if isinstance(owner, type):  # as in `Softmax.apply`
         return owner.__name__
     return getattr(function, "__name__", type(function).__name__)
-
-
-def _outputs(result: Any) -> dict[str, Any]:
-    """By the names that a truth's outputs have."""
-    if isinstance(result, tuple | list):
-        result = {f"out{index}": item for index, item in enumerate(result)}
-    named = result if isinstance(result, Mapping) else {"out": result}
-    for name, item in named.items():
-        if isinstance(item, tuple | list | Mapping):
-            raise DeclarationError(
-                f"the reference's output {name!r} is a {type(item).__name__}: have it and the kernel "
-                "return an array, or a flat tuple or dict of arrays"
-            )
-    return {name: np.asarray(item) for name, item in named.items() if item is not None}
-
-
-def _returning_mutated(ran: Ran) -> str:
-    """What the truth returns for a reference that writes its inputs: those too, by name."""
-    if not ran.mutated:
-        return ""
-    if isinstance(ran.result, Mapping):
-        entries = ["**out"]
-    else:
-        entries = [f"{name!r}: out{f'[{name[3:]}]' * (name != 'out')}" for name in _outputs(ran.result)]
-    return "{" + ", ".join([*entries, *(f"{name!r}: {name}" for name in ran.mutated)]) + "}"
-
-
-def _narrowed_outputs(ran: Ran, dtype: str) -> dict[str, Output]:
-    return {
-        name: Output(dtype=array.dtype.name)
-        for name, array in _outputs(ran.result).items()
-        if is_float(array.dtype) and format_of(array.dtype).mantissa_bits < format_of(dtype).mantissa_bits
-    }
-
-
-def _in_widest(probe: Probe, ran: Ran, dtype: str, declared: Any) -> dict[str, Output]:
-    """Outputs that stay as the example has them in a wider dtype of `dtypes=`, as a float32 loss does."""
-    known = [each for each in several(declared or ()) if each in FLOAT_DTYPES]
-    widest = max([dtype, *known], key=lambda each: format_of(each).mantissa_bits)
-    if widest == dtype:
-        return {}
-    inputs = {
-        name: round_to(value, widest) if getattr(value, "dtype", None) == numpy_dtype(dtype) else value
-        for name, value in probe.example.items()
-    }
-    if probe.rejection(inputs):
-        return {}
-    own, wide = _outputs(ran.result), _narrowed_outputs(probe.framework.run(probe.reference, inputs), widest)
-    return {name: rule for name, rule in wide.items() if name in own and own[name].dtype.name == rule.dtype}
-
-
-def _screen(probe: Probe, mutated: tuple[str, ...], inputs: Inputs) -> list[str]:
-    """In the example's dtypes: the reference need not run in every dtype that the kernel does."""
-    given = {
-        name: round_to(value, probe.example[name].dtype.name) if isinstance(value, np.ndarray) else value
-        for name, value in inputs.items()
-    }
-    written, error = probe.attempt(given)
-    if error:
-        raise error if isinstance(error, Discard) else rejected(error)
-    advice = "it makes that for some inputs and for no example, so add one if the kernel must too"
-    return [f"the reference's write to {name}: {advice}" for name in written if name not in mutated]
-
-
-def _written_at_other_values(probe: Probe) -> Iterator[str]:
-    """A reference may write only what is too large, or only what is not zero."""
-    for factor in (OTHER_VALUES, -OTHER_VALUES):
-        inputs = {
-            name: round_to((abs(value.astype(float)) + 1) * factor, value.dtype.name)
-            for name, value in probe.example.items()
-            if isinstance(value, np.ndarray) and is_float(value.dtype)
-        }
-        yield from probe.attempt({**probe.example, **inputs})[0]
 
 
 def _probe_of(examples: Examples, on_host: Any) -> tuple[Probe, Ran]:
@@ -134,21 +60,8 @@ def _probe_of(examples: Examples, on_host: Any) -> tuple[Probe, Ran]:
     arrays = [name for name, value in example.items() if isinstance(value, np.ndarray)]
     totals = {name: total for name in arrays if (total := total_of(name, example))}
     probe = Probe(framework, function, example, totals).with_legal_integers()
-    written = {*(name for each in ran for name in each.mutated), *_written_at_other_values(probe)}
+    written = {*(name for each in ran for name in each.mutated), *written_at_other_values(probe)}
     return probe, Ran(ran[0].result, tuple(name for name in example if name in written))
-
-
-def _left_out(examples: Examples, reference: Any, on_host: Any, options: Mapping[str, Any]) -> Iterator[str]:
-    """What no declaration examines, of what the example shows. `on_host` is the reference as it has run."""
-    for first, second in examples.aliases:
-        yield f"{first} and {second} as one array, as the example has them: they are drawn apart"
-    buffers = examples.framework.buffers
-    if updated := changed(buffers(reference), buffers(on_host)):
-        yield f"the buffers that the reference updates ({', '.join(updated)}): only results are compared"
-    arguments = (value for name, value in examples.values[0].items() if name not in examples.parameters)
-    floats = any(isinstance(value, np.ndarray) and is_float(value.dtype) for value in arguments)
-    if examples.parameters and not (floats or "grads" in options):
-        yield f"gradients, which no argument can ask for: add grads={list(examples.parameters)}"
 
 
 def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
@@ -225,7 +138,7 @@ def pair(
     examples = read_examples(kernel, reference, example, extras)
     on_host = examples.framework.on_host(reference)
     probe, ran = _probe_of(examples, on_host)
-    left_out = list(_left_out(examples, reference, on_host, options))
+    unexamined = list(left_out(examples, reference, on_host, options))
     ordered = [probe.example, *(values for values in examples.values if values is not probe.example)]
     dims = infer_dims(probe, [sizes_in(values) for values in ordered], examples.parameters)
     inputs = {key: infer_input(dims, key, ordered) for key in examples.reference.names}
@@ -235,19 +148,19 @@ def pair(
         "dtypes": list(dict.fromkeys(map(case_dtype, examples.values))),
         "grads": list(examples.grads),
         "mutates": list(ran.mutated),
-        "outputs": _narrowed_outputs(ran, dtype) | _in_widest(probe, ran, dtype, options.get("dtypes")),
+        "outputs": narrow_outputs(probe, ran, dtype, options.get("dtypes")),
         "requires": "cuda" if examples.on_gpu else None,
         "examples": _own_sizes(dims, examples, inputs),
     }
     options = _merged(inferred, options) | {"name": name}
-    truth = attrs.evolve(examples.reference, returned=_returning_mutated(ran))
+    truth = attrs.evolve(examples.reference, returned=returning_mutated(ran))
     op_name = _name_of(reference).replace("<lambda>", name)
     meaning = op(**inputs)(examples.framework.as_truth(truth.around(reference, op_name)))
-    meaning.screen = functools.partial(_screen, probe, ran.mutated)
+    meaning.screen = functools.partial(screen, probe, ran.mutated)
     declared = target(meaning, **options)(examples.kernel.around(kernel, name))
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
     ranges = (kept_range(dims, key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
-    gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters), *left_out)
+    gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters), *unexamined)
     declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text, gaps)
     print(declared.paired.announcement(name))
     return declared
