@@ -315,4 +315,5 @@ def test_the_gradient_is_the_slope_of_the_truth(name):
         )
         slope = ((above - below) * grad_out).sum() / 2
         assert (gradient.value * step).sum() == pytest.approx(slope, rel=1e-4, abs=1e-13)
-        assert gradient.radius is None or (gradient.radius <= 1e-9 * (1 + abs(gradient.value))).all()
+        share = 1e-6 if "float32" in name else 1e-9  # a gradient may be rounded where its value is
+        assert gradient.radius is None or (gradient.radius <= share * (1 + abs(gradient.value))).all()
