@@ -82,6 +82,11 @@ class Task:
             with torch.no_grad(), seeded(BUILD_SEED):
                 for parameter in filter(is_constant, instance.model.parameters()):
                     parameter += TRAINED_SPREAD * torch.randn_like(parameter)
+                for name, buffer in instance.model.named_buffers():
+                    if name.endswith("running_mean"):
+                        buffer += TRAINED_SPREAD * torch.randn_like(buffer)
+                    elif name.endswith("running_var"):
+                        buffer *= torch.exp(TRAINED_SPREAD * torch.randn_like(buffer))
         return instance
 
     def _accepted_inputs(self, key: Key) -> list[Any]:
