@@ -255,3 +255,30 @@ def test_what_no_kernel_wrote_is_not_a_freed_result(kernfuzz):
     result = kernfuzz("simulate", kernfuzz.write(EMPTY, "script.py"))
     assert result.code == 0, result.output
     assert "4 programs wrote all: True\n3 programs wrote all: False" in result.output
+
+
+def test_what_a_program_catches_or_leaves_running_is_still_told(kernfuzz):
+    kernfuzz.write(KERNELS)
+    script = """
+    import contextlib, os, subprocess, sys
+    from kernels import *
+
+    @triton.jit(debug=True)
+    def insisting(x):
+        tl.device_assert(tl.load(x) > 0, "positive")
+
+    if sys.argv[1:]:
+        with contextlib.suppress(RuntimeError):
+            insisting[(1,)](zeros(1))
+        waiting = "import os, time\\nwhile not os.path.exists('done'): time.sleep(0.1)"
+        subprocess.Popen([sys.executable, "-c", waiting], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    insisting[(1,)](zeros(1) + 1)
+    """
+    kernfuzz.write(script, "script.py")
+    try:
+        results = [kernfuzz("simulate", "--strict", "script.py", *given) for given in ([], ["careless"])]
+    finally:
+        (kernfuzz.path / "done").touch()
+    assert [result.code for result in results] == [0, 2]
+    for words in ("a launch stopped", "1 background job that the program left running"):
+        assert [words in result.output for result in results] == [False, True]

@@ -18,6 +18,7 @@ from kernfuzz.declare.options import Skip
 from kernfuzz.errors import user_line
 from kernfuzz.simulate import journal
 from kernfuzz.simulate.journal import Topic
+from kernfuzz.simulator.report import Stopped
 
 _position = int(os.environ.get(journal.POSITION_VARIABLE, "0"))
 _watch = interpreters.Watch(
@@ -75,6 +76,10 @@ def _launch(launch: Callable[..., Any], *args: Any, **options: Any) -> Any:
     except Skip as reason:
         modelled = False
         journal.write(Topic.SKIPPED, str(reason))  # even if the program catches everything
+        raise
+    except Stopped as stop:
+        if not _watch.faults:  # an assertion, which a test may expect and a thread may lose
+            journal.write(Topic.WARNING, f"a launch stopped, which on a GPU spoils the context: {stop}")
         raise
     finally:
         if modelled:

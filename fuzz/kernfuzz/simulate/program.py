@@ -1,6 +1,7 @@
 """Starting the program, and adding up what its processes wrote."""
 
 import collections
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -12,12 +13,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import attrs
+import psutil
 
 from kernfuzz.backends import JOURNAL_VARIABLE
 from kernfuzz.errors import HarnessError
 from kernfuzz.simulate import journal
 from kernfuzz.simulate.journal import Entry, Topic
+from kernfuzz.wording import counted
 
+# A helper that ends with its parent, as multiprocessing's do, is gone well within this time.
+LINGER_SECONDS = 3
 _USAGE = "name a script, or a module after -m: `kernfuzz simulate train.py`, `kernfuzz simulate -m pytest`"
 
 
@@ -116,6 +121,18 @@ def _run(command: Sequence[str], environment: dict[str, str]) -> tuple[int, bool
                 signal.signal(number, handler)
 
 
+def _left_running(path: Path) -> list[Entry]:
+    """The program's processes are known by their journal, as orphans have lost their parent."""
+    ours, since = [], psutil.Process().create_time()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.create_time() >= since and process.environ().get(JOURNAL_VARIABLE) == str(path):
+                ours.append(process)
+    alive = psutil.wait_procs(ours, LINGER_SECONDS)[1]
+    text = f"the later launches of {counted(len(alive), 'background job')} that the program left running"
+    return [Entry(Topic.LIMIT, text, identity=text)] if alive else []
+
+
 def simulate(
     arguments: Sequence[str],
     seed: int,
@@ -140,4 +157,5 @@ def simulate(
             journal.POSITION_VARIABLE: str(configuration - 1),
         }
         code, interrupted = _run([sys.executable, *arguments], environment)
-        return attrs.evolve(_added_up(code, journal.read(path)), interrupted=interrupted)
+        left = _left_running(path)
+        return attrs.evolve(_added_up(code, [*journal.read(path), *left]), interrupted=interrupted)
