@@ -26,7 +26,8 @@ def get_inputs():
 def test_only_running_statistics_move_and_only_once_trained(tmp_path):
     (path := tmp_path / "task.py").write_text(TASK)
     task = Task(path)
-    first, trained = (dict(task.instance(((3,), each)).model.named_buffers()) for each in (INITIAL, TRAINED))
+    sizes = tuple(task.plan.base.values())
+    first, trained = (dict(task.instance((sizes, each)).model.named_buffers()) for each in (INITIAL, TRAINED))
     moved = {name for name in first if not torch.equal(first[name], trained[name])}
     assert moved == {"norm.running_mean", "norm.running_var"}
     assert not first["norm.running_mean"].any() and (trained["norm.running_var"] > 0).all()

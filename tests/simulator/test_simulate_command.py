@@ -271,7 +271,8 @@ def test_what_a_program_catches_or_leaves_running_is_still_told(kernfuzz):
         with contextlib.suppress(RuntimeError):
             insisting[(1,)](zeros(1))
         waiting = "import os, time\\nwhile not os.path.exists('done'): time.sleep(0.1)"
-        subprocess.Popen([sys.executable, "-c", waiting], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        subprocess.Popen([sys.executable, "-c", waiting], **quiet)
     insisting[(1,)](zeros(1) + 1)
     """
     kernfuzz.write(script, "script.py")
