@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from jax import nn
+from jax import nn, random
 from jax.scipy import special
 
 import kernfuzz as kf
@@ -80,3 +80,12 @@ def test_a_sigmoid_is_a_gate_as_the_spelled_one_is():
 def test_a_special_function_has_the_slope_that_jax_declares_at_zero():
     expected = gradient(kf.from_jax(lambda x: special.xlogy(x[0], x[1])), [0, 3], 1, "float32")
     assert [compare(np.float32([slope, 0]), expected).failed for slope in (np.log(3), 0)] == [False, True]
+
+
+def test_keys_may_be_split_and_unpacked_if_nothing_is_drawn():
+    def reference(x):
+        first, second = random.split(random.key(0))
+        return x + nn.initializers.zeros(first, x.shape) + nn.initializers.ones(second, x.shape)
+
+    np.testing.assert_array_equal(kf.from_jax(reference)(np.ones(3)), 2)
+    assert gradient(kf.from_jax(reference), [0, 3], [1, 2], "float32").value.tolist() == [1, 2]

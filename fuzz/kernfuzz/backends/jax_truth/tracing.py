@@ -63,6 +63,8 @@ class Trace(jax.core.Trace):
         self._wide = FLOAT64 in dtypes or bool(jax.config.jax_enable_x64)
         self.default_float = FLOAT64 if FLOAT64 in dtypes else FLOAT32
         self._narrowest = min((dtype.itemsize for dtype in dtypes), default=FLOAT32.itemsize)
+        # By their ids. To unpack split keys, jax slices the integers under them, and those must stay its own.
+        self._key_bits: dict[int, Any] = {}
 
     @contextlib.contextmanager
     def running(self, *, jit: bool = False) -> Iterator[None]:
@@ -94,12 +96,20 @@ class Trace(jax.core.Trace):
         value = arrays.constant(np.asarray(thing), largest=format_of(self.default_float).largest)
         return self.array(value, None if like.weak_type or like.dtype == FLOAT64 else like.dtype, like)
 
+    def _left_to_jax(self, primitive: Any, arguments: Any, params: dict[str, Any]) -> Any:
+        given = [np.asarray(each) if isinstance(each, Array) else each for each in arguments]
+        with jax.core.eval_context():
+            result = primitive.bind(*given, **params)
+            if primitive.name == "random_split":
+                bits = jax.random.key_data(result)
+                self._key_bits[id(bits)] = bits
+        return result
+
     def process_primitive(self, primitive: Any, arguments: Any, params: dict[str, Any], /) -> Any:
         rule = RULES.get(primitive.name)
-        if primitive.name in _OF_KEYS or (rule and rule.kind != "control" and any(map(_is_key, arguments))):
-            given = [np.asarray(each) if isinstance(each, Array) else each for each in arguments]
-            with jax.core.eval_context():
-                return primitive.bind(*given, **params)
+        of_keys = any(_is_key(each) or id(each) in self._key_bits for each in arguments)
+        if primitive.name in _OF_KEYS or (rule and rule.kind != "control" and of_keys):
+            return self._left_to_jax(primitive, arguments, params)
         if rule is None:
             raise _refusal(primitive.name)
         operands = [self.stage_value(each) for each in arguments]
