@@ -20,7 +20,7 @@ from kernfuzz.errors import headline
 
 _WRONG_VALUES = (Kind.MISMATCH, Kind.NONFINITE)
 OUTSIDE, FAILS_TOO = "implied, as the reference gives NaN", "implied, as the reference fails too"
-BUFFERS = "a module's buffers keep their dtype, so pair modules that are converted to it"
+BUFFERS = "a module's buffers keep their dtype: if they are the cause, convert the module first"
 
 
 def _native(target: Target) -> Native | None:

@@ -102,8 +102,8 @@ def left_out(examples: Examples, reference: Any, on_host: Any, options: Mapping[
     """What no declaration examines, of what the example shows. `on_host` is the reference as it has run."""
     for first, second in examples.aliases:
         yield f"{first} and {second} as one array, as the example has them: they are drawn apart"
-    buffers = examples.framework.buffers
-    if updated := changed(buffers(reference), buffers(on_host)):
+    before, after = map(examples.framework.buffers, (reference, on_host))
+    if updated := changed(before, before | after):
         yield f"the buffers that the reference updates ({', '.join(updated)}): only results are compared"
     arguments = (value for name, value in examples.values[0].items() if name not in examples.parameters)
     floats = any(isinstance(value, np.ndarray) and is_float(value.dtype) for value in arguments)
