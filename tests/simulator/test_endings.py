@@ -157,7 +157,7 @@ def test_the_cause_of_a_compiler_s_error_comes_first_even_from_a_called_function
     text, _, place = describe(caught.value).rpartition(" (at ")
     assert text == f"CompilationError: arange's range must be a power of 2, {lines}"
     assert place.endswith(f"test_endings.py:{calls_uneven.fn.__code__.co_firstlineno + 2})")
-    assert launch.watch.interpreter == "simulated GPU"
+    assert launch.watch.uncompiled == ("simulated GPU", "calls_uneven") and launch.watch.interpreter is None
 
 
 @triton.jit
