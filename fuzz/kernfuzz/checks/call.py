@@ -47,8 +47,8 @@ def _described(result: Any) -> str:
     if isinstance(result, Mapping):
         return f"a dict of {', '.join(map(str, result)) or 'nothing'}"
     if isinstance(result, tuple | list):
-        places = ", ".join("None" if value is None else "an array" for value in result)
-        return f"({places})" if "None" in places else counted(len(result), "array")
+        places = ["None" if value is None else "an array" for value in result]
+        return f"({', '.join(places)})" if "None" in places else counted(len(result), "array")
     return "None" if result is None else "one array"
 
 

@@ -32,9 +32,7 @@ from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import case_dtype, infer_input, kept_range
 from kernfuzz.pairing.writing import Writer, call_source, name_in
-from kernfuzz_oracles import (
-    DeclarationError,
-)
+from kernfuzz_oracles import DeclarationError
 
 _OPTIONS = list(inspect.signature(target).parameters)[1:]
 

@@ -7,7 +7,6 @@ from kernfuzz.checks.reference import call_of_reference
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.declare.options import Skip
-from kernfuzz.generate.expand import widened
 from kernfuzz.triage.explain import wrong_elements
 from kernfuzz_oracles import is_float
 
@@ -25,6 +24,15 @@ def _reference_gives(runner: Runner, latest: KernelCall, case: Case, output: str
     return None if call is None else call.outputs.get(output)
 
 
+def _alike(own: np.ndarray, other: np.ndarray, true: np.ndarray) -> np.ndarray:
+    if not is_float(true.dtype):  # float64 cannot tell large integers apart
+        return np.asarray(own == other)
+    with np.errstate(all="ignore"):
+        own, other, true = (each.astype(np.float64) for each in (own, other, true))
+        near = (own == other) | (abs(own - other) <= ALIKE * abs(own - true)) & np.isfinite(true)
+    return np.where(np.isfinite(own), near, ~np.isfinite(other))
+
+
 def shared_with_reference(runner: Runner, call: Call) -> list[str]:
     """A line for the finding if so. Of the call that the worker has just run."""
     if (found := wrong_elements(runner, call)) is None or (latest := runner.latest) is None:
@@ -33,18 +41,8 @@ def shared_with_reference(runner: Runner, call: Call) -> list[str]:
     theirs = _reference_gives(runner, latest, call.case, output)
     if theirs is None or theirs.shape != wrong.shape:
         return []
-    true = latest.expectation.everything[output].value
-    if not is_float(true.dtype):  # float64 cannot tell large integers apart
-        return _said(call) if (theirs == latest.outputs[output])[wrong].all() else []
-    own, other, true = (
-        widened(np.asarray(each))[wrong].astype(np.float64) for each in (latest.outputs[output], theirs, true)
-    )
-    with np.errstate(all="ignore"):
-        near = (own == other) | (abs(own - other) <= ALIKE * abs(own - true)) & np.isfinite(true)
-    return _said(call) if np.where(np.isfinite(own), near, ~np.isfinite(other)).all() else []
-
-
-def _said(call: Call) -> list[str]:
+    if not _alike(latest.outputs[output], theirs, latest.expectation.everything[output].value)[wrong].all():
+        return []
     return [
         f"the reference itself, run in {call.case.recipe.dtype}, goes wrong in the same way: "
         "look for the cause in its formula"

@@ -18,12 +18,13 @@ from typing import Any
 import triton.language as tl
 from triton.runtime.jit import JITCallable
 
+from kernfuzz.backends.simulated.triton_probes import REMEMBERED_KERNELS
+
 # Their names say what they are.
 _LIBRARIES = sys.stdlib_module_names | {"triton", "torch", "numpy"}
 _VALUES = (type(None), numbers.Number, str, bytes, enum.Enum, tl.dtype)
 # Where the wrappers that a class or a constexpr puts around a thing keep it.
 _WRAPPED = {tl.constexpr: "value", staticmethod: "__func__", classmethod: "__func__", property: "fget"}
-REMEMBERED_KERNELS = 1024
 
 
 def _in_library(module: Any) -> bool:

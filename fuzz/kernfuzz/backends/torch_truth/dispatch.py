@@ -213,6 +213,10 @@ def _number(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -
     return tensors.settled(mode.traced(arguments[0])).item()
 
 
+def _unmapped(op: Any) -> Unfollowable:
+    return unfollowable(f"torch's {op.name()}", "It may help to spell it with other ops.")
+
+
 def _computed(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
     try:
         return computing.compute(op, _entry(op), *mode.all_traced(arguments, options))
@@ -226,12 +230,12 @@ def _computed(mode: Following, op: Any, arguments: Any, options: dict[str, Any])
                 return mode.within(spelled, *arguments, **options)
         finally:
             mode.spelling.remove(op)
-    raise unfollowable(f"torch's {op.name()}", "It may help to spell it with other ops.")
+    raise _unmapped(op)
 
 
 def _in_place(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -> Any:
     if isinstance(arguments[0], list):
-        raise unfollowable(f"torch's {op.name()}", "It may help to spell it with other ops.")
+        raise _unmapped(op)
     target, result = mode.traced(arguments[0]), _computed(mode, op, arguments, options)
     if not torch.can_cast(result.dtype, target.dtype):
         raise RuntimeError(f"result type {result.dtype} can't be cast to the output type {target.dtype}")
