@@ -131,7 +131,7 @@ def fills_the_memory(x):
 TRUTHS = """
 import random
 X = kf.Tensor(kf.Dim("n", 1, 64))
-SEEN, COUNT = {}, []
+SEEN, COUNT, RUN = {}, [], []
 
 def claims(name, truth, kernel=lambda x: x * 2):
     target(kf.op(x=X)(truth), name=name)(kernel)
@@ -140,12 +140,18 @@ def counting(x):
     COUNT.append(1)
     return x * (2 if len(COUNT) < 30 else len(COUNT))
 
+def streaky(x):
+    "As a random truth may by chance: one answer many times in a row, in every new process."
+    RUN.append(1)
+    return x * (3 if len(RUN) < 30 else 2)
+
 def remembering(x):
     return x * 2 + (SEEN.setdefault("first", len(x)) != len(x))
 
 claims("noisy", lambda x: x * 2 + np.random.rand(len(x)))
 claims("seldom", lambda x: x * (2 if random.random() < 0.9 else 3))
 claims("counting", counting)
+claims("streaky", streaky)
 claims("remembering", remembering)
 SHARED = np.float32(1 + np.random.rand())
 claims("drawn_on_import", lambda x: x * SHARED, lambda x: x * SHARED * (1 + (len(x) > 7)))
@@ -155,7 +161,7 @@ claims("drawn_on_import", lambda x: x * SHARED, lambda x: x * SHARED * (1 + (len
 def test_a_truth_with_two_answers_is_at_fault_and_nothing_is_saved(kernfuzz):
     result = kernfuzz("run", kernfuzz.write(OP + TRUTHS), "--cases", 300, "--max-findings", 1)
     assert result.code == 2
-    for name in ("noisy", "seldom", "counting", "remembering"):
+    for name in ("noisy", "seldom", "counting", "streaky", "remembering"):
         target = result.target(name)
         assert "gives two answers" in target["error"] and not target["findings"], result.output
     assert result.finding("drawn_on_import")["dims"] == {"n": 8}

@@ -23,8 +23,8 @@ from kernfuzz_oracles import Discard
 
 # The latest other targets in the log are suspects, each with its latest calls, and for this long.
 MAX_SUSPECTS, SUSPECT_CALLS, SUSPECT_SECONDS = 6, 300, 2.0
-# A truth that picks between two answers at random shows both in this many, but once in 4,096.
-TRUTH_REPEATS, TRUTH_SECONDS = 12, 1.0
+# A truth that gives another answer one time in ten shows it in this many, but once in 38,000.
+TRUTH_REPEATS, TRUTH_SECONDS = 100, 1.0
 # Of a history, the truths of this many calls are computed again.
 TRUTH_HISTORY = 1000
 

@@ -136,8 +136,8 @@ class Investigation:
             raise Unclaimed
         if original is None and patient is not None:  # a busy machine, or a compilation that is now cached
             raise SlowOnce(patient, warmed=False)
-        steady = original is not None and not original.fresh and original.rate is None
-        if experiments.symptom in (VALUES, GRADIENTS) and not steady:
+        # Also for a steady failure: all the runs of a series share one truth.
+        if experiments.symptom in (VALUES, GRADIENTS):
             calls = original.calls if original else (self.victim,)
             rule_out_the_truth(worker, calls, self.profiles[self.victim.target].op)
         traceable = original and self._traced(original)
