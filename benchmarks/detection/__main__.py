@@ -26,6 +26,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--cases", type=int, default=2000, help="for kernfuzz to find a fault")
     parser.add_argument("--correct-cases", type=int, default=500, help="on a correct kernel")
     parser.add_argument("--onward-cases", type=int, default=100, help="after the first that fails")
+    parser.add_argument("--gpu", action="store_true", help="run kernfuzz's trials on it, where that is safe")
     return parser.parse_args()
 
 
@@ -33,11 +34,12 @@ def main() -> None:
     arguments = _arguments()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # waiting threads would count as CPU time
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    interpreters.prepare("cpu")
+    interpreters.prepare("cuda" if arguments.gpu else "cpu")
     from . import usual
 
     kernels = all_kernels()
     chosen = [k for name, k in kernels.items() if any(fnmatch.fnmatch(name, p) for p in arguments.kernels)]
+    chosen = [kernel for kernel in chosen if kernel.suits_a_gpu or not arguments.gpu]
     done = {(trial.test, trial.kernel, trial.seed) for trial in results.load(arguments.results)}
     keep = functools.partial(results.append, arguments.results)
     for seed, part in itertools.product(arguments.seeds, arguments.parts):
@@ -53,7 +55,7 @@ def main() -> None:
         wanted = [kernel for kernel in chosen if (kernel.twin is None) == (part == "correct")]
         wanted = [kernel for kernel in wanted if (test, kernel.target.name, seed) not in done]
         for _, batch in itertools.groupby(wanted, lambda kernel: kernel.target.file):
-            fuzzing.run(list(batch), seed, cases, onward, keep)
+            fuzzing.run(list(batch), seed, cases, onward, keep, arguments.gpu)
     print("\n".join(report(results.load(arguments.results), kernels, arguments.seconds)))
 
 

@@ -34,7 +34,12 @@ def _described(sighting: Sighting) -> str:
 
 
 def run(
-    kernels: Sequence[Kernel], seed: int, cases: int, onward: int | None, done: Callable[[Trial], None]
+    kernels: Sequence[Kernel],
+    seed: int,
+    cases: int,
+    onward: int | None,
+    done: Callable[[Trial], None],
+    gpu: bool = False,
 ) -> None:
     """Kernels of one file, one after the other in one run, whose start is not timed.
 
@@ -83,7 +88,7 @@ def run(
 
     with tempfile.TemporaryDirectory() as corpus:
         specs = tuple(f"{kernel.target.file}::{kernel.target.name}" for kernel in kernels)
-        device = "sim" if needs_simulator(kernels[0].target) else "cpu"
+        device = "cuda" if gpu else "sim" if needs_simulator(kernels[0].target) else "cpu"
         options = Options(specs=specs, corpus=Path(corpus), devices=(device,), cases=cases, seed=seed)
         if problems := fuzz(options, note).problems:
             raise RuntimeError("\n".join(problems))

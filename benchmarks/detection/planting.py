@@ -28,6 +28,7 @@ TRIGGERS = (
 # Recurrences and stacks of blocks; faults that only the simulator shows; CUDA C++.
 # A name starts with its family.
 FAMILIES = ("deep", "simulated", "cuda")
+SPINNING = ("simulated_locked_sum", "simulated_chained_scan")
 
 
 @attrs.frozen
@@ -44,6 +45,12 @@ class Kernel:
     def family(self) -> str:
         """Empty for the kernels that the usual tests are given too."""
         return next((each for each in FAMILIES if self.target.name.startswith(f"{each}_")), "")
+
+    @property
+    def suits_a_gpu(self) -> bool:
+        """A misplaced barrier, or a wait for a program that has no place to run, could hang the device."""
+        risky = self.target.name in SPINNING or (self.twin and self.family in ("simulated", "cuda"))
+        return self.target.backend == "torch" and not risky
 
 
 _KERNELS: dict[str, Kernel] = {}

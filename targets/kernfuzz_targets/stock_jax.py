@@ -31,7 +31,8 @@ def jitted(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def jax_matmul(a: Any, b: Any) -> Any:
     import jax.numpy as jnp
 
-    return jnp.matmul(a, b, precision="highest")  # the default on a GPU is tf32
+    # On a GPU the default is tf32, and a product with a vector rounds each term to the dtype of its result.
+    return jnp.matmul(a, b, precision="highest", preferred_element_type="float32").astype(a.dtype)
 
 
 @kf.target(ops.softmax, backend="jax", dtypes=DTYPES, grads=["x"], nonfinite=True)

@@ -75,7 +75,7 @@ CHECKS = (
         whole=True,
     ),
     Check(
-        "cuda-graphs", _named("compiled", "graphed"), IMPATIENT, cases=40, seconds=180, fewest=40, whole=True
+        "cuda-graphs", _named("compiled", "graphed*"), IMPATIENT, cases=40, seconds=180, fewest=40, whole=True
     ),
     Check("simulator-extensions", _named("cuda_agreement", "extension_*"), **AGREEMENT),
     Check("simulator-cuda", _named("cuda_agreement", "kernel_*"), **AGREEMENT),

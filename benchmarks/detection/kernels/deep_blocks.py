@@ -8,6 +8,7 @@ from .. import deep_ops
 from ..deep_ops import CHUNK, HEAD
 from ..ops import EPSILON
 from ..planting import needs, planted
+from ..tensors import positions, zeros
 from .deep_chunks import ANY_SIZE, EVERY, NARROW, SECOND_CHUNK, SECOND_TOKEN, THIRD_CHUNK, UPSTREAM, dot
 
 CAUSAL = needs("options shape", lambda c: c.causal and c.tokens > 1, tokens=2)
@@ -17,7 +18,7 @@ SECOND_LAYER = needs("shape", lambda c: c.layers > 1, layers=2)
 def _scores(q, k, first, causal, dtype):
     """In base 2, for keys from position `first` on."""
     scores = dot(q, k.mT, dtype) * (math.log2(math.e) * q.shape[-1] ** -0.5)
-    ahead = first + torch.arange(k.shape[-2]) > torch.arange(q.shape[-2])[:, None]
+    ahead = first + positions(k, -2) > positions(q, -2)[:, None]
     return scores.masked_fill(ahead, -torch.inf) if causal else scores
 
 
@@ -85,7 +86,7 @@ class _Flash(torch.autograd.Function):
         (q, k, v, out), (logs, causal, fault) = context.saved_tensors, context.saved
         dtype, scale = q.dtype, q.shape[1] ** -0.5
         expected = (grad_out.float() * out).sum(1, keepdim=True)
-        grad_q, grad_k, grad_v = (torch.zeros(q.shape) for _ in range(3))
+        grad_q, grad_k, grad_v = (zeros(q, q.shape) for _ in range(3))
         for start in range(0, len(k), CHUNK):
             tile = slice(start, start + CHUNK)
             p = (_scores(q, k[tile], start, causal and fault != "backward_unmasked", dtype) - logs).exp2()
@@ -164,7 +165,7 @@ class _MlpStack(torch.autograd.Function):
     def backward(context, grad_out):
         (up, down), (streams, fault) = context.saved_tensors, context.saved
         dtype, grad = up.dtype, grad_out.float()
-        grad_up, grad_down = torch.zeros(up.shape), torch.zeros(down.shape)
+        grad_up, grad_down = zeros(up, up.shape), zeros(down, down.shape)
         for layer in reversed(range(len(up))):
             stream = streams[-1 if fault == "one_checkpoint_for_all" else layer]
             scale = _inverse_rms(stream)
@@ -228,7 +229,7 @@ def deep_transformer_flash(x, up, down, qkv, mix, fault=""):
 )
 def deep_rotary_real(x, start, fault=""):
     half = x.shape[1] // 2
-    positions = torch.arange(len(x)) + (0 if fault == "start_ignored" else start)
-    angles = positions[:, None] * 10_000.0 ** (-torch.arange(half).double() / half)
+    places = positions(x) + (0 if fault == "start_ignored" else start)
+    angles = places[:, None] * 10_000.0 ** (-torch.arange(half, device=x.device).double() / half)
     cos, sin, a, b = angles.cos().float(), angles.sin().float(), x[:, 0::2].float(), x[:, 1::2].float()
     return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(1).to(x.dtype)

@@ -6,6 +6,7 @@ import kernfuzz as kf
 
 from ..deep_ops import BOUND, CHUNK
 from ..planting import needs
+from ..tensors import positions, zeros
 
 NARROW = {"dtypes": ["bfloat16", "float16"]}
 EVERY = {"dtypes": ["float32", "bfloat16", "float16"]}
@@ -32,7 +33,7 @@ def decays_between(g):
 
     Each sum is taken by itself, as a difference of two running sums would cancel after a large gate.
     """
-    behind = (torch.arange(len(g))[:, None] - torch.arange(len(g))).view(len(g), len(g), *[1] * (g.ndim - 1))
+    behind = (positions(g)[:, None] - positions(g)).view(len(g), len(g), *[1] * (g.ndim - 1))
     return torch.where(behind > 0, g[:, None], 0).cumsum(0).exp() * (behind >= 0)
 
 
@@ -62,7 +63,7 @@ class Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(context, grad_out):
         (step, states, count, fault), inputs = context.saved, context.saved_tensors
-        grads, grad_state = [torch.zeros(each.shape) for each in inputs], torch.zeros_like(states[0])
+        grads, grad_state = [zeros(each, each.shape) for each in inputs], torch.zeros_like(states[0])
         for index, (upstream, *chunk) in reversed(list(enumerate(chunks(grad_out, *inputs[:count])))):
             state = states[max(index - 1, 0) if fault == "checkpoint_one_early" else index]
             leaves = [each.detach().float().requires_grad_() for each in (state, *chunk, *inputs[count:])]

@@ -10,6 +10,7 @@ from .. import deep_ops
 from ..deep_ops import CHUNK
 from ..ops import EPSILON
 from ..planting import needs, planted
+from ..tensors import zeros
 from .deep_chunks import (
     ANY_SIZE,
     EVERY,
@@ -31,12 +32,12 @@ def _unit(x):
 
 
 def _no_state(k, v):
-    return torch.zeros(k.shape[1], v.shape[1])
+    return zeros(k, k.shape[1], v.shape[1])
 
 
 def _inverse(lower):
     """Of the identity plus a strictly lower triangle."""
-    identity = torch.eye(len(lower))
+    identity = torch.eye(len(lower), device=lower.device)
     return torch.linalg.solve_triangular(identity + lower, identity, upper=False)
 
 
@@ -44,7 +45,8 @@ def _delta_chunk(state, q, k, v, beta, *, dtype, fault=""):
     """The WY form: one triangular inverse gives what every token of the chunk writes."""
     q, k, beta = _unit(q), _unit(k), beta[:, None]
     lower = (beta * dot(k, k.T, dtype)).tril(-1)
-    inverse = torch.eye(len(k)) - lower if fault == "inverse_to_first_order" else _inverse(lower)
+    first_order = fault == "inverse_to_first_order"
+    inverse = torch.eye(len(k), device=k.device) - lower if first_order else _inverse(lower)
     inverse = inverse.detach() if fault == "no_gradient_through_inverse" else inverse
     written = dot(inverse, beta * v, dtype)
     if fault != "old_values_not_erased":

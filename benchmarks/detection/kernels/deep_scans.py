@@ -7,6 +7,7 @@ import torch
 from .. import deep_ops
 from ..deep_ops import CHUNK
 from ..planting import needs, planted
+from ..tensors import zeros
 from .deep_chunks import (
     ANY_SIZE,
     EVERY,
@@ -55,7 +56,7 @@ def _scan_in_chunks(x, gate, carry=True):
         states = own + products * state if carry else own
         return states, states[-1]
 
-    return through_chunks(step, torch.zeros(x.shape[1]), (x, gate))[0]
+    return through_chunks(step, zeros(x, x.shape[1]), (x, gate))[0]
 
 
 class _Scan(torch.autograd.Function):
@@ -110,7 +111,7 @@ def deep_selective_scan(x, step, a, b, c, skip, fault=""):
         out = out if fault == "tail_without_skip" and len(x) < CHUNK else out + skip * x
         return out, (own if fault == "carry_lacks_older_chunks" else states)[-1]
 
-    return through_chunks(chunk, torch.zeros(a.shape), (x, step, b, c))[0].to(x.dtype)
+    return through_chunks(chunk, zeros(x, a.shape), (x, step, b, c))[0].to(x.dtype)
 
 
 @planted(
@@ -124,7 +125,7 @@ def deep_selective_scan(x, step, a, b, c, skip, fault=""):
 )
 def deep_state_space_dual(x, g, b, c, initial, fault=""):
     """Each chunk is masked attention, and one more product passes the states between all chunks at once."""
-    dtype, within, states, totals = x.dtype, [], [initial.float()], [torch.zeros(())]
+    dtype, within, states, totals = x.dtype, [], [initial.float()], [zeros(x, ())]
     for values, gates, keys, queries in chunks(x, g, b, c):
         between = decays_between(gates)
         within.append(dot(dot(queries, keys.T, dtype) * between, values, dtype))
@@ -159,7 +160,7 @@ def _gru_chunk(h, x, w, u, bias, *, dtype, fault=""):
 @planted(deep_ops.gru, "torch", {"state_not_carried": SECOND_CHUNK, "bias_outside_reset": ANY_SIZE}, **NARROW)
 def deep_gru_fused(x, w, u, bias, fault=""):
     step = functools.partial(_gru_chunk, dtype=x.dtype, fault=fault)
-    return through_chunks(step, torch.zeros(len(u)), (x,), (w, u, bias))[0].to(x.dtype)
+    return through_chunks(step, zeros(x, len(u)), (x,), (w, u, bias))[0].to(x.dtype)
 
 
 @planted(
@@ -172,7 +173,7 @@ def deep_gru_fused(x, w, u, bias, fault=""):
 )
 def deep_gru_recomputed(x, w, u, bias, fault=""):
     step = functools.partial(_gru_chunk, dtype=x.dtype)
-    return Recomputed.apply(step, torch.zeros(len(u)), 1, fault, x, w, u, bias)
+    return Recomputed.apply(step, zeros(x, len(u)), 1, fault, x, w, u, bias)
 
 
 def _lstm_gates(sums):
@@ -182,7 +183,7 @@ def _lstm_gates(sums):
 
 def _lstm(x, w, u, bias, fault=""):
     """The outputs, the cells, and the gates' sums."""
-    h, cell, steps = torch.zeros(len(u)), torch.zeros(len(u)), []
+    h, cell, steps = zeros(x, len(u)), zeros(x, len(u)), []
     for t, given in enumerate(dot(x, w, x.dtype) + bias):
         sums = given + dot(h, u, x.dtype)
         i, f, g, o = _lstm_gates(sums)

@@ -5,6 +5,7 @@ import torch
 
 from .. import ops
 from ..planting import KEPT, needs, planted
+from ..tensors import positions
 
 USUAL = {"dtypes": ["float32", "bfloat16", "float16"], "max_elements": 2**16}
 
@@ -21,7 +22,7 @@ def _kept(key, make):
 def _as_dense(x):
     """What a kernel sees if it is given only the address and the shape. Reads stay inside the storage."""
     stored = x.untyped_storage().nbytes() // x.element_size()
-    places = (x.storage_offset() + torch.arange(x.numel())).clamp(max=stored - 1)
+    places = (x.storage_offset() + torch.arange(x.numel(), device=x.device)).clamp(max=stored - 1)
     return x.as_strided((stored,), (1,), 0)[places].view(x.shape)
 
 
@@ -75,8 +76,9 @@ def rotary_from_table(x, base, interleaved, fault=""):
     length, half = len(x), x.shape[1] // 2
 
     def table():
-        positions = torch.arange(length).to(x.dtype if fault == "positions_in_half" else torch.float64)
-        angles = positions.double()[:, None] * float(base) ** (-torch.arange(half).double() / half)
+        places, pairs = (torch.arange(count, device=x.device) for count in (length, half))
+        places = places.to(x.dtype if fault == "positions_in_half" else torch.float64)
+        angles = places.double()[:, None] * float(base) ** (-pairs.double() / half)
         return angles.cos().to(x.dtype), angles.sin().to(x.dtype)
 
     key = {"table_ignores_base": x.dtype, "table_keeps_first_dtype": base}.get(fault, (x.dtype, base))
@@ -105,7 +107,7 @@ class _Embedding(torch.autograd.Function):
         ids, order = (ids, slice(None)) if fault == "ids_assumed_sorted" else ids.sort(stable=True)
         rows, run = ids.unique_consecutive(return_inverse=True)
         dtype = grad_out.dtype if fault == "half_sums" else torch.float32
-        sums = torch.zeros(len(rows), shape[1], dtype=dtype)
+        sums = updates.new_zeros(len(rows), shape[1], dtype=dtype)
         sums.index_put_((run,), updates[order].to(dtype), accumulate=True)
         gradient = (torch.empty if fault == "unused_rows_unwritten" else torch.zeros)(shape)
         gradient[rows] = sums.float()
@@ -199,7 +201,7 @@ def top_by_repeated_maximum(x, k, fault=""):
     for _ in range(min(k, x.shape[1])):
         top, place = x.max(1, keepdim=True)
         found.append(top)
-        taken = x == top if fault == "ties_removed_together" else torch.arange(x.shape[1]) == place
+        taken = x == top if fault == "ties_removed_together" else positions(x, 1) == place
         x = x.masked_fill(taken, -torch.inf)
     return torch.cat(found, 1)
 
@@ -244,7 +246,7 @@ def group_norm_var_mean(x, groups, fault=""):
     **USUAL,
 )
 def attention_half_probabilities(q, k, v, fault=""):
-    heads = torch.arange(len(q))
+    heads = positions(q)
     source = heads % len(k) if fault == "heads_interleaved" else heads // (len(q) // len(k))
     p = (q.float() @ k[source].float().mT * q.shape[-1] ** -0.5).softmax(-1).to(q.dtype)
     return (p.float() @ v[source].float()).to(q.dtype)

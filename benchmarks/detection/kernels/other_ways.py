@@ -7,6 +7,7 @@ import torch
 
 from .. import ops
 from ..planting import planted
+from ..tensors import positions
 from .host_code import USUAL
 
 
@@ -65,7 +66,7 @@ def cross_entropy_log_softmax(x, labels, smoothing):
 
 @planted(ops.scatter_add, "torch", **USUAL)
 def scatter_add_one_hot(table, index, updates):
-    return (table + (torch.arange(len(table))[:, None] == index).float() @ updates.float()).to(table.dtype)
+    return (table + (positions(table)[:, None] == index).float() @ updates.float()).to(table.dtype)
 
 
 @planted(ops.grouped_attention, "torch", **USUAL)
@@ -83,7 +84,7 @@ def attention_split_keys(q, k, v):
 @planted(ops.rotary, "torch", **USUAL)
 def rotary_complex(x, base, interleaved):
     half = x.shape[1] // 2
-    angles = torch.arange(len(x))[:, None] * float(base) ** (-torch.arange(half).double() / half)
+    angles = positions(x)[:, None] * float(base) ** (-positions(x, 1)[:half].double() / half)
     axis = -1 if interleaved else 1
     pairs = x.float().reshape((len(x), half, 2) if interleaved else (len(x), 2, half))
     turned = torch.complex(*pairs.unbind(axis)) * (1j * angles).exp().to(torch.complex64)

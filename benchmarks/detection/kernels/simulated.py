@@ -8,6 +8,7 @@ import kernfuzz as kf
 
 from .. import ops
 from ..planting import needs, planted
+from ..tensors import empty, zeros
 
 DENSE = {"dtypes": ["float32"], "max_elements": 2**14, "contiguous": True}
 IN_FLOAT32 = DENSE | {"dtypes": ["bfloat16"], "precision": kf.Precision(compute="float32")}
@@ -25,8 +26,8 @@ def _several_tiles(case):
 TILES_RACE = needs("shape overlap", _several_tiles, kind="race", cols=129)
 
 
-def _flags(*shape):
-    return torch.zeros(shape, dtype=torch.int32)
+def _flags(x, *shape):
+    return x.new_zeros(shape, dtype=torch.int32)
 
 
 @triton.jit
@@ -82,8 +83,8 @@ def _locked_sum(X, Y, locks, cols, FAULT: tl.constexpr):
     **DENSE,
 )
 def simulated_locked_sum(x, fault=""):
-    (rows, cols), y = x.shape, torch.zeros(len(x))
-    _locked_sum[rows, _tiles(cols)](x, y, _flags(rows), cols, fault)
+    (rows, cols), y = x.shape, zeros(x, len(x))
+    _locked_sum[rows, _tiles(cols)](x, y, _flags(x, rows), cols, fault)
     return y
 
 
@@ -111,8 +112,8 @@ def _last_one_sums(X, Y, parts, counts, cols, FAULT: tl.constexpr):
     **DENSE,
 )
 def simulated_split_sum(x, fault=""):
-    (rows, cols), y = x.shape, torch.empty(len(x))
-    _last_one_sums[rows, _tiles(cols)](x, y, torch.empty(rows, _tiles(cols)), _flags(rows), cols, fault)
+    (rows, cols), y = x.shape, empty(x, len(x))
+    _last_one_sums[rows, _tiles(cols)](x, y, empty(x, rows, _tiles(cols)), _flags(x, rows), cols, fault)
     return y
 
 
@@ -125,7 +126,7 @@ def _atomic_sum(X, Y, cols, FAULT: tl.constexpr):
 
 @planted(ops.row_sum, "triton", {"zeroed_in_the_kernel": TILES_RACE}, **DENSE)
 def simulated_atomic_sum(x, fault=""):
-    y = torch.zeros(len(x))
+    y = zeros(x, len(x))
     _atomic_sum[len(x), _tiles(x.shape[1])](x, y, x.shape[1], fault)
     return y
 
@@ -133,7 +134,8 @@ def simulated_atomic_sum(x, fault=""):
 @triton.jit
 def _chained_scan(X, Y, flags, cols, FAULT: tl.constexpr):
     row, tile = tl.program_id(0), tl.program_id(1)
-    (x, c), flag = _tile_of_row(X, cols), flags + row * tl.num_programs(1) + tile
+    x, c = _tile_of_row(X, cols)
+    flag = flags + row * tl.num_programs(1) + tile
     sums = tl.cumsum(x)
     if tile > 0:
         if FAULT != "does_not_wait":
@@ -156,7 +158,7 @@ def _chained_scan(X, Y, flags, cols, FAULT: tl.constexpr):
 )
 def simulated_chained_scan(x, fault=""):
     (rows, cols), y = x.shape, torch.empty_like(x)
-    _chained_scan[rows, _tiles(cols)](x, y, _flags(rows, _tiles(cols)), cols, fault)
+    _chained_scan[rows, _tiles(cols)](x, y, _flags(x, rows, _tiles(cols)), cols, fault)
     return y
 
 
@@ -240,7 +242,7 @@ def _product(A, B, C, m, k, n, PRECISION: tl.constexpr):
 )
 def simulated_product(a, b, fault=""):
     (m, k), n = a.shape, b.shape[1]
-    c = torch.empty(m, n)
+    c = empty(a, m, n)
     _product[triton.cdiv(m, 32), triton.cdiv(n, 32)](a, b, c, m, k, n, None if fault else "ieee")
     return c
 
@@ -266,6 +268,6 @@ def _last_row_is_far(case):
     **DENSE | {"contiguous": False},
 )
 def simulated_strided_sum(x, fault=""):
-    y = torch.empty(len(x))
+    y = empty(x, len(x))
     _strided_sum[(len(x),)](x, y, x.shape[1], *x.stride(), fault)
     return y

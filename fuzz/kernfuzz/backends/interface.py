@@ -56,6 +56,10 @@ class Backend:
         """An earlier call's result; or None if the framework has taken its memory back, and says so."""
         return self.to_numpy(value)
 
+    def is_replayed_into(self, value: Any) -> bool:
+        """Whether a result lies in a recorded graph's memory, which each replay writes by design."""
+        return False
+
     def differentiate(
         self, forward: Forward, arguments: Arrays, wrt: Collection[str], mutated: Collection[str]
     ) -> tuple[Arrays, Pullback]:
@@ -78,12 +82,15 @@ class Backend:
     def dirty(self, byte: int, sizes: Collection[int]) -> None:
         """Fill the memory that the framework's allocator would hand out next for these byte counts."""
 
+    def check_launches(self) -> None:
+        """Raises, once, if the device refused a launch."""
+
     def is_busy(self, outputs: Arrays) -> bool:
         """Whether a device other than the host is still working on these."""
         return False
 
     def wait(self) -> None:
-        """Until the device is idle. Raises if its context is spoiled, or once if it refused a launch."""
+        """Until the device is idle. Raises if its context is spoiled, or as `check_launches` does."""
 
     def forget_shapes(self) -> None:
         """Drop what was compiled for earlier shapes."""

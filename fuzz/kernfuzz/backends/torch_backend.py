@@ -132,10 +132,19 @@ class TorchBackend(Backend):
         try:
             return self.to_numpy(value)
         except RuntimeError as error:
-            # torch.compile's CUDA graphs reuse their outputs' memory, and make the old tensors say so.
+            # Until a graph is recorded, torch.compile frees its outputs, and makes the old tensors say so.
             if "CUDAGraph" in str(error) and "overwritten" in str(error):
                 return None
             raise
+
+    def is_replayed_into(self, value: Any) -> bool:
+        if self._device.type != "cuda" or not isinstance(value, torch.Tensor):
+            return False
+        return any(
+            0 <= value.data_ptr() - segment["address"] < segment["total_size"]
+            for segment in torch.cuda.memory_snapshot()
+            if any(segment["segment_pool_id"])
+        )
 
     def differentiate(
         self, forward: Forward, arguments: Arrays, wrt: Collection[str], mutated: Collection[str]
@@ -212,6 +221,10 @@ class TorchBackend(Backend):
             if not dirty_shared_memory(byte):
                 note_limits(CLEAN_SHARED_MEMORY)
 
+    def check_launches(self) -> None:
+        if self._runtime is not None:
+            self._runtime.check()
+
     def is_busy(self, outputs: Arrays) -> bool:
         stream = getattr(self._module, "current_stream", None)
         return stream is not None and not stream().query()
@@ -219,8 +232,7 @@ class TorchBackend(Backend):
     def wait(self) -> None:
         if self._module is not None:
             self._module.synchronize()
-        if self._runtime is not None:
-            self._runtime.check()
+        self.check_launches()
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError | torch.OutOfMemoryError) or (

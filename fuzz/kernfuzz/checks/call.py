@@ -11,6 +11,7 @@ import numpy as np
 from kernfuzz.backends.interface import Arrays, Backend, Buffer, Pullback
 from kernfuzz.backends.poison import FILLS, WRITABLE_GUARDS, poison_heap, stop_poisoning
 from kernfuzz.backends.vast import no_second_span
+from kernfuzz.backends.watching import note_limits
 from kernfuzz.checks.truth import Expectation, gradient_name, in_form
 from kernfuzz.data.recipe import DENSE, GRAD_OUT, Recipe
 from kernfuzz.declare.arguments import Function
@@ -22,6 +23,7 @@ from kernfuzz_oracles import format_of, is_float, numpy_dtype, round_to
 
 T = TypeVar("T")
 Work = Callable[[], None]
+IN_A_GRAPH = "overwritten results: they lie in a CUDA graph's memory, which each replay writes again"
 
 
 class KernelRaised(Exception):
@@ -185,7 +187,9 @@ class KernelCall:
         for name, array in self.on_device.items():
             old, new = self._held.get(name, self.outputs[name]), self.backend.reread(array)
             if old is not None and new is not None and old.tobytes() != new.tobytes():
-                return name
+                if not self.backend.is_replayed_into(array):
+                    return name
+                note_limits(IN_A_GRAPH)
         return None
 
     def _run_forward(self, kernel: Function, differentiated: bool, meanwhile: Work | None) -> Pullback:
@@ -199,6 +203,7 @@ class KernelCall:
             )
         else:
             outputs, pullback = self._forward(kernel, self._arguments), self._backward_by_hand
+        self.backend.check_launches()  # torch clears that error when it finds a stream busy
         if meanwhile and self.backend.is_busy(outputs):
             self._aside(meanwhile)
         self._fetch(outputs)

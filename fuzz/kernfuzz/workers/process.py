@@ -38,11 +38,12 @@ def _pipe() -> tuple[Connection, socket.socket]:
 
 def _scratch_file() -> IO[bytes]:
     """In memory where that is possible: on a full disk, a kernel that prints would raise."""
-    if not hasattr(os, "memfd_create"):
-        return tempfile.TemporaryFile("a+b", buffering=0)
-    descriptor = os.memfd_create("kernfuzz")
-    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
-    return open(descriptor, "a+b", buffering=0)
+    if hasattr(os, "memfd_create"):  # not on macOS, nor in conda's Python
+        file: IO[bytes] = open(os.memfd_create("kernfuzz"), "a+b", buffering=0)  # noqa: SIM115
+    else:
+        file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)  # neither is opened with it, whatever the mode says
+    return file
 
 
 class WorkerProcess:

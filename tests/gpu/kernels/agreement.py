@@ -22,13 +22,14 @@ def simulated_results():
 
 
 @kf.op(x=kf.Tensor(1))
-def differences(x):
-    return {name: np.zeros(1, np.int64) for name in scenarios.SCENARIOS}
+def agreement(x):
+    return {name: np.ones(1, np.int64) for name in scenarios.SCENARIOS}
 
 
-@kf.target(differences, backend="torch", dtypes=["float32"], setup=simulated_results)
+@kf.target(agreement, backend="torch", dtypes=["float32"], setup=simulated_results)
 def agrees_with_the_simulator(x, state):
+    """One, less the elements that differ: a truth of zeros alone would leave the run inconclusive."""
     return {
-        name: torch.tensor([scenarios.differing(name, state[name], each.run(x.device))], device=x.device)
+        name: torch.tensor([1 - scenarios.differing(name, state[name], each.run(x.device))], device=x.device)
         for name, each in scenarios.SCENARIOS.items()
     }

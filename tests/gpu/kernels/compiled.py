@@ -28,6 +28,6 @@ def many_shapes(x):
     return right_only_if_compiled(x)
 
 
-@kf.target(double, dims={"size": kf.Dim.of("size", 64, 1000)}, **DENSE)
-def graphed(x):
-    return in_a_graph(x)
+GRAPHED = DENSE | {"dims": {"size": kf.Dim.of("size", 64, 1000)}}
+kf.target(double, name="graphed", **GRAPHED)(lambda x: in_a_graph(x))
+kf.target(double, name="graphed_backward", grads=["x"], **GRAPHED)(lambda x: in_a_graph(x))

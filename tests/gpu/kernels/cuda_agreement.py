@@ -25,8 +25,9 @@ def simulated_results(group):
 
 
 @kf.op(x=kf.Tensor(1))
-def no_difference(x):
-    return np.zeros(1, np.int64)
+def agreement(x):
+    """A target gives one, less the elements that differ: zeros alone would leave the run inconclusive."""
+    return np.ones(1, np.int64)
 
 
 def _declare(group, target):
@@ -38,10 +39,10 @@ def _declare(group, target):
             if count := cuda_scenarios.differing(got, expected, exact):
                 print(f"{target.name}, {label}: {count} of {got.numel()} elements differ", file=sys.stderr)
             total += count
-        return torch.tensor([total], device=x.device)
+        return torch.tensor([1 - total], device=x.device)
 
     options = {"dtypes": ["float32"], "setup": lambda: simulated_results(group), "requires": "cuda"}
-    kf.target(no_difference, backend="torch", name=f"{group}_{target.name}", **options)(differences)
+    kf.target(agreement, backend="torch", name=f"{group}_{target.name}", **options)(differences)
 
 
 for group, targets in cuda_scenarios.GROUPS.items():
