@@ -48,9 +48,11 @@ class Kernel:
 
     @property
     def suits_a_gpu(self) -> bool:
-        """A misplaced barrier, or a wait for a program that has no place to run, could hang the device."""
-        risky = self.target.name in SPINNING or (self.twin and self.family in ("simulated", "cuda"))
-        return self.target.backend == "torch" and not risky
+        """The shallow Triton kernels have tiles that only an interpreter has room for. And a misplaced
+        barrier, or a wait for a program that has no place to run, could hang the device."""
+        if self.family in ("simulated", "cuda"):
+            return not self.twin and self.target.name not in SPINNING
+        return self.language == "torch"
 
 
 _KERNELS: dict[str, Kernel] = {}

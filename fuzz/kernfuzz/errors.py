@@ -1,5 +1,6 @@
 """Faults of the harness: everything that ends in exit code 2 and is never blamed on a kernel."""
 
+import re
 import traceback
 from pathlib import Path
 from typing import Any
@@ -78,13 +79,17 @@ def rejected(error: BaseException) -> kernfuzz_oracles.Discard:
     return kernfuzz_oracles.Discard(f"implied, as the reference raises {type(error).__name__}{place}")
 
 
+# What torch adds to every error of CUDA.
+_TORCHS_ADVICE = re.compile(r"\n(Search for `cuda|CUDA kernel errors might be asynchronously).*", re.DOTALL)
+
+
 def _message(error: Any) -> str:
     """Triton's compiler puts a dozen lines of source before the cause, which here comes first.
 
     For a fault in a function that the kernel calls, the cause is in the error that it wraps.
     """
     if not _is_tritons(error):
-        return str(error).strip()
+        return _TORCHS_ADVICE.sub("", str(error)).strip()
     line = "".join(error.src.split("\n")[error.node.lineno - 1 : error.node.lineno]).strip()
     return f"{error.error_message or _message(error.__cause__ or '')}, in `{line}`"
 

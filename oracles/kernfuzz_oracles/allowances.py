@@ -114,6 +114,12 @@ ALLOWANCES = (
     _wider("summed angles", "turned"),
     # A norm taken as x · scale + (bias − mean · scale) keeps a rounding of x · scale, however small x − mean.
     _wider("constant row", "constant"),
+    # Tensor cores line up products by their operands' exponents, and a subnormal's is larger than it is.
+    _wider("subnormal operand", "subnormal"),
+    # On fp8 operands they keep 13 bits below the largest term, and no kernel can ask for more.
+    _wider("fp8 sums", "fp8"),
+    # Three products in tf32 stand in for one in float32, and lose its last two or three bits.
+    _wider("split product", "split"),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
     Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
     # Autograd keeps each gradient on the way in float16, and one does not fit.

@@ -26,6 +26,7 @@ from .readings.regrouping import decays_first, has_short_range, regrouping
 from .readings.repeats import piling_up
 from .readings.rotations import turned_apart
 from .readings.scores import from_states
+from .readings.tensor_cores import fp8_sums, split_products, subnormal_operands
 from .tied import Tied, tied_in
 
 
@@ -70,6 +71,9 @@ _WIDER: dict[str, Callable[[Results, Results], Results | None]] = {
     "summed": lambda own, forward: own.widened(summed_first(forward.nodes, own.rules)),
     "stepped": lambda own, forward: own.widened(stepped(forward.nodes)),
     "turned": lambda own, forward: own.widened(turned_apart(forward.nodes)),
+    "subnormal": lambda own, _: own.widened(subnormal_operands(own.nodes, own.rules)),
+    "fp8": lambda own, _: own.widened(fp8_sums(own.nodes, own.rules)),
+    "split": lambda own, _: own.widened(split_products(own.nodes, own.rules)),
 }
 
 

@@ -58,9 +58,15 @@ def _correct(check: Check, entry: dict) -> list[str]:
     return problems
 
 
+def _candidate(check: Check, entry: dict) -> list[str]:
+    if entry["verdict"] != entry["name"].replace("_", "-"):
+        return [f"it is called {entry['verdict']}: {entry['reason']}"]
+    return _correct(check, entry) if entry["verdict"] == "right" else []
+
+
 def disappointments(check: Check, summary: dict) -> list[str]:
     problems = list(summary["errors"])
     for entry in entries(summary):
-        judge = _faulty if _name(entry).startswith(FAULTY) else _correct
+        judge = _candidate if "verdict" in entry else _faulty if _name(entry).startswith(FAULTY) else _correct
         problems += [f"{_name(entry)}: {problem}" for problem in judge(check, entry)]
     return problems

@@ -26,12 +26,14 @@ class Check:
     stand_in: str = "cpu"  # the device of a rehearsal
     kinds: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by faulty target; otherwise any
     needs: Mapping[str, str] = field(default_factory=dict)  # by faulty target: words among its needs
+    prints: tuple[str, ...] = ()  # regular expressions
     where: str = "cuda"  # how the place of every case must begin
     whole: bool = False  # no case of a correct target may be left out
     leaves: Mapping[str, int] = field(default_factory=dict)  # at least so many files of each pattern
     sequels: tuple[Sequel, ...] = ()
     program: str | None = None  # it is skipped without this
     torch: str | None = None  # it is skipped on any other release, where the fault may be mended
+    hopper: bool = False  # it is skipped on any other GPU
 
 
 OUT_OF_REACH = [
@@ -132,7 +134,26 @@ CHECKS = (
     Check(
         "shared-memory",
         _named("cuda_kernels", "*_shared_memory", "tensor_cores", "grid_barrier"),
-        kinds={"faulty_stale_shared_memory": ("uninitialized", "stale-state")},
+        # The other checks' processes now and then overwrite the poison.
+        kinds={"faulty_stale_shared_memory": ("uninitialized", "nondeterministic")},
+        prints=("changes with what fresh memory holds",),
+    ),
+    Check("tensor-cores", _named("tensor_cores", "cores_*"), seconds=90, fewest=100, stand_in="sim"),
+    Check("tensor-cores-faults", _named("tensor_cores", "faulty_*"), cases=500, stand_in="sim", hopper=True),
+    Check("tensor-cores-model", _named("tensor_cores", "agrees_*"), hopper=True, **AGREEMENT),
+    Check("pairs", _named("pairs", "module_*", "table_*"), cases=50, whole=True),
+    Check(
+        "torch-defaults",
+        _named("pairs", "faulty_*"),
+        seconds=120,
+        prints=("cudnn.allow_tf32 = False", "allow_bf16_reduced_precision_reduction = False"),
+    ),
+    Check(
+        "candidates",
+        tuple(f"kernels/task/{name}.py" for name in ("reference", "right", "wrong", "no_kernel")),
+        ("--cases", "30", "--seed", "1"),
+        command="check",
+        stand_in="sim",
     ),
     Check("pallas", _named("pallas_kernels", "pallas_compiled"), cases=30),
     Check(

@@ -78,6 +78,8 @@ def _reason_to_skip(check: Check, bench: Bench) -> str | None:
         return f"{check.program} is not installed"
     if check.torch and not str(bench.facts["torch"]).startswith(f"{check.torch}."):
         return f"the fault is known in torch {check.torch}, and this is {bench.facts['torch']}"
+    if check.hopper and not re.search(r"H[1-8]00|H20", str(bench.facts["gpu"])):
+        return f"it is about Hopper's arithmetic, and this is {bench.facts['gpu']}"
     return None
 
 
@@ -96,6 +98,10 @@ def _first_command(check: Check, bench: Bench) -> list[str]:
             "1",
         ]
     return arguments
+
+
+def _unprinted(patterns: tuple[str, ...], output: str) -> list[str]:
+    return [f"nothing printed matches {text!r}" for text in patterns if not re.search(text, output)]
 
 
 def _carry_out(check: Check, bench: Bench, result: Result) -> None:
@@ -125,6 +131,7 @@ def _carry_out(check: Check, bench: Bench, result: Result) -> None:
     result.problems += judging.errors(result.summary)
     if not result.problems:
         unmet += judging.disappointments(check, result.summary)
+    unmet += _unprinted(check.prints, output)
     for pattern, count in check.leaves.items():
         if (left := len(list(folder.glob(pattern)))) < count:
             unmet.append(f"the kernels left {left} of the {count} files named {pattern}")
@@ -133,9 +140,7 @@ def _carry_out(check: Check, bench: Bench, result: Result) -> None:
         code, output = kernfuzz([found[0] if word == "ID" else word for word in sequel.arguments])
         if code != sequel.code:
             unmet.append(f"{sequel.arguments[0]} ended with {code}, not {sequel.code}: {output[-500:]}")
-        unmet += [
-            f"nothing printed matches {text!r}" for text in sequel.prints if not re.search(text, output)
-        ]
+        unmet += _unprinted(sequel.prints, output)
 
 
 def run_check(check: Check, bench: Bench) -> Result:

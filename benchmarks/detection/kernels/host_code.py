@@ -109,7 +109,9 @@ class _Embedding(torch.autograd.Function):
         dtype = grad_out.dtype if fault == "half_sums" else torch.float32
         sums = updates.new_zeros(len(rows), shape[1], dtype=dtype)
         sums.index_put_((run,), updates[order].to(dtype), accumulate=True)
-        gradient = (torch.empty if fault == "unused_rows_unwritten" else torch.zeros)(shape)
+        gradient = (torch.empty if fault == "unused_rows_unwritten" else torch.zeros)(
+            shape, device=ids.device
+        )
         gradient[rows] = sums.float()
         if padding if fault == "padding_zero_is_false" else padding is not None:
             gradient[padding] = 0

@@ -46,7 +46,7 @@ def _matmul(A, B, C, m, k, n, a_down, a_across, b_down, b_across, FAULT: tl.cons
 )
 def matmul_tiled(a, b, fault=""):
     (m, k), n = a.shape, b.shape[1]
-    c, b = a.new_empty(m, n), b if b.stride(1) == 1 else b.contiguous()
+    c, b = torch.empty(m, n, dtype=a.dtype), b if b.stride(1) == 1 else b.contiguous()
     b_strides = (n, 1) if fault == "row_stride_from_shape" else b.stride()
     _matmul[(triton.cdiv(m, 128) * triton.cdiv(n, 128),)](a, b, c, m, k, n, *a.stride(), *b_strides, fault)
     return c
@@ -158,7 +158,7 @@ def _scatter_add(T, X, U, rows, count, width, step, H: tl.constexpr, W: tl.const
 )
 def scatter_add_atomic(table, index, updates, fault=""):
     dtype = table.dtype if fault == "half_atomics" else torch.float32
-    out = table.new_empty(table.shape, dtype=dtype).copy_(table)
+    out = torch.empty(table.shape, dtype=dtype).copy_(table)
     tile = min(triton.next_power_of_2(len(index) + 1), 1024), triton.next_power_of_2(table.shape[1])
     arguments = out, index, updates.contiguous(), len(table), *updates.shape, *index.stride()
     _scatter_add[(triton.cdiv(len(index), tile[0]),)](*arguments, *tile, fault)

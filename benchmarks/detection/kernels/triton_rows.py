@@ -1,5 +1,6 @@
 """Triton kernels that work along rows. A program takes many rows, as the interpreter is slow to start one."""
 
+import torch
 import triton
 import triton.language as tl
 
@@ -21,7 +22,7 @@ def _tile(rows, cols):
 
 
 def _like(x):
-    return x.new_empty(x.shape)
+    return torch.empty(x.shape, dtype=x.dtype)
 
 
 @triton.jit
@@ -183,7 +184,7 @@ def _cross_entropy(X, L, Y, rows, cols, smoothing, H: tl.constexpr, W: tl.conste
     **LARGE,
 )
 def cross_entropy_fused(x, labels, smoothing, fault=""):
-    y, (grid, *tile) = x.new_empty(len(x)), _tile(*x.shape)
+    y, (grid, *tile) = torch.empty(len(x), dtype=x.dtype), _tile(*x.shape)
     _cross_entropy[grid](x, labels, y, *x.shape, smoothing, *tile, fault)
     return y
 

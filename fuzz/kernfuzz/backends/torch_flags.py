@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import attrs
@@ -65,6 +65,13 @@ _FLAGS = (
 
 Flags = tuple[Any, ...]
 
+# By the case's dtype: the flags that are on by default and cost accuracy, with what each allows.
+SHORTCUTS = {
+    "float32": {"cudnn.allow_tf32": "cuDNN rounds the operands of convolutions and RNNs to tf32"},
+    "bfloat16": {"cuda.matmul.allow_bf16_reduced_precision_reduction": "cuBLAS may sum in bfloat16"},
+    "float16": {"cuda.matmul.allow_fp16_reduced_precision_reduction": "cuBLAS may sum in float16"},
+}
+
 
 def _value(flag: _Flag) -> Any:
     """None where this torch lacks the flag, or will not give an old one because its new form was used."""
@@ -81,3 +88,13 @@ def restore(flags: Flags) -> None:
     for flag, value in zip(_FLAGS, flags, strict=True):
         if value is not None and _value(flag) != value:
             flag.write(value)
+
+
+@contextlib.contextmanager
+def without(shortcut: str) -> Iterator[None]:
+    before = current()
+    _attribute(shortcut).write(False)
+    try:
+        yield
+    finally:
+        restore(before)

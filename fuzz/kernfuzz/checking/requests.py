@@ -91,4 +91,6 @@ def launches_only_decoys(runner: Runner, calls: list[Call]) -> bool:
 def launches_on_a_gpu(runner: Runner, call: Call) -> bool:
     from kernfuzz.backends.tasks.launches import launches_a_kernel
 
-    return launches_a_kernel(functools.partial(runner.run, call))
+    # Poison is put into shared memory by a kernel of ours, which would count.
+    clean = Call(call.target, call.case.with_recipe(poison="zero"))
+    return launches_a_kernel(functools.partial(runner.run, clean))

@@ -22,8 +22,10 @@ class Wiring:
     keywords: dict[str, str]
     parameters: dict[str, str] = attrs.field(factory=dict)  # of a torch module: the input at each path
     returned: str = ""  # an expression of `out` to return in its place
+    beside: str = ""  # the input to whose device a torch module's buffers must go
 
     def call(self, callee: str) -> str:
+        callee += f".to({self.beside}.device)" if self.beside else ""
         if not self.parameters:
             return f"{callee}({', '.join([*self.positional, *map('='.join, self.keywords.items())])})"
         parts = [

@@ -188,6 +188,7 @@ def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[st
     # Parameters ask for gradients by default, which does not say that the kernel has a backward pass.
     wanted = [n for n in arrays if any(framework.wants_gradient(values[n]) for _, values in read)]
     wanted += [n for n, parameter in parameters.items() if wanted and framework.wants_gradient(parameter)]
+    beside = next(iter(arrays)) if framework.buffers(kernel) else ""
     return Examples(
         framework,
         [
@@ -198,6 +199,6 @@ def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[st
         tuple(wanted),
         any(map(framework.is_on_gpu, arrays.values())),
         wiring,
-        attrs.evolve(for_kernel, names=(*for_kernel.names, *extras)),
+        attrs.evolve(for_kernel, names=(*for_kernel.names, *extras), beside=beside),
         tuple((a, b) for a, b in itertools.combinations(arrays, 2) if arrays[a] is arrays[b]),
     )

@@ -1,5 +1,7 @@
 """The kind of a shrunk failure, and the sentences that explain it."""
 
+from collections import Counter
+
 import attrs
 
 from kernfuzz.data.finding import Explanation
@@ -7,6 +9,7 @@ from kernfuzz.data.recipe import Call
 from kernfuzz.data.verdict import GRADIENTS, VALUES, Failure, Kind
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.space import Space
+from kernfuzz.triage.defaults import cured_by_flags
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import explain
 from kernfuzz.triage.looser import source_of
@@ -16,6 +19,7 @@ from kernfuzz.triage.shared import shared_with_reference
 
 # These say what went wrong already, whatever history or chance it takes.
 _TELLING = (Kind.CRASH, Kind.HANG, Kind.RACE, Kind.OUT_OF_BOUNDS, Kind.INPUT_MUTATED, Kind.LOWERING)
+POISONED = "the result changes with what fresh memory holds"
 
 
 def swayed_by(experiments: Experiments, reproducer: Reproducer, field: str) -> bool:
@@ -27,6 +31,21 @@ def swayed_by(experiments: Experiments, reproducer: Reproducer, field: str) -> b
         if len({verdict.damage for verdict in runs}) == 1:
             damages.add(runs[0].damage)
     return len(damages) > 1
+
+
+def _often_swayed(experiments: Experiments, victim: Call) -> bool:
+    """Whether a failure that comes and goes has, under one poison, a usual damage that another never gives.
+
+    Another process on the same GPU now and then wipes the poison from shared memory.
+    """
+    seen = []
+    for fill in ("nan", "large"):
+        runs = experiments.series(
+            Call(victim.target, victim.case.with_recipe(poison=fill)), SHORT_SERIES, SHORT_SECONDS
+        )
+        seen.append(Counter(verdict.damage for verdict in runs))
+    usual = [[damage for damage, count in each.items() if count > SHORT_SERIES / 2] for each in seen]
+    return all(own and own[0] not in other for own, other in zip(usual, seen[::-1], strict=True))
 
 
 def on_dirty_memory(experiments: Experiments, victim: Call) -> Reproducer | None:
@@ -46,11 +65,15 @@ def on_dirty_memory(experiments: Experiments, victim: Call) -> Reproducer | None
     return None
 
 
-def _shared(experiments: Experiments, reproducer: Reproducer) -> list[str]:
+def _other_causes(experiments: Experiments, reproducer: Reproducer) -> list[str]:
+    """Lines that point away from the kernel's own code."""
     if len(reproducer.calls) > 1:
         return []
     try:
-        return experiments.worker.request(shared_with_reference, reproducer.victim)
+        lines: list[str] = experiments.worker.request(shared_with_reference, reproducer.victim)
+        if reproducer.rate is None and not reproducer.fresh:  # or a pass may be luck
+            lines += experiments.worker.request(cured_by_flags, reproducer.victim)
+        return lines
     except HarnessError:  # the reference ended the worker, which the rest of the explanation outlives
         return []
 
@@ -71,7 +94,7 @@ def explained(
     may_be_unwritten = poisoned or reproducer.fresh or reproducer.rate is not None
     try:
         explanation = experiments.worker.request(explain, reproducer.calls, may_be_unwritten)
-        shared = _shared(experiments, reproducer)
+        causes = _other_causes(experiments, reproducer)
         if explanation.precision:
             looser = rounding_precision(experiments, space, as_found, reproducer.victim)
             explanation = attrs.evolve(explanation, precision=source_of(looser) if looser else "")
@@ -80,7 +103,7 @@ def explained(
     if explanation.precision and explanation.updates and as_found.case.recipe.dtype != "float32":
         # A sum in 16 bits absorbs a small update, or rounds it up to two, with no race at work.
         explanation = attrs.evolve(explanation, lines=explanation.lines[:-1], updates=0)
-    return verdict.failure, attrs.evolve(explanation, lines=explanation.lines + shared)
+    return verdict.failure, attrs.evolve(explanation, lines=explanation.lines + causes)
 
 
 def kind_of(
@@ -102,10 +125,13 @@ def kind_of(
     if reproducer.fresh:
         return Kind.STALE_STATE, []
     if poisoned:
-        return Kind.UNINITIALIZED, ["the result changes with what fresh memory holds"]
+        return Kind.UNINITIALIZED, [POISONED]
     if failure.symptom in (VALUES, GRADIENTS) and not flaky and swayed_by(experiments, reproducer, "guard"):
         reason = "the result changes with the bytes outside an input, so the kernel reads them"
         return Kind.OUT_OF_BOUNDS, [reason]
     if explanation.updates and (flaky or reproducer.rate is not None):
         return Kind.RACE, []
-    return (Kind.NONDETERMINISTIC if flaky and failure.kind is not Kind.EXCEPTION else failure.kind), []
+    if not flaky or failure.kind is Kind.EXCEPTION:
+        return failure.kind, []
+    swayed = failure.symptom in (VALUES, GRADIENTS) and _often_swayed(experiments, reproducer.victim)
+    return Kind.NONDETERMINISTIC, [POISONED] if swayed else []

@@ -57,6 +57,14 @@ def subtracts_maximum(node: Node) -> bool:
     return largest.op == "max" or floored or is_running_maximum(largest)
 
 
+def sums_from_the_top(node: Node) -> bool:
+    """A softmax's divisor: the sum of exponentials of scores, less their largest in that same row."""
+    terms = node.args[0]
+    if terms.op != "exp" or not subtracts_maximum(shifted := core(terms.args[0])):
+        return False
+    return shifted.args[1].value.shape == node.value.shape and not (terms.value.max(node.params[0]) < 1).any()
+
+
 def is_softmax(node: Node) -> bool:
     """Weights of attention, normalised or not."""
     node = core(node)

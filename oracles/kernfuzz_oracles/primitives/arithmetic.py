@@ -287,7 +287,8 @@ def pull_divide(node: Node, grad: Node, which: int) -> Node:
         return unjudge(widen(pulled, lost), overflows | (scaled > rules.gradient_limit))
 
     own = correction(grad) if patterns.is_exp(x) or patterns.is_sum_of_exp(y) else grad
-    return adjust(divide(multiply(own, node), negative(y)), rearranged, grad, x)
+    # The sign goes to the dividend, so that the divisor keeps what is known of its least value.
+    return adjust(apply("divide", negative(multiply(own, node)), y), rearranged, grad, x)
 
 
 def _from_saved_softmax(rules: Rules, pulled: Ball, output: Ball) -> Ball:

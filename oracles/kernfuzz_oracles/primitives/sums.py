@@ -34,6 +34,10 @@ LONG_PRODUCT, GROUPS = 256, 16
 # What `_typical_product_error` comes to for terms of one sign: roundings of the result, for each term.
 ONE_SIGN_SHARE = 3 / 32
 
+# However far a kernel's scores are off, one term of its softmax is exp(0), give or take a rounding of the
+# scaled maximum. So its divisor is never zero, and NaN is no honest result of dividing by it.
+TOP_TERM = 0.5
+
 
 def _summed(
     rules: Rules, value: Any, x: Ball, add_up: Callable[[Any], Any], count: Any, *, serial: bool = False
@@ -86,6 +90,8 @@ def bound_sum(rules: Rules, node: Node, x: Ball) -> Ball:
     count = math.prod([x.value.shape[axis] for axis in axes])
     if count > 1:
         result = _summed(rules, node.value, x, lambda array: add_along(axes, array), count)
+        if not rules.typical and patterns.sums_from_the_top(node):
+            result.least = TOP_TERM
         return _as_one_product(rules, node, result, count) if rules.typical else result
     radius = None if x.radius is None else add_along(axes, x.radius)
     return Ball(node.value, radius, x.exact, min(x.least, 0.0), x.whole or None)

@@ -30,4 +30,6 @@ def many_shapes(x):
 
 GRAPHED = DENSE | {"dims": {"size": kf.Dim.of("size", 64, 1000)}}
 kf.target(double, name="graphed", **GRAPHED)(lambda x: in_a_graph(x))
-kf.target(double, name="graphed_backward", grads=["x"], **GRAPHED)(lambda x: in_a_graph(x))
+# torch 2.11's compiled backward pass faults on an upstream gradient that is not aligned.
+ALIGNED = {"grads": ["x"], "inputs": {"grad_out": kf.Input(aligned=True)}}
+kf.target(double, name="graphed_backward", **ALIGNED, **GRAPHED)(lambda x: in_a_graph(x))

@@ -26,11 +26,19 @@ class Confined(TorchFunctionMode):
     def __init__(self, device: Any) -> None:
         super().__init__()
         self._device = device
+        self._copies: dict[Any, Any] = {}  # of the tensors that the code holds on a GPU
+
+    def _brought(self, tensor: Any) -> Any:
+        if tensor.is_cpu or tensor.is_meta or tensor.device == self._device:
+            return tensor
+        if tensor not in self._copies:
+            self._copies[tensor] = tensor.to(self._device)
+        return self._copies[tensor]
 
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), options: dict[str, Any] | None = None
     ) -> Any:
-        options = options or {}
+        args, options = tree_map_only(torch.Tensor, self._brought, (args, options or {}))
         if function in (torch.Tensor.cuda, torch.Tensor.cpu):
             return args[0]
         if function is torch.Tensor.to and isinstance((*args, None)[1], str | int | torch.device):

@@ -170,6 +170,17 @@ def _product(multiply: _Function, *args: Any, **options: Any) -> Any:
     return result
 
 
+@rule(torch.nn.functional.scaled_dot_product_attention)
+def _attention(attend: _Function, *args: Any, **options: Any) -> Any:
+    """Code may allow only kernels that a CPU lacks, such as cuDNN's. The plain formula stands in for them."""
+    flags, allowed = torch.backends.cuda, torch.backends.cuda.math_sdp_enabled()
+    flags.enable_math_sdp(allowed or (highest_place((*args, *options.values())) or Place.HOST).claims_gpu)
+    try:
+        return _ordinary(attend, args, options)
+    finally:
+        flags.enable_math_sdp(allowed)
+
+
 @rule(torch.autograd.grad)
 def _gradients(differentiate: _Function, outputs: Any, inputs: Any, *args: Any, **options: Any) -> Any:
     gradients = differentiate(outputs, inputs, *args, **options)
