@@ -52,8 +52,12 @@ def as_on_a_gpu(error: _Error) -> _Error:
     return error
 
 
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def _gist(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:_MOST_CHARACTERS]
+    return _first_line(error)[:_MOST_CHARACTERS]
 
 
 def _is_genuine(error: BaseException) -> bool:
@@ -64,7 +68,7 @@ def _is_genuine(error: BaseException) -> bool:
 
 def skip_if_the_cpu_lacks_it(error: BaseException, op: str) -> None:
     """For an error out of one of torch's ops, on tensors that claim the GPU."""
-    if not _is_genuine(error) and _CPU_LACKS.search(_gist(error)):
+    if not _is_genuine(error) and _CPU_LACKS.search(_first_line(error)):
         skip(f"the simulated GPU runs torch's {op} on the CPU, which refuses it: {_gist(error)}")
 
 
