@@ -7,6 +7,8 @@ from torch.utils.cpp_extension import load_inline
 import kernfuzz as kf
 
 SOURCE = r"""
+#include <c10/cuda/CUDAStream.h>
+
 constexpr int TILE = 16;
 
 __global__ void transpose_tiles(const float* x, float* y, int rows, int cols, bool waits) {
@@ -23,7 +25,8 @@ torch::Tensor transposed(torch::Tensor x, bool waits) {
   int rows = x.size(0), cols = x.size(1);
   auto y = torch::empty({cols, rows}, x.options());
   dim3 grid((cols + TILE - 1) / TILE, (rows + TILE - 1) / TILE), block(TILE, TILE);
-  transpose_tiles<<<grid, block>>>(x.data_ptr<float>(), y.data_ptr<float>(), rows, cols, waits);
+  transpose_tiles<<<grid, block, 0, c10::cuda::getCurrentCUDAStream()>>>(
+      x.data_ptr<float>(), y.data_ptr<float>(), rows, cols, waits);
   return y;
 }
 """

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from kernfuzz.data.verdict import Failure, Kind, Outcome, Verdict, failed
+from kernfuzz.workers.process import _scratch_file
 from kernfuzz.workers.verdicts import VerdictFile
 
 
@@ -26,6 +27,19 @@ def test_verdicts_arrive_once_and_in_order_whether_or_not_they_repeat(descriptor
         writer.add(verdict)
         taken += reader.take()
     assert (taken, reader.take()) == (sent, [])
+
+
+@pytest.mark.parametrize("in_memory", [True, False], ids=["as installed", "as in conda's Python"])
+def test_a_second_batch_arrives_after_the_first_was_cleared(monkeypatch, in_memory):
+    if not in_memory:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    with _scratch_file() as file:
+        writer, reader = VerdictFile(file.fileno()), VerdictFile(file.fileno())
+        for seconds in (1.0, 2.0):
+            reader.clear()
+            writer.begin()
+            writer.add(passed(seconds))
+            assert reader.take() == [passed(seconds)]
 
 
 def test_a_change_to_a_verdict_does_not_reach_its_repeats(descriptor):

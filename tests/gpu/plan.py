@@ -32,7 +32,7 @@ class Check:
     leaves: Mapping[str, int] = field(default_factory=dict)  # at least so many files of each pattern
     sequels: tuple[Sequel, ...] = ()
     program: str | None = None  # it is skipped without this
-    torch: str | None = None  # it is skipped on any other release, where the fault may be mended
+    release: tuple[str, str] | None = None  # of a library: it is skipped on any other, which may be mended
     hopper: bool = False  # it is skipped on any other GPU
 
 
@@ -46,6 +46,7 @@ OUT_OF_REACH = [
 IMPATIENT = ("--timeout", "5s")
 REDUCED = ("--seeds", "2", "--grid", "batch=1,2", "--timeout", "2m")
 AGREEMENT = {"flags": ("--timeout", "3m"), "cases": 1, "seconds": 220, "stand_in": "sim", "whole": True}
+TORCH, JAX = ("torch", "2.11"), ("jax", "0.11")
 OVERRUN = "kernels/cuda_kernels.py::faulty_overrun"
 
 
@@ -107,10 +108,12 @@ CHECKS = (
         kinds={"faulty_overrun": ("out-of-bounds",)},
         sequels=(Sequel(("replay", OVERRUN), code=1), Sequel(("repro", "ID", OVERRUN), code=0)),
     ),
-    Check("field-attention", _named("field_faults", "faulty_cudnn_attention"), cases=20, torch="2.11"),
-    Check("field-alignment", _named("field_faults", "faulty_unaligned_attention"), cases=20, torch="2.11"),
-    Check("field-pooling", _named("field_faults", "faulty_channels_last_pool"), torch="2.11"),
-    Check("field-sums", _named("field_faults", "faulty_cumsum", "faulty_gather"), torch="2.11"),
+    Check("field-attention", _named("field_faults", "faulty_cudnn_attention"), cases=20, release=TORCH),
+    Check("field-alignment", _named("field_faults", "faulty_unaligned_attention"), cases=20, release=TORCH),
+    Check("field-compiled", _named("field_faults", "faulty_compiled_gradient"), cases=20, release=TORCH),
+    Check("field-vector", _named("field_faults", "faulty_jax_vector_product"), release=JAX),
+    Check("field-pooling", _named("field_faults", "faulty_channels_last_pool"), release=TORCH),
+    Check("field-sums", _named("field_faults", "faulty_cumsum", "faulty_gather"), release=TORCH),
     Check("simulator", _named("agreement", "agrees_*"), ("--timeout", "2m"), cases=2, whole=True),
     Check("autotuning", _named("autotuned", "tuned*"), (*IMPATIENT, "--workers", "2"), whole=True),
     Check(

@@ -76,8 +76,10 @@ def _reason_to_skip(check: Check, bench: Bench) -> str | None:
         return None
     if check.program and not shutil.which(check.program, path=bench.environment["PATH"]):
         return f"{check.program} is not installed"
-    if check.torch and not str(bench.facts["torch"]).startswith(f"{check.torch}."):
-        return f"the fault is known in torch {check.torch}, and this is {bench.facts['torch']}"
+    if check.release:
+        library, version = check.release
+        if not str(bench.facts[library]).startswith(f"{version}."):
+            return f"the fault is known in {library} {version}, and this is {bench.facts[library]}"
     if check.hopper and not re.search(r"H[1-8]00|H20", str(bench.facts["gpu"])):
         return f"it is about Hopper's arithmetic, and this is {bench.facts['gpu']}"
     return None

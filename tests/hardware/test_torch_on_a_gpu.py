@@ -135,3 +135,13 @@ def test_a_flag_stays_with_the_target_that_set_it(change, request):
     for target, expected in [("changes", changed), ("other", first)] * 2:
         backend.switch_to(target)
         assert torch_flags.current() == expected
+
+
+@pytest.mark.parametrize(
+    ("pool", "offset", "inside"), [((0, 1), 0, True), ((0, 0), 0, False), ((0, 1), 512, False)]
+)
+def test_a_result_in_a_private_pool_is_a_graph_s(cuda, pool, offset, inside):
+    result = torch.ones(2)
+    segment = {"address": result.data_ptr() - offset, "total_size": 512, "segment_pool_id": pool}
+    cuda.memory_snapshot.return_value = [segment]
+    assert open_backend("torch", "cuda").is_replayed_into(result) is inside

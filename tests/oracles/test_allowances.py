@@ -149,6 +149,7 @@ CASES = {
 
 def test_every_allowance_has_a_kernel_that_needs_it():
     elsewhere = {"rounded option", "running exponent"}  # in test_rounded_options.py and test_library_forms.py
+    elsewhere |= {"subnormal operand", "fp8 sums", "split product"}  # in test_hardware_arithmetic.py
     assert set(CASES) | elsewhere == {allowance.name for allowance in ALLOWANCES} | {TIED_INDEX, ANY_WINNER}
 
 

@@ -401,3 +401,11 @@ def test_what_the_example_shows_and_no_case_examines_is_listed(reference, exampl
     gaps = kf.pair(reference, reference, example=example, name="listing", **options).paired.gaps
     listed = [each for each in gaps if each.startswith(("the buffers", "gradients", "a and b"))]
     assert [each.startswith(gap) for each in listed] == ([True] if gap else [])
+
+
+def test_a_module_with_buffers_goes_to_the_device_of_its_inputs():
+    kernel, reference = (torch.nn.BatchNorm1d(3).eval() for _ in range(2))
+    target = paired(reference, normal(5, 3), kernel)
+    elsewhere = {name: torch.ones(3, device="meta") for name in ("input", "weight", "bias")}
+    assert target(**elsewhere | {"input": torch.ones(5, 3, device="meta")}).is_meta
+    assert kernel.running_mean.is_meta and reference.running_mean.is_cpu

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import kernfuzz as kf
@@ -274,6 +275,15 @@ def test_what_the_cpu_lacks_is_a_skip_and_a_mistake_is_not():
         torch.nn.functional.avg_pool3d(torch.ones(1, 2, 2, 2, dtype=torch.half), 2)
     with pytest.raises(RuntimeError, match="invalid for input"):
         on_gpu(4).view(3)
+
+
+def test_attention_runs_though_only_a_kernel_for_gpus_is_allowed():
+    attend, q = torch.nn.functional.scaled_dot_product_attention, on_gpu(1, 1, 3, 8)
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        got = attend(q, q, q)
+        with pytest.raises(RuntimeError, match="No viable backend"):
+            attend(*[q.cpu()] * 3)
+    assert got.is_cuda and torch.allclose(got, attend(q, q, q), atol=1e-5)
 
 
 def test_what_needs_a_real_device_is_a_skip():

@@ -1,5 +1,7 @@
 """A harmless fault that is in every case, and is marked known, must not hide wrong results."""
 
+import json
+
 import pytest
 
 COMMON = """
@@ -78,3 +80,13 @@ def test_a_second_fault_is_reported_once_the_first_is_known(kernfuzz):
     assert kernfuzz("replay", path).code == 0
     run = kernfuzz("run", path, "--cases", 20)
     assert (run.code, run.finding("kernel")["kind"]) == (1, "race")
+
+
+def test_a_known_race_from_a_gpu_is_known_in_the_simulator(kernfuzz):
+    pytest.importorskip("triton")
+    masked = STRAY.replace("x + lanes)", "x + lanes, lanes < n)")
+    assert mark_known(kernfuzz, source(masked, extra=RACE)) == "race"
+    (saved,) = kernfuzz.path.glob("corpus/*/*/*.json")
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"symptom": "values", "where": "cuda"}))
+    replay = kernfuzz("replay", "kernels.py")
+    assert replay.code == 0 and "1 known" in replay.output, replay.output

@@ -79,3 +79,30 @@ def test_a_failure_that_comes_and_goes_is_not_put_down_to_a_history(series, stal
     victim = Call("copy", Case(plain_recipe(space, "float32", {})))
     found = reproduce(Scripted(series), [victim], victim, space, math.inf)
     assert (found.fails_alone, found.rate) == ((True, None) if stale else (False, 0.5))
+
+
+WIPED = """
+import itertools
+
+calls = itertools.count(1)
+
+@kf.op(x=kf.Tensor(3))
+def double(x):
+    return 2 * x
+
+@kf.target(double, backend="numpy")
+def unwritten(x):
+    return 2 * x + (np.empty_like(x) if next(calls) % 9 else 0)
+
+@kf.target(double, backend="numpy")
+def written(x):
+    return 2 * x + bool(next(calls) % 9)
+"""
+
+
+@pytest.mark.parametrize("name", ["unwritten", "written"])
+def test_poison_is_named_though_it_is_wiped_now_and_then(kernfuzz, name):
+    """As another process on the same GPU wipes it from shared memory."""
+    run = kernfuzz("run", f"{kernfuzz.write(WIPED)}::{name}", "--cases", 20, "--max-findings", 1)
+    assert ("changes with what fresh memory holds" in run.output) is (name == "unwritten"), run.output
+    assert run.finding(name)["kind"] == "nondeterministic"

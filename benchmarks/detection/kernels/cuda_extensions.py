@@ -50,6 +50,8 @@ torch::Tensor run(torch::Tensor x, bool faulty) {
 }
 """
 TWO_STAGE_SUM = r"""
+#include <ATen/cuda/CUDAContext.h>
+
 constexpr int THREADS = 128;
 
 __global__ void sum_tiles(const float* x, float* partials, int cols, int tiles) {
@@ -68,8 +70,9 @@ torch::Tensor run(torch::Tensor x, bool faulty) {
   auto y = torch::empty({rows}, x.options());
   float* partials;
   cudaMalloc(&partials, sizeof(float) * rows * (faulty ? std::max(cols / THREADS, 1) : tiles));
-  sum_tiles<<<dim3(rows, tiles), THREADS>>>(x.data_ptr<float>(), partials, cols, tiles);
-  sum_tiles<<<rows, THREADS>>>(partials, y.data_ptr<float>(), tiles, 1);
+  auto stream = at::cuda::getCurrentCUDAStream();
+  sum_tiles<<<dim3(rows, tiles), THREADS, 0, stream>>>(x.data_ptr<float>(), partials, cols, tiles);
+  sum_tiles<<<rows, THREADS, 0, stream>>>(partials, y.data_ptr<float>(), tiles, 1);
   cudaFree(partials);
   return y;
 }

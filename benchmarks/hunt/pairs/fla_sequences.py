@@ -96,8 +96,7 @@ BASED = (fused_chunk_based, heads_first(naive_parallel_based), QKV, SIZES | {"q_
 attention("fla_chunk_based", *BASED, k=kf.Input(low=-4, high=4, values="normal"))
 attention("faulty_fla_based_chunks", *BASED)
 REBASED = (lambda q, k, v: parallel_rebased(q, k, v, eps=1e-6), heads_first(naive_parallel_rebased), QKV)
-attention("fla_rebased", *REBASED, SIZES | {"q_3": 16})  # at this width, scaling the queries is exact
-attention("faulty_fla_rebased_gradient", *REBASED)
+attention("fla_rebased", *REBASED)
 attention("fla_parallel_retention", first_of(parallel_retention), heads_first(naive_retention), QKV)
 attention("fla_chunk_retention", first_of(chunk_retention), heads_first(naive_retention), QKV)
 attention(

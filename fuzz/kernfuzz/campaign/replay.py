@@ -38,7 +38,7 @@ from kernfuzz.data.events import (
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.rates import CONFIDENCE, chance_to_see, interval
 from kernfuzz.data.recipe import GRAD_OUT, Call, Case
-from kernfuzz.data.verdict import GRADIENTS, HANG, VALUES, Outcome, Verdict
+from kernfuzz.data.verdict import GRADIENTS, HANG, VALUES, Kind, Outcome, Verdict
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.draw import plain_recipe
@@ -76,7 +76,9 @@ def _verify_expansion(worker: Worker, finding: Finding) -> None:
 
 def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     last = verdicts[-1]
-    if last.failure and last.failure.symptom != finding.symptom:
+    # A race shows in its values on a GPU, and in its accesses in the simulator.
+    same_race = last.failure and last.failure.kind is finding.kind is Kind.RACE
+    if last.failure and last.failure.symptom != finding.symptom and not same_race:
         return FAILED, f"now fails differently, as {last.failure.kind}: {last.failure.message}"
     if last.failure:
         return (FAILED, last.failure.message) if finding.known is None else (KNOWN, finding.known)

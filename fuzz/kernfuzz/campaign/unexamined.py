@@ -54,9 +54,11 @@ def _sizes(tally: Tally) -> Iterator[Unexamined]:
 def _offsets(tally: Tally) -> Iterator[Unexamined]:
     """Not every kernel takes the strides that this needs, so no longer run is sure to examine it."""
     space = tally.reach.space
-    for name in space.slots if SIMULATED in tally.where else ():
+    on_a_gpu = any(place.startswith("cuda") for place in tally.where)
+    cause = "only the simulated GPU runs it that large" if on_a_gpu else "no launch with it vast was judged"
+    for name in space.slots if on_a_gpu or SIMULATED in tally.where else ():
         if (count := declared_elements(space, name)) > OFFSET_LIMIT and name not in tally.reach.vast:
-            reason = f"it is declared with up to {count:,} elements, but no launch with it vast was judged"
+            reason = f"it is declared with up to {count:,} elements, but {cause}"
             yield Unexamined(f"offsets past 2^31 in {name}: {reason}", True)
 
 

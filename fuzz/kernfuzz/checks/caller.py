@@ -27,6 +27,7 @@ from kernfuzz.phase import Phase, PhaseClock
 TINY_ELEMENTS = 64
 # Where the smallest case is larger than that, a few times its size is still tiny, up to the second figure.
 TINY_FACTOR, MOST_TINY_ELEMENTS = 4, 2**14
+UNWATCHED = "races and stray loads that left no mark: --device sim sees them in Triton and CUDA kernels"
 
 
 @functools.cache
@@ -131,6 +132,8 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch, overlooked: tuple[st
         watch.interpreter = watch.uncompiled[0]
     elif watch.uncompiled and not watch.tuners:  # an autotuner catches such errors, and has gaps of its own
         watch.limits.add(f"{watch.uncompiled[1]}: it does not compile, and its caller went on without it")
+    if watch.device.startswith("cuda") and watch.interpreter is None:
+        watch.limits.add(UNWATCHED)
     verdict.thread_risk = watch.thread_risk
     verdict.where, verdict.interpreted = watch.interpreter or watch.device, watch.interpreter is not None
     verdict.limits, verdict.tuned = frozenset(watch.limits), frozenset(watch.tuned)

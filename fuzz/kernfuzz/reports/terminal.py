@@ -161,9 +161,6 @@ class Terminal:
             complain(case.detail)
         else:
             failing = case.finding if case.status == events.FAILED else None
-            self._row(
-                case.target,
-                case.status,
-                text.replayed_line(case),
-                [*([text.inputs_line(failing)] if failing else []), *text.warning_lines(case.warnings)],
-            )
+            first, *details = text.replayed_line(case).splitlines()
+            details += [text.inputs_line(failing)] if failing else []
+            self._row(case.target, case.status, first, [*details, *text.warning_lines(case.warnings)])

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ..formats import FLOAT32
 from ..graph import patterns
 from ..graph.ball import Ball, finite_part, is_wild, magnitude, near, peak, radius_of, unjudge, widen
 from ..graph.node import Node, apply, current
@@ -33,6 +34,10 @@ from .leaves import adjust, is_rough, lost_by, number, table_steps
 
 # Vector libraries and GPUs promise their transcendentals to 2 to 4 ulps, each of up to two unit roundoffs.
 TRANSCENDENTAL_ROUNDINGS = 6
+
+# A GPU's fast sine, which --use_fast_math selects, first counts its angle in turns. On an H100 it is off by
+# up to 2.7 roundings of the angle, and by 5.5 roundings of 1 however small the angle is.
+TURN_ROUNDINGS, WAVE_FLOOR_ROUNDINGS = 1.5, 3
 
 # Below this radius, expm1(2r) / 2 is within 1% of r.
 GENTLE_RADIUS = 0.009
@@ -193,15 +198,16 @@ def _angle(rules: Rules, node: Node, x: Ball) -> Ball:
     frequencies that the truth holds ready. Those fall from 1, so none is below its angle's share of the
     largest angle."""
     angle = node.args[0]
-    if is_rough(angle) or patterns.core(angle).op == "input":
-        return x
     size = abs(finite_part(x.value))
+    if is_rough(angle) or patterns.core(angle).op == "input":
+        return widen(x, size * (TURN_ROUNDINGS * rules.fine)) if rules.wide == FLOAT32 else x
     error = size * table_steps(size / (peak(size) or 1.0)) * rules.fine
     return widen(Ball(x.value, lost_by(angle)) if angle.constant else x, error)
 
 
 def _wave(rules: Rules, node: Node, x: Ball) -> Ball:
-    return _step(rules, node.params[0].function, (x,), node.value, _angle(rules, node, x).radius, floor=True)
+    spread = radius_of(_angle(rules, node, x)) + WAVE_FLOOR_ROUNDINGS * rules.fine
+    return _step(rules, node.params[0].function, (x,), node.value, spread, floor=False)
 
 
 def _tangent(rules: Rules, node: Node, x: Ball) -> Ball:

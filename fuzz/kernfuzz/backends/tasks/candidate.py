@@ -79,6 +79,7 @@ def candidate_target(task: Task, path: Path) -> Target:
         requires="cuda",
         mutates=[each.name for each in task.plan.arguments if each.mutated],
         precision=PRECISION,
+        default_stream=True,  # a task runs on no other, and most candidates launch with no stream named
         max_elements=task.max_elements,
     )(Candidate(task, path))
     declared.file, declared.reference = str(path.resolve()), Function.of(task.run_reference, "the reference")
