@@ -347,7 +347,8 @@ def test_reruns_whose_noise_cancels_still_leave_room_for_a_declared_matmul(expec
 
 def test_fp8_is_computed_in_float32(expect, passes):
     x = oracles.round_to(NORMAL, "float8_e4m3fn")
-    expected, exact = expect(lambda x: x @ x.T, x, dtype="float8_e4m3fn"), x.astype(float) @ x.astype(float).T
+    expected = expect(lambda x: (x * x).sum(1), x, dtype="float8_e4m3fn")
+    exact = np.square(x.astype(float)).sum(1)
     assert passes(exact, expected, "float8_e4m3fn")
     assert not passes(exact * 1.001, expected, "float32")
 
