@@ -1,7 +1,6 @@
-"""An H100's tensor cores in numpy, bit for bit. The check `tensor-cores` holds this to the device.
+"""An H100's tensor cores in numpy, bit for bit. The check `tensor-cores-model` holds this to the device.
 
-The method and its figures are those of "MMA-Sim: Bit-Accurate Reference Model of Tensor Cores and
-Matrix Cores" (Xie et al., 2025).
+The way that they add, and its figures, are known from Microsoft's MMA-Sim.
 """
 
 import numpy as np
