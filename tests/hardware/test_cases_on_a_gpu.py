@@ -9,6 +9,7 @@ import pytest
 import kernfuzz as kf
 from kernfuzz.backends.interface import Backend
 from kernfuzz.backends.launch_errors import LaunchError
+from kernfuzz.campaign.unexamined import _offsets
 from kernfuzz.checks.call import IN_A_GRAPH
 from kernfuzz.checks.caller import UNWATCHED
 from kernfuzz.checks.runner import Runner
@@ -59,6 +60,14 @@ def test_a_pass_on_a_gpu_names_what_only_the_simulator_sees(monkeypatch, device)
     monkeypatch.setattr(Backend, "device", device)
     runner, calls = prepared(lambda x: x + x)
     assert (UNWATCHED in runner.run(calls[0]).limits) is (device != "cpu")
+
+
+@pytest.mark.parametrize(("where", "rows", "gaps"), [("cuda", 2**20, 1), ("cuda", 4, 0), ("cpu", 2**20, 0)])
+def test_a_gpu_leaves_offsets_past_32_bits_unexamined(where, rows, gaps):
+    op = kf.op(x=kf.Tensor(kf.Dim("rows", 1, rows), kf.Dim("columns", 1, 2**16)))(lambda x: x)
+    space = space_of(kf.target(op, backend="numpy", name="kernel")(lambda x: x))
+    tally = SimpleNamespace(where={where: 1}, reach=SimpleNamespace(space=space, vast=set()))
+    assert len(list(_offsets(tally))) == gaps
 
 
 @pytest.mark.parametrize("by_the_flag", [True, False])

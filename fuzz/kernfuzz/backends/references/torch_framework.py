@@ -28,17 +28,22 @@ class Confined(TorchFunctionMode):
         self._device = device
         self._copies: dict[Any, Any] = {}  # of the tensors that the code holds on a GPU
 
-    def _brought(self, tensor: Any) -> Any:
-        if tensor.is_cpu or tensor.is_meta or tensor.device == self._device:
-            return tensor
-        if tensor not in self._copies:
-            self._copies[tensor] = tensor.to(self._device)
-        return self._copies[tensor]
+    def _brought(self, value: Any) -> Any:
+        """This runs for every op, where torch's own walk over arguments would cost several times the op."""
+        if type(value) in (tuple, list):
+            return type(value)(map(self._brought, value))
+        if not isinstance(value, torch.Tensor) or value.is_cpu or value.is_meta:
+            return value
+        if value.device == self._device:
+            return value
+        if value not in self._copies:
+            self._copies[value] = value.to(self._device)
+        return self._copies[value]
 
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), options: dict[str, Any] | None = None
     ) -> Any:
-        args, options = tree_map_only(torch.Tensor, self._brought, (args, options or {}))
+        args, options = self._brought(args), {key: self._brought(v) for key, v in (options or {}).items()}
         if function in (torch.Tensor.cuda, torch.Tensor.cpu):
             return args[0]
         if function is torch.Tensor.to and isinstance((*args, None)[1], str | int | torch.device):
