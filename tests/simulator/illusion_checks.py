@@ -286,6 +286,13 @@ def test_attention_runs_though_only_a_kernel_for_gpus_is_allowed():
     assert got.is_cuda and torch.allclose(got, attend(q, q, q), atol=1e-5)
 
 
+def test_a_recurrent_module_goes_to_the_gpu_in_a_torch_with_cudnn(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: True)
+    monkeypatch.setattr(torch, "_use_cudnn_rnn_flatten_weight", lambda: True)
+    monkeypatch.setattr("torch.backends.cudnn.rnn.get_cudnn_mode", lambda mode: 2)
+    assert torch.nn.LSTM(3, 4).cuda()(on_gpu(5, 3))[0].is_cuda
+
+
 def test_what_needs_a_real_device_is_a_skip():
     with pytest.raises(Skip, match="CUDA graphs"):
         torch.cuda.CUDAGraph()

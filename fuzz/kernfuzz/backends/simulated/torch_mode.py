@@ -148,6 +148,11 @@ def _record_stream(_: _Function, tensor: Any, stream: Any) -> None:
     """Every stream is idle by the time that a call returns, so no memory needs to be held for one."""
 
 
+@rule(torch._cudnn_rnn_flatten_weight)
+def _flatten_weights(_: _Function, *args: Any, **options: Any) -> None:
+    """A torch with cuDNN packs an RNN's weights when they reach the GPU. The CPU needs no packing."""
+
+
 @rule(_Tensor.__repr__)
 def _repr(show: _Function, tensor: Any, **options: Any) -> str:
     text: str = show(tensor, **options)
