@@ -110,7 +110,7 @@ CHECKS = (
     ),
     Check("field-attention", _named("field_faults", "faulty_cudnn_attention"), cases=20, release=TORCH),
     Check("field-alignment", _named("field_faults", "faulty_unaligned_attention"), cases=20, release=TORCH),
-    Check("field-compiled", _named("field_faults", "faulty_compiled_gradient"), cases=20, release=TORCH),
+    Check("field-compiled", _named("compiled", "faulty_compiled_gradient"), cases=20, release=TORCH),
     Check("field-vector", _named("field_faults", "faulty_jax_vector_product"), release=JAX),
     Check("field-pooling", _named("field_faults", "faulty_channels_last_pool"), release=TORCH),
     Check("field-sums", _named("field_faults", "faulty_cumsum", "faulty_gather"), release=TORCH),

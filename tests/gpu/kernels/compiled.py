@@ -33,3 +33,11 @@ kf.target(double, name="graphed", **GRAPHED)(lambda x: in_a_graph(x))
 # torch 2.11's compiled backward pass faults on an upstream gradient that is not aligned.
 ALIGNED = {"grads": ["x"], "inputs": {"grad_out": kf.Input(aligned=True)}}
 kf.target(double, name="graphed_backward", **ALIGNED, **GRAPHED)(lambda x: in_a_graph(x))
+
+
+@kf.target(
+    double, grads=["x"], dims={"size": 64}, inputs={"x": kf.Input(aligned=True, values="ones")}, **DENSE
+)
+def faulty_compiled_gradient(x):
+    """Its backward pass takes the upstream gradient to be aligned."""
+    return in_a_graph(x)

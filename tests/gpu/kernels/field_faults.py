@@ -1,10 +1,7 @@
 """Faults of torch 2.11 and jax 0.11 on a Hopper GPU. Each declaration leads to its fault, to save time."""
 
-import functools
-
 import numpy as np
 import torch
-from doubling import DENSE, double
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -60,19 +57,6 @@ def faulty_cumsum(x):
 @kf.target(ops.gather, backend="torch", dtypes=["bfloat16"], grads=["x"], dims={"cols": 2, "picks": 1024})
 def faulty_gather(x, index):
     return x.gather(-1, index)
-
-
-@functools.cache
-def graphed():
-    return torch.compile(lambda x: x + x, mode="reduce-overhead")
-
-
-@kf.target(
-    double, grads=["x"], dims={"size": 64}, inputs={"x": kf.Input(aligned=True, values="ones")}, **DENSE
-)
-def faulty_compiled_gradient(x):
-    """Its backward pass takes the upstream gradient to be aligned."""
-    return graphed()(x)
 
 
 @kf.target(ops.matmul, backend="jax", dtypes=["bfloat16"], dims={"m": 255, "k": 8, "n": 1})

@@ -11,11 +11,13 @@ def softmax(x, out, columns, PADDING: tl.constexpr):
 
 
 class ModelNew(torch.nn.Module):
+    padding = -torch.inf
+
     def __init__(self, columns):
         super().__init__()
         self.gain = torch.nn.Parameter(torch.randn(columns))
 
     def forward(self, x):
         out = x.new_empty(x.shape)
-        softmax[(len(x),)](x.contiguous(), out, x.shape[1], -torch.inf)
+        softmax[(len(x),)](x.contiguous(), out, x.shape[1], self.padding)
         return out * self.gain
