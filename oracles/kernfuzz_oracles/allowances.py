@@ -11,9 +11,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .expected import Expected, ask
+from .expected import Expected, ask, budget_of
 from .graph.ball import distance
 from .graph.rules import JUMP
+
+UNSTEADY = "unsteady step"
 
 
 @attrs.frozen
@@ -26,6 +28,15 @@ class Allowance:
     with_tolerance: bool = True
     # Where it is the budget of the same steps with larger errors: the question that gives that budget.
     question: str = ""
+    # Where it lets a result be NaN or infinite, if that does not come from the reruns of its `question`.
+    nonfinite: Callable[[Expected], Any] | None = None
+
+    def lets_overflow(self, expected: Expected, largest: float) -> Any:
+        """The elements that may be NaN or infinite by it, in an output that holds at most `largest`."""
+        if self.nonfinite:
+            return np.False_ if (where := self.nonfinite(expected)) is None else where
+        budget = budget_of(expected) if self.name == UNSTEADY else ask(expected, self.question)
+        return budget.may_exceed(largest) if budget else np.False_
 
 
 def _wider(name: str, question: str) -> Allowance:
@@ -39,7 +50,7 @@ def _anything(where: Any) -> Any:
     return np.where(where, np.inf, 0.0) if where is not None and np.any(where) else None
 
 
-def _nonfinite(where: Callable[[Expected], Any]) -> Callable[[Expected, np.ndarray, Any], Any]:
+def _nonfinite(name: str, where: Callable[[Expected], Any]) -> Allowance:
     """NaN and infinity are legal at these elements. A finite result must still be right."""
 
     def radius(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
@@ -47,7 +58,7 @@ def _nonfinite(where: Callable[[Expected], Any]) -> Callable[[Expected, np.ndarr
         excused = where(expected) if odd.any() else None
         return None if excused is None else _anything(excused & odd)
 
-    return radius
+    return Allowance(name, radius, nonfinite=where)
 
 
 def _vanished(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
@@ -89,11 +100,21 @@ ALLOWANCES = (
     # The reruns settle each tie or rounding boundary by a coin, and a kernel settles them all by one rule.
     _wider("like choices", "choices"),
     # One output is infinite as it is stored, and a kernel may compute other results from what it stored.
-    Allowance("stored overflow", lambda expected, got, so_far: _anything(ask(expected, "stored"))),
+    Allowance(
+        "stored overflow",
+        lambda expected, got, so_far: _anything(ask(expected, "stored")),
+        nonfinite=lambda expected: ask(expected, "stored"),
+    ),
     # A divisor beyond the range of compute is infinite once it is rounded.
     Allowance("vanished quotient", _vanished, with_tolerance=False),
     # A backward pass takes exp(score − lse) from operands that it scales and rounds, and the forward's lse.
-    Allowance("recomputed scores", _rescored, with_tolerance=False, question="rescored"),
+    Allowance(
+        "recomputed scores",
+        _rescored,
+        with_tolerance=False,
+        question="rescored",
+        nonfinite=lambda expected: ask(expected, "rescored") and ask(expected, "vast scores"),
+    ),
     # Blocks of a softmax are merged by a sigmoid s, and autodiff takes its slope as s · (1 − s).
     _wider("merged blocks", "merged"),
     # Linear attention with states never forms the scores q·k, so their errors do not cancel.
@@ -120,16 +141,16 @@ ALLOWANCES = (
     _wider("fp8 sums", "fp8"),
     # Three products in tf32 stand in for one in float32, and lose its last two or three bits.
     _wider("split product", "split"),
+    # Rounding may take a step to a pole or out of range. It widens no budget, which is then infinite already.
+    Allowance(UNSTEADY, lambda expected, got, so_far: None),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
-    Allowance("float16 operand", _nonfinite(lambda expected: ask(expected, "narrow operand"))),
+    _nonfinite("float16 operand", lambda expected: ask(expected, "narrow operand")),
     # Autograd keeps each gradient on the way in float16, and one does not fit.
-    Allowance("float16 gradient", _nonfinite(lambda expected: ask(expected, "narrow gradient"))),
+    _nonfinite("float16 gradient", lambda expected: ask(expected, "narrow gradient")),
     # The truth spells a sigmoid with an exp that overflows, and autograd multiplies that by zero.
-    Allowance("spelled sigmoid", _nonfinite(lambda expected: ask(expected, "spelled sigmoid"))),
+    _nonfinite("spelled sigmoid", lambda expected: ask(expected, "spelled sigmoid")),
     # The inputs that an element depends on are so large that each way to arrange it overflows somewhere.
-    Allowance(
-        "extreme inputs", _nonfinite(lambda expected: expected.may_overflow and expected.may_overflow())
-    ),
+    _nonfinite("extreme inputs", lambda expected: expected.may_overflow and expected.may_overflow()),
 )
 
 # These two choose among right answers, so the comparison applies them before it measures.

@@ -15,7 +15,7 @@ import numpy as np
 from .graph import patterns
 from .graph.ball import finite_part, is_exact, peak
 from .graph.node import Node, ancestors
-from .graph.rules import REACH, Rules
+from .graph.rules import HEADROOM, REACH, Rules
 from .primitives.arithmetic import APPROXIMATE_ROUNDINGS
 from .primitives.functions import TRANSCENDENTAL_ROUNDINGS
 from .readings.bound import Extra, bounds
@@ -118,6 +118,10 @@ class Results:
             self._reruns[count] = reruns(self.nodes, self.kept, self.rules, count, self.extra)
         return self._reruns[count]
 
+    @functools.cached_property
+    def wary_reruns(self) -> dict[Node, Runs | None]:
+        return reruns(self.nodes, self.kept, self.rules, CONFIRMING, self.extra, wary=True)
+
 
 @attrs.define(eq=False, slots=False)
 class Budget:
@@ -158,6 +162,11 @@ class Budget:
         """A share of the value that every radius above reaches, known without any of them."""
         return min(_surely_off(self.node, self.results.rules), self._least_share / 2)
 
+    def may_exceed(self, largest: float) -> Any:
+        """Where an honest kernel may get NaN, or come near this size, as far as reruns can tell."""
+        runs = self.results.wary_reruns[self.node]
+        return ~(abs(np.asarray([self.node.value] if runs is None else runs)).max(0) < largest / HEADROOM)
+
     @property
     def _least_share(self) -> float:
         return (FLOOR_FINE * self.results.rules.fine + FLOOR_UNITS * self.results.coarsest_unit) / REACH
@@ -197,3 +206,6 @@ class Stretched:
     @property
     def confirmed(self) -> Any:
         return np.minimum(self.budget.bound, self.stretch(self.budget.confirmed))
+
+    def may_exceed(self, largest: float) -> Any:
+        return self.budget.may_exceed(largest)

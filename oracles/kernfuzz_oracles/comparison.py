@@ -8,12 +8,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
+from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX, UNSTEADY
 from .budget import Budget, Stretched
 from .expected import Expected, ask, budget_of
 from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
 from .graph.ball import Ball, peak
-from .graph.rules import REACH, flushes
+from .graph.rules import HEADROOM, REACH, flushes
 from .primitives.ordering import Ties
 from .winners import MIXED, Contest
 
@@ -212,7 +212,9 @@ def compare(
             if comparison.failed:
                 comparison = _with_allowances(got, expected, budget.confirmed, tolerance)
                 comparison = attrs.evolve(comparison, estimated=comparison.failed)
-        return comparison if comparison.failed else _with_whole_shares(got, expected, comparison)
+        for further in (_with_numbers, _with_whole_shares):
+            comparison = comparison if comparison.failed else further(got, expected, comparison)
+        return comparison
 
 
 def widest(got: np.ndarray, expected: Expected, *, rtol: float | None, atol: float | None) -> np.ndarray:
@@ -266,6 +268,30 @@ def _with_allowances(
     return attrs.evolve(comparison, allowances=(*comparison.allowances, *used)) if used else comparison
 
 
+def _failing(comparison: Comparison, ratios: np.ndarray, **why: Any) -> Comparison:
+    worst = tuple(map(int, np.unravel_index(ratios.argmax(), ratios.shape)))
+    return attrs.evolve(comparison, ratios=ratios, ratio=float(ratios.max()), worst=worst, **why)
+
+
+def _with_numbers(got: np.ndarray, expected: Expected, comparison: Comparison) -> Comparison:
+    """A bound that has piled up beyond the output's range admits any number. It is no reason for NaN or an
+    infinity, which need an allowance there as anywhere."""
+    if not is_float(got.dtype) or np.isfinite(got).all():
+        return comparison
+    largest = format_of(got.dtype).largest
+    odd = ~np.isfinite(got) & (abs(comparison.value) < largest / HEADROOM) & (comparison.allowed > largest)
+    if expected.unspecified is not None:
+        odd &= ~expected.unspecified
+    used = dict.fromkeys(comparison.allowances)
+    # First those that need no reruns, and then the plain reruns.
+    for allowance in sorted(ALLOWANCES, key=lambda each: (not each.nonfinite, each.name != UNSTEADY)):
+        if odd.any() and (excused := odd & allowance.lets_overflow(expected, largest)).any():
+            odd, used[allowance.name] = odd & ~excused, None
+    if odd.any():
+        return _failing(comparison, np.where(odd, np.inf, comparison.ratios), nonfinite=True, estimated=True)
+    return attrs.evolve(comparison, allowances=tuple(used))
+
+
 def shared_error(
     expected: Expected, dtype: np.dtype[Any]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
@@ -292,8 +318,7 @@ def _with_whole_shares(got: np.ndarray, expected: Expected, comparison: Comparis
         return comparison
     ratios = np.array(comparison.ratios)
     ratios.reshape(-1)[members] = np.where(over > 1, over, ratios.reshape(-1)[members])
-    worst = tuple(map(int, np.unravel_index(ratios.argmax(), got.shape)))
-    return attrs.evolve(comparison, ratios=ratios, ratio=float(ratios.max()), worst=worst, unshared=True)
+    return _failing(comparison, ratios, unshared=True)
 
 
 def _compare(got: np.ndarray, expected: Expected, radius: Any, tolerance: _Tolerance | None) -> Comparison:

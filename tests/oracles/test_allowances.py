@@ -142,6 +142,9 @@ CASES = {
         lambda x: x / (1 + np.exp(-x)), [-100, 0], [NAN, 0.5], [[1, 0.5], [0, NAN]], upstream=[1, 1]
     ),
     "extreme inputs": case(lambda x: x * 0.3, [3e37, 1], [NAN, 0.3], [[9e36, NAN], [1e36, 0.3]]),
+    "unsteady step": case(
+        lambda x: 1 / (x * 1.1 - 1.1 + 1e-9), [1, 2], [INF, 1 / 1.1], [[1e9, INF], [1e9, NAN]]
+    ),
     TIED_INDEX: case(lambda x: np.argmax(x), [7, 0, 7], 2, [1]),
     ANY_WINNER: case(lambda x: oracles.any_winner(np.zeros(1), [0, 0], x), [3, 4], [3], [[7]]),
 }

@@ -156,3 +156,25 @@ def test_a_sigmoid_that_is_shut_by_less_than_its_operands_error_may_be_open(expe
 
     assert may_be_open([2304.0, 2432.0], 0)
     assert not may_be_open([23.0, 24.25], 9)
+
+
+def echoes(x):
+    """Each step triples the bound and leaves the value, and the result is no larger than its own errors."""
+    y = x
+    for _ in range(140):
+        y = 2 * y - y
+    return y - x
+
+
+@pytest.mark.parametrize(("got", "legal"), [(0.0, True), (1e30, True), (np.nan, False), (-np.inf, False)])
+def test_a_bound_that_has_only_piled_up_admits_any_number_and_nothing_else(expect, got, legal):
+    expected = expect(echoes, [0.3, 1.7])
+    assert np.isinf(expected.radius).all()
+    comparison = oracles.compare(np.float32([0, got]), expected)
+    assert comparison.wrong.tolist() == [False, not legal]
+    assert comparison.nonfinite == comparison.estimated == (not legal)
+
+
+def test_an_overflow_behind_an_infinite_bound_is_counted_by_its_cause(expect):
+    comparison = oracles.compare(np.float32([np.nan]), expect(lambda x: x * x / x, [1e30]))
+    assert (comparison.failed, comparison.allowances) == (False, ("extreme inputs",))

@@ -95,6 +95,14 @@ def hostile(x):
 def crash(x):
     return ctypes.string_at(0) if FAULTY else 2 * x
 
+def echo(x):
+    """Its bound is infinite, and its value no larger than its errors."""
+    return functools.reduce(lambda y, _: 2 * y - y, range(140), x) - x
+
+@target(kf.op(x=kf.Tensor(2, values="normal"))(echo))
+def unbounded(x):
+    return x * (np.nan if FAULTY else 0)
+
 @target()
 def narrow(x):
     return (2 * x).astype(np.float16 if FAULTY else np.float32)
@@ -137,6 +145,7 @@ FAILURES = {
     "mixed_row": "FAILED (values)",
     'it\'s """ \\': "ValueError: no",
     "crash": "Segmentation fault",
+    "unbounded": "got nan",
     "narrow": "FAILED (dtype)",
     "batch": "FAILED (relation batch_invariant)",
     "baseline": "FAILED (baseline)",

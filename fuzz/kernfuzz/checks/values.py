@@ -68,6 +68,8 @@ def check_values(trial: Trial) -> Failure | None:
     message = _worst_element(name, call.outputs[name], expectation.everything[name].value, comparison)
     if comparison.unshared:
         message += "; the gradients of the elements that tie for this maximum do not add up to the whole"
+    elif comparison.estimated and comparison.nonfinite:
+        message += f"; no step comes near a pole or an overflow in {CONFIRMING} noisy reruns of the truth"
     elif comparison.estimated:
         message += f"; the ± is an estimate, confirmed by {CONFIRMING} noisy reruns"
     if name in expectation.gradients:

@@ -1,5 +1,7 @@
 """The lines of a script that tell the finding's failure from a pass."""
 
+from typing import Any
+
 import attrs
 import numpy as np
 
@@ -41,12 +43,23 @@ def _expected(writer: CallWriter, name: str) -> Expected:
     return (expectation.afresh() if expectation.afresh else expectation).everything[name]
 
 
+def _refused(writer: CallWriter, name: str) -> Any:
+    """Where the kernel gave NaN or an infinity, and nothing allowed that."""
+    seen = writer.observed.outputs.get(name)
+    if seen is None or seen.shape != _expected(writer, name).value.shape or np.isfinite(seen).all():
+        return np.False_
+    return ~np.isfinite(seen) & writer.observed.expectation.compare(name, seen).wrong
+
+
 def _allowed(writer: CallWriter, name: str) -> np.ndarray:
     observed, expected, rule = writer.observed, _expected(writer, name), rule_for(writer.target, name)
     like = observed.outputs.get(name)
     if like is None or like.shape != expected.value.shape:
         like = np.ones(expected.value.shape, observed.dtype_of(name))
-    return np.array(np.broadcast_to(widest(like, expected, rtol=rule.rtol, atol=rule.atol), like.shape))
+    allowed = np.array(np.broadcast_to(widest(like, expected, rtol=rule.rtol, atol=rule.atol), like.shape))
+    if (refused := _refused(writer, name)).any():  # a script lets anything pass an infinite budget
+        allowed[refused] = np.minimum(allowed[refused], format_of(like.dtype).largest / 2)
+    return allowed
 
 
 def _shares(writer: CallWriter, name: str, got: str, symptom: str) -> Assertion | None:
@@ -92,7 +105,7 @@ def _legal_answers(writer: CallWriter, name: str, got: str, allowed: np.ndarray)
         beyond = beyond | (
             np.isfinite(expected.value) & (abs(expected.value) + allowed > format_of(stored).largest)
         )
-    if beyond.any():
+    if (beyond := beyond & ~_refused(writer, name)).any():
         lines.append(f"truth = accept_overflow({got}, truth, {array_source(np.asarray(beyond))})")
     return lines
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..formats import Format, nearest
 from ..graph import patterns
-from ..graph.ball import Ball, distance, finite_part, peak, spread_to
+from ..graph.ball import Ball, distance, finite_part, peak, radius_of, spread_to
 from ..graph.node import PRIMITIVES, Node, read
 from ..graph.rules import HEADROOM, REACH, Rules, flushes
 from ..primitives.moves import positions_in
@@ -93,11 +93,12 @@ def _lined_up(runs: Runs, rank: int) -> np.ndarray:
     return array.reshape(len(array), *(1,) * (rank + 1 - array.ndim), *array.shape[1:])
 
 
-def _as_operand(state: _Reruns, jumps: bool) -> Ball:
+def _within(state: _Reruns, spreads: float) -> Ball:
+    """The truth's value, with a reach of so many spreads."""
     ball, runs = state.ball, state.runs
-    if runs is None or not jumps:
+    if runs is None or not spreads:
         return ball
-    radius = np.sqrt(spread_of(ball.value, runs)) * (JUMP_SPREADS / REACH)
+    radius = np.sqrt(spread_of(ball.value, runs)) * (spreads / REACH)
     return Ball(ball.value, radius, least=ball.least)
 
 
@@ -249,8 +250,16 @@ def _one_by_one(node: Node, columns: list[Runs | None], count: int, narrow: Form
 
 
 def reruns(
-    nodes: Sequence[Node], targets: Collection[Node], rules: Rules, count: int, extra: Extra | None = None
+    nodes: Sequence[Node],
+    targets: Collection[Node],
+    rules: Rules,
+    count: int,
+    extra: Extra | None = None,
+    *,
+    wary: bool = False,
 ) -> dict[Node, Runs | None]:
+    """Noise never lands exactly on a pole, as a kernel's rounding can. So `wary` reruns are NaN wherever a
+    step has a pole or the end of its range within the estimate of its operands."""
     rules, unrounded = varied(rules, typical=True), varied(rules, typical=True, matmul=None)
     logged = {patterns.under_log(node) for node in nodes if patterns.is_log(node)}
 
@@ -268,7 +277,7 @@ def reruns(
 
     def step(node: Node, *states: _Reruns) -> _Reruns:
         row, narrow = PRIMITIVES[node.op], _operand_format(node, rules)
-        operands = [_as_operand(state, row.jumps) for state in states]
+        operands = [_within(state, JUMP_SPREADS * row.jumps) for state in states]
         own = ball_from(unrounded if narrow else rules, extra, node, *operands)
         if node.value.dtype.kind != "f":
             return _Reruns(own, None)
@@ -299,6 +308,9 @@ def reruns(
                 _one_way(runs, drifted / 2)
             if own.least >= 0:
                 np.abs(runs, out=runs)
+        if wary and runs is not None:
+            worst = ball_from(rules, extra, node, *(_within(state, SPREADS) for state in states))
+            runs = np.where(np.isinf(radius_of(worst)), np.nan, runs)
         ball = Ball(node.value, least=own.least, whole=None if runs is None else False)
         return _Reruns(ball, runs, mass, _drift(node, states, rules))
 
