@@ -79,6 +79,8 @@ def rejected(error: BaseException) -> kernfuzz_oracles.Discard:
     return kernfuzz_oracles.Discard(f"implied, as the reference raises {type(error).__name__}{place}")
 
 
+# XLA puts a whole traceback before an error from a callback, such as the Pallas interpreter raises.
+_CALLBACKS_FRAMES = re.compile(r"\A.*error calling callback: Traceback.*\n(?: +.*\n)*")
 # What torch adds to every error of CUDA.
 _TORCHS_ADVICE = re.compile(r"\n(Search for `cuda|CUDA kernel errors might be asynchronously).*", re.DOTALL)
 
@@ -89,7 +91,7 @@ def _message(error: Any) -> str:
     For a fault in a function that the kernel calls, the cause is in the error that it wraps.
     """
     if not _is_tritons(error):
-        return _TORCHS_ADVICE.sub("", str(error)).strip()
+        return _CALLBACKS_FRAMES.sub("", _TORCHS_ADVICE.sub("", str(error))).strip()
     line = "".join(error.src.split("\n")[error.node.lineno - 1 : error.node.lineno]).strip()
     return f"{error.error_message or _message(error.__cause__ or '')}, in `{line}`"
 

@@ -8,14 +8,18 @@ from importlib.util import find_spec
 
 import pytest
 
+from kernfuzz.errors import headline
+
 # Each kernel runs once in each DMA order, on one case. Both libraries are first imported inside a call.
 HARNESS = """
 import json, sys
 import numpy as np
-from kernfuzz.backends import interpreters
+from kernfuzz.backends import interpreters, poison
 from kernfuzz.declare.options import Skip
 
 def observe(name, stress):
+    poison.poison_heap(poison.FILLS["large" if stress and "swallowed" in name else "nan"], ())
+    poison.stop_poisoning()
     try:
         with interpreters.Watch("cpu", stress) as watch:
             try:
@@ -112,6 +116,16 @@ def add_one(x, out):
 def scratch(x, out, memory, semaphore):
     out[...] = memory[...]
 
+def swallowed(x, out):
+    out[...] = jnp.where(out[...] > 0, 7, x[...])
+
+def swallowed_padding(x, out):
+    out[...] = jnp.full(out.shape, jnp.where(x[jnp.arange(32), :] > 2, 7, x[0, 0]).max())
+
+def unawaited(x, out, memory, semaphore):
+    pltpu.make_async_copy(x, memory, semaphore).start()
+    out[...] = jnp.ones_like(out)
+
 def beside_a_dma(x, out, memory, semaphore):
     copy = pltpu.make_async_copy(x.at[0:8], memory.at[0:8], semaphore)
     copy.start()
@@ -141,6 +155,9 @@ KERNELS = {
     "asks_to_be_interpreted": call(double, interpret=True),
     "no_kernel": lambda: jnp.ones(1) * 7,
     "scratch": call(scratch, **DMA),
+    "swallowed": call(swallowed),
+    "swallowed_padding": call(swallowed_padding, in_specs=[pl.BlockSpec((32, 128), lambda: (0, 0))]),
+    "unawaited": call(unawaited, **DMA),
     "beside_a_dma": call(beside_a_dma, **DMA),
     "pipeline": call(pipeline, in_specs=DMA["in_specs"], out_specs=DMA["in_specs"][0]),
     "by_array": call(by_array),
@@ -212,7 +229,8 @@ def triton(shared_kernfuzz):
 def pallas(shared_kernfuzz):
     if not find_spec("jax"):
         pytest.skip("needs jax")
-    return observed(shared_kernfuzz, PALLAS, ["duplicates", *PALLAS_RUNS, *PALLAS_SKIPS])
+    faulty = ["duplicates", "swallowed", "swallowed_padding", "unawaited"]
+    return observed(shared_kernfuzz, PALLAS, [*faulty, *PALLAS_RUNS, *PALLAS_SKIPS])
 
 
 def cases(**tables):
@@ -231,6 +249,22 @@ def test_an_interpreters_defect_is_a_skip(request, library, name, reason):
     for seen in request.getfixturevalue(library)[name]:
         assert seen["result"].startswith("skip: ")
         assert reason in seen["result"]
+
+
+@pytest.mark.parametrize(("name", "interpreter"), [("swallowed", TPU), ("swallowed_padding", GENERIC)])
+def test_unwritten_memory_takes_each_calls_poison_though_the_kernel_is_traced_once(pallas, name, interpreter):
+    seen = [(each["result"], each["interpreter"]) for each in pallas[name]]
+    assert seen == [("1.0", interpreter), ("7.0", interpreter)]
+
+
+def test_a_dma_that_is_never_awaited_shows_when_it_runs_at_once(pallas):
+    assert "never waited for" in pallas["unawaited"][1]["race"]
+
+
+def test_an_error_in_a_callback_is_told_without_its_frames():
+    text = "INTERNAL: CpuCallback error calling callback: Traceback (most recent call last):\n"
+    text += '  File "jax/_src/callback.py", line 816, in _wrapped_callback\n' * 20 + "RuntimeError: Revisited"
+    assert headline(ValueError(text)) == "ValueError: RuntimeError: Revisited"
 
 
 def test_two_dmas_to_one_row_race_and_each_order_has_its_winner(pallas):

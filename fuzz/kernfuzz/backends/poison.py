@@ -27,6 +27,7 @@ NUMPY_CACHE_DEPTH, NUMPY_CACHE_BYTES = 7, 1024
 
 
 _perturbation = 0  # as glibc was last told
+_fill = FILLS["nan"]  # of the latest call
 
 
 def _perturb(setting: int) -> None:
@@ -38,6 +39,8 @@ def _perturb(setting: int) -> None:
 
 def poison_heap(byte: int, sizes: Collection[int]) -> None:
     """Have malloc fill what it returns. No framework can tell, so each picks its usual kernels."""
+    global _fill
+    _fill = byte
     for size in sizes:
         if 0 < size < NUMPY_CACHE_BYTES:
             block = np.frombuffer(bytes([byte]) * size, np.uint8)
@@ -45,6 +48,12 @@ def poison_heap(byte: int, sizes: Collection[int]) -> None:
             del cached
     # glibc fills with the complement of the low byte; the high bit keeps a zero from meaning "off".
     _perturb(0x100 | (byte ^ 0xFF))
+
+
+def unwritten(dtype: np.dtype) -> np.ndarray:
+    """One element of the latest call's dirty memory, for an interpreter that fills its own."""
+    element = np.full(dtype.itemsize, _fill, np.uint8)
+    return (element.astype(bool) if dtype.kind == "b" else element.view(dtype)).reshape(())
 
 
 def stop_poisoning() -> None:

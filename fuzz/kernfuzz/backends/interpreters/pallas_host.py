@@ -11,12 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax._src import dispatch
 from jax._src.interpreters import mlir
-from jax._src.pallas import pallas_call
-from jax._src.pallas.mosaic.interpret import interpret_pallas_call, race_detection_state, shared_memory
+from jax._src.pallas import pallas_call, primitives
+from jax._src.pallas.mosaic.interpret import interpret_pallas_call, race_detection_state, shared_memory, utils
 from jax.experimental.pallas import tpu as pltpu
 
+from kernfuzz.backends import poison
 from kernfuzz.backends.interpreters.imports import wrap
 from kernfuzz.backends.interpreters.pallas_interpreter import GENERIC_NAME, TPU_NAME
 from kernfuzz.backends.interpreters.pallas_kernels import Parameters, equations
@@ -26,6 +29,7 @@ from kernfuzz.errors import short_path
 
 COMPILED = "the kernel as compiled for a device: a Pallas interpreter ran it"
 RACES_AND_BOUNDS = "races, and accesses out of bounds: the generic Pallas interpreter sees neither"
+LEFT_OVER = "a semaphore is not zero when the kernel ends: some DMA or signal is never waited for"
 # Each DMA takes an entry of the vector clock, and a race between two that share one is missed. By default
 # they all share one. Here they take turns, so that happens only to DMAs about this many apart.
 CLOCK_ENTRIES = 1024
@@ -80,13 +84,19 @@ def _note_generic_launch() -> None:
     note_limits(COMPILED, RACES_AND_BOUNDS)
 
 
-def _generic(parameters: Parameters) -> Parameters:
+def _has_host() -> bool:
+    """Callbacks need it, and JAX_PLATFORMS may leave it out."""
     try:
-        jax.local_devices(backend="cpu")
-    except RuntimeError:  # JAX_PLATFORMS leaves out the host, which callbacks need
-        _note_generic_launch()
-    else:
+        return bool(jax.local_devices(backend="cpu"))
+    except RuntimeError:
+        return False
+
+
+def _generic(parameters: Parameters) -> Parameters:
+    if _has_host():
         jax.debug.callback(_note_generic_launch)  # a jitted kernel is traced once, and launched often
+    else:
+        _note_generic_launch()
     return parameters | {"interpret": GENERIC_NAME}  # any true value selects it
 
 
@@ -169,6 +179,33 @@ def _note_race(report: str) -> None:
         watch.race = watch.race or f"nothing orders {' and '.join(accesses) or 'two accesses'}"
 
 
+def _note_print(text: str = "", *more: Any, **options: Any) -> None:
+    """A semaphore that is left over is only printed too."""
+    if "has non-zero count" not in str(text):
+        print(text, *more, **options)
+        return
+    for watch in watches:
+        watch.race = watch.race or LEFT_OVER
+
+
+def _can_poison(dtype: Any) -> bool:
+    numeric = any(jnp.issubdtype(dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool))
+    return bool(watches) and numeric and jax.dtypes.itemsize_bits(dtype) >= 8 and _has_host()
+
+
+def _unwritten_value(original: Callable[..., Any], dtype: Any, *mode: Any, **named: Any) -> Any:
+    return poison.unwritten(np.dtype(dtype)) if _can_poison(dtype) else original(dtype, *mode, **named)
+
+
+def _unwritten_array(original: Callable[..., Any], shape: Any, dtype: Any, *mode: Any, **named: Any) -> Any:
+    """jax's own is always NaN, which a comparison swallows, or the largest integer, which a minimum does.
+    The case's poison is asked for at run time, since a jitted kernel is traced once."""
+    if not _can_poison(dtype):
+        return original(shape, dtype, *mode, **named)
+    element = jax.ShapeDtypeStruct((), dtype)
+    return jnp.full(shape, jax.pure_callback(lambda: poison.unwritten(element.dtype), element), dtype)
+
+
 def settle() -> None:
     """Wait for the case's launches. A failed one would otherwise fail every later launch too."""
     try:
@@ -184,4 +221,8 @@ wrap(shared_memory.SharedMemory, "get_random_virtual_device_id", _clock_entry)
 wrap(race_detection_state.RaceDetectionState, "check_read", _forgetting)
 wrap(race_detection_state.RaceDetectionState, "check_write", _forgetting)
 wrap(race_detection_state, "_slices_overlap", _overlap)
+wrap(utils, "get_uninitialized_value", _unwritten_value)
+wrap(utils, "get_uninitialized_array", _unwritten_array)
+wrap(primitives, "uninitialized_value", _unwritten_array)
 race_detection_state.print = _note_race
+interpret_pallas_call.print = _note_print
