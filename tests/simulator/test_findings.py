@@ -86,6 +86,15 @@ def test_atomics_and_stores_that_the_truth_lets_collide_pass(run, name):
     assert (run.target(name)["status"], list(run.target(name)["where"])) == ("passed", ["simulated GPU"])
 
 
+def test_a_saved_race_is_shown_at_the_lines_that_it_has_now(run, shared_kernfuzz):
+    def line(result):
+        return int(result.output.partition("program 0 stores table[0] at ")[2].split(",")[0].split(":")[1])
+
+    moved = shared_kernfuzz.write("\n" * 7 + KERNELS, "moved.py")
+    again = shared_kernfuzz("run", f"{moved}::racing", "--cases", 10, "--workers", 1, "--engine", "sampler")
+    assert again.finding("racing")["id"] == run.finding("racing")["id"] and line(again) == line(run) + 7
+
+
 def test_a_wait_that_cannot_end_is_a_hang_with_its_line(run):
     assert run.finding("waiting")["kind"] == "hang"
     assert "no program can go on: nothing changes for program 0 in the loop at kernels.py:" in run.output

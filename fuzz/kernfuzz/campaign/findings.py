@@ -14,7 +14,7 @@ from kernfuzz.data.verdict import CRASH, EXHAUSTS_MEMORY, HANG, Failure, Kind
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
 from kernfuzz.triage.attribute import attribute
-from kernfuzz.triage.capture import as_ordinary
+from kernfuzz.triage.capture import as_ordinary, portable
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.identity import same_fault
 from kernfuzz.triage.rerun import rerun
@@ -95,8 +95,10 @@ class Findings:
             wanted = finding.symptom == symptom and finding not in self._rerun and not finding.unfinished
             if wanted and finding.triggers and self.is_loadable(finding):
                 if (failure := rerun(worker, finding)[-1].failure) and failure.symptom == symptom:
-                    self._confirmed.append(finding)
-                    self.locate(failure, finding)
+                    # An edit may have moved the lines that it names.
+                    message = portable(failure.message) if _place_of(failure) else finding.message
+                    self._confirmed.append(current := attrs.evolve(finding, message=message))
+                    self.locate(failure, current)
                 self._rerun.add(finding)
         return [finding for finding in self._confirmed if finding.symptom == symptom]
 

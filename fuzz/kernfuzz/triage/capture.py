@@ -87,7 +87,7 @@ def source_of(profile: Profile) -> str:
     return "" if profile.installed or not profile.file else short_path(profile.file)
 
 
-def _portable(text: str) -> str:
+def portable(text: str) -> str:
     """A corpus is shared, so its paths start at the project or at the installed package."""
     text = re.sub(r"""[^\s"'(]*/(site|dist)-packages/""", "", text)
     return text if Path.cwd().parent == Path.cwd() else text.replace(f"{Path.cwd()}/", "")
@@ -127,10 +127,10 @@ def capture(worker: Worker, profile: Profile, calls: Sequence[Call], failure: Fa
         signature=profile.signature,
         kind=failure.kind,
         symptom=failure.symptom,
-        message=_portable(failure.message),
+        message=portable(failure.message),
         dims=profile.space.active(dims),
         shapes=shapes | {name: list(a.shape) for name, a in cases[-1].literals.items() if name in shapes},
-        log=_portable(failure.log),
+        log=portable(failure.log),
         fresh=len(calls) > 1,
         where=where or facts["device"],
         environment=facts,
