@@ -112,6 +112,14 @@ def test_memory_that_a_kernel_may_not_touch(extension, watch, how, words):
     assert fault.kind == "out-of-bounds" and words in fault.message and line_of("the store") in fault.message
 
 
+def test_a_pointer_that_outlives_its_tensor_is_a_warning(extension, watch):
+    extension.scaled(ones(), 2, "kept", 32, 0)
+    assert not watch.warnings
+    extension.scaled(ones(), 2, "dead", 32, 0)
+    (warning,) = watch.warnings
+    assert "scale is given from, whose tensor no longer exists" in warning and not watch.faults
+
+
 def test_a_copy_that_is_too_long_is_stopped(extension, watch):
     with pytest.raises(Stopped, match="cudaMemcpy writes 20 bytes"):
         extension.scaled(ones(), 2, "long copy", 32, 0)

@@ -57,7 +57,10 @@ torch::Tensor scaled(torch::Tensor x, float by, std::string how, int threads, in
   if (how == "graph") cudaStreamBeginCapture(nullptr, cudaStreamCaptureModeGlobal);
   if (how == "blas") at::cuda::getCurrentCUDABlasHandle();
   float* to = how == "host" || how == "long" ? y.data_ptr<float>() : scratch;
-  scale<<<1, threads, shared>>>(x.data_ptr<float>(), to, count + (how == "long"));
+  auto copy = x.clone();
+  float* from = how == "dead" || how == "kept" ? copy.data_ptr<float>() : x.data_ptr<float>();
+  if (how == "dead") copy.reset();
+  scale<<<1, threads, shared>>>(from, to, count + (how == "long"));
   if (how == "forgiven") cudaGetLastError();
   cudaMemcpyAsync(y.data_ptr(), scratch, bytes + 4 * (how == "long copy"), cudaMemcpyDeviceToDevice);
   if (how != "freed") cudaFree(scratch);

@@ -201,6 +201,17 @@ def zero_then_add(total):
     tl.atomic_add(total, 1)
 
 
+@triton.jit
+def scoped(counts, SPREAD: tl.constexpr):
+    tl.atomic_add(counts + tl.program_id(0) * SPREAD + tl.zeros([4], tl.int32), 1, scope="cta")
+
+
+def test_an_atomic_for_one_program_is_a_warning_where_others_use_it(launch):
+    shared, own = (launch(scoped, 3, ints(3), spread) for spread in (0, 1))
+    assert ["whose scope is one program" in each for each in shared.warnings] == [True]
+    assert not (shared.faults or own.faults or own.warnings)
+
+
 def test_an_atomic_whose_result_is_unused_orders_nothing(launch):
     assert not launch(zero_then_add, 1, ints(1)).faults
     for schedule in SCHEDULES:

@@ -65,6 +65,11 @@ order = zeros(16, dtype=torch.int32)
 queue[(16,)](zeros(1, dtype=torch.int32), order)
 print(__name__, sys.argv[1:], "order", order.tolist())
 pad[(1,)](zeros(3), zeros(4))
+
+import kernfuzz as kf
+source = "__global__ void k(float* y) { extern __shared__ float s[]; y[0] = fmaxf(s[1], 0); }"
+if "--help" in sys.argv:
+    kf.CudaKernel(source, "k").launch(1, 1, zeros(1), shared=8)
 """
 
 
@@ -94,9 +99,11 @@ def test_a_script_with_its_arguments_a_seed_and_a_warning(kernfuzz):
     kernfuzz.write(SCRIPT, "script.py")
     plain = kernfuzz("simulate", "script.py", "--strict", "--help")
     assert plain.code == 0 and "__main__ ['--strict', '--help']" in plain.output, plain.output
-    assert "2 launches" in plain.output and "0 faults, 1 warning" in plain.output
+    assert "3 launches" in plain.output and "0 faults, 1 warning" in plain.output
     strict = kernfuzz("simulate", "--seed", 1, "--strict", "script.py")
     assert "only where its PTX runs; --threads runs it" in plain.output
+    unwritten = "whether an undefined value reaches a result: thread 0 of block 0 loads shared s[1]"
+    assert unwritten in plain.output and "undefined value reaches" not in strict.output
     assert strict.code == 2 and "warning: " in strict.output and "kernels.py:18" in strict.output
     first, second = (each.output.partition("order")[2].partition("]")[0] for each in (plain, strict))
     assert first != second

@@ -19,6 +19,11 @@ def note_limits(*sentences: str) -> None:
         watch.limits.update(sentences)
 
 
+def note_warnings(*sentences: str) -> None:
+    for watch in watches:
+        watch.warnings.update(sentences)
+
+
 @contextlib.contextmanager
 def disregarding() -> Iterator[None]:
     """Surrounds a call of something other than the kernel, whose warnings and lines are not the kernel's."""

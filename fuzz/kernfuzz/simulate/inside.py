@@ -18,8 +18,9 @@ from kernfuzz.declare.options import Skip
 from kernfuzz.errors import user_line
 from kernfuzz.simulate import journal
 from kernfuzz.simulate.journal import Topic
-from kernfuzz.simulator.report import Stopped
+from kernfuzz.simulator.report import RAN_AS_PTX, Stopped
 
+MOST_HINTS = 3
 _position = int(os.environ.get(journal.POSITION_VARIABLE, "0"))
 _watch = interpreters.Watch(
     "cpu",
@@ -32,6 +33,7 @@ _watch = interpreters.Watch(
     any_order=os.environ.get(journal.ANY_ORDER_VARIABLE) == "1",
 )
 _told: set[str] = set()  # the limits and configurations, which every launch would repeat
+_hinted: set[str] = set()
 
 
 def why_skipped(error: BaseException) -> str | None:
@@ -61,6 +63,11 @@ def _pass_on() -> None:
                 choices=tuned.choices,
                 stands_in=stands_in,
             )
+    for hint in _watch.hints:  # only a truth and a second poison could tell
+        if hint != RAN_AS_PTX and len(_hinted) < MOST_HINTS:
+            _hinted.add(hint)
+            _watch.limits.add(f"whether an undefined value reaches a result: {hint}")
+    _watch.hints.clear()
     for limit in sorted(_watch.limits - _told):
         _told.add(limit)
         journal.write(Topic.LIMIT, limit)

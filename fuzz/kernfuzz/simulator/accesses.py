@@ -30,6 +30,7 @@ class Site:
     observes: bool = False  # an atomic whose result is used, and so may be what a program waits on
     overwrites: bool = False  # an atomic that makes no use of what was there
     callers: tuple[Line, ...] = ()  # the calls that led to it, from the nearest
+    local: bool = False  # an atomic whose scope is one block, or one of Triton's programs
 
     @property
     def where(self) -> str:

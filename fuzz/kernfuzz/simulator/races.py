@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from kernfuzz.data.verdict import Failure, Kind
-from kernfuzz.simulator.accesses import Access
+from kernfuzz.simulator.accesses import Access, Action, Site
 from kernfuzz.simulator.contests import Touches, touches_of
 from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.ordering import Ordering
@@ -152,6 +152,24 @@ def _race(touches: Touches, any_order: bool, ordering: Ordering) -> tuple[int, i
         if chosen.any() and (pair := _unordered(touches, (first[chosen], second[chosen]), ordering)):
             return pair
     return None
+
+
+def beyond_their_scope(record: Sequence[Access], team: int, noun: str) -> Iterator[str]:
+    """A warning for atomics of one block's scope that meet another block's. NVIDIA's GPUs so far make all
+    atomics on global memory in one cache, so no update is lost there yet."""
+    by_site: dict[Site, list[Access]] = collections.defaultdict(list)
+    for access in record:
+        if access.site.local and access.site.action is Action.ATOMIC_UPDATE:
+            by_site[access.site].append(access)
+    for site, accesses in by_site.items():
+        cells = np.concatenate([each.addresses() for each in accesses])
+        teams = np.concatenate([each.actors // team for each in accesses])
+        order = np.argsort(cells)
+        if ((np.diff(cells[order]) == 0) & (np.diff(teams[order]) != 0)).any():
+            yield (
+                f"several {noun}s update one element by the atomic at {site.line}, whose scope is one {noun}:"
+                " CUDA does not make it atomic between them"
+            )
 
 
 def races_in(record: Sequence[Access], grid: Grid, any_order: bool, ordering: Ordering) -> Iterator[Failure]:

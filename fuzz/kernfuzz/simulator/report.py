@@ -8,6 +8,9 @@ from kernfuzz.data.verdict import Failure
 from kernfuzz.errors import short_path
 from kernfuzz.simulator.probes import Readings
 
+# The one hint that names no undefined value.
+RAN_AS_PTX = "the kernel ran from its PTX, after the compiler's later passes"
+
 
 class Line(NamedTuple):
     """A place in a kernel's source."""

@@ -36,6 +36,8 @@ def _same(old: np.ndarray, new: np.ndarray) -> bool:
 
 
 class Scheduler:
+    unwritten = 0  # the byte that fills a register until it is written
+
     def __init__(self, code: Code, memory: Memory) -> None:
         self.code, self.memory = code, memory
         self.taken: set[Edge] = set()

@@ -150,6 +150,21 @@ TWINS = {
         "stray load",
         r"thread 16 of block 0 loads x \+ 64 at kernel.cu:1, 1 past its last element",
     ),
+    "three neighbours that the compiler loads as four": (
+        """__shared__ __align__(16) int s[4]; if (t < 3) s[t] = x[t]; __syncthreads();
+        if (t == 9) s[3] = 1; y[blockIdx.x * 64 + t] = s[0] + s[1] + s[2] + (FAULT ? s[3] : 0);""",
+        "race",
+        r"thread 9 of block 0 stores shared s\[3\]",
+    ),
+    "a vector that is partly dropped": (
+        """if (t == 0) { int v[4]; extern __shared__ __align__(16) char s[]; int* own = (int*)s;
+        for (int i = 0; i < 8; ++i) own[i] = x[i];
+        asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]),
+            "=r"(v[3]) : "r"((int)__cvta_generic_to_shared(s + 16 + 16 * FAULT)) : "memory");
+        y[blockIdx.x] = v[0] + v[2]; }""",
+        "stray load",
+        r"loads shared s\[8\]",
+    ),
     "a vector at an odd address": (
         """int2 v = *(const int2*)(x + x[2 - FAULT]); y[blockIdx.x * 64 + t] = v.x + v.y;""",
         "misaligned",
@@ -200,6 +215,24 @@ def test_an_undefined_value_is_dirty_and_explained(cuda, body, words):
     assert (watch.faults, watch.hints) == ([], [words]) and 0x7B7B7B7B in y.tolist()
     watch, y = run(cuda, body, 0)
     assert (watch.faults, watch.hints) == ([], []) and y[:256].eq(1).all()
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("if (FAULT) atomicAdd_block(y, 1); else atomicAdd_block(y + blockIdx.x, 1);", "scope is one block"),
+        ("if (FAULT || t % 32 < 16) y[blockIdx.x * 64 + t] = __any_sync(0xFFFF, x[t]);", "leaves it out"),
+    ],
+)
+def test_what_cuda_leaves_undefined_and_a_gpu_forgives_is_a_warning(cuda, body, words):
+    (watch, _), (quiet, _) = run(cuda, body, 1), run(cuda, body, 0)
+    (warning,) = watch.warnings
+    assert words in warning and not (watch.faults or quiet.faults or quiet.warnings)
+
+
+def test_a_register_that_was_never_written_is_dirty(cuda):
+    body = "int v; if (t < 64 - FAULT) v = x[t]; y[blockIdx.x * 64 + t] = __shfl_xor_sync(~0u, v, 1);"
+    assert [0x7B7B7B7B in run(cuda, body, fault, fill=0x7B)[1].tolist() for fault in (0, 1)] == [False, True]
 
 
 def test_shared_memory_keeps_the_last_launchs_bytes(cuda):

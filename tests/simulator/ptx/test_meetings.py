@@ -36,6 +36,15 @@ TWINS = {
             } else if (warp == 1) { wait(b, i & 1); y[lane] = s[31 - lane]; arrive(b + 1); }""",
         ["race", "race", "race", "stuck", "race"],
     ),
+    "quarters of a warp, and a relay between them": (
+        """if (warp) return;
+        s[lane] = x[lane];
+        __syncwarp(0xFFu << (lane & 24));
+        if (fault != 1) __syncwarp(0x01010101u << lane % 8);
+        if (fault == 1) __syncwarp(0xFFFFu << (lane & 16));
+        y[lane] = s[31 - lane];""",
+        ["race"],
+    ),
     "a relay through a third warp": (
         """if (t < 2) start(b + t, 32);
         __syncthreads();

@@ -19,7 +19,7 @@ from kernfuzz.simulator.accesses import Action, Site
 from kernfuzz.simulator.memory import Memory
 from kernfuzz.simulator.ptx.kernel import Kernel, Launch, Module
 from kernfuzz.simulator.regions import Region
-from kernfuzz.simulator.report import NotModelled, Report, Terms
+from kernfuzz.simulator.report import RAN_AS_PTX, NotModelled, Report, Terms
 from kernfuzz.simulator.ttir import kernel as ttir
 
 # Each tensor that a launch writes is copied several times.
@@ -27,7 +27,6 @@ MOST_BYTES = 2**28
 # About the instructions of one thread. Triton's later stages take some twenty seconds over so many, for each
 # specialisation, which is most of a default run. Only a launch that works in place is worth that.
 MOST_THREAD_OPS = 2**14
-RAN_AS_PTX = "the kernel ran from its PTX, after the compiler's later passes"
 
 Contents = list[tuple[Region, np.ndarray]]
 

@@ -191,6 +191,10 @@ def _enter(loop: Loop, group: Group) -> None:
     group.scheduler.enter(loop)
 
 
+def _unwritten(held: np.dtype | None, group: Group) -> np.ndarray:
+    return np.full(8, group.scheduler.unwritten, np.uint8).view(np.uint64).astype(held)
+
+
 def _compared(loop: Loop, dtype: np.dtype, group: Group, left: np.ndarray, right: np.ndarray) -> None:
     group.scheduler.note_comparison(loop, left.view(dtype), right.view(dtype))
 
@@ -228,11 +232,12 @@ def program_of(entry: Run, parameters: list[int], registers: Registers) -> Progr
                 if run is not latch:
                     block.steps = [*block.steps, Step(functools.partial(_enter, loop), (GROUP,), NOWHERE)]
     ordered[0].parameters = parameters
-    # A register may be read before it is written, where its value does not matter.
+    # A register may be read before it is written: where its value does not matter, or by mistake.
     for number in live_registers(ordered)[ordered[0]] - {GROUP, *parameters}:
         if registers.initial[number] is None:
-            zero = np.zeros(1, registers.held[number])
-            ordered[0].steps.insert(0, Step(zero.view, (), number))
+            ordered[0].steps.insert(
+                0, Step(functools.partial(_unwritten, registers.held[number]), (GROUP,), number)
+            )
     gates = {block: run.gate for run, block in blocks.items() if run.gate}
     effects = {block: run.effect for run, block in blocks.items() if run.effect}
     return Program(assemble(ordered, registers.initial), gates, effects, loops)

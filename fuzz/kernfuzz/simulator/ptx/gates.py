@@ -130,16 +130,24 @@ class WarpGate(Gate):
 
     def admits(self, machine: "Machine", threads: np.ndarray, *values: np.ndarray) -> np.ndarray | None:
         mask = values[-1] if values else np.array([ALL_LANES], np.uint32)
-        history, admitted = machine.history, None
+        admitted = None
         if len(threads) < machine.living:
             warps = machine.warps_of(threads)
             awaited = machine.lanes[warps.numbers] & ~warps.present
             if awaited.any() and (waiting := awaited[warps.row] & mask).any():
                 admitted = waiting == 0
-                threads = threads[admitted]
+                threads, mask = threads[admitted], mask if len(mask) == 1 else mask[admitted]
         if len(threads):
-            machine.note(history.whole_warps if mask.min() == ALL_LANES else history.parts_of_warps, threads)
+            self._meet(machine, threads, mask)
         return admitted
+
+    def _meet(self, machine: "Machine", threads: np.ndarray, mask: np.ndarray) -> None:
+        machine.note_meeting(threads, mask)
+        if mask.min() != ALL_LANES and not (mask >> threads % WARP & 1).all():
+            machine.memory.report.warnings.add(
+                f"a lane runs {self.op.name}.sync at {self.op.line} with a mask that leaves it out,"
+                " which CUDA does not define"
+            )
 
     def admits_apart(
         self, machine: "Machine", waiting: Sequence[tuple[Block, np.ndarray]], *values: np.ndarray
@@ -151,5 +159,5 @@ class WarpGate(Gate):
         np.bitwise_or.at(present, unit, 1 << (threads % WARP).astype(np.int64))
         admitted = (machine.lanes[units >> WARP] & units & ~present == 0)[unit]
         if admitted.any():
-            machine.note(machine.history.parts_of_warps, threads[admitted])
+            self._meet(machine, threads[admitted], np.broadcast_to(values[-1], len(threads))[admitted])
         return admitted

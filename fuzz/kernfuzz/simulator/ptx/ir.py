@@ -122,6 +122,7 @@ class Op:
     line: Line
     guard: Register | Negated | None = None
     observed: bool = False  # something reads its result
+    used: tuple[bool, ...] = ()  # for each result of a load, whether something reads it
     atomic: bool = False  # a load or a store that is meant to meet those of other threads
     common: bool = False  # a load that the compiler cannot have merged from the ends of two paths
     name: str = attrs.field(init=False)

@@ -234,5 +234,6 @@ class Kernel:
             self._program, memory, threads, (shared, local), settings, any_order=terms.any_order, skew=skew
         )
         machine.history.in_step = launch.in_step
+        machine.unwritten = 0 if launch.in_step else device.undefined  # Triton's were followed in its TTIR
         with np.errstate(all="ignore"):
             machine.launch(arguments)

@@ -14,7 +14,7 @@ import numpy as np
 from kernfuzz.simulator.accesses import Access
 from kernfuzz.simulator.ordering import TIME, Ordering
 from kernfuzz.simulator.ptx.phases import NEVER, Phases, Visits
-from kernfuzz.simulator.ptx.threads import WARP
+from kernfuzz.simulator.ptx.threads import LANES, WARP, Warps
 
 Events = list[tuple[int, np.ndarray]]  # each a time, and the threads that took part
 
@@ -25,6 +25,7 @@ class History:
     barriers: Events = attrs.field(factory=list)
     whole_warps: Events = attrs.field(factory=list)
     parts_of_warps: Events = attrs.field(factory=list)
+    masks: dict[int, np.ndarray] = attrs.field(factory=dict)  # of those, by time: whom each thread met
     block_fences: Events = attrs.field(factory=list)  # every fence is one
     device_fences: Events = attrs.field(factory=list)
     arrivals: Visits = attrs.field(factory=list)
@@ -54,6 +55,16 @@ class _Times:
         return np.maximum(self._keys[np.searchsorted(self._keys, units + time, "right") - 1] - units, -1)
 
 
+def _met(threads: np.ndarray, masks: np.ndarray, warps: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+    """For some lanes of each of these warps, the lanes that they met."""
+    keys, places = np.unique(warps.astype(np.int64) << WARP | lanes, return_inverse=True)
+    here = Warps(threads)
+    rows = np.searchsorted(here.numbers, keys >> WARP).clip(max=len(here.numbers) - 1)
+    taking = keys & here.present[rows] * (here.numbers[rows] == keys >> WARP)
+    met = np.bitwise_or.reduce(here.table(masks)[rows] * (taking[:, None] >> LANES & 1), 1)
+    return (met & here.present[rows]).astype(np.uint32)[places]
+
+
 class ThreadOrdering(Ordering):
     def __init__(self, record: Sequence[Access], stride: int, history: History, since: int = 0) -> None:
         """`since` is a time before all the accesses that will be asked about."""
@@ -74,14 +85,36 @@ class ThreadOrdering(Ordering):
         visits = self._history.arrivals, self._history.departures
         return Phases(*visits, self._team, self._since, self._last_in_warp, self._next_in_warp)
 
+    def _by_masks(self, one: np.ndarray, start: np.ndarray, other: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Whether meetings of parts of a warp lead from one lane to the other. For flat arrays."""
+        ordered, events = np.zeros(len(one), bool), self._history.parts_of_warps
+        told = np.uint32(1) << (one % WARP).astype(np.uint32)  # the lanes that come after the first access
+        order = np.argsort(start, kind="stable")
+        starts, begun, left = start[order], 0, order[:0]
+        for time, threads in events[bisect.bisect_left(events, start.min(initial=NEVER), key=TIME) :]:
+            joining = int(np.searchsorted(starts, time, "right"))
+            left, begun = np.concatenate([left, order[begun:joining]]), joining
+            if len(left := left[end[left] >= time]):
+                told[left] |= _met(threads, self._history.masks[time], one[left] // WARP, told[left])
+                ordered[left] = told[left] >> other[left] % WARP & 1
+                left = left[~ordered[left]]
+            if begun == len(one) and not len(left):
+                break
+        return ordered
+
     def _in_block(self, one: np.ndarray, start: np.ndarray, other: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """Without atomics. Parts of a warp that met at the same time count as having met each other."""
+        """Without atomics."""
         unit = WARP if self._history.in_step else 1
         ordered = (one // unit == other // unit) & (start <= end)
         same = one // self._team == other // self._team
         ordered |= same & (self._times("barriers", self._team).next(one, start) <= end)
         if (mates := (one // WARP == other // WARP) & ~ordered).any():
-            ordered |= mates & (self._next_in_warp(one, start) <= self._last_in_warp(other, end))
+            met = mates & (self._next_in_warp(one, start) <= self._last_in_warp(other, end))
+            if self._history.masks and met.any():
+                partly = met & (self._times("whole_warps", WARP).next(one, start) > end)
+                pairs = np.broadcast_arrays(one, start, other, end)
+                met[partly] = self._by_masks(*(each[partly] for each in pairs))
+            ordered |= met
         if self._history.departures and (left := same & ~ordered).any():
             pairs = np.broadcast_arrays(one, start, other, end)
             ordered[left] = self._phases.ordered(*(each[left] for each in pairs))

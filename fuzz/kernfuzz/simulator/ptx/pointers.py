@@ -129,6 +129,7 @@ def mark_accesses(code: Sequence[Op | Label]) -> None:
         op.observed = any(result in read for result in registers_in(op.results))
         if not any(isinstance(each, Address) for each in op.operands):
             continue
+        op.used = tuple(result in read for result in op.results if op.name == "ld")
         op.common = op.name == "ld" and (
             "shared" in words or ("global" in words and values.is_fixed(op.address))
         )

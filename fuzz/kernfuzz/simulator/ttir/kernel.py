@@ -9,7 +9,7 @@ from kernfuzz.simulator.code import Block, Edge, assemble
 from kernfuzz.simulator.grid import Grid
 from kernfuzz.simulator.memory import Finder, Memory
 from kernfuzz.simulator.ordering import Ordering
-from kernfuzz.simulator.races import races_in
+from kernfuzz.simulator.races import beyond_their_scope, races_in
 from kernfuzz.simulator.regions import Region
 from kernfuzz.simulator.report import Report, Terms
 from kernfuzz.simulator.scheduler import Scheduler
@@ -89,6 +89,7 @@ class Kernel:
         with np.errstate(all="ignore"):  # a GPU overflows in silence, and idle lanes often do
             scheduler.run(waves, self._bound(arguments, memory))
             report.faults += races_in(memory.record, grid, terms.any_order, Ordering(memory.record))
+            report.warnings.update(beyond_their_scope(memory.record, 1, "program"))
         if grid.count:
             report.ran, report.branches = self._reached_by(frozenset(scheduler.taken))
         return memory

@@ -15,6 +15,7 @@ from kernfuzz.backends.simulated.extensions import calls, memory
 from kernfuzz.backends.simulated.extensions.calls import Error
 from kernfuzz.backends.simulated.extensions.linking import parameters_of
 from kernfuzz.backends.simulated.extensions.sources import Origins
+from kernfuzz.backends.watching import note_warnings
 from kernfuzz.simulator.memory import NULL_PAGE
 from kernfuzz.simulator.ptx.kernel import USUAL_SHARED_BYTES, Kernel, Launch, Module
 from kernfuzz.simulator.regions import Region, View
@@ -126,6 +127,14 @@ def launch(binary: Binary, symbol: str, signature: str, shape: Launch, table: in
         for position, size in enumerate(kernel.parameter_sizes)
     ]
     given = dict(reversed(list(_given(names, signature, parameters))))
+    note_warnings(
+        *(
+            f"{name} is given {region.name}, whose tensor no longer exists:"
+            " a GPU's allocator hands that memory to the next tensor that fits"
+            for region in given.values()
+            if memory.is_dead(region)
+        )
+    )
     ptx_launch.launch(kernel, shape, parameters, given.get, _elsewhere)
     return Error.NONE
 

@@ -61,6 +61,13 @@ def is_allocated(region: Region) -> bool:
     return region.start in _allocated
 
 
+def is_dead(region: Region) -> bool:
+    """Whether the region's tensor is gone, so that only the call in flight keeps its memory."""
+    # The storage of `from_blob` cannot be resized, and its memory is another's.
+    held = (each for each in calls.state.held if each.data_ptr() == region.allocation and each.resizable())
+    return any(torch._C._storage_Use_Count(each._cdata) == 1 for each in held)
+
+
 def _regions() -> Iterator[Region]:
     yield from (region for _, region in (*_allocated.values(), *_freed))
     for storage, views in list(_seen.items()):

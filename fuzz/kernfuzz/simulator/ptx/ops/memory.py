@@ -165,7 +165,8 @@ def port_of(op: Op, action: Action, width: int, count: int = 1) -> Port:
         raise op.refused()
     atomic = action in (Action.ATOMIC_LOAD, Action.ATOMIC_UPDATE)
     observes, overwrites = atomic and op.observed, op.name == "st" or ("exch" in op.words and not op.observed)
-    site = Site(action, op.line, width, observes, action is Action.ATOMIC_UPDATE, observes, overwrites)
+    updates = action is Action.ATOMIC_UPDATE
+    site = Site(action, op.line, width, observes, updates, observes, overwrites, local="cta" in op.words)
     return Port(site, space_of(op), op.address.offset, count)
 
 
@@ -198,9 +199,11 @@ def _load(op: Op) -> Form:
     op.word(*_ORDERS, *_SCOPES)
     count = _count(op)
     port = port_of(op, Action.ATOMIC_LOAD if op.atomic else Action.LOAD, op.type.size, count)
+    # The compiler makes one load of four from three neighbours. An aligned vector never crosses a page.
+    mask = np.array([op.used]) if any(op.used) and not all(op.used) else None
 
     def load(group: Group, base: np.ndarray, *policy: np.ndarray) -> np.ndarray:
-        bits = port.load(group, base)
+        bits = port.load(group, base, mask)
         return bits if count == 1 else np.ascontiguousarray(bits.T)
 
     return Form(load, [None], [op.type] * count, with_group=True, on_bits=True)

@@ -52,10 +52,11 @@ def polls(op: Op) -> bool:
 
 
 def _site(op: Op, action: Action) -> Site:
-    order = None if op.attributes.get("scope") == _ONE_PROGRAM else op.attributes.get("sem")
+    local = op.attributes.get("scope") == _ONE_PROGRAM
+    order = None if local else op.attributes.get("sem")
     width = op.operand(0).pointee.dtype.itemsize
     acquires, releases = order in (_ACQUIRE, _BOTH), order in (_RELEASE, _BOTH)
-    return Site(action, op.line, width, acquires, releases, polls(op), callers=op.lines[1:])
+    return Site(action, op.line, width, acquires, releases, polls(op), callers=op.lines[1:], local=local)
 
 
 @lanewise("tt.addptr")
