@@ -85,7 +85,12 @@ class Caller:
         with (
             backend.running(recipe.dtype, stress and not target.default_stream),
             interpreters.Watch(
-                backend.device, stress, schedule=recipe.schedule, tuning=recipe.tuning, threads=recipe.threads
+                backend.device,
+                stress,
+                schedule=recipe.schedule,
+                target=target.name,
+                tuning=recipe.tuning,
+                threads=recipe.threads,
             ) as watch,
             np.errstate(all="ignore"),
         ):

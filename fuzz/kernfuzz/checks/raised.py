@@ -7,6 +7,7 @@ from collections.abc import Callable
 import attrs
 
 from kernfuzz.backends import interpreters
+from kernfuzz.backends.interpreters.pallas_interpreter import another_way
 from kernfuzz.backends.launch_errors import LaunchError
 from kernfuzz.checks.call import KernelRaised, Malformed
 from kernfuzz.checks.caller import Caller
@@ -61,9 +62,19 @@ def caught(attempt: Attempt, caller: Caller, target: Target, case: Case) -> Verd
     return _once(attempt, caller, target, case) if verdict.shows(EXHAUSTS_MEMORY) else verdict
 
 
-def _once(attempt: Attempt, caller: Caller, target: Target, case: Case) -> Verdict:
+def _in_some_way(attempt: Attempt, case: Case) -> Verdict:
     try:
         return attempt(case)
+    except KernelRaised as raised:
+        if (way := another_way(raised.error)) is None:
+            raise
+    with way:
+        return attempt(case)
+
+
+def _once(attempt: Attempt, caller: Caller, target: Target, case: Case) -> Verdict:
+    try:
+        return _in_some_way(attempt, case)
     except Malformed as malformed:
         return failed(Failure(Kind.MISMATCH, "form", str(malformed)))
     except KernelRaised as raised:

@@ -29,6 +29,7 @@ class Watch:
 
     device: str
     stress: bool
+    target: str = attrs.field(default="", kw_only=True)
     schedule: int = 0  # seeds the order in which the simulator runs programs
     tuning: Tuning = AS_A_PROGRAM
     position: int = 0  # if not 0, each autotuned kernel's choice in its list, for want of names
