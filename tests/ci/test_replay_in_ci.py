@@ -25,6 +25,7 @@ declare("healed", lambda x: x * (2 if LATER else 3))
 declare("on_a_gpu", lambda x: 3 * x, requires=["cuda"] * LATER)
 """
 BRIEF_TESTS = """
+from unittest import mock
 import pytest
 import kernels
 
@@ -37,6 +38,17 @@ def test_faulty():
 
 def test_without_its_hardware():
     kf.fuzz("kernels.py::on_a_gpu")
+
+@pytest.mark.filterwarnings("error")
+def test_patches(monkeypatch):
+    target = kf.target(kernels.double, backend="numpy", name="a")(lambda x: 2 * x * bool(kernels.declare))
+    monkeypatch.setattr(kernels, "LATER", True)
+    kf.fuzz(target, cases=5)
+    with mock.patch("kernels.declare", 0), pytest.raises(UserWarning, match="patch of kernels.declare$"):
+        kf.fuzz(target)
+    monkeypatch.setattr(kernels, "declare", 0)
+    with pytest.raises(RuntimeError, match="does not see this test's patch of kernels.declare$"):
+        kf.fuzz(target, strict=True)
 
 def test_bad_argument():
     with pytest.raises(kf.DeclarationError, match="time must be a positive duration"):
@@ -101,6 +113,7 @@ def test_one_line_fuzzes_a_target_from_an_ordinary_test(project, tmp_path, monke
         "test_correct": [],
         "test_faulty": ["failure"],
         "test_without_its_hardware": ["pytest.skip"],
+        "test_patches": [],
         "test_bad_argument": [],
     }
     assert "local  mismatch" in output

@@ -22,6 +22,7 @@ from kernfuzz.declare.target import DECLARED, Target
 from kernfuzz.errors import HarnessError, describe
 from kernfuzz.options import Options
 from kernfuzz.reports import text
+from kernfuzz.testing.patches import unseen_patches
 from kernfuzz_oracles import DeclarationError
 
 # About a second for a small kernel.
@@ -71,6 +72,11 @@ def fuzz(
         state=None,
         scheduler=None,
     )
+    if isinstance(target, Target) and (patches := unseen_patches(target)):
+        unseen = f"the worker imports afresh, and does not see this test's patch of {', '.join(patches)}"
+        if options.strict:
+            raise RuntimeError(unseen)
+        warnings.warn(unseen, stacklevel=2)
     summary, folder = _run(options, scratch=corpus is None)
     if not options.strict and summary.targets and all(result.status == SKIPPED for result in summary.targets):
         raise unittest.SkipTest(text.printable(f"{summary.targets[0].name} {summary.targets[0].reason}"))

@@ -1,0 +1,75 @@
+"""What a test has patched in its own process, and a worker will therefore not see."""
+
+import contextlib
+import gc
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from kernfuzz.declare.target import Target
+
+# How many objects are looked at on the way from a kernel.
+MOST_REACHED = 5000
+_FRAMEWORKS = {"numpy", "torch", "triton", "jax", *sys.stdlib_module_names}
+
+
+def _in_force() -> Iterator[tuple[Any, str]]:
+    """The owner and the name of each patch of pytest's or of unittest's. Neither keeps a list of them."""
+    monkeypatch = getattr(sys.modules.get("pytest"), "MonkeyPatch", None)
+    patch = getattr(sys.modules.get("unittest.mock"), "_patch", None)
+    for each in gc.get_referrers(*filter(None, (monkeypatch, patch))):
+        if type(each) is monkeypatch:
+            yield from ((owner, name) for owner, name, _ in getattr(each, "_setattr", ()))
+        elif type(each) is patch and hasattr(each, "temp_original"):
+            yield each.target, each.attribute
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(
+        *(_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    )
+
+
+def _is_frameworks(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).partition(".")[0] in _FRAMEWORKS
+
+
+def _reads(kernel: Any) -> set[tuple[int, str]]:
+    """Each name that the kernel's code spells out, with the id of each owner that it could be read from."""
+    reads, found, seen = set[tuple[int, str]](), [(kernel, kernel)], {id(kernel)}
+    for thing, holder in found:
+        onward: list[Any] = []
+        if isinstance(thing, FunctionType) and not _is_frameworks(thing):
+            names, space = _names_in(thing.__code__), thing.__globals__
+            onward = [space[name] for name in names & space.keys()]
+            for cell in thing.__closure__ or ():
+                with contextlib.suppress(ValueError):  # it is not set yet
+                    onward.append(cell.cell_contents)
+            for owner in onward:  # which grows, for `package.module.name`
+                if isinstance(owner, ModuleType):
+                    members = (vars(owner)[name] for name in names & vars(owner).keys())
+                    onward += [each for each in members if not any(each is other for other in onward)]
+            owners = (sys.modules.get(thing.__module__), holder, type(holder), *onward)
+            reads |= {(id(owner), name) for owner in owners for name in names}
+        elif callable(thing):  # a partial, a jitted kernel, a module of torch's, a class
+            kind = thing if isinstance(thing, type) else type(thing)
+            onward = [
+                *gc.get_referents(thing),
+                *getattr(thing, "__dict__", {}).values(),
+                *vars(kind).values(),
+            ]
+        for each in (getattr(each, "__func__", each) for each in onward if callable(each)):
+            if id(each) not in seen and len(found) < MOST_REACHED:
+                seen.add(id(each))
+                found.append((each, thing))
+    return reads
+
+
+def unseen_patches(target: Target) -> list[str]:
+    """Those that the target's kernel may use."""
+    if not (patches := list(_in_force())):
+        return []
+    reads = _reads(target.kernel.function)
+    used = ((owner, name) for owner, name in patches if (id(owner), name) in reads)
+    return sorted({f"{getattr(owner, '__name__', type(owner).__name__)}.{name}" for owner, name in used})
