@@ -85,8 +85,14 @@ def output(worker, shared_kernfuzz):
     names = [*REPORTS, *ENDINGS]
     for name in names:
         (shared_kernfuzz.path / name).write_text(simulated_draft(worker, name).text, encoding="utf-8")
+    before, after = (shared_kernfuzz.path / "configuration").read_text("utf-8").split("[('add_twice'")
+    (shared_kernfuzz.path / "renamed").write_text(f"{before}[('formerly'{after}", encoding="utf-8")
     (shared_kernfuzz.path / "in_turn.py").write_text(IN_TURN)
-    return shared_kernfuzz("simulate", "in_turn.py", *names).output
+    return shared_kernfuzz("simulate", "in_turn.py", *names, "renamed").output
+
+
+def test_a_script_finds_its_configuration_in_a_kernel_that_was_renamed(output):
+    assert "renamed FAULTY ends: FAILED (values)" in output, output
 
 
 @pytest.mark.parametrize("name", REPORTS)

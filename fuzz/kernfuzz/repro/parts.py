@@ -83,8 +83,9 @@ def pin_autotuning(chosen: Any, trials: int = 1) -> None:
     def pinned(tuner: Any, *args: Any, **options: Any) -> Any:
         listed, tuner.nargs = tuner.configs, dict(zip(tuner.arg_names, args, strict=False))
         offered = type(tuner).prune_configs(tuner, options) if len(listed) > 1 else listed
-        kernel = tuner.base_fn.__name__
-        group = sorted(offered, key=lambda each: (kernel, name_configuration(each)) not in chosen)[:trials]
+        own = [name for kernel, name in chosen if kernel == tuner.base_fn.__name__]
+        wanted = own or [name for _, name in chosen]  # it may have been renamed
+        group = sorted(offered, key=lambda each: name_configuration(each) not in wanted)[:trials]
         tuner.configs, tuner.prune_configs = group, lambda options: group
         tuner.cache, tuner.cache_results = caches.setdefault(tuner, {}), False
         tuner.do_bench = lambda launch, quantiles: (launch(), [0.0] * len(quantiles))[1]
