@@ -209,6 +209,26 @@ def test_a_cpu_runs_the_reduced_grid_unless_told_otherwise(kernfuzz, command):
     assert sweep(command, "--full", "--strict").json["sweeps"][0]["configurations"] == 12
 
 
+@pytest.mark.parametrize(
+    ("declared", "words"),
+    [
+        ('paths={"eager": eager}, criteria=[kf.RelMax("eager", below=1)]', "compares the kernel"),
+        ('scales=0, criteria=[kf.RelMax("kernel", below=1)]', "the truth is zero"),
+    ],
+)
+def test_criteria_that_any_kernel_meets_fail_strict(kernfuzz, command, declared, words):
+    kernfuzz.write(kernel("3 * wide(x, mean)", f"kf.Sweep({declared})"))
+    result = sweep(command, "--strict")
+    assert result.code == 2 and words in result.json["sweeps"][0]["unexamined"][0], result.output
+
+
+def test_a_sweep_with_criteria_says_that_it_leaves_out_the_gradients_and_checks(kernfuzz, command):
+    source = kernel("wide(x, mean)", 'kf.Sweep(criteria=[kf.RelMax("kernel", below=1)])', 'grads=["x"]')
+    kernfuzz.write(source + "fused.backward(lambda grad_out: 1 / 0)\n@fused.check\ndef never(result): 1 / 0")
+    result = sweep(command, "--strict")
+    assert result.code == 0 and "not examined: the gradients, the check never:" in result.output
+
+
 def test_a_path_that_cannot_run_is_skipped_and_never_passes(kernfuzz, command):
     absent = 'kf.target(total, backend="numpy", name="absent", requires="not_installed")(wide)'
     declared = f'kf.Sweep(paths={{"absent": {absent}}}, criteria=[kf.RelMax("kernel", "absent", below=1)'

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -50,9 +51,16 @@ class Profile:
     space: Space
     examples: tuple[Pinned, ...]
     deterministic: bool
+    demands: tuple[str, ...] = ()  # the symptoms of its checks, its relations and its baseline
     installed: bool = False
     announcement: str = ""  # what was inferred about it, which a run prints first
     gaps: tuple[str, ...] = ()  # what that inference left out
+
+
+def _properties(target: Target) -> Iterator[tuple[str, str]]:
+    for role in ("check", "relation"):
+        for each in (*getattr(target.op, f"{role}s"), *getattr(target, f"{role}s")):
+            yield role, getattr(each.function, "__name__", role)
 
 
 def _layouts(target: Target, name: str, *, stride_zero: bool) -> tuple[str, ...]:
@@ -267,8 +275,12 @@ def profile_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Prof
             raise DeclarationError(f"an Example is beyond the memory limit of {memory_limit / 2**30:.3g} GiB")
     strict = target.deterministic or any(rule.deterministic for rule in target.output_rules.values())
     signature = {name: _signature(spec) for name, spec in target.inputs.items()}
+    demands = (
+        *(f"{role} {name}" for role, name in _properties(target)),
+        *["baseline"] * bool(target.baseline),
+    )
     profile = Profile(
-        target.name, target.op.name, target.file, target.backend, signature, space, examples, strict
+        target.name, target.op.name, target.file, target.backend, signature, space, examples, strict, demands
     )
     if target.paired is None:
         return profile

@@ -1,6 +1,8 @@
 """One planned sweep. Its calls, findings and verdict are those of any run, and its criteria its own."""
 
+import math
 import time
+from collections.abc import Iterator
 
 import attrs
 
@@ -8,11 +10,11 @@ from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.campaign.pace import UNHURRIED
 from kernfuzz.campaign.result import result_of
 from kernfuzz.campaign.unexamined import of_dtypes, of_the_device
-from kernfuzz.checks.paths import breach
+from kernfuzz.checks.paths import EPSILON, breach
 from kernfuzz.data.events import INCONCLUSIVE, PASSED, Sighting, TargetResult, Unexamined
-from kernfuzz.data.recipe import Call
+from kernfuzz.data.recipe import GRAD_OUT, Call
 from kernfuzz.data.verdict import CRASH, HANG, Failure, Outcome, Verdict
-from kernfuzz.declare.criteria import KERNEL, Finite
+from kernfuzz.declare.criteria import BASELINE, KERNEL, TRUTH, Criterion, Finite
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.sampler import Role, Step
 from kernfuzz.sweep.measures import Measures, Reading, Standing
@@ -146,6 +148,19 @@ class SweepRun:
         findings.save(finding)
         return findings.sight(finding, number)
 
+    def _beyond_criteria(self, dtype: str, criteria: list[Criterion]) -> Iterator[Unexamined]:
+        profile, what = self._calls.profile, f"the values in {dtype}"
+        largest = [sizes for (own, _), sizes in self._measures.largest.items() if own == dtype]
+        if all(isinstance(criterion, Finite) for criterion in criteria):
+            yield Unexamined(f"{what}: the sweep asks only that they are finite", True)
+        elif not any(KERNEL in each.paths for each in criteria if not isinstance(each, Finite)):
+            yield Unexamined(f"{what}: no required criterion compares the kernel with anything")
+        elif largest and all(sizes.get(TRUTH, math.inf) < EPSILON for sizes in largest):
+            yield Unexamined(f"{what}: the truth is zero, or too small for rel_max, in every configuration")
+        left = [f"the {each}" for each in profile.demands if each != BASELINE]
+        if left := ["the gradients"] * (GRAD_OUT in profile.space.slots) + left:
+            yield Unexamined(f"{', '.join(left)}: a sweep's criteria leave that to kernfuzz run", True)
+
     def _gaps(self) -> list[Unexamined]:
         measures, plan = self._measures, self._measures.plan
         gaps = [
@@ -166,15 +181,13 @@ class SweepRun:
                 gaps.append(
                     Unexamined(f"{dtype}: the target declares it, and this sweep leaves it out", True)
                 )
-            elif all(isinstance(criterion, Finite) for criterion in required):
-                gaps.append(
-                    Unexamined(f"the values in {dtype}: the sweep asks only that they are finite", True)
-                )
+            elif None not in required:  # which stands for the checks of a run
+                gaps += self._beyond_criteria(dtype, list(filter(None, required)))
         if plan.reduced and (fewer := plan.declared - len(plan.configurations)) > 0:
             gaps.append(
                 Unexamined(f"{fewer:,} of {plan.declared:,} configurations: a CPU runs them only with --full")
             )
-        return gaps
+        return list(dict.fromkeys(gaps))
 
     def result(self) -> TargetResult:
         calls, measures, seconds = self._calls, self._measures, time.monotonic() - self._started
