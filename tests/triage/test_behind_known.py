@@ -90,3 +90,45 @@ def test_a_known_race_from_a_gpu_is_known_in_the_simulator(kernfuzz):
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"symptom": "values", "where": "cuda"}))
     replay = kernfuzz("replay", "kernels.py")
     assert replay.code == 0 and "1 known" in replay.output, replay.output
+
+
+OUTPUTS = """
+@kf.op(x=kf.Tensor(kf.Dim("n", 1, 60), low=1, high=4))
+def both(x):
+    return {"y": 2 * x, "z": 3 * x}
+
+@kf.target(both, backend="numpy", dtypes=["float32"], contiguous=True, grads=["x"])
+def kernel(x):
+    return {"y": np.float32(2.001) * x, "z": 3 * x * (len(x) < FIRST_WRONG)}
+
+@kernel.backward
+def backward(grad_out):
+    return {"x": FACTOR * grad_out["y"] + 3 * grad_out["z"]}
+"""
+
+
+def outputs(first_wrong=99, factor=2):
+    return OUTPUTS.replace("FIRST_WRONG", str(first_wrong)).replace("FACTOR", str(factor))
+
+
+@pytest.mark.parametrize(
+    ("change", "words", "replayed"),
+    [({"first_wrong": 1}, "z[0] = 0", 1), ({"first_wrong": 9}, "z[", 0), ({"factor": 5}, "grad_x[0]", 0)],
+)
+def test_one_known_wrong_output_hides_no_other(kernfuzz, change, words, replayed):
+    mark_known(kernfuzz, outputs())
+    assert kernfuzz("run", "kernels.py", "--cases", 20).code == 0
+    wrong = kernfuzz.write(outputs(**change))
+    assert kernfuzz("replay", wrong).code == replayed
+    run = kernfuzz("run", wrong, "--cases", 20)
+    assert run.code == 1 and run.finding("kernel")["message"].startswith(words), run.output
+    assert run.finding("kernel")["dims"] == {"n": change.get("first_wrong", 1)}
+    assert kernfuzz("replay", kernfuzz.write(outputs())).code == 0
+
+
+def test_two_known_outputs_and_a_gradient_that_was_wrong_from_the_start(kernfuzz):
+    mark_known(kernfuzz, outputs(factor=5))
+    mark_known(kernfuzz, outputs(first_wrong=9, factor=5))
+    run = kernfuzz("run", "kernels.py", "--cases", 40)
+    assert (run.code, kernfuzz("replay", "kernels.py").code) == (0, 0), run.output
+    assert "whose gradients may be wrong): harmless" in run.output

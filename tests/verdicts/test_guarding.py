@@ -119,3 +119,28 @@ def test_a_git_lfs_pointer_is_called_one(kernfuzz):
     result = kernfuzz("replay", write(kernfuzz, MENDED))
     assert result.code == 2 and "inputs.safetensors is a Git LFS pointer" in result.output
     assert "truncated" not in result.output
+
+
+DEMANDS = """
+import itertools
+double = kf.op(x=kf.Tensor(kf.Dim("n", 1, 4), low=1, high=2))(lambda x: x / 3)
+calls = itertools.count()
+
+@kf.target(double, backend="numpy", deterministic=DEMANDED)
+def varying(x):
+    return np.nextafter(x / 3, np.float32(9)) if next(calls) % 2 else x / 3
+
+checked = kf.target(double, backend="numpy", name="checked")(lambda x: x / 3)
+if DEMANDED:
+    @checked.check
+    def negative(result):
+        assert (result < 0).all()
+"""
+
+
+def test_a_case_whose_demand_is_gone_no_longer_guards(kernfuzz):
+    flags = ("--corpus", "other")
+    kernfuzz("run", kernfuzz.write(DEMANDS.replace("DEMANDED", "True")), "--max-findings", 1, *flags)
+    result = kernfuzz("replay", kernfuzz.write(DEMANDS.replace("DEMANDED", "False")), *flags)
+    assert "has no check negative any more" in result.output, result.output
+    assert "has no deterministic output any more" in result.output and result.code == 2

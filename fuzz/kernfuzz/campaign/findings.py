@@ -16,6 +16,7 @@ from kernfuzz.generate.profile import Profile
 from kernfuzz.triage.attribute import attribute
 from kernfuzz.triage.capture import as_ordinary, portable
 from kernfuzz.triage.experiments import Experiments
+from kernfuzz.triage.hidden import wrong_outputs
 from kernfuzz.triage.identity import same_fault
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.workers.worker import Worker
@@ -121,6 +122,8 @@ class Findings:
             ):
                 if twin.known is None:
                     twin.triggers[0] = twin.triggers[0].refuted_by(finding.victim.case.recipe)
+                elif outputs := wrong_outputs(twin):  # its own case may now spoil more of them
+                    trigger = attrs.evolve(trigger, outputs=sorted(outputs))
                 twin.triggers.append(trigger if twin.known is not None else trigger.admitting(met))
                 return twin
         return self._known_as(worker, finding)

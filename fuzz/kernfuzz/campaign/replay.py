@@ -38,14 +38,15 @@ from kernfuzz.data.events import (
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.rates import CONFIDENCE, chance_to_see, interval
 from kernfuzz.data.recipe import GRAD_OUT, Call, Case
-from kernfuzz.data.verdict import GRADIENTS, HANG, VALUES, Kind, Outcome, Verdict
+from kernfuzz.data.verdict import GRADIENTS, HANG, VALUES, VARIES, Kind, Outcome, Verdict
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import Profile
 from kernfuzz.options import Options
 from kernfuzz.triage.capture import environment, freeze
 from kernfuzz.triage.fitting import fitted, retargeted
-from kernfuzz.triage.hidden import newly_hidden
+from kernfuzz.triage.hidden import newly_hidden, wrong_outputs
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
@@ -78,7 +79,9 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     last = verdicts[-1]
     # A race shows in its values on a GPU, and in its accesses in the simulator.
     same_race = last.failure and last.failure.kind is finding.kind is Kind.RACE
-    if last.failure and last.failure.symptom != finding.symptom and not same_race:
+    outputs = wrong_outputs(finding) if finding.known is not None else None
+    elsewhere = last.failure and outputs and outputs.isdisjoint(last.failure.outputs)
+    if last.failure and (elsewhere or (last.failure.symptom != finding.symptom and not same_race)):
         return FAILED, f"now fails differently, as {last.failure.kind}: {last.failure.message}"
     if last.failure:
         return (FAILED, last.failure.message) if finding.known is None else (KNOWN, finding.known)
@@ -115,6 +118,14 @@ def _unjudged(finding: Finding, verdict: Verdict) -> str:
     seen = [name for name in wrong if name in verdict.judged and verdict.judged[name].judged]
     renamed = not verdict.judged.keys() & wrong and finding.symptom == VALUES
     return "" if seen or renamed or not wrong else f"no element of {' or '.join(wrong)} is judged"
+
+
+def _dropped(finding: Finding, profile: Profile) -> str:
+    """The demand that the case failed, if the target no longer makes it."""
+    if finding.symptom == VARIES:
+        return "" if profile.deterministic else "no deterministic output"
+    is_demand = finding.symptom.startswith(("check ", "relation ")) or finding.symptom == "baseline"
+    return f"no {finding.symptom}" if is_demand and finding.symptom not in profile.demands else ""
 
 
 def _unsure(finding: Finding, runs: int) -> str:
@@ -188,6 +199,8 @@ def _replayed(
         return _skipped(case, detail, unguarded=against is None and _has_changed(worker, finding, last))
     if status not in (PASSED, FIXED):
         return case
+    if dropped := _dropped(finding, catalog.profiles[finding.victim.target]):
+        return _skipped(case, f"it ran, but {case.target} has {dropped} any more", unguarded=against is None)
     if against is None:
         _verify_expansion(worker, finding)
     gaps = list(of_the_device(last.limits, last.tuned))

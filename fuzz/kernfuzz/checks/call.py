@@ -47,7 +47,8 @@ def named_results(result: Any) -> Arrays:
 
 def _described(result: Any) -> str:
     if isinstance(result, Mapping):
-        return f"a dict of {', '.join(map(str, result)) or 'nothing'}"
+        keys = (f"{key} (None)" if value is None else str(key) for key, value in result.items())
+        return f"a dict of {', '.join(keys) or 'nothing'}"
     if isinstance(result, tuple | list):
         places = ["None" if value is None else "an array" for value in result]
         return f"({', '.join(places)})" if "None" in places else counted(len(result), "array")
@@ -145,9 +146,8 @@ class KernelCall:
         if len(missing) == len(returned) == 1 and not isinstance(result, Mapping):
             return outputs | {missing[0]: next(iter(returned.values()))}
         if any(returned.get(name) is None for name in missing):
-            raise Malformed(
-                f"the kernel returned {_described(result)}, and the truth gives {', '.join(names)}"
-            )
+            wanted = "a dict of " * (self.expectation.form == "dict") + ", ".join(names)
+            raise Malformed(f"the kernel returned {_described(result)}, and the truth gives {wanted}")
         return outputs | {name: returned[name] for name in missing}
 
     def _fetch(self, values: Arrays) -> None:

@@ -4,6 +4,8 @@ import functools
 import traceback
 from typing import Any
 
+import attrs
+
 from kernfuzz.backends.interface import Backend
 from kernfuzz.checks.call import KernelCall
 from kernfuzz.checks.caller import Caller, as_watched
@@ -41,7 +43,8 @@ class Runner(Caller):
         return self._judge.latest
 
     def expectation_of(self, target: Target, case: Case) -> Expectation:
-        return self._expectations.of(target, case)
+        expectation, overlooked = self._expectations.of(target, case), case.recipe.overlooked
+        return attrs.evolve(expectation, overlooked=overlooked) if overlooked else expectation
 
     def run(self, call: Call, *, detail: bool = False, following: Call | None = None) -> Verdict:
         """The truth of the `following` call is computed if this one's device is found busy."""

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from kernfuzz.data.recipe import GRAD_OUT, Case
+from kernfuzz.data.verdict import wrong_in
 from kernfuzz.declare.arguments import Function, one_of
 from kernfuzz.declare.inputs import Tensor
 from kernfuzz.declare.options import Output
@@ -80,6 +81,7 @@ class Expectation:
     gaps: frozenset[str] = frozenset()  # what the op's screen says that it leaves unexamined
     # If it was read from the cache, which has the radii but not what excuses a failure: the whole of it.
     afresh: Callable[[], "Expectation"] | None = None
+    overlooked: tuple[str, ...] = ()  # as in the recipe
 
     @functools.cached_property
     def everything(self) -> dict[str, Expected]:
@@ -96,8 +98,10 @@ class Expectation:
         return rule_for(self.target, output).dtype or own or self.dtype
 
     def compare(self, output: str, got: np.ndarray) -> Comparison:
-        rule = rule_for(self.target, output)
-        comparison = compare(got, self.everything[output], rtol=rule.rtol, atol=rule.atol)
+        rule, expected = rule_for(self.target, output), self.everything[output]
+        if wrong_in(output) in self.overlooked:
+            return compare(got, Expected(expected.value, np.full(got.shape, np.inf)))
+        comparison = compare(got, expected, rtol=rule.rtol, atol=rule.atol)
         return self.afresh().compare(output, got) if comparison.failed and self.afresh else comparison
 
     def is_close(self, output: str, got: np.ndarray) -> bool:

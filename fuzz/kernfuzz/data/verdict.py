@@ -16,6 +16,11 @@ CRASH, HANG = "crash", "hang"
 EXHAUSTS_MEMORY = "out of memory"
 
 
+def wrong_in(output: str) -> str:
+    """As a recipe names the wrong elements of one output or gradient, among what it overlooks."""
+    return f"{VALUES} of {output}"
+
+
 class ThreadRisk(enum.IntEnum):
     """How likely a Triton launch is to hold a fault that shows only when it runs thread by thread."""
 

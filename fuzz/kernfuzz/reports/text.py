@@ -178,7 +178,8 @@ def result_details(result: TargetResult) -> list[str]:
     for sighting in (*result.findings, *result.known):
         finding = sighting.finding
         if finding.known is not None:
-            wrong = ", whose results may be wrong" if finding.hides in (VALUES, GRADIENTS) else ""
+            hidden = "gradients" if finding.symptom == VALUES else "results"
+            wrong = f", whose {hidden} may be wrong" if finding.hides in (VALUES, GRADIENTS) else ""
             cases = counted(sighting.duplicates + 1, "case")
             lines.append(f"known {finding.id} ({cases}{wrong}): {finding.known}")
         elif sighting.duplicates:

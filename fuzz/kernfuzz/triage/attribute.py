@@ -8,6 +8,7 @@ from kernfuzz.data.recipe import Call
 from kernfuzz.data.verdict import CRASH, EXHAUSTS_MEMORY, HANG, VARIES, Failure
 from kernfuzz.generate.space import Space
 from kernfuzz.triage.experiments import Experiments
+from kernfuzz.triage.hidden import wrong_outputs
 from kernfuzz.triage.variations import without_need
 
 # A fault whose shrunk cases keep differing stops being shrunk after this many, and takes what resembles them.
@@ -27,7 +28,9 @@ def attribute(
     steady = _is_steady(experiments, call, any(finding.repeats > 1 for finding in candidates))
     for finding in candidates:
         outputs = {output for trigger in finding.triggers for output in trigger.outputs}
-        if finding.known is not None and not set(failure.outputs) <= outputs:
+        # The others are looked at behind a finding that has wrong outputs.
+        covered = set(failure.outputs) <= outputs or wrong_outputs(finding) & set(failure.outputs)
+        if finding.known is not None and not covered:
             continue
         saturated = len(finding.triggers) >= MAX_TRIGGERS * (1 if finding.known is None else 2)
         for trigger in finding.triggers:

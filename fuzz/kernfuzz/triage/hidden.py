@@ -1,4 +1,4 @@
-"""What fails behind a fault that is reported first, such as a stray load, and that may be harmless.
+"""What fails behind a fault that is reported first, such as a stray load or one wrong output of two.
 
 Once such a fault is marked known, its cases are judged again with it overlooked.
 """
@@ -9,7 +9,7 @@ import attrs
 
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
-from kernfuzz.data.verdict import Failure, Kind, Verdict
+from kernfuzz.data.verdict import GRADIENTS, VALUES, Failure, Kind, Verdict, wrong_in
 from kernfuzz.workers.worker import Worker
 
 # These are reported whatever the results are.
@@ -20,10 +20,18 @@ def _can_hide(failure: Failure) -> bool:
     return failure.kind in _IN_FRONT or (bool(failure.place) and failure.kind is not Kind.HANG)
 
 
-def _behind(worker: Worker, calls: Sequence[Call], symptom: str) -> tuple[Call, Verdict]:
-    """The last call with that symptom overlooked, and its verdict after the others."""
-    case = calls[-1].case
-    call = Call(calls[-1].target, case.with_recipe(overlooked=(*case.recipe.overlooked, symptom)))
+def wrong_outputs(finding: Finding) -> set[str]:
+    """Those that a steady fault of values spoils. There are none for any other: a flaky one's may change."""
+    steady = finding.persistent and finding.repeats == len(finding.calls) == 1 and not finding.transient
+    if not (steady and finding.symptom in (VALUES, GRADIENTS)):
+        return set()
+    return {output for trigger in finding.triggers for output in trigger.outputs}
+
+
+def _behind(worker: Worker, calls: Sequence[Call], finding: Finding) -> tuple[Call, Verdict]:
+    """The last call with the finding's fault overlooked, and its verdict after the others."""
+    case, faults = calls[-1].case, [*map(wrong_in, sorted(wrong_outputs(finding)))] or [finding.symptom]
+    call = Call(calls[-1].target, case.with_recipe(overlooked=(*case.recipe.overlooked, *faults)))
     if len(calls) > 1:
         worker.restart()
     return call, worker.run([*calls[:-1], call])[-1]
@@ -32,8 +40,16 @@ def _behind(worker: Worker, calls: Sequence[Call], symptom: str) -> tuple[Call, 
 def with_what_it_hides(worker: Worker, finding: Finding, failure: Failure) -> Finding:
     if not _can_hide(failure) or finding.victim.case.swept:
         return finding
-    hidden = _behind(worker, finding.calls, finding.symptom)[1].failure
+    hidden = _behind(worker, finding.calls, finding)[1].failure
     return attrs.evolve(finding, hides=hidden.symptom if hidden else "")
+
+
+def with_its_gradients(worker: Worker, finding: Finding, found: Call) -> Finding:
+    """Wrong outputs hide the gradients. The shrunk case may have none to speak of, so `found` counts too."""
+    if finding.symptom != VALUES or not wrong_outputs(finding):
+        return finding
+    spoilt = any(_behind(worker, [call], finding)[1].failure for call in (finding.victim, found))
+    return attrs.evolve(finding, hides=GRADIENTS if spoilt else "")
 
 
 def newly_hidden(
@@ -43,9 +59,14 @@ def newly_hidden(
 
     With `any_fault`, also a second such fault that its case had: that is no effect of the first.
     """
-    if known.known is None or known.hides is None:
+    if known.known is None or not (wrong_outputs(known) or known.hides is not None):
         return None
-    call, verdict = _behind(worker, calls, known.symptom)
-    if (failure := verdict.failure) is None or failure.symptom == known.symptom:
+    call, verdict = _behind(worker, calls, known)
+    if (failure := verdict.failure) is None:
         return None
-    return (call, verdict) if failure.symptom != known.hides or (any_fault and _can_hide(failure)) else None
+    if wrong_outputs(known):
+        is_new = failure.symptom == known.symptom or (failure.symptom == GRADIENTS and known.hides == "")
+    else:
+        is_second = any_fault and _can_hide(failure)
+        is_new = failure.symptom != known.symptom and (failure.symptom != known.hides or is_second)
+    return (call, verdict) if is_new else None

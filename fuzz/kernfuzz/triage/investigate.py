@@ -12,7 +12,7 @@ from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.data.finding import Explanation, Finding
 from kernfuzz.data.needs import Trigger
 from kernfuzz.data.rates import interval, runs_to_see
-from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.recipe import GRAD_OUT, Call, Case
 from kernfuzz.data.tuning import Tuned, as_it_ran, configurations_of
 from kernfuzz.data.verdict import CRASH, GRADIENTS, HANG, VALUES, VARIES, Failure, Kind, Outcome, Verdict
 from kernfuzz.errors import HarnessError, TruthAtFault
@@ -28,6 +28,7 @@ from kernfuzz.triage.culprits import DamagedBy, Unclaimed, rule_out_damage, rule
 from kernfuzz.triage.experiments import Experiments, OutOfTime
 from kernfuzz.triage.explain import is_a_running_sum, traces_to_history
 from kernfuzz.triage.hangs import OnlySlow, SlowOnce, rule_out_slowness, short_timeout
+from kernfuzz.triage.hidden import with_its_gradients
 from kernfuzz.triage.probe import Probe, find_trigger
 from kernfuzz.triage.reproduce import SHORT_SECONDS, SHORT_SERIES, Reproducer, measure_rate, reproduce
 from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
@@ -284,7 +285,7 @@ class Investigation:
             reruns = self._reproducing.reruns
             lines.append(f"{len(self.log):,} earlier calls were reduced to {needed} in {reruns} reruns")
         repeats = runs_to_see(interval(len(failing), len(runs))[0]) + (failure.symptom == VARIES)
-        return attrs.evolve(
+        finding = attrs.evolve(
             capture(experiments.worker, profile, reproducer.calls, failure, failing[0].where),
             kind=kind,
             fresh=reproducer.fresh,
@@ -296,6 +297,8 @@ class Investigation:
             cut_short=self._search is not None and self._search.cut_short,
             explanation=attrs.evolve(explanation, lines=lines, winners=winners),
         )
+        has_gradients = GRAD_OUT in space.slots
+        return with_its_gradients(experiments.worker, finding, self.victim) if has_gradients else finding
 
     def _trigger(self, reproducer: Reproducer, verdict: Verdict, precision: str) -> Trigger:
         assert verdict.failure is not None
