@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernfuzz.triage.capture import _portable
+from kernfuzz.triage.capture import portable
 
 KERNELS = """
 ROWS, COLS = kf.Dim("rows", 1, 64), kf.Dim("cols", 1, 1024)
@@ -144,7 +144,7 @@ def test_a_second_run_reports_the_saved_finding_and_saves_no_twin(kernfuzz):
 @pytest.mark.parametrize("folder", ["/opt/env", ".venv", "../env"])
 def test_a_saved_log_names_a_librarys_file_as_it_is_imported(folder):
     file = f"{folder}/lib/python3.11/site-packages/fast/norm.py"
-    assert _portable(f"{file}:3 in run (at {file}:9)") == "fast/norm.py:3 in run (at fast/norm.py:9)"
+    assert portable(f"{file}:3 in run (at {file}:9)") == "fast/norm.py:3 in run (at fast/norm.py:9)"
 
 
 def test_one_line_that_raises_alike_is_one_finding_and_two_lines_are_two(kernfuzz):
