@@ -1,11 +1,14 @@
 """Most tests drive the real command in a scratch project."""
 
+import functools
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
+from pathlib import Path
 
 import attrs
 import pytest
@@ -32,8 +35,30 @@ class Result:
         return findings[0]
 
 
+@functools.cache
+def forker(*settings):
+    """One for each value of the variables that Python reads as it starts. It ends when this process does."""
+    command = [sys.executable, Path(__file__).with_name("forking.py")]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def forked(arguments, folder, timeout):
+    server = forker(
+        *sorted(item for item in os.environ.items() if item[0].startswith(("PYTHON", "LC_", "LANG")))
+    )
+    with tempfile.NamedTemporaryFile("r") as output:
+        request = {"arguments": arguments, "cwd": str(folder), "env": {**os.environ}, "timeout": timeout}
+        print(json.dumps(request | {"output": output.name}), file=server.stdin, flush=True)
+        if (code := json.loads(server.stdout.readline())) is None:
+            raise subprocess.TimeoutExpired(arguments, timeout, output.read())
+        return code, output.read()
+
+
 class Project:
-    """Calling it runs `kernfuzz ARGUMENTS` in its folder. `run` and `replay` also give their JSON summary."""
+    """Calling it runs `kernfuzz ARGUMENTS` in its folder. `run` and `replay` also give their JSON summary.
+
+    With `env=`, the command starts in a new interpreter, with a hash seed of its own.
+    """
 
     def __init__(self, path):
         self.path = path
@@ -58,18 +83,21 @@ class Project:
             arguments += ["--seed", "1"]
         if arguments[0] in ("run", "replay", "check") and "--json" not in arguments:
             arguments += ["--json", summary.name]
-        done = subprocess.run(
-            [sys.executable, "-m", "kernfuzz", *arguments],
-            cwd=self.path,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=timeout,
-            env=env,
-        )
-        return Result(
-            done.returncode, done.stdout, json.loads(summary.read_text()) if summary.exists() else {}
-        )
+        if env is None:
+            code, output = forked(arguments, self.path, timeout)
+        else:
+            command = [sys.executable, "-m", "kernfuzz", *arguments]
+            done = subprocess.run(
+                command,
+                cwd=self.path,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                timeout=timeout,
+                env=env,
+            )
+            code, output = done.returncode, done.stdout
+        return Result(code, output, json.loads(summary.read_text()) if summary.exists() else {})
 
 
 @pytest.fixture

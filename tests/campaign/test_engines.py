@@ -55,7 +55,7 @@ def test_the_default_mix_uses_atheris_late_and_repeats_with_its_seed(kernfuzz, d
     """
     runs = []
     for _ in range(2):
-        result = kernfuzz("run", f"{declare(source)}::branching", "--cases", 2650)
+        result = kernfuzz("run", f"{declare(source)}::branching", "--cases", 2650, env=os.environ)
         assert result.code == 0 and result.target("branching")["notes"] == [], result.output
         runs.append(logged("calls", clear=True))
     assert runs[0] == runs[1]
