@@ -84,6 +84,7 @@ def test_one_slow_call_is_a_warning_and_caps_nothing(slow):
 
 def test_a_loop_around_a_compiler_is_still_a_hang(slow):
     assert slow.finding("spins_around_a_compiler")["kind"] == "hang"
+    assert "timed out; giving it up to" in slow.output.partition("spins_around_a_compiler: hang")[0]
 
 
 def test_time_in_a_compiler_is_not_the_kernels(kernfuzz):

@@ -12,20 +12,22 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from kernfuzz.campaign.findings import Findings
-from kernfuzz.data.events import Examining, Found, Sighting
+from kernfuzz.data.events import Examining, Found, Notice, Sighting
 from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call
 from kernfuzz.data.tuning import as_it_ran
-from kernfuzz.data.verdict import Failure, Verdict
+from kernfuzz.data.verdict import HANG, Failure, Verdict
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.space import Space
 from kernfuzz.triage.attribute import attribute
 from kernfuzz.triage.capture import capture
 from kernfuzz.triage.culprits import DamagedBy
 from kernfuzz.triage.experiments import Experiments
+from kernfuzz.triage.hangs import patient_timeout
 from kernfuzz.triage.hidden import newly_hidden
 from kernfuzz.triage.investigate import ACQUITTALS, Investigation
 from kernfuzz.triage.rerun import rerun
+from kernfuzz.wording import duration
 from kernfuzz.workers.worker import Interrupted, Worker
 
 # Until it is shrunk, a failure is saved with this many of the target's calls before it.
@@ -119,6 +121,9 @@ class Failures:
             return None
         if isinstance(case := self._unexplained(worker, log, call, verdict.failure, terms), Finding):
             return self._looking_behind(worker, call, findings.sight(case, number), number, terms)
+        if case.failure.symptom == HANG:  # or minutes would pass in silence
+            wait = duration(patient_timeout(worker.settings.timeout))
+            findings.emit(Notice(f"{call.target}: case {number:,} timed out; giving it up to {wait} alone"))
         case.screen(worker)
         history = [earlier for earlier in case.log[-UNSHRUNK_HISTORY:] if earlier.target == call.target]
         unshrunk = capture(worker, findings.profile, [*history, case.victim], case.failure, verdict.where)
