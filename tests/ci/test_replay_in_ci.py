@@ -44,6 +44,9 @@ def test_patches(monkeypatch):
     target = kf.target(kernels.double, backend="numpy", name="a")(lambda x: 2 * x * bool(kernels.declare))
     monkeypatch.setattr(kernels, "LATER", True)
     kf.fuzz(target, cases=5)
+    monkeypatch.setattr(held := lambda: None, "__doc__", "22")
+    closure = kf.target(kernels.double, backend="numpy", name="b")(lambda x: len(held.__doc__) * x)
+    kf.fuzz(closure, cases=5)
     with mock.patch("kernels.declare", 0), pytest.raises(UserWarning, match="patch of kernels.declare$"):
         kf.fuzz(target)
     monkeypatch.setattr(kernels, "declare", 0)

@@ -63,6 +63,21 @@ def test_paired_references_share_an_entry_only_if_they_are_the_same(computed):
     assert computed == targets[:2]
 
 
+def test_a_hit_with_an_infinite_budget_still_refuses_nan(computed):
+    def echo(x):
+        y = x
+        for _ in range(140):
+            y = 2 * y - y
+        return y - x
+
+    op = kf.op(x=kf.Tensor(2, values="normal"))(echo)
+    target = kf.target(op, backend="numpy", examples=[kf.Example()])(lambda x: x)
+    case = attrs.evolve(profile_of(target).examples[0].calls[0].case, pinned=True)
+    _, hit = cached(target, case), cached(target, case)
+    assert computed == [target] and np.isinf(hit.outputs["out"].radius).all()
+    assert [hit.compare("out", np.float32([0, got])).failed for got in (9, np.nan)] == [False, True]
+
+
 def test_a_damaged_entry_is_computed_again(computed, tmp_path):
     value = cached().outputs["out"].value
     (path,) = tmp_path.rglob("*.npz")

@@ -34,11 +34,11 @@ for name, kernel in {
     "reshaped": lambda x: call(reshaping, x),
     "halo": lambda x: call(behind_a_halo, x, HALO),
     "ragged_pipeline": lambda x: call(piping, x, ANY, ANY),
-    "raises_after": lambda x: call(body, x).reshape(7),
+    "raises_once": lambda x: call(body, x) if SEEN else (call(body, x), SEEN.append(1), {}["first"]),
     "loads_from_hbm": lambda x: call(body, x, ANY, ANY),
 }.items():
     kf.target(double, backend="jax", name=name)(jax.jit(kernel))
-ONE = np.array([True])
+ONE, SEEN = np.array([True]), []
 """
 TPU, GENERIC = "Pallas TPU interpreter", "Pallas generic interpreter"
 
@@ -65,6 +65,6 @@ def test_a_correct_kernel_passes_in_the_interpreter_that_can_run_it(run, name, w
     assert (run.target(name)["status"], list(run.target(name)["where"])) == ("passed", [where]), run.output
 
 
-@pytest.mark.parametrize(("name", "words"), [("raises_after", "cannot reshape"), ("loads_from_hbm", "ANY")])
+@pytest.mark.parametrize(("name", "words"), [("raises_once", "KeyError"), ("loads_from_hbm", "ANY")])
 def test_the_kernels_own_error_is_still_a_finding(run, name, words):
     assert words in run.finding(name)["message"]

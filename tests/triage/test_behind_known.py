@@ -111,6 +111,13 @@ def outputs(first_wrong=99, factor=2):
     return OUTPUTS.replace("FIRST_WRONG", str(first_wrong)).replace("FACTOR", str(factor))
 
 
+def test_a_check_that_a_known_output_fails_does_not_cover_the_gradients(kernfuzz):
+    check = "\nkernel.check(lambda result, x: result['y'] == 2 * x)"
+    mark_known(kernfuzz, outputs() + check)
+    run = kernfuzz("run", kernfuzz.write(outputs(factor=5) + check), "--cases", 20)
+    assert run.finding("kernel")["kind"] == "gradient"
+
+
 @pytest.mark.parametrize(
     ("change", "words", "replayed"),
     [({"first_wrong": 1}, "z[0] = 0", 1), ({"first_wrong": 9}, "z[", 0), ({"factor": 5}, "grad_x[0]", 0)],
@@ -128,7 +135,7 @@ def test_one_known_wrong_output_hides_no_other(kernfuzz, change, words, replayed
 
 def test_two_known_outputs_and_a_gradient_that_was_wrong_from_the_start(kernfuzz):
     mark_known(kernfuzz, outputs(factor=5))
-    mark_known(kernfuzz, outputs(first_wrong=9, factor=5))
+    mark_known(kernfuzz, outputs(first_wrong=1, factor=5))
     run = kernfuzz("run", "kernels.py", "--cases", 40)
     assert (run.code, kernfuzz("replay", "kernels.py").code) == (0, 0), run.output
     assert "whose gradients may be wrong): harmless" in run.output

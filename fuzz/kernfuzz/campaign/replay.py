@@ -11,6 +11,7 @@ import attrs
 
 from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.campaign import configurations
+from kernfuzz.campaign.findings import saved_findings
 from kernfuzz.campaign.lines import Lines
 from kernfuzz.campaign.selection import Selection, chosen_cases, is_orphan
 from kernfuzz.campaign.session import Session
@@ -46,7 +47,7 @@ from kernfuzz.generate.profile import Profile
 from kernfuzz.options import Options
 from kernfuzz.triage.capture import environment, freeze
 from kernfuzz.triage.fitting import fitted, retargeted
-from kernfuzz.triage.hidden import newly_hidden, wrong_outputs
+from kernfuzz.triage.hidden import newly_hidden, past_the_others, wrong_outputs
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
@@ -144,15 +145,18 @@ def _has_changed(worker: Worker, finding: Finding, verdict: Verdict) -> bool:
     return not finding.victim.case.swept and facts["device"] == finding.environment.get("device")
 
 
-def _rerun(worker: Worker, catalog: Catalog, finding: Finding) -> list[Verdict]:
-    victim, space = finding.victim, catalog.profiles[finding.victim.target].space
+def _rerun(worker: Worker, catalog: Catalog, corpus: Corpus, finding: Finding) -> list[Verdict]:
+    victim, profile = finding.victim, catalog.profiles[finding.victim.target]
+    space = profile.space
     worker.recycle_if_due()
     # A hang that is a target's first call would be waited for ten times over.
     if finding.symptom == HANG and not finding.fresh and victim.case.recipe.dims != space.smallest:
         worker.run([Call(victim.target, Case(plain_recipe(space, victim.case.recipe.dtype, space.smallest)))])
     verdicts = rerun(worker, finding)
-    if verdicts[-1].shows(finding.symptom) and (hidden := newly_hidden(worker, finding, finding.calls)):
-        return [*verdicts, hidden[1]]
+    if finding.known is not None and verdicts[-1].shows(finding.symptom):
+        calls = past_the_others(finding, saved_findings(corpus, profile, lambda problem: None))
+        if hidden := newly_hidden(worker, finding, calls):
+            return [*verdicts, hidden[1]]
     return _with_stand_ins(worker, finding, verdicts) if verdicts[-1].outcome is Outcome.PASSED else verdicts
 
 
@@ -175,7 +179,7 @@ def _skipped(case: Replayed, detail: str, *, unguarded: bool) -> Replayed:
 
 
 def _replayed(
-    worker: Worker, catalog: Catalog, case: Replayed, saved: Finding, against: str | None
+    worker: Worker, catalog: Catalog, corpus: Corpus, case: Replayed, saved: Finding, against: str | None
 ) -> Replayed:
     if against is not None and catalog.profiles[against].op != saved.op:
         raise HarnessError(
@@ -184,7 +188,7 @@ def _replayed(
     finding = fitted(saved if against is None else retargeted(saved, against), catalog)
     if objection := _unsupported(finding, catalog):
         return _skipped(case, f"{case.target} does not take the case: {objection}", unguarded=against is None)
-    verdicts = _rerun(worker, catalog, finding)
+    verdicts = _rerun(worker, catalog, corpus, finding)
     last, (status, detail) = verdicts[-1], _judged(finding, verdicts)
     if finding.victim.case.recipe.vast and last.outcome is Outcome.PASSED and last.where != SIMULATED:
         return _skipped(
@@ -219,7 +223,7 @@ def replay_case(
         if not (selection.full or selection.ids or selection.against) and is_orphan(saved, catalog, corpus):
             case = _skipped(case, f"{saved.source} no longer declares {saved.target}", unguarded=True)
         else:
-            case = _replayed(worker, catalog, case, saved, selection.against)
+            case = _replayed(worker, catalog, corpus, case, saved, selection.against)
     except HarnessError as error:
         case = attrs.evolve(case, detail=str(error) if saved is None else f"{short_path(folder)}: {error}")
     if case.status == SKIPPED and selection.skips_as_errors:

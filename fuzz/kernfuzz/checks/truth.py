@@ -102,7 +102,9 @@ class Expectation:
         if wrong_in(output) in self.overlooked:
             return compare(got, Expected(expected.value, np.full(got.shape, np.inf)))
         comparison = compare(got, expected, rtol=rule.rtol, atol=rule.atol)
-        return self.afresh().compare(output, got) if comparison.failed and self.afresh else comparison
+        if self.afresh and (comparison.failed or (np.isfinite(expected.value) & ~np.isfinite(got)).any()):
+            return self.afresh().compare(output, got)  # only the graph knows what allows such a result
+        return comparison
 
     def is_close(self, output: str, got: np.ndarray) -> bool:
         return not has_tolerance(self.target, output) and is_close(got, self.everything[output])

@@ -69,7 +69,7 @@ def check_values(trial: Trial) -> Failure | None:
     if comparison.unshared:
         message += "; the gradients of the elements that tie for this maximum do not add up to the whole"
     elif comparison.estimated and comparison.nonfinite:
-        message += f"; no step comes near a pole or an overflow in {CONFIRMING} noisy reruns of the truth"
+        message += f"; the truth stays finite there in {CONFIRMING} noisy reruns"
     elif comparison.estimated:
         message += f"; the ± is an estimate, confirmed by {CONFIRMING} noisy reruns"
     if name in expectation.gradients:

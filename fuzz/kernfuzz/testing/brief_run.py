@@ -72,7 +72,8 @@ def fuzz(
         state=None,
         scheduler=None,
     )
-    if isinstance(target, Target) and (patches := unseen_patches(target)):
+    sent = isinstance(options.specs[0], bytes)
+    if isinstance(target, Target) and (patches := unseen_patches(target, sent=sent)):
         unseen = f"the worker imports afresh, and does not see this test's patch of {', '.join(patches)}"
         if options.strict:
             raise RuntimeError(unseen)

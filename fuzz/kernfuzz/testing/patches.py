@@ -66,9 +66,15 @@ def _reads(kernel: Any) -> set[tuple[int, str]]:
     return reads
 
 
-def unseen_patches(target: Target) -> list[str]:
+def _is_imported(owner: Any, target: Target) -> bool:
+    """Whether a worker has its own even of a target that is sent to it, with what its file holds."""
+    module = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
+    return isinstance(module, ModuleType) and vars(module).get("__file__") != target.file
+
+
+def unseen_patches(target: Target, *, sent: bool) -> list[str]:
     """Those that the target's kernel may use."""
-    if not (patches := list(_in_force())):
+    if not (patches := [each for each in _in_force() if not sent or _is_imported(each[0], target)]):
         return []
     reads = _reads(target.kernel.function)
     used = ((owner, name) for owner, name in patches if (id(owner), name) in reads)

@@ -3,7 +3,7 @@
 Once such a fault is marked known, its cases are judged again with it overlooked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -48,8 +48,18 @@ def with_its_gradients(worker: Worker, finding: Finding, found: Call) -> Finding
     """Wrong outputs hide the gradients. The shrunk case may have none to speak of, so `found` counts too."""
     if finding.symptom != VALUES or not wrong_outputs(finding):
         return finding
-    spoilt = any(_behind(worker, [call], finding)[1].failure for call in (finding.victim, found))
+    spoilt = any(_behind(worker, [call], finding)[1].shows(GRADIENTS) for call in (finding.victim, found))
     return attrs.evolve(finding, hides=GRADIENTS if spoilt else "")
+
+
+def past_the_others(known: Finding, saved: Iterable[Finding]) -> Sequence[Call]:
+    """Its calls, overlooking the outputs that other known findings spoil in such a case."""
+    case = known.victim.case
+    others = (each for each in saved if each.known is not None and each.id != known.id)
+    alike = (each for each in others if any(trigger.met_by(case.recipe) for trigger in each.triggers))
+    spoilt = sorted({wrong_in(output) for each in alike for output in wrong_outputs(each)})
+    case = case.with_recipe(overlooked=(*case.recipe.overlooked, *spoilt))
+    return (*known.calls[:-1], Call(known.victim.target, case))
 
 
 def newly_hidden(

@@ -33,13 +33,14 @@ DETECTING = pltpu.InterpretParams(
 _PIPELINE, _INTERPRETER = "/pallas/mosaic/pipeline.py", "/pallas/mosaic/interpret/"
 # The interpreter's checks raise other types than these.
 _SLIP = re.compile(r"^(AttributeError|TypeError|NotImplementedError): .*", re.MULTILINE)
+# What jax says of the code that the interpreter turns a kernel into.
+_REFUSAL = re.compile(r"effects? not supported|with verifier errors", re.IGNORECASE)
 _IN_CALLBACK = "error calling callback"
 
 Kernel = tuple[str, str]  # a target, and where the kernel's function is
 _traced: set[Kernel] = set()  # for the TPU interpreter, by the case in flight
 # Those that it fails on, each with a reason to skip it if the generic one fails too.
 _unsuited: dict[Kernel, str] = {}
-_raised_in_both: set[tuple[Kernel, type]] = set()
 
 
 def _needs_gpu(equation: Any) -> bool:
@@ -138,9 +139,8 @@ def interpreted(parameters: Parameters) -> Parameters:
 
 def may_be_its_own(error: BaseException) -> bool:
     """Whether the TPU interpreter may be the cause, as where `jax.checkpoint` refuses its callbacks."""
-    is_new = any((kernel, type(error)) not in _raised_in_both for kernel in _traced)
-    is_its_check = _IN_CALLBACK in str(error) or any(_INTERPRETER in file for file in files_of(error))
-    return is_new and (not is_its_check or bool(_SLIP.search(f"{type(error).__name__}: {error}")))
+    inside = _IN_CALLBACK in str(error) or any(_INTERPRETER in file for file in files_of(error))
+    return bool(_traced and (_SLIP if inside else _REFUSAL).search(f"{type(error).__name__}: {error}"))
 
 
 @contextlib.contextmanager
@@ -162,7 +162,6 @@ def generic_instead(error: BaseException) -> Iterator[None]:
             skip(reason)
         for kernel in kernels:
             del _unsuited[kernel]
-            _raised_in_both.add((kernel, type(error)))
         raise
 
 
