@@ -71,7 +71,7 @@ def test_a_hit_with_an_infinite_budget_still_refuses_nan(computed):
         return y - x
 
     op = kf.op(x=kf.Tensor(2, values="normal"))(echo)
-    target = kf.target(op, backend="numpy", examples=[kf.Example()])(lambda x: x)
+    target = kf.target(op, backend="numpy", examples=[kf.Example()])(echo)
     case = attrs.evolve(profile_of(target).examples[0].calls[0].case, pinned=True)
     _, hit = cached(target, case), cached(target, case)
     assert computed == [target] and np.isinf(hit.outputs["out"].radius).all()
