@@ -1,4 +1,4 @@
-"""Runs `python -m kernfuzz` for the tests, from a process that has imported it: that halves a short command.
+"""Runs `python -m kernfuzz` for the tests, from a process that has imported it, to save that time.
 
 Each line of standard input is a request in JSON, and each line of output the exit code, or null at a timeout.
 """

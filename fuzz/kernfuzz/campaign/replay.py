@@ -47,7 +47,7 @@ from kernfuzz.generate.profile import Profile
 from kernfuzz.options import Options
 from kernfuzz.triage.capture import environment, freeze
 from kernfuzz.triage.fitting import fitted, retargeted
-from kernfuzz.triage.hidden import newly_hidden, past_the_others, wrong_outputs
+from kernfuzz.triage.hidden import newly_hidden, wrong_outputs
 from kernfuzz.triage.rerun import rerun
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
@@ -153,9 +153,9 @@ def _rerun(worker: Worker, catalog: Catalog, corpus: Corpus, finding: Finding) -
     if finding.symptom == HANG and not finding.fresh and victim.case.recipe.dims != space.smallest:
         worker.run([Call(victim.target, Case(plain_recipe(space, victim.case.recipe.dtype, space.smallest)))])
     verdicts = rerun(worker, finding)
-    if finding.known is not None and verdicts[-1].shows(finding.symptom):
-        calls = past_the_others(finding, saved_findings(corpus, profile, lambda problem: None))
-        if hidden := newly_hidden(worker, finding, calls):
+    if verdicts[-1].shows(finding.symptom):
+        saved = saved_findings(corpus, profile, lambda problem: None)
+        if hidden := newly_hidden(worker, finding, finding.calls, saved=saved):
             return [*verdicts, hidden[1]]
     return _with_stand_ins(worker, finding, verdicts) if verdicts[-1].outcome is Outcome.PASSED else verdicts
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernfuzz.backends.code_objects import names_in, nested
 from kernfuzz.declare.op import Op
 from kernfuzz_oracles import Format
 
@@ -30,11 +31,8 @@ def _package(module: object) -> str:
     return str(module).partition(".")[0]
 
 
-def _names_in(code: CodeType) -> set[str]:
-    if any(instruction.opname == "IMPORT_NAME" for instruction in dis.get_instructions(code)):
-        raise Unhashable
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
+def _imports(code: CodeType) -> bool:
+    return any(step.opname == "IMPORT_NAME" for each in nested(code) for step in dis.get_instructions(each))
 
 
 def _of_function(function: FunctionType) -> list[Any]:
@@ -43,8 +41,10 @@ def _of_function(function: FunctionType) -> list[Any]:
     home = sys.modules.get(space.get("__name__", ""))
     if _package(space.get("__name__")) in PURE and getattr(home, "__dict__", None) is space:
         names, own = {function.__name__}, [space["__name__"], function.__code__.co_qualname]
+    elif _imports(function.__code__):
+        raise Unhashable
     else:
-        names = _names_in(function.__code__)
+        names = names_in(function.__code__)
         used = {name: space[name] for name in sorted(names & space.keys())}
         own = [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), used]
     if names & IMPURE:

@@ -59,7 +59,7 @@ def _recall(trial: Trial, replaced: dict[str, Any]) -> KernelCall:
 
 def _holds(role: str, function: Function, expectation: Expectation, **first: Any) -> Failure | bool:
     """True if it held, and False if it does not apply to this case."""
-    name = getattr(function.function, "__name__", role)
+    name = function.name_as(role)
     arguments = {key: widened(value) for key, value in function.select(expectation.inputs).items()}
     try:
         answer = function.function(**first, **arguments)

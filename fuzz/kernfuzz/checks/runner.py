@@ -18,7 +18,7 @@ from kernfuzz.checks.reference import unless_shared
 from kernfuzz.checks.support import require_launch, require_support
 from kernfuzz.checks.truth import Expectation
 from kernfuzz.data.recipe import Call, Case
-from kernfuzz.data.verdict import Outcome, Verdict
+from kernfuzz.data.verdict import Outcome, Verdict, wrong_in
 from kernfuzz.declare.options import Skip
 from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError, user_line
@@ -43,8 +43,12 @@ class Runner(Caller):
         return self._judge.latest
 
     def expectation_of(self, target: Target, case: Case) -> Expectation:
-        expectation, overlooked = self._expectations.of(target, case), case.recipe.overlooked
-        return attrs.evolve(expectation, overlooked=overlooked) if overlooked else expectation
+        expectation = self._expectations.of(target, case)
+        if not (overlooked := case.recipe.overlooked):
+            return expectation
+        # The judge knows a repeat by its expectation, so that is copied only where it differs.
+        wrong = frozenset(name for name in expectation.everything if wrong_in(name) in overlooked)
+        return attrs.evolve(expectation, overlooked=wrong) if wrong else expectation
 
     def run(self, call: Call, *, detail: bool = False, following: Call | None = None) -> Verdict:
         """The truth of the `following` call is computed if this one's device is found busy."""

@@ -10,7 +10,6 @@ import attrs
 import numpy as np
 
 from kernfuzz.data.recipe import GRAD_OUT, Case
-from kernfuzz.data.verdict import wrong_in
 from kernfuzz.declare.arguments import Function, one_of
 from kernfuzz.declare.inputs import Tensor
 from kernfuzz.declare.options import Output
@@ -81,7 +80,7 @@ class Expectation:
     gaps: frozenset[str] = frozenset()  # what the op's screen says that it leaves unexamined
     # If it was read from the cache, which has the radii but not what excuses a failure: the whole of it.
     afresh: Callable[[], "Expectation"] | None = None
-    overlooked: tuple[str, ...] = ()  # as in the recipe
+    overlooked: frozenset[str] = frozenset()  # outputs and gradients that are known to be wrong
 
     @functools.cached_property
     def everything(self) -> dict[str, Expected]:
@@ -99,7 +98,7 @@ class Expectation:
 
     def compare(self, output: str, got: np.ndarray) -> Comparison:
         rule, expected = rule_for(self.target, output), self.everything[output]
-        if wrong_in(output) in self.overlooked:
+        if output in self.overlooked:
             return compare(got, Expected(expected.value, np.full(got.shape, np.inf)))
         comparison = compare(got, expected, rtol=rule.rtol, atol=rule.atol)
         if self.afresh and (comparison.failed or (np.isfinite(expected.value) & ~np.isfinite(got)).any()):

@@ -91,6 +91,10 @@ class Function:
     def takes(self, name: str) -> bool:
         return self.takes_all or name in self.parameters
 
+    def name_as(self, role: str) -> str:
+        """As a "check" or a "relation". A callable with no name goes by its role."""
+        return getattr(self.function, "__name__", role)
+
     def select(self, inputs: Mapping[str, Any], /, **extras: Any) -> dict[str, Any]:
         """`**kwargs` receives the inputs; an extra goes only to a parameter that names it."""
         chosen = {name: value for name, value in extras.items() if name in self.parameters}

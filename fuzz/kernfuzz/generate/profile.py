@@ -57,10 +57,12 @@ class Profile:
     gaps: tuple[str, ...] = ()  # what that inference left out
 
 
-def _properties(target: Target) -> Iterator[tuple[str, str]]:
+def _demands(target: Target) -> Iterator[str]:
     for role in ("check", "relation"):
         for each in (*getattr(target.op, f"{role}s"), *getattr(target, f"{role}s")):
-            yield role, getattr(each.function, "__name__", role)
+            yield f"{role} {each.name_as(role)}"
+    if target.baseline:
+        yield "baseline"
 
 
 def _layouts(target: Target, name: str, *, stride_zero: bool) -> tuple[str, ...]:
@@ -275,10 +277,7 @@ def profile_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Prof
             raise DeclarationError(f"an Example is beyond the memory limit of {memory_limit / 2**30:.3g} GiB")
     strict = target.deterministic or any(rule.deterministic for rule in target.output_rules.values())
     signature = {name: _signature(spec) for name, spec in target.inputs.items()}
-    demands = (
-        *(f"{role} {name}" for role, name in _properties(target)),
-        *["baseline"] * bool(target.baseline),
-    )
+    demands = tuple(_demands(target))
     profile = Profile(
         target.name, target.op.name, target.file, target.backend, signature, space, examples, strict, demands
     )

@@ -186,7 +186,7 @@ def _property(writer: CallWriter, symptom: str) -> Assertion:
         f"{owner}{role}s[{index}]": function
         for owner, holder in (("op.", target.op), ("", target))
         for index, function in enumerate(getattr(holder, f"{role}s"))
-        if getattr(function.function, "__name__", role) == name
+        if function.name_as(role) == name
     }
     result = writer.in_form({name: f"to_numpy({got})" for name, got in writer.outputs().items()})
     first, lines, before = f"result={result}", [], []

@@ -4,9 +4,10 @@ import contextlib
 import gc
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
+from kernfuzz.backends.code_objects import names_in
 from kernfuzz.declare.target import Target
 
 # How many objects are looked at on the way from a kernel.
@@ -25,12 +26,6 @@ def _in_force() -> Iterator[tuple[Any, str]]:
             yield each.target, each.attribute
 
 
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(
-        *(_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    )
-
-
 def _is_frameworks(thing: Any) -> bool:
     return str(getattr(thing, "__module__", "")).partition(".")[0] in _FRAMEWORKS
 
@@ -41,7 +36,7 @@ def _reads(kernel: Any) -> set[tuple[int, str]]:
     for thing, holder in found:
         onward: list[Any] = []
         if isinstance(thing, FunctionType) and not _is_frameworks(thing):
-            names, space = _names_in(thing.__code__), thing.__globals__
+            names, space = names_in(thing.__code__), thing.__globals__
             onward = [space[name] for name in names & space.keys()]
             for cell in thing.__closure__ or ():
                 with contextlib.suppress(ValueError):  # it is not set yet

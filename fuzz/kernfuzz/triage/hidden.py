@@ -28,10 +28,13 @@ def wrong_outputs(finding: Finding) -> set[str]:
     return {output for trigger in finding.triggers for output in trigger.outputs}
 
 
-def _behind(worker: Worker, calls: Sequence[Call], finding: Finding) -> tuple[Call, Verdict]:
-    """The last call with the finding's fault overlooked, and its verdict after the others."""
+def _behind(
+    worker: Worker, calls: Sequence[Call], finding: Finding, outputs: Iterable[str] = ()
+) -> tuple[Call, Verdict]:
+    """The last call with its fault and these outputs overlooked, and its verdict after the others."""
     case, faults = calls[-1].case, [*map(wrong_in, sorted(wrong_outputs(finding)))] or [finding.symptom]
-    call = Call(calls[-1].target, case.with_recipe(overlooked=(*case.recipe.overlooked, *faults)))
+    overlooked = (*case.recipe.overlooked, *map(wrong_in, sorted(outputs)), *faults)
+    call = Call(calls[-1].target, case.with_recipe(overlooked=overlooked))
     if len(calls) > 1:
         worker.restart()
     return call, worker.run([*calls[:-1], call])[-1]
@@ -52,26 +55,30 @@ def with_its_gradients(worker: Worker, finding: Finding, found: Call) -> Finding
     return attrs.evolve(finding, hides=GRADIENTS if spoilt else "")
 
 
-def past_the_others(known: Finding, saved: Iterable[Finding]) -> Sequence[Call]:
-    """Its calls, overlooking the outputs that other known findings spoil in such a case."""
-    case = known.victim.case
+def _spoilt_by(saved: Iterable[Finding], known: Finding) -> set[str]:
+    """The outputs that other known findings spoil in such a case as this one's."""
+    recipe = known.victim.case.recipe
     others = (each for each in saved if each.known is not None and each.id != known.id)
-    alike = (each for each in others if any(trigger.met_by(case.recipe) for trigger in each.triggers))
-    spoilt = sorted({wrong_in(output) for each in alike for output in wrong_outputs(each)})
-    case = case.with_recipe(overlooked=(*case.recipe.overlooked, *spoilt))
-    return (*known.calls[:-1], Call(known.victim.target, case))
+    alike = (each for each in others if any(trigger.met_by(recipe) for trigger in each.triggers))
+    return {output for each in alike for output in wrong_outputs(each)}
 
 
 def newly_hidden(
-    worker: Worker, known: Finding, calls: Sequence[Call], *, any_fault: bool = False
+    worker: Worker,
+    known: Finding,
+    calls: Sequence[Call],
+    *,
+    any_fault: bool = False,
+    saved: Iterable[Finding] = (),
 ) -> tuple[Call, Verdict] | None:
     """For calls that fail as the known finding does: a failure behind that, which its own case had not.
 
     With `any_fault`, also a second such fault that its case had: that is no effect of the first.
+    What the known ones among the `saved` findings account for is not new.
     """
     if known.known is None or not (wrong_outputs(known) or known.hides is not None):
         return None
-    call, verdict = _behind(worker, calls, known)
+    call, verdict = _behind(worker, calls, known, _spoilt_by(saved, known))
     if (failure := verdict.failure) is None:
         return None
     if wrong_outputs(known):

@@ -63,8 +63,9 @@ def _kernel(parameters: Parameters) -> Kernel:
 
 def _is_pipelines(step: Any) -> bool:
     """jax's pipeline rounds a ragged block's DMA up to a tile, which a TPU's buffers are padded to."""
-    frames = step.source_info.traceback.frames if step.source_info.traceback else ()
-    return step.primitive.name == "dma_start" and any(each.file_name.endswith(_PIPELINE) for each in frames)
+    if step.primitive.name != "dma_start" or not step.source_info.traceback:
+        return False
+    return any(each.file_name.endswith(_PIPELINE) for each in step.source_info.traceback.frames)
 
 
 def _suits_generic(parameters: Parameters, steps: list[Any]) -> bool:

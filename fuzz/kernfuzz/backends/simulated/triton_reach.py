@@ -18,6 +18,7 @@ from typing import Any
 import triton.language as tl
 from triton.runtime.jit import JITCallable
 
+from kernfuzz.backends.code_objects import names_in, nested
 from kernfuzz.backends.simulated.triton_probes import REMEMBERED_KERNELS
 
 # Their names say what they are.
@@ -32,8 +33,9 @@ def _in_library(module: Any) -> bool:
 
 
 def _words_of(code: CodeType) -> set[str]:
-    inner = (_words_of(each) for each in code.co_consts if isinstance(each, CodeType))
-    return {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}.union(*inner)
+    return names_in(code) | {
+        word for each in nested(code) for word in each.co_consts if isinstance(word, str)
+    }
 
 
 def _words_in(tree: ast.AST) -> set[str]:

@@ -142,8 +142,14 @@ class WarpGate(Gate):
         return admitted
 
     def _meet(self, machine: "Machine", threads: np.ndarray, mask: np.ndarray) -> None:
-        machine.note_meeting(threads, mask)
-        if mask.min() != ALL_LANES and not (mask >> threads % WARP & 1).all():
+        """Each thread has met the lanes in its mask."""
+        history = machine.history
+        if mask.min() == ALL_LANES:
+            machine.note(history.whole_warps, threads)
+            return
+        history.parts_of_warps.append((time := machine.memory.tick(), threads))
+        history.masks[time] = mask
+        if not (mask >> threads % WARP & 1).all():
             machine.memory.report.warnings.add(
                 f"a lane runs {self.op.name}.sync at {self.op.line} with a mask that leaves it out,"
                 " which CUDA does not define"

@@ -13,7 +13,7 @@ from kernfuzz.simulator.ptx.flow import Program
 from kernfuzz.simulator.ptx.gates import Tally, WarpGate
 from kernfuzz.simulator.ptx.ordering import Events, History, ThreadOrdering
 from kernfuzz.simulator.ptx.spaces import Copies, Local, Shared
-from kernfuzz.simulator.ptx.threads import ALL_LANES, WARP, Threads, Warps
+from kernfuzz.simulator.ptx.threads import WARP, Threads, Warps
 from kernfuzz.simulator.races import beyond_their_scope, races_in
 from kernfuzz.simulator.scheduler import Scheduler
 
@@ -93,14 +93,6 @@ class Machine(Scheduler):
     def note(self, events: Events, threads: np.ndarray) -> None:
         if not (events and events[-1][0] == self.memory.time and events[-1][1] is threads):
             events.append((self.memory.tick(), threads))
-
-    def note_meeting(self, threads: np.ndarray, mask: np.ndarray) -> None:
-        """Each thread has met the lanes in its mask."""
-        if mask.min() == ALL_LANES:
-            self.note(self.history.whole_warps, threads)
-        else:
-            self.history.parts_of_warps.append((time := self.memory.tick(), threads))
-            self.history.masks[time] = mask
 
     def all_met(self, threads: np.ndarray) -> None:
         self.note(self.history.barriers, threads)
