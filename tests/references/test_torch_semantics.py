@@ -296,18 +296,6 @@ def test_state_from_an_earlier_call_is_refused():
         evaluated(reference)
 
 
-class Rounding(torch.autograd.Function):
-    forward = staticmethod(lambda context, x: x.round())
-    backward = staticmethod(lambda context, grad: grad)
-
-
-def test_a_custom_function_has_values_and_its_gradient_is_refused():
-    evaluation = evaluated(lambda x: Rounding.apply(x), wrt=["x"])
-    np.testing.assert_array_equal(evaluation.outputs["out"].value, X.round())
-    with pytest.raises(oracles.Unfollowable, match=r"backward pass of a torch\.autograd\.Function"):
-        evaluation.gradients({"out": X})
-
-
 @pytest.mark.parametrize(
     ("reference", "error", "words"),
     [

@@ -106,6 +106,8 @@ class Graph:
     estimates: int = 0
     # While a gradient is recorded: whether the truth has a log-sum-exp that a kernel may save as an output.
     reads_log: bool = False
+    # Stands for the truth's call. The graphs of its gradients share it.
+    call: object = attrs.Factory(object)
 
 
 class _Current(threading.local):

@@ -1,29 +1,13 @@
-"""The reference's own `custom_vjp` or `custom_jvp`, which need not be the derivative of its steps.
-
-A straight-through quantiser is one: its steps have a gradient of zero, and its kernel has not.
-"""
+"""The reference's own `custom_vjp` or `custom_jvp`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
+from kernfuzz.backends.declared_gradient import with_backward
 from kernfuzz.backends.jax_truth.arrays import FLOAT64, Array
 from kernfuzz.backends.jax_truth.elementwise import detached
-from kernfuzz_oracles.following.operands import lift
-from kernfuzz_oracles.following.tracked import Tracked, track
-from kernfuzz_oracles.graph.node import Node
-from kernfuzz_oracles.primitives.leaves import adjust
-
-
-def _joined(values: Sequence[Any]) -> Node:
-    return lift(np.concatenate([track(value).reshape(-1) for value in values]))
-
-
-def _parted(node: Node, like: Sequence[Array]) -> list[Any]:
-    parts = np.split(Tracked(node), np.cumsum([each.size for each in like[:-1]], dtype=int))
-    return [part.reshape(each.shape) for part, each in zip(parts, like, strict=True)]
 
 
 def with_declared_gradient(trace: Any, call: Callable[..., Any], operands: Sequence[Array]) -> list[Any]:
@@ -39,11 +23,9 @@ def with_declared_gradient(trace: Any, call: Callable[..., Any], operands: Seque
 
     results = [trace.stage_value(each) for each in run()]
     floats = [at for at, each in enumerate(results) if each.aval.dtype == FLOAT64]
-    # Results and operands pass through one step together, whose gradient moves from the one to the other.
-    passing = [results[at] for at in floats] + [given[at] for at in active]
 
-    def pull(grad: Node) -> Node:
-        upstream = [trace.array(part) for part in _parted(grad, passing)[: len(floats)]]
+    def backward(parts: list[Any]) -> list[Any]:
+        upstream = [trace.array(part) for part in parts]
         with trace.running():
             _, pullback = jax.vjp(
                 lambda *varied: [
@@ -51,10 +33,9 @@ def with_declared_gradient(trace: Any, call: Callable[..., Any], operands: Seque
                 ],
                 *(held[at] for at in active),
             )
-            pulled = [trace.stage_value(each).value for each in pullback(upstream)]
-        return _joined([np.zeros(each.shape) for each in upstream] + pulled)
+            return [trace.stage_value(each).value for each in pullback(upstream)]
 
-    node = adjust(_joined([each.value for each in passing]), pull=pull)
-    for at, value in zip(floats, _parted(node, passing), strict=False):
+    values = with_backward([results[at].value for at in floats], [given[at].value for at in active], backward)
+    for at, value in zip(floats, values, strict=True):
         results[at] = trace.array(value, results[at].stands_for)
     return results

@@ -100,13 +100,14 @@ def _viewed(mode: Following, op: Any, arguments: Any, options: dict[str, Any]) -
     if not isinstance(source, Traced):
         mode.traced(source)  # its views will not say that it is a parameter
         return op(*arguments, **options)
-    detached = source.detached or op is torch.ops.aten.detach.default
+    detached = source.detached or op is torch.ops.aten.detach.default or not torch.is_grad_enabled()
     with torch._C._DisableTorchDispatch():
         views = op(*arguments, **options)
 
         def traced(view: Any) -> Any:
-            view = view if view is source else torch.Tensor._make_subclass(Traced, view)
-            view.detached = detached
+            if view is not source:
+                view = torch.Tensor._make_subclass(Traced, view)
+                view.detached = detached
             return view
 
         return swapped(traced, views)

@@ -32,11 +32,15 @@ class Memory:
     graph: Graph | None
 
     def current(self) -> Any:
-        if self.graph is not CURRENT.graph:
+        if _call_of(self.graph) is not _call_of(CURRENT.graph):
             self.array, self.graph = _carried_over(self), CURRENT.graph
         if callable(self.array):
             self.array = _owned(self.array())
         return self.array
+
+
+def _call_of(graph: Graph | None) -> object:
+    return graph and graph.call
 
 
 def _carried_over(memory: Memory) -> Any:
@@ -90,7 +94,7 @@ def settled(tensor: Any) -> Any:
 
 class Traced(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
-    # It came from `detach`, or is a view of such a tensor.
+    # It came from `detach` or is a view made under `no_grad`, or is a view of such a tensor.
     detached = False
 
     @classmethod

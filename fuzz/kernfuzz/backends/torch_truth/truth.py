@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from kernfuzz.backends.references import with_native
-from kernfuzz.backends.torch_truth import dtypes, tensors
+from kernfuzz.backends.torch_truth import dtypes, functions, tensors
 from kernfuzz.backends.torch_truth.dispatch import Following
 from kernfuzz.backends.torch_truth.lists import FollowingLists
 from kernfuzz_oracles import DeclarationError
@@ -71,19 +71,32 @@ def _op_by_op() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _under(following: Following) -> Iterator[None]:
+    try:
+        with following, FollowingLists():
+            yield
+    except RuntimeError as error:
+        for words, refusal in _REFUSALS.items():
+            if words in str(error):
+                raise unfollowable_in(error, *refusal) from error
+        raise
+
+
+@contextlib.contextmanager
+def _again_under(following: Following) -> Iterator[None]:
+    """For a backward pass, which runs after the reference has returned."""
+    with _op_by_op(), np.errstate(all="ignore"), _under(following):
+        yield
+
+
 def _follow(reference: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     following = Following()
     with _op_by_op(), np.errstate(all="ignore"):
         with torch._C.DisableTorchFunction():
             arguments, options = _each(_as_tensor, (arguments, options))
-        try:
-            with following, FollowingLists():
-                returned = reference(*arguments, **options)
-        except RuntimeError as error:
-            for words, refusal in _REFUSALS.items():
-                if words in str(error):
-                    raise unfollowable_in(error, *refusal) from error
-            raise
+        with _under(following), functions.followed(functools.partial(_again_under, following)):
+            returned = reference(*arguments, **options)
         with torch._C.DisableTorchFunction():
             return _each(functools.partial(_as_array, following), returned)
 
