@@ -15,8 +15,6 @@ from .expected import Expected, ask, budget_of
 from .graph.ball import distance
 from .graph.rules import JUMP
 
-UNSTEADY = "unsteady step"
-
 
 @attrs.frozen
 class Allowance:
@@ -30,12 +28,14 @@ class Allowance:
     question: str = ""
     # Where it lets a result be NaN or infinite, if that does not come from the reruns of its `question`.
     nonfinite: Callable[[Expected], Any] | None = None
+    # Whether that comes from the plain reruns.
+    by_plain_reruns: bool = False
 
     def lets_overflow(self, expected: Expected, largest: float) -> Any:
         """The elements that may be NaN or infinite by it, in an output that holds at most `largest`."""
         if self.nonfinite:
             return np.False_ if (where := self.nonfinite(expected)) is None else where
-        budget = budget_of(expected) if self.name == UNSTEADY else ask(expected, self.question)
+        budget = budget_of(expected) if self.by_plain_reruns else ask(expected, self.question)
         return budget.may_exceed(largest) if budget else np.False_
 
 
@@ -142,7 +142,7 @@ ALLOWANCES = (
     # Three products in tf32 stand in for one in float32, and lose its last two or three bits.
     _wider("split product", "split"),
     # Rounding may take a step to a pole or out of range. It widens no budget, which is then infinite already.
-    Allowance(UNSTEADY, lambda expected, got, so_far: None),
+    Allowance("unsteady step", lambda expected, got, so_far: None, by_plain_reruns=True),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
     _nonfinite("float16 operand", lambda expected: ask(expected, "narrow operand")),
     # Autograd keeps each gradient on the way in float16, and one does not fit.

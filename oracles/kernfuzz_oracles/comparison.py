@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX, UNSTEADY
+from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
 from .budget import Budget, Stretched
 from .expected import Expected, ask, budget_of
 from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
@@ -284,7 +284,7 @@ def _with_numbers(got: np.ndarray, expected: Expected, comparison: Comparison) -
         odd &= ~expected.unspecified
     used = dict.fromkeys(comparison.allowances)
     # First those that need no reruns, and then the plain reruns.
-    for allowance in sorted(ALLOWANCES, key=lambda each: (not each.nonfinite, each.name != UNSTEADY)):
+    for allowance in sorted(ALLOWANCES, key=lambda each: (not each.nonfinite, not each.by_plain_reruns)):
         if odd.any() and (excused := odd & allowance.lets_overflow(expected, largest)).any():
             odd, used[allowance.name] = odd & ~excused, None
     if odd.any():

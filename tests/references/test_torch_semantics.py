@@ -302,6 +302,7 @@ def test_state_from_an_earlier_call_is_refused():
         (lambda x: torch.linalg.svdvals(x), oracles.Unfollowable, r"torch's aten::_linalg_svd.*kf\.opaque"),
         (lambda x: (x / 3).view(torch.int64), oracles.Unfollowable, "a float's bits after arithmetic"),
         (lambda x: torch.ops.higher_order.cond(True, abs, abs, (x,)), oracles.Unfollowable, "order op cond"),
+        (lambda x: torch.eye(3).to_sparse() @ x, oracles.Unfollowable, "sparse"),
         (lambda x: x.numpy(), oracles.Unfollowable, "to numpy"),
         (lambda x: torch.asarray([x.argmax(), x.argmin()]), oracles.Unfollowable, r"torch\.stack"),
         (lambda x: x.data_ptr(), oracles.Unfollowable, "address"),

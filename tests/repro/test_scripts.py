@@ -17,7 +17,7 @@ from kernfuzz.workers.worker import Worker
 # The faults hang on a library that the scripts import, so that one variable fixes them all.
 LIBRARY = "import os\nFAULTY = 'FIXED' not in os.environ\n"
 KERNELS = '''
-import ctypes, functools, random, sys
+import ctypes, functools, os, random, sys
 from library import FAULTY
 
 N = kf.Dim("n", 1, 6)
@@ -51,6 +51,10 @@ def layout(x):
 
 gradient = target(name="gradient", grads=["x"])(lambda x: 2 * x)
 gradient.backward(lambda grad_out: {"x": (2 + FAULTY) * grad_out})
+
+@target(kf.op(x=kf.Tensor(N))(lambda x: (2 * x, 3 * x)))
+def both(x):
+    return 2 * x + FAULTY, 3 * x + (FAULTY or "HALF" in os.environ)
 
 @target(setup=lambda n: {})
 def stale(x, state):
@@ -188,6 +192,12 @@ def test_a_script_fails_alone_and_passes_once_the_kernel_is_fixed(
     if name != "partial":
         assert len(source.partition("DATA_1 = ")[0].splitlines()) < 100
         assert "only_in_a_worker" not in source
+
+
+def test_a_script_fails_until_each_wrong_output_is_fixed(script_for, shared_kernfuzz, run_alone):
+    (script := shared_kernfuzz.path / "script.py").write_text(script_for("both").text, encoding="utf-8")
+    assert "FAILED (values): out1" in run_alone(script, FIXED="1", HALF="1").stdout
+    assert run_alone(script, FIXED="1").stdout == "passed\n"
 
 
 def test_the_packages_are_really_hidden_from_these_scripts(tmp_path, run_alone):

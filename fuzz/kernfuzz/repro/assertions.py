@@ -51,13 +51,13 @@ def _refused(writer: CallWriter, name: str) -> Any:
     return ~np.isfinite(seen) & writer.observed.expectation.compare(name, seen).wrong
 
 
-def _allowed(writer: CallWriter, name: str) -> np.ndarray:
+def _allowed(writer: CallWriter, name: str, refused: Any) -> np.ndarray:
     observed, expected, rule = writer.observed, _expected(writer, name), rule_for(writer.target, name)
     like = observed.outputs.get(name)
     if like is None or like.shape != expected.value.shape:
         like = np.ones(expected.value.shape, observed.dtype_of(name))
     allowed = np.array(np.broadcast_to(widest(like, expected, rtol=rule.rtol, atol=rule.atol), like.shape))
-    if (refused := _refused(writer, name)).any():  # a script lets anything pass an infinite budget
+    if refused.any():  # a script lets anything pass an infinite budget
         allowed[refused] = np.minimum(allowed[refused], format_of(like.dtype).largest / 2)
     return allowed
 
@@ -79,7 +79,7 @@ def _shares(writer: CallWriter, name: str, got: str, symptom: str) -> Assertion 
     )
 
 
-def _legal_answers(writer: CallWriter, name: str, got: str, allowed: np.ndarray) -> list[str]:
+def _legal_answers(writer: CallWriter, name: str, got: str, allowed: np.ndarray, refused: Any) -> list[str]:
     """Lines that move `truth` to the kernel's answer, where that is one of several right ones."""
     expected, lines = _expected(writer, name), []
     if isinstance(contest := expected.alternatives, Contest) and contest.rows.size:
@@ -105,20 +105,19 @@ def _legal_answers(writer: CallWriter, name: str, got: str, allowed: np.ndarray)
         beyond = beyond | (
             np.isfinite(expected.value) & (abs(expected.value) + allowed > format_of(stored).largest)
         )
-    if (beyond := beyond & ~_refused(writer, name)).any():
+    if (beyond := beyond & ~refused).any():
         lines.append(f"truth = accept_overflow({got}, truth, {array_source(np.asarray(beyond))})")
     return lines
 
 
-def _values(writer: CallWriter, failure: Failure, sources: dict[str, str], steady: bool) -> Assertion:
-    name, symptom = failure.outputs[0], failure.symptom
-    observed, got = writer.observed, sources[name]
+def _values(writer: CallWriter, name: str, got: str, symptom: str, *, steady: bool) -> Assertion:
+    observed = writer.observed
     truth = np.asarray(observed.expectation.everything[name].value)
     if shares := _shares(writer, name, got, symptom):
         return shares
-    allowed = _allowed(writer, name)
+    allowed = _allowed(writer, name, refused := _refused(writer, name))
     seen = observed.outputs.get(name) if steady else None
-    adjustments, sample = _legal_answers(writer, name, got, allowed), list[str]()
+    adjustments, sample = _legal_answers(writer, name, got, allowed, refused), list[str]()
     if seen is not None and len(array_source(truth) + allowance_source(allowed)) > MAX_TRUTH_CHARACTERS:
         wrong = np.argwhere(observed.expectation.compare(name, seen).wrong)
         if len(wrong) and not adjustments:
@@ -220,8 +219,7 @@ def simulated_assertion(writer: CallWriter, failure: Failure) -> Assertion:
     gradients = writer.gradients() if writer.observed.expectation.gradients else {}
     for symptom, sources in ((VALUES, writer.outputs()), (GRADIENTS, gradients)):
         for name in sources:
-            wrong = Failure(Kind.MISMATCH, symptom, "", (name,))
-            lines += _values(writer, wrong, sources, steady=False).lines
+            lines += _values(writer, name, sources[name], symptom, steady=False).lines
     return Assertion(lines, sign)
 
 
@@ -231,7 +229,9 @@ def assertion_of(writer: CallWriter, failure: Failure, *, steady: bool) -> Asser
     expectation = writer.observed.expectation
     sources = writer.outputs() | (writer.gradients() if expectation.gradients else {})
     if symptom in (VALUES, GRADIENTS):
-        return _values(writer, failure, sources, steady)
+        # With the first alone, a fix of that one would let the script pass.
+        each = [_values(writer, wrong, sources[wrong], symptom, steady=steady) for wrong in failure.outputs]
+        return attrs.evolve(each[0], lines=[line for assertion in each for line in assertion.lines])
     if symptom == VARIES:
         unspecified = expectation.everything[name].unspecified
         got = f"to_numpy({sources[name]})" + (

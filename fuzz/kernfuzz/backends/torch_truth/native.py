@@ -13,6 +13,7 @@ import torch
 
 from kernfuzz.backends.torch_truth import dtypes, tensors
 from kernfuzz.backends.torch_truth.tensors import Traced
+from kernfuzz_oracles.following.refusal import unfollowable
 
 _HOST = torch.device("cpu")
 
@@ -67,5 +68,7 @@ def run(op: Any, arguments: Any, options: dict[str, Any]) -> Any:
 
 
 def adopted(real: Any, dtype: Any) -> Any:
+    if real.layout is not torch.strided:
+        raise unfollowable("a sparse tensor", "Use a dense one, or index_add over its entries.")
     values = dtypes.noted(real.resolve_conj().resolve_neg().numpy(), dtype)
     return tensors.fresh(values, dtype, tensors.order_of(real))
