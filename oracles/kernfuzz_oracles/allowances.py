@@ -12,8 +12,13 @@ import attrs
 import numpy as np
 
 from .expected import Expected, ask, budget_of
+from .formats import format_of, is_float
 from .graph.ball import distance
-from .graph.rules import JUMP
+from .graph.rules import JUMP, REACH
+
+# Dividing and multiplying back rounds twice, and each factor may be rounded. From a sum of two million in
+# float32, that is more than ½.
+RESCALING_ROUNDINGS = 4
 
 
 @attrs.frozen
@@ -75,6 +80,16 @@ def _rounded_option(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     return None if shift is None else so_far + shift
 
 
+def _rescaled(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+    """The radius that the same steps have on other numbers, cut so that one dropped term still shows."""
+    ball = (budget := budget_of(expected)) and budget.results.balls[budget.node]
+    if not (ball and ball.exact and ball.whole and ball.radius is not None and is_float(got.dtype)):
+        return None
+    rounding = abs(expected.value) * format_of(got.dtype).unit_roundoff
+    least = RESCALING_ROUNDINGS * rounding if got.dtype.itemsize >= 4 else 0
+    return np.minimum(np.maximum(0.5 - rounding, least) / REACH, ball.radius)
+
+
 def _rescored(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     """NaN is excused only where that error overflows: a backward pass that forgot the maximum must fail."""
     radius = (budget := ask(expected, "rescored")) and budget.confirmed
@@ -95,6 +110,8 @@ ALLOWANCES = (
     _wider("interpolation weight", "interpolated"),
     # A kernel takes β = 0.999 as a float32, so its 1 − β is off by 200 roundings.
     Allowance("rounded option", _rounded_option, with_tolerance=False),
+    # Sums and products of whole numbers are exact, unless a kernel divides and multiplies back on the way.
+    Allowance("rescaled integers", _rescaled, with_tolerance=False),
     # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
     Allowance("kink", lambda expected, got, so_far: expected.leeway and expected.leeway(), with_budget=False),
     # The reruns settle each tie or rounding boundary by a coin, and a kernel settles them all by one rule.

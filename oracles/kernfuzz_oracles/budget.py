@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 
 from .graph import patterns
-from .graph.ball import finite_part, is_exact, peak
+from .graph.ball import Ball, finite_part, is_exact, peak
 from .graph.node import Node, ancestors
 from .graph.rules import HEADROOM, REACH, Rules
 from .primitives.arithmetic import APPROXIMATE_ROUNDINGS
@@ -105,10 +105,15 @@ class Results:
         return max(rules.unit, 2 * rules.matmul.unit_roundoff)
 
     @functools.cached_property
+    def balls(self) -> dict[Node, Ball]:
+        return bounds(self.nodes, self.kept, self.rules, self.extra)
+
+    @functools.cached_property
     def radii(self) -> dict[Node, Any]:
         """By the forward bound. None where a result is exact."""
-        balls = bounds(self.nodes, self.kept, self.rules, self.extra)
-        return {node: None if is_exact(ball) else np.asarray(ball.radius) for node, ball in balls.items()}
+        return {
+            node: None if is_exact(ball) else np.asarray(ball.radius) for node, ball in self.balls.items()
+        }
 
     def widened(self, extra: Extra | None) -> Results | None:
         return extra and Results(self.targets, self.rules, extra)

@@ -97,6 +97,13 @@ CASES = {
         lambda x: x[0] / x[1] * x[2], [[2.0**60, 1], [2.0**60, 1], [2.0**-100, 1]], [0, 1], [[0, 0], [1, 1]]
     ),
     "interpolation weight": case(resize, SAMPLES, RESIZED, [RESIZED + 0.01]),
+    # A mean of 13 times 13. A sum of zeros stays exact, and a large one is off by a whole ulp.
+    "rescaled integers": case(
+        lambda x: x.sum(-1),
+        [[2] * 12 + [4], [0] * 13, [1e6] * 13],
+        [28.0000019, 0, 13e6 + 1],
+        [[28.001, 0, 13e6], [28, 1e-9, 13e6], [28, 0, 13e6 + 8]],
+    ),
     "kink": case(lambda x: np.maximum(x, 0), [0, 1], [2, 2], [[2, 0], [3, 2]], upstream=[2, 2], rtol=1e-3),
     "vanished quotient": case(
         lambda x: 6e4 / (x * x), [300, 200], [0, 1.5], [[0, 0], [-0.6, 1.5], [0.3, 1.5]], "float16"
@@ -171,6 +178,14 @@ def test_an_allowance_is_counted_and_is_narrow(name):
     assert (compare(right).failed, compare(right).allowances) == (False, (name,))
     assert (compare(expected.value).failed, compare(expected.value).allowances) == (False, ())
     assert all(compare(got).failed for got in wrong)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("bfloat16", 250), ("float16", 2000), ("float32", 2**21)])
+def test_rescaled_integers_never_hide_one_dropped_term(dtype, count):
+    inputs = {"x": oracles.round_to(np.ones(count), dtype)}
+    expected = oracles.evaluate(lambda x: x.sum(keepdims=True), inputs, dtype=dtype).outputs["out"]
+    verdicts = [oracles.compare(oracles.round_to([n], dtype), expected).failed for n in (count, count - 1)]
+    assert verdicts == [False, True]
 
 
 @pytest.mark.parametrize("seed", [12, 22, 52, 53])

@@ -15,6 +15,7 @@ import kernfuzz as kf
 import kernfuzz_oracles as oracles
 
 X = np.random.default_rng(0).standard_normal((3, 4))
+SPARSE = torch.eye(3).to_sparse()
 
 
 def evaluated(reference, x=X, dtype="float64", wrt=(), **options):
@@ -303,6 +304,7 @@ def test_state_from_an_earlier_call_is_refused():
         (lambda x: (x / 3).view(torch.int64), oracles.Unfollowable, "a float's bits after arithmetic"),
         (lambda x: torch.ops.higher_order.cond(True, abs, abs, (x,)), oracles.Unfollowable, "order op cond"),
         (lambda x: torch.eye(3).to_sparse() @ x, oracles.Unfollowable, "sparse"),
+        (lambda x, held=SPARSE: held @ x, oracles.Unfollowable, "sparse"),
         (lambda x: x.numpy(), oracles.Unfollowable, "to numpy"),
         (lambda x: torch.asarray([x.argmax(), x.argmin()]), oracles.Unfollowable, r"torch\.stack"),
         (lambda x: x.data_ptr(), oracles.Unfollowable, "address"),

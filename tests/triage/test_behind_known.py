@@ -73,6 +73,14 @@ def test_a_fault_that_was_known_with_wrong_results_covers_them_and_says_so(kernf
     assert "whose results may be wrong): harmless" in run.output
 
 
+def test_repeats_are_still_compared_behind_a_known_fault(kernfuzz):
+    steady = source(SCRIBBLING).replace("contiguous=True", "contiguous=True, deterministic=True")
+    mark_known(kernfuzz, steady)
+    unsteady = steady.replace("x.copy()", "np.where(np.random.rand(len(x)) < 0.5, x, np.nextafter(x, 0))")
+    run = kernfuzz("run", kernfuzz.write(unsteady), "--cases", 200, "--seed", 1, "--max-findings", 1)
+    assert run.finding("kernel")["kind"] == "nondeterministic" and "differs between identical" in run.output
+
+
 def test_a_second_fault_is_reported_once_the_first_is_known(kernfuzz):
     pytest.importorskip("triton")
     assert mark_known(kernfuzz, source(STRAY, extra=RACE)) == "out-of-bounds"

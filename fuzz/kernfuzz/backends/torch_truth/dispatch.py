@@ -54,6 +54,7 @@ class Following(TorchDispatchMode):
         """A real tensor has a stand-in for the length of the call, which takes any writes in its place."""
         if isinstance(tensor, Traced):
             return tensor
+        native.require_dense(tensor)
         storage = storage_of(tensor)
         if storage._cdata not in self._shadows:
             self._shadows[storage._cdata] = (storage, _shadow(tensor, storage))

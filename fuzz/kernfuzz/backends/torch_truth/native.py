@@ -67,8 +67,12 @@ def run(op: Any, arguments: Any, options: dict[str, Any]) -> Any:
     return op(*map(_widened, arguments), **named)
 
 
-def adopted(real: Any, dtype: Any) -> Any:
+def require_dense(real: Any) -> None:
     if real.layout is not torch.strided:
         raise unfollowable("a sparse tensor", "Use a dense one, or index_add over its entries.")
+
+
+def adopted(real: Any, dtype: Any) -> Any:
+    require_dense(real)
     values = dtypes.noted(real.resolve_conj().resolve_neg().numpy(), dtype)
     return tensors.fresh(values, dtype, tensors.order_of(real))
