@@ -202,9 +202,11 @@ def test_check_takes_its_candidates_to_the_cluster(kernfuzz, cluster):
     model = "import os, torch\nclass {}(torch.nn.Module):\n    def forward(self, x):\n        {}\n"
     task = model.format("Model", "return 2 * x") + "def get_inputs():\n    return [torch.rand(4)]\n"
     named = model.format("ModelNew", "raise ValueError(os.environ['NODE'])")
-    for name, text in (files := {"task.py": task, "named.py": named, "empty.py": ""}).items():
+    unsent = model.format("ModelNew", "open('table' + '.txt')")
+    for name, text in (files := {"task.py": task, "named.py": named, "unsent.py": unsent}).items():
         (kernfuzz.path / name).write_text(text)
     cluster.join("the node")
     result = kernfuzz("check", *files, "--scheduler", cluster.address)
-    assert [each["verdict"] for each in result.json["targets"]] == ["broken", "broken"], result.output
+    assert [each["verdict"] for each in result.json["targets"]] == ["broken", "unknown"], result.output
+    assert "not sent to the cluster" in result.target("unsent")["reason"]
     assert "ValueError: the node" in result.target("named")["reason"]

@@ -1,6 +1,7 @@
 """The stored campaign, and going on with it."""
 
 import json
+import shutil
 
 import attrs
 import pytest
@@ -56,6 +57,46 @@ def test_a_resumed_campaign_adds_new_cases_to_its_totals(kernfuzz, declare, logg
     assert record.targets[0].met_pairs() > pairs
     assert (second.finding("bad")["id"], second.finding("bad")["found_at"]) == (first.finding("bad")["id"], 1)
     assert len(record.targets[1].findings) == 1
+
+
+RARE = """
+CALLS = []
+
+@kf.target(double, backend="numpy", max_elements=2**14, examples=EXAMPLES)
+def rare(x):
+    CALLS.append(x.shape == (437, 3))
+    return x * 2 + (CALLS[-1] and FAULT)
+"""
+
+
+def rare(fault, *, met=False):
+    """Wrong at one size, which only an example meets."""
+    examples = '[kf.Example(dims={"n": 437, "d": 3})] * 4' if met else "[]"
+    return RARE.replace("EXAMPLES", examples).replace("FAULT", fault)
+
+
+def test_a_resumed_campaign_forgets_no_finding_that_still_fails(kernfuzz, declare, state):
+    def resumed(source, name="rare"):
+        return kernfuzz("run", f"{declare(source)}::{name}", "--campaign", state.ids()[0], "--cases", 20)
+
+    found = kernfuzz("run", f"{declare(rare('1', met=True))}::rare", "--cases", 20).finding("rare")["id"]
+    shutil.rmtree(kernfuzz.path / "corpus")  # as in a new checkout
+    assert resumed(rare("0")).code == 0 and not list(kernfuzz.path.glob("corpus/*/*"))
+    assert resumed(rare("1")).finding("rare")["id"] == found
+
+    (saved,) = kernfuzz.path.glob("corpus/rare/*/*.json")
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"repeats": 12}))
+    assert kernfuzz("corpus", "rename", "rare", "scarce").code == 0
+    late = rare("sum(CALLS) > 9").replace("def rare", "def scarce")
+    assert resumed(late, "scarce").code == 1
+
+    narrowed = resumed(late.replace("examples=[]", 'dims={"n": kf.Dim("n", 1, 9)}'), "scarce")
+    assert any(f"finding {found}" in gap for gap in narrowed.target("scarce")["unexamined"])
+
+
+def test_the_record_has_the_status_that_strict_gave(kernfuzz, declare, state):
+    assert kernfuzz("run", f"{declare()}::good", "--cases", 3, "--strict").code == 2
+    assert state.load(state.ids()[0]).targets[0].status == "inconclusive"
 
 
 def test_the_record_grows_while_the_run_goes_on(declare, start, state, resume):

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import os
 import random
 import re
@@ -152,7 +153,7 @@ def stuck_late(x):
 
 @pytest.mark.parametrize("whole_job", [False, True])
 def test_a_run_that_is_stopped_inside_a_call_that_never_returns_is_inconclusive(
-    declare, start, logged, whole_job
+    kernfuzz, declare, start, logged, whole_job
 ):
     run = start(f"{declare(STUCK_LATE)}::stuck_late", "--timeout", "1h")
     run.until(lambda: len(logged("held")) > 40)
@@ -163,6 +164,9 @@ def test_a_run_that_is_stopped_inside_a_call_that_never_returns_is_inconclusive(
     assert (code, target["status"], target["findings"]) == (2, "inconclusive", []), run.output
     assert re.match(r"call 100 of its process \(float32, n=\d+, d=\d+\) never returned", target["reason"])
     assert target["cases"] > 50 and any("stopped inside" in gap for gap in target["unexamined"])
+    (record,) = kernfuzz.path.glob(".kernfuzz/campaigns/*.json")
+    (kept,) = json.loads(record.read_text())["targets"][0]["witnesses"]  # which a resumed run repeats first
+    assert "n={n}, d={d})".format(**kept["dims"]) in target["reason"]
 
 
 def test_ctrl_c_while_the_command_still_imports_is_a_sentence(kernfuzz, background):

@@ -58,6 +58,16 @@ def test_bad_usage_is_named(kernfuzz, arguments, cause):
     kernfuzz.write(GOOD)
     result = kernfuzz("run", *arguments)
     assert (result.code, cause in result.output) == (2, True), result.output
+    assert result.json["exit_code"] == 2
+
+
+@pytest.mark.parametrize("command", ["run --json", "replay --junit", "lower --json", "report -o"])
+def test_a_report_never_replaces_a_source_file(kernfuzz, command):
+    before = (kernfuzz.path / kernfuzz.write(GOOD)).read_text()
+    (kernfuzz.path / "pyproject.toml").write_text("[tool.kernfuzz]\ntargets = ['kernels.py']")
+    result = kernfuzz(*command.split(), "kernels.py")
+    assert result.code == 2 and "kernels.py is a source file" in result.output
+    assert (kernfuzz.path / "kernels.py").read_text() == before
 
 
 def test_a_pass_that_checked_nothing_is_no_pass(kernfuzz):
@@ -93,4 +103,5 @@ def hostile(x):
     result = kernfuzz("run", "kernels.py::../*", "--cases", 5, env=os.environ | {"FORCE_COLOR": "1"})
     assert (result.code, "\x1b[2J" in result.output) == (1, False)
     assert r"\x1b[2J[red]wiped[/red]" in result.output
-    assert [path.parent.parent.parent.name for path in kernfuzz.path.rglob("case*.json")] == ["corpus"]
+    homes = [path.parents[2].name.rpartition(".")[2] for path in kernfuzz.path.rglob("case*.json")]
+    assert sorted(homes) == ["corpus", "findings"]

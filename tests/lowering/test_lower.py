@@ -73,7 +73,10 @@ def declare(name, body, **options):
     def kernel(x):
         def call(x_ref, out_ref):
             out_ref[...] = body(x_ref[...])
-        return np.asarray(pl.pallas_call(call, jax.ShapeDtypeStruct(x.shape, x.dtype), interpret=True)(x))
+        tpu = pl.pallas_call(call, jax.ShapeDtypeStruct(x.shape, x.dtype), interpret=True)
+        if jax.default_backend() != "tpu":
+            return x
+        return np.asarray(jax.lax.platform_dependent(x, tpu=tpu, default=lambda x: x))
 
 declare("sorts", jax.numpy.sort)
 declare("repaired", jax.numpy.sign, lowers={"tpu": False})
@@ -116,6 +119,21 @@ def _(grad_out):
     kf.CudaKernel("__global__ void back(float* g) { *g = y; }", "back").launch(1, 1, grad_out)
     return {"x": grad_out}
 
+@triton.autotune([triton.Config({"N": n}) for n in (2, 4, 6)], key=["most"], prune_configs_by={
+    "early_config_prune": lambda configs, named, **options: configs[: named["most"]]})
+@triton.jit
+def tuned(x, most, N: tl.constexpr):
+    tl.static_assert(N > 2)
+    tl.store(x + tl.arange(0, N), 0)
+
+kf.target(same, backend="torch", name="first_dropped")(lambda x: tuned[(1,)](x, 2) and x)
+kf.target(same, backend="torch", name="last_bad")(lambda x: tuned[(1,)](x, 3) and x)
+
+@kf.target(kf.op(x=kf.Tensor(4), fast=kf.Choice(False, True))(lambda x, fast: x * 1), backend="torch")
+def by_choice(x, fast):
+    copy[(1,)](x, x, 3 if fast and torch.cuda.get_device_capability() == (9, 0) else 2)
+    return x
+
 @kf.target(same, backend="torch")
 def plain(x):
     return x * 1
@@ -147,6 +165,10 @@ def test_every_gpu_target_compiles_to_sass(gpu):
         "forward_kernel",
         "backward_kernel",
     ]
+    assert (gpu.target("first_dropped")["status"], len(gpu.target("first_dropped")["kernels"])) == (
+        "passed",
+        1,
+    )
     assert "STG.E" in gpu.target("random_bits_philox_triton")["kernels"][0]["listing"]
 
 
@@ -156,6 +178,8 @@ def test_every_gpu_target_compiles_to_sass(gpu):
     [
         ("odd_range", "failed", "power of 2"),
         ("broken_backward", "failed", 'identifier "y" is undefined'),
+        ("last_bad", "failed", "power of 2"),
+        ("by_choice", "failed", "with fast=True"),
         ("plain", "skipped", "launches no Triton or CUDA kernel"),
         ("wants_the_device", "inconclusive", "its adapter raised AssertionError"),
         ("misspelt", "inconclusive", "did you mean 'sm_90'"),

@@ -1,5 +1,6 @@
 """Keeping a campaign's record as it runs. A failure to write it never stops the run."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -8,7 +9,9 @@ from typing import IO
 import attrs
 
 from kernfuzz.campaign.target_run import TargetRun
+from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.events import Emit, Notice, TargetResult
+from kernfuzz.data.finding import Finding
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.options import Options
 from kernfuzz.state.folder import StateFolder, new_id
@@ -38,6 +41,7 @@ class Checkpoint:
         self._before |= {target.name: target for target in self.earlier.targets}
         self._targets = dict(self._before)
         self._stamps: dict[str, object] = {}
+        self._copied: set[Finding] = set()
 
     def _resumed(self, options: Options, names: Sequence[str]) -> CampaignRecord | None:
         if self.folder is None or not options.resume:
@@ -63,6 +67,21 @@ class Checkpoint:
 
     def before(self, name: str) -> TargetRecord:
         return self._before[name]
+
+    def findings(self, name: str) -> list[tuple[Finding, bool]]:
+        """The target's findings of earlier runs, each with whether the corpus has it.
+
+        They are sought by id, which a renamed target's cases keep.
+        """
+        assert self.folder is not None
+        ids = {milestone.id for target in self.earlier.targets for milestone in target.findings}
+        found, corpus = [], Corpus(self.options.corpus)
+        for store in (corpus, self.folder.copies(self.earlier.id)):
+            for folder in (folder for folder in store.folders(name) if folder.name in ids):
+                ids.remove(folder.name)
+                with contextlib.suppress(HarnessError):  # the run reports the corpus's damaged cases
+                    found.append((store.load(folder), store is corpus))
+        return found
 
     def note(self, result: TargetResult) -> None:
         """Of a target that cannot run at all."""
@@ -99,12 +118,19 @@ class Checkpoint:
             self.folder.save(record)
             self.kept = True
             for run in runs:
+                self._copy_findings(run, self.folder.copies(record.id))
                 if run.atheris:
                     run.atheris.save()
             if finished:
                 self.folder.prune()
         except OSError as error:
             self._complain(error)
+
+    def _copy_findings(self, run: TargetRun, copies: Corpus) -> None:
+        for finding in {sighting.finding for sighting in run.calls.findings.new} - self._copied:
+            with contextlib.suppress(HarnessError):  # the corpus has it, and the next save tries again
+                copies.save(finding)
+                self._copied.add(finding)
 
     def _complain(self, error: OSError) -> None:
         if self.folder is not None and not self._complained:

@@ -25,6 +25,12 @@ from kernfuzz.workers.worker import Worker
 CRASHES_BEFORE_AVOIDING = 10
 
 
+def why_unfit(finding: Finding, profile: Profile) -> str | None:
+    if finding.signature != profile.signature:
+        return "the target has another signature"
+    return profile.space.objection(finding.victim.case.recipe)
+
+
 def saved_findings(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Finding]:
     """Those that the target still takes."""
     for folder in corpus.folders(profile.name):
@@ -34,8 +40,7 @@ def saved_findings(corpus: Corpus, profile: Profile, emit: Emit) -> Iterator[Fin
             if folder.exists():  # another run may just have replaced it
                 emit(Problem(str(error)))
         else:
-            recipe = finding.victim.case.recipe
-            if finding.signature == profile.signature and not profile.space.objection(recipe):
+            if not why_unfit(finding, profile):
                 yield finding
 
 

@@ -67,7 +67,7 @@ def _target_runs(
         findings = Findings(profile, catalog.profiles, corpus, emit, started, saved)
         run = TargetRun(TargetCalls(findings, options.max_findings, roster), sampler, driver, options)
         if resumed:
-            run.resume(checkpoint.before(profile.name))
+            run.resume(checkpoint.before(profile.name), checkpoint.findings(profile.name))
         yield run
 
 

@@ -13,7 +13,7 @@ from kernfuzz.errors import HarnessError
 from kernfuzz.workers.worker import Interrupted
 
 
-def _strictly(result: TargetResult) -> TargetResult:
+def strictly(result: TargetResult) -> TargetResult:
     gaps = [each.text for each in result.unexamined if not each.lasting]
     if result.status != PASSED or not (gaps or result.warnings):
         return result
@@ -42,7 +42,7 @@ class Session:
 
     def keep(self, result: TargetResult) -> TargetResult:
         """For the summary alone. A later result of the same target replaces it."""
-        result = _strictly(result) if self._strict else result
+        result = strictly(result) if self._strict else result
         self._results[result.name, result.sweep.name if result.sweep else ""] = result
         return result
 

@@ -12,12 +12,15 @@ from kernfuzz.atheris.inputs import admits
 from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.campaign import unexamined
 from kernfuzz.campaign.calls import TargetCalls
+from kernfuzz.campaign.findings import why_unfit
 from kernfuzz.campaign.pace import Turn
 from kernfuzz.campaign.priority import score_of
 from kernfuzz.campaign.result import result_of
+from kernfuzz.campaign.session import strictly
 from kernfuzz.campaign.supply import Supply
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.events import TargetResult, Unexamined
+from kernfuzz.data.finding import Finding
 from kernfuzz.data.recipe import Call, Case
 from kernfuzz.data.verdict import HANG, Outcome, Verdict
 from kernfuzz.errors import HarnessError, short_path
@@ -34,6 +37,8 @@ PATIENCE, LEAST_KEPT = 300, 0.05
 # A kernel that refuses most sizes is still worth fuzzing, down to this share.
 LEAST_UNSKIPPED = 0.005
 MAX_HANGS = 3
+# Of a rare failure, when its campaign is resumed. `replay` goes further.
+MAX_REPEATS = 300
 # After the deadline, a slow target that has had no judged case gets this many attempts and seconds.
 LATE_ATTEMPTS, LATE_SECONDS = 30, 3.0
 
@@ -55,7 +60,8 @@ class TargetRun:
         if atheris and atheris.alone:  # the sampler gives only the examples
             self._supply.add(itertools.takewhile(lambda step: step.call.case.pinned, sampler.steps))
             self._supply.drawing = False
-        self._asked_support = False
+        self._asked_support, self._strict = False, options.strict
+        self._gaps = [Unexamined(gap, True) for gap in self.profile.gaps]
         self._skipped = self._error = ""
 
     def begin_with(self, calls: list[Call]) -> None:
@@ -65,7 +71,7 @@ class TargetRun:
         recipes = self._steering.deal() if self._steers else ()
         return [Step(Call(self.profile.name, Case(recipe))) for recipe in recipes]
 
-    def resume(self, earlier: TargetRecord) -> None:
+    def resume(self, earlier: TargetRecord, found: Sequence[tuple[Finding, bool]]) -> None:
         """Take over what the campaign has learnt, as far as it fits the declaration as it is now."""
         space, coverage, findings = self.profile.space, self._coverage, self.calls.findings
         coverage.met = all_classes(space).intersection(earlier.classes)
@@ -77,23 +83,36 @@ class TargetRun:
         # A warning stands only while its case still gives it: the kernel may have been mended.
         witnesses = (Case(recipe) for recipe in earlier.witnesses if admits(space, recipe))
         self._supply.add(Step(Call(self.profile.name, case), Role.REPEAT) for case in witnesses)
-        # Its findings run first: they count only while they still fail, and some are not shrunk yet.
-        ids = {milestone.id for milestone in earlier.findings}
-        for finding in (each for each in findings.saved if each.known is None and findings.is_loadable(each)):
-            if finding.unfinished:
+        for finding in findings.saved:
+            if finding.unfinished and finding.known is None and findings.is_loadable(finding):
                 self.calls.failures.take_over(finding)
-            elif finding.id in ids:
-                self._supply.add(Step(call, Role.BYSTANDER) for call in finding.calls[:-1])
-                self._supply.add([Step(finding.victim)])
+        for finding, in_corpus in found:
+            if finding.known is None:
+                self._run_again(finding, in_corpus=in_corpus)
+
+    def _run_again(self, finding: Finding, *, in_corpus: bool) -> None:
+        """A campaign's finding counts only while it still fails, and is not forgotten in silence."""
+        loadable = self.calls.findings.is_loadable(finding)
+        if why := why_unfit(finding, self.profile) or (
+            not loadable and "it calls a target that is not loaded"
+        ):
+            # Removing the case from the corpus is how one gives it up.
+            self._gaps.append(Unexamined(f"the campaign's finding {finding.id}: {why}", not in_corpus))
+        elif not (finding.unfinished and in_corpus):
+            history = [Step(call, Role.BYSTANDER) for call in finding.calls[:-1]]
+            repeats = [*history, Step(finding.victim, Role.REPEAT)] * (min(finding.repeats, MAX_REPEATS) - 1)
+            self._supply.add([*history, Step(finding.victim), *repeats])
 
     def record(self, earlier: TargetRecord, start: float) -> TargetRecord:
         kept = [each for each in earlier.findings if each.id not in self.calls.failures.replaced]
         earlier = attrs.evolve(earlier, findings=kept)
         with self.calls.lock:
             # Examples run again in any case.
-            recipes = [case.recipe for case in self.calls.warned.values() if not case.pinned]
+            unsettled = (call.case for call in list(self.calls.unsettled))
+            recipes = [case.recipe for case in (*unsettled, *self.calls.warned.values()) if not case.pinned]
             witnesses = list({id(recipe): recipe for recipe in (*recipes, *self._steering.kept)}.values())
-            return extended(earlier, self.result(), start, self._coverage, self._sampler.elites, witnesses)
+            result = strictly(self.result()) if self._strict else self.result()
+            return extended(earlier, result, start, self._coverage, self._sampler.elites, witnesses)
 
     @property
     def score(self) -> float:
@@ -245,8 +264,7 @@ class TargetRun:
 
     def result(self) -> TargetResult:
         calls, coverage = self.calls, self._coverage
-        gaps = unexamined.of_the_space(calls.tally, coverage)
-        gaps += [Unexamined(gap, True) for gap in self.profile.gaps]
+        gaps = [*unexamined.of_the_space(calls.tally, coverage), *self._gaps]
         return attrs.evolve(
             result_of(calls, self.seconds, skipped=self._skipped, error=self._error, gaps=gaps),
             classes_met=sorted(coverage.met),

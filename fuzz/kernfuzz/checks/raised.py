@@ -1,8 +1,10 @@
 """What it means that a kernel raised: a finding, a refused layout, a lack of memory, or its contract."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 import attrs
 
@@ -23,8 +25,16 @@ from kernfuzz_oracles import Discard
 SYMPTOM_WORDS = 3
 # With less than this free on its device, a kernel that finds no memory has a greedy neighbour.
 ROOM_BYTES = 2**29
+# On a cluster, this variable names the folder below which the project's files were unpacked.
+SENT_FILES = "KERNFUZZ_SENT_FILES"
 
 Attempt = Callable[[Case], Verdict]
+
+
+def _was_not_sent(error: BaseException) -> bool:
+    if not (isinstance(error, FileNotFoundError) and error.filename and SENT_FILES in os.environ):
+        return False
+    return Path(str(error.filename)).absolute().is_relative_to(os.environ[SENT_FILES])
 
 
 def _verdict_on(error: BaseException, caller: Caller, target: Target, case: Case) -> Verdict:
@@ -43,6 +53,8 @@ def _verdict_on(error: BaseException, caller: Caller, target: Target, case: Case
         skip(excuse)
     if isinstance(error, ImportError):
         raise HarnessError(f"the kernel could not import what it needs: {describe(error)}")
+    if _was_not_sent(error):
+        raise HarnessError(f"the kernel opens a file that was not sent to the cluster: {describe(error)}")
     try:
         with caller.clock.during(Phase.KERNEL, then=Phase.CHECKING), contextlib.suppress(LaunchError):
             backend.wait()

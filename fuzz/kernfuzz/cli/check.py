@@ -9,6 +9,7 @@ import typer
 from kernfuzz import config
 from kernfuzz.checking import check as engine
 from kernfuzz.cli import flags
+from kernfuzz.data.events import Summary
 from kernfuzz.reports.json_summary import summary_json
 from kernfuzz.reports.junit import junit_xml
 from kernfuzz.reports.terminal import Terminal
@@ -40,24 +41,22 @@ def check(
 
     A candidate is code, and runs with your rights.
     """
-    options = config.resolve(
-        time=time,
-        cases=cases,
-        seed=seed,
-        timeout=timeout,
-        device=device,
-        workers=workers,
-        memory_limit=memory_limit,
-        corpus=corpus,
-        scheduler=scheduler,
-        strict=strict,
-    )
-    flags.require_writable(json, junit)
-    terminal = Terminal(flags.repeated_flags(corpus, device))
-    with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
-        summary = engine.check(options, reference, candidates, terminal, stopping)
-    if json:
-        flags.write_report(json, summary_json(summary))
-    if junit:
-        flags.write_report(junit, junit_xml(summary))
-    raise typer.Exit(summary.exit_code)
+
+    def work() -> Summary:
+        options = config.resolve(
+            time=time,
+            cases=cases,
+            seed=seed,
+            timeout=timeout,
+            device=device,
+            workers=workers,
+            memory_limit=memory_limit,
+            corpus=corpus,
+            scheduler=scheduler,
+            strict=strict,
+        )
+        terminal = Terminal(flags.repeated_flags(corpus, device))
+        with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+            return engine.check(options, reference, candidates, terminal, stopping)
+
+    flags.conclude(work, (json, summary_json), (junit, junit_xml))

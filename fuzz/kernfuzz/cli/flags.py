@@ -5,16 +5,20 @@ import os
 import shlex
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import attrs
 import typer
 
 from kernfuzz.corpus.store import write_whole
+from kernfuzz.data.events import Summary
 from kernfuzz.errors import HarnessError
 from kernfuzz.options import Options
+
+# In `--json kernels.py`, the flag was taken for a switch.
+SOURCES = (".py", ".cu", ".cuh", ".cpp", ".h", ".toml")
 
 Targets = Annotated[
     list[str] | None,
@@ -78,9 +82,13 @@ def repeated_flags(corpus: Path | None, device: str | None) -> str:
     return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in flags.items() if value)
 
 
-def require_writable(*paths: Path | None) -> None:
+def require_writable(*paths: Path | None, script: bool = False) -> None:
     """Before the work, so that hours of it do not end in a typo."""
     for path in filter(None, paths):
+        if path.suffix in SOURCES and path.is_file() and not script:
+            raise HarnessError(
+                f"{path} is a source file, and is left as it is: the flag before it takes a file to write"
+            )
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -99,6 +107,24 @@ def write_report(path: Path, content: str) -> None:
             write_whole(path.resolve(), content.encode(errors="replace"))
     except OSError as error:
         raise HarnessError(f"cannot write {path}: {error.strerror}") from error
+
+
+def conclude(work: Callable[[], Summary], *reports: tuple[Path | None, Callable[[Summary], str]]) -> NoReturn:
+    """Do a command's work and write its reports. If it cannot start they say so: old ones may be green."""
+
+    def write(summary: Summary) -> None:
+        for path, render in reports:
+            if path:
+                write_report(path, render(summary))
+
+    require_writable(*(path for path, _ in reports))
+    try:
+        summary = work()
+    except HarnessError as error:
+        write(Summary(targets=[], problems=[str(error)]))
+        raise
+    write(summary)
+    raise typer.Exit(summary.exit_code)
 
 
 @contextlib.contextmanager

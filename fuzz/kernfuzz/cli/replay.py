@@ -10,6 +10,7 @@ from kernfuzz import config
 from kernfuzz.campaign import replay as engine
 from kernfuzz.campaign.selection import Selection
 from kernfuzz.cli import flags
+from kernfuzz.data.events import Summary
 from kernfuzz.reports.json_summary import summary_json
 from kernfuzz.reports.junit import junit_xml
 from kernfuzz.reports.terminal import Terminal
@@ -35,32 +36,30 @@ def replay(
     strict: flags.Strict = None,
 ) -> None:
     """Run saved cases again. Without TARGETS, every case in the corpus must find its target."""
-    options = flags.with_installed(
-        config.resolve(
-            targets=targets,
-            device=device,
-            timeout=timeout,
-            memory_limit=memory_limit,
-            corpus=corpus,
-            strict=strict,
+
+    def work() -> Summary:
+        options = flags.with_installed(
+            config.resolve(
+                targets=targets,
+                device=device,
+                timeout=timeout,
+                memory_limit=memory_limit,
+                corpus=corpus,
+                strict=strict,
+            )
         )
-    )
-    if against is not None:
-        options = attrs.evolve(options, also=(against,))
-    selection = Selection(
-        full=not targets,
-        ids=tuple(case or ()),
-        against=against and against.rpartition("::")[2],
-        skips_as_errors=skips_as_errors,
-    )
-    flags.require_writable(json, junit)
-    with (
-        flags.stopping_on_signals() as stopping,
-        contextlib.closing(Terminal(flags.repeated_flags(corpus, None))) as terminal,
-    ):
-        summary = engine.replay(options, selection, terminal, stopping)
-    if json:
-        flags.write_report(json, summary_json(summary))
-    if junit:
-        flags.write_report(junit, junit_xml(summary))
-    raise typer.Exit(summary.exit_code)
+        if against is not None:
+            options = attrs.evolve(options, also=(against,))
+        selection = Selection(
+            full=not targets,
+            ids=tuple(case or ()),
+            against=against and against.rpartition("::")[2],
+            skips_as_errors=skips_as_errors,
+        )
+        with (
+            flags.stopping_on_signals() as stopping,
+            contextlib.closing(Terminal(flags.repeated_flags(corpus, None))) as terminal,
+        ):
+            return engine.replay(options, selection, terminal, stopping)
+
+    flags.conclude(work, (json, summary_json), (junit, junit_xml))

@@ -38,7 +38,7 @@ def repro(
     if output is None and path.exists():  # its copy of the kernel may have been worked on
         raise HarnessError(f"{path} exists, and is left as it is: remove it, or name a file with --output")
     if str(path) != "-":
-        flags.require_writable(path)
+        flags.require_writable(path, script=True)
     with (
         flags.stopping_on_signals() as stopping,
         RoutingWorker(options.worker_settings(), stopping) as worker,

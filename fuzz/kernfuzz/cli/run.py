@@ -10,6 +10,7 @@ import typer
 from kernfuzz import config
 from kernfuzz.campaign.fuzz import fuzz
 from kernfuzz.cli import flags
+from kernfuzz.data.events import Summary
 from kernfuzz.options import (
     DEFAULT_CASES,
     DEFAULT_MAX_FINDINGS,
@@ -55,27 +56,27 @@ def run(
     strict: flags.Strict = None,
 ) -> None:
     """Fuzz targets; shrink, explain and save what fails."""
-    options = config.resolve(
-        targets=targets,
-        time=time,
-        cases=cases,
-        seed=seed,
-        max_findings=max_findings,
-        timeout=timeout,
-        device=device,
-        workers=workers,
-        engine=engine,
-        memory_limit=memory_limit,
-        corpus=corpus,
-        state=state,
-        scheduler=scheduler,
-        strict=strict,
-    )
-    options = attrs.evolve(options, resume=resume or campaign is not None, campaign=campaign)
-    flags.require_writable(json)
-    terminal = Terminal(flags.repeated_flags(corpus, device))
-    with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
-        summary = fuzz(flags.needing_targets(options), terminal, stopping)
-    if json:
-        flags.write_report(json, summary_json(summary))
-    raise typer.Exit(summary.exit_code)
+
+    def work() -> Summary:
+        options = config.resolve(
+            targets=targets,
+            time=time,
+            cases=cases,
+            seed=seed,
+            max_findings=max_findings,
+            timeout=timeout,
+            device=device,
+            workers=workers,
+            engine=engine,
+            memory_limit=memory_limit,
+            corpus=corpus,
+            state=state,
+            scheduler=scheduler,
+            strict=strict,
+        )
+        options = attrs.evolve(options, resume=resume or campaign is not None, campaign=campaign)
+        terminal = Terminal(flags.repeated_flags(corpus, device))
+        with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+            return fuzz(flags.needing_targets(options), terminal, stopping)
+
+    flags.conclude(work, (json, summary_json))

@@ -9,6 +9,7 @@ import typer
 
 from kernfuzz import config
 from kernfuzz.cli import flags
+from kernfuzz.data.events import Summary
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.json_summary import sweeps_json
@@ -63,25 +64,25 @@ def sweep(
     strict: flags.Strict = None,
 ) -> None:
     """Measure errors over a grid of sizes and seeds, check criteria between paths, and save what fails."""
-    for dtype in (dtype for dtype in dtypes or () if dtype not in FLOAT_DTYPES):
-        raise HarnessError(f"--dtype has an {unknown('dtype', dtype, FLOAT_DTYPES)}")
-    given = Overrides(
-        grid=_grid(grid or ()), seeds=seeds, dtypes=tuple(dtypes or ()), scales=_scales(scales), full=full
-    )
-    options = flags.needing_targets(
-        config.resolve(
-            targets=targets,
-            timeout=timeout,
-            device=device,
-            memory_limit=memory_limit,
-            corpus=corpus,
-            strict=strict,
+
+    def work() -> Summary:
+        for dtype in (dtype for dtype in dtypes or () if dtype not in FLOAT_DTYPES):
+            raise HarnessError(f"--dtype has an {unknown('dtype', dtype, FLOAT_DTYPES)}")
+        given = Overrides(
+            grid=_grid(grid or ()), seeds=seeds, dtypes=tuple(dtypes or ()), scales=_scales(scales), full=full
         )
-    )
-    flags.require_writable(json)
-    terminal = Terminal(flags.repeated_flags(corpus, device))
-    with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
-        summary = sweeping.sweep(options, names or (), given, terminal, stopping)
-    if json:
-        flags.write_report(json, sweeps_json(summary))
-    raise typer.Exit(summary.exit_code)
+        options = flags.needing_targets(
+            config.resolve(
+                targets=targets,
+                timeout=timeout,
+                device=device,
+                memory_limit=memory_limit,
+                corpus=corpus,
+                strict=strict,
+            )
+        )
+        terminal = Terminal(flags.repeated_flags(corpus, device))
+        with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+            return sweeping.sweep(options, names or (), given, terminal, stopping)
+
+    flags.conclude(work, (json, sweeps_json))

@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 import distributed
 
+from kernfuzz.checks.raised import SENT_FILES
 from kernfuzz.cluster.bundle import Bundle
 from kernfuzz.errors import HarnessError
 from kernfuzz.workers.discover import Catalog
@@ -51,7 +52,10 @@ class _Host:
         ).resolve()
         directory, settings = bundle.unpack(self._root), bundle.options.worker_settings(index)
         import_path = tuple(str((directory / path).resolve()) for path in settings.import_path)
-        settings = attrs.evolve(settings, directory=str(directory), import_path=import_path)
+        environment = settings.environment | {SENT_FILES: str(self._root)}
+        settings = attrs.evolve(
+            settings, directory=str(directory), import_path=import_path, environment=environment
+        )
         self._worker = RoutingWorker(settings, self._stopping)
 
     def _as_at_home(self, catalog: Catalog) -> Catalog:

@@ -1,6 +1,7 @@
 """Lowering one target, inside a worker."""
 
 import importlib
+from typing import Any
 
 import attrs
 
@@ -60,7 +61,14 @@ def _call(runner: Runner, target: Target, case: Case) -> None:
         runner.placed(expectation, case).run(target.kernel)
 
 
-def _lower(runner: Runner, profile: Profile, platform: str, dims: dict[str, int], lowered: Lowered) -> None:
+def _lower(
+    runner: Runner,
+    profile: Profile,
+    platform: str,
+    dims: dict[str, int],
+    choice: dict[str, Any],
+    lowered: Lowered,
+) -> None:
     target = _without_its_device(runner.targets[profile.name])
     for name in target.lowers.keys() - set(PLATFORMS):
         raise HarnessError(f"lowers= has an {unknown('platform', name, PLATFORMS)}")
@@ -78,9 +86,8 @@ def _lower(runner: Runner, profile: Profile, platform: str, dims: dict[str, int]
     with importlib.import_module(f"kernfuzz.backends.offline.{module}").intercepting(lowered, platform):
         for seed in range(SEEDS):
             try:
-                _call(
-                    runner, target, Case(plain_recipe(profile.space, lowered.dtype, sizes, seed), pinned=True)
-                )
+                case = Case(plain_recipe(profile.space, lowered.dtype, sizes, seed), pinned=True)
+                _call(runner, target, case.with_recipe(options=case.recipe.options | choice))
                 break
             except Discard:
                 continue
@@ -90,16 +97,39 @@ def _lower(runner: Runner, profile: Profile, platform: str, dims: dict[str, int]
         skip(f"it launches no {kernels} kernel")
 
 
-def lower_target(
-    runner: Runner, profile: Profile, platform: str, dims: dict[str, int], dtype: str | None
+def _attempt(
+    runner: Runner,
+    profile: Profile,
+    platform: str,
+    dims: dict[str, int],
+    dtype: str | None,
+    choice: dict[str, Any],
 ) -> Lowered:
     lowered = Lowered(dtype=dtype or profile.space.dtypes[0])
     try:
-        _lower(runner, profile, platform, dims, lowered)
+        _lower(runner, profile, platform, dims, choice, lowered)
     except Skip as reason:
         lowered.skipped = str(reason)
     except KernelRaised as raised:
         lowered.problem = f"on the host, its adapter raised {describe(raised.error)}"
     except (HarnessError, Malformed) as error:
         lowered.problem = str(error)
+    return lowered
+
+
+def lower_target(
+    runner: Runner, profile: Profile, platform: str, dims: dict[str, int], dtype: str | None
+) -> Lowered:
+    """Counted with the first value of each choice. Each other value must lower too, taken one at a time."""
+    lowered = _attempt(runner, profile, platform, dims, dtype, {})
+    for name, value in (
+        (name, value) for name, values in profile.space.choices.items() for value in values[1:]
+    ):
+        if not lowered.lowers:
+            break
+        other = _attempt(runner, profile, platform, dims, dtype, {name: value})
+        if other.rejection:
+            lowered.rejection = f"with {name}={value!r}: {other.rejection}"
+        elif not other.lowers:
+            lowered.untried.append(f"{name}={value!r}: {other.problem or other.skipped}")
     return lowered

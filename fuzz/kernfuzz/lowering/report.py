@@ -58,6 +58,7 @@ def body(entry: Entry, *, listing: bool) -> str:
         lines.append(f"slope per {entry.slope.per} {entry.slope.dim}, from {first} to {second}: {growth}")
     if lowered.note:
         lines.append(lowered.note)
+    lines += [f"not examined: {each}" for each in lowered.untried]
     if listing:
         lines += [f"{one.kernel}:\n{one.text}" for one in lowered.listings]
     return textwrap.indent("\n".join(lines), "  ")

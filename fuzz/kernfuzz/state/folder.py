@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import secrets
+import shutil
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import IO
 
 import attrs
 
-from kernfuzz.corpus.store import STAGING, STALE_STAGING_SECONDS, write_whole
+from kernfuzz.corpus.store import STAGING, STALE_STAGING_SECONDS, Corpus, write_whole
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.state.record import CampaignRecord, decode, encode
 
@@ -73,6 +74,10 @@ class StateFolder:
     def save(self, record: CampaignRecord) -> None:
         self.write(self._file(record.id).relative_to(self.root), encode(record))
 
+    def copies(self, campaign: str) -> Corpus:
+        """Of its findings, for a resumed run whose corpus lacks them, as a new checkout's does."""
+        return Corpus(self._file(campaign, ".findings"))
+
     def lock(self, campaign: str) -> IO[bytes] | None:
         """A file to hold open, or None if a live run holds it. Raises OSError."""
         self._make(Path("campaigns"))
@@ -100,9 +105,9 @@ class StateFolder:
         for campaign in (campaign for campaign in self.ids() if not self.is_running(campaign)):
             try:
                 record = self.load(campaign)
-            except HarnessError:
+            except HarnessError as error:
                 if self._file(campaign).exists():  # or another run has just pruned it
-                    raise
+                    raise HarnessError(f"{error}; delete it, or name another with --campaign") from None
                 continue
             theirs = {target.name for target in record.targets}
             if theirs == set(names):
@@ -116,6 +121,7 @@ class StateFolder:
             with contextlib.suppress(HarnessError, OSError):
                 if self.load(campaign).seconds < BRIEF_SECONDS and not self.is_running(campaign):
                     self._file(campaign).unlink()
+                    shutil.rmtree(self.copies(campaign).root, ignore_errors=True)
                     self._file(campaign, ".lock").unlink()
         for leftover in (path for part in ("campaigns", "atheris") for path in (self.root / part).glob(".*")):
             with contextlib.suppress(OSError):

@@ -125,7 +125,10 @@ def extended(
         findings=earlier.findings + new,
         unexamined=[gap.text for gap in result.unexamined] if result.cases else earlier.unexamined,
         warnings=result.warnings if result.cases else earlier.warnings,
-        witnesses=list(witnesses) if result.cases else earlier.witnesses,
+        witnesses=[
+            *witnesses,
+            *(each for each in earlier.witnesses if not result.cases and each not in witnesses),
+        ],
         coverage=_covered(earlier.coverage, result.coverage),
     )
     if coverage is None:

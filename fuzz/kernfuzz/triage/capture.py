@@ -90,7 +90,9 @@ def source_of(profile: Profile) -> str:
 def portable(text: str) -> str:
     """A corpus is shared, so its paths start at the project or at the installed package."""
     text = re.sub(r"""[^\s"'(]*/(site|dist)-packages/""", "", text)
-    return text if Path.cwd().parent == Path.cwd() else text.replace(f"{Path.cwd()}/", "")
+    # On a cluster, the project's own path lies below the worker's folder.
+    project = rf"""[^\s"'(]*{re.escape(str(Path.cwd()))}/"""
+    return text if Path.cwd().parent == Path.cwd() else re.sub(project, "", text)
 
 
 def _identifying(recipe: Recipe) -> dict[str, Any]:

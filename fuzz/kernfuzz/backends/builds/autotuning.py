@@ -55,7 +55,7 @@ def _is_stock(tuner: Any) -> bool:
     return type(tuner) is sys.modules[_AUTOTUNER].Autotuner
 
 
-def _drops(error: BaseException) -> bool:
+def drops(error: BaseException) -> bool:
     """Whether Triton would go on to another configuration."""
     if any(kind.__name__ in _DROPPING for kind in type(error).__mro__):
         return True
@@ -72,12 +72,11 @@ def _launch_once(launch: Callable[[], None], quantiles: Sequence[float]) -> list
     driver: Any = None if autotuner.knobs.runtime.interpret else autotuner.driver.active
     try:
         with launching():
-            if getattr(driver, "launches", True):
-                launch()
+            launch()
             if hasattr(driver, "get_device_interface"):  # a launch returns at once, even if it never ends
                 driver.get_device_interface().synchronize()
     except Exception as error:
-        if not _drops(error):
+        if not drops(error):
             raise
         return [math.inf] * len(quantiles)
     return [0.0] * len(quantiles)
@@ -193,7 +192,7 @@ def _run_chosen(
             with _steered(tuner, cache, group) as timings:
                 return run()
         except Exception as error:
-            if not _drops(error):
+            if not drops(error):
                 if "best_config" not in vars(tuner):  # one of the trials raised
                     tuner.best_config, timings = group[0], {each: [] for each in group}
                 raise

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+from kernfuzz.backends.builds.autotuning import drops
 from kernfuzz.backends.cuda import kernel as cuda_kernel
 from kernfuzz.backends.cuda.arguments import pack
 from kernfuzz.backends.cuda.compiler import CudaCompileError, compile_source
@@ -17,8 +18,6 @@ WARP_SIZE = 32
 
 class _AbsentDriver:
     """What Triton asks of a driver before it launches."""
-
-    launches = False  # so autotuning makes no trials
 
     def __init__(self, platform: str) -> None:
         self._capability = int(platform.removeprefix("sm_"))
@@ -48,10 +47,20 @@ def _compiling_triton(lowered: Lowered, platform: str) -> Iterator[None]:
     import triton
 
     run, compile_kernel, seen = triton.JITFunction.run, triton.JITFunction._do_compile, set()
+    bench, in_trial = triton.runtime.Autotuner._bench, False
+
+    def trial(*args: Any, **options: Any) -> Any:
+        """Every configuration must compile, as in a first call on a GPU. Only the chosen one is counted."""
+        nonlocal in_trial
+        in_trial = True
+        try:
+            return bench(*args, **options)
+        finally:
+            in_trial = False
 
     def compile_only(function: Any, *args: Any, warmup: bool, **options: Any) -> Any:
         compiled = run(function, *args, warmup=True, **options)
-        if compiled.hash not in seen:
+        if not in_trial and compiled.hash not in seen:
             seen.add(compiled.hash)
             add_cubin(lowered, compiled.name, compiled.name, compiled.asm["cubin"])
         return compiled
@@ -60,11 +69,15 @@ def _compiling_triton(lowered: Lowered, platform: str) -> Iterator[None]:
         try:
             return compile_kernel(*args, **options)
         except Exception as error:
-            lowered.reject(error)
+            if not (in_trial and drops(error)):
+                lowered.reject(error)
             raise
 
     triton.runtime.driver.set_active(_AbsentDriver(platform))  # for good: a worker that lowers runs nothing
-    with mock.patch.multiple(triton.JITFunction, run=compile_only, _do_compile=noting_rejection):
+    with (
+        mock.patch.multiple(triton.JITFunction, run=compile_only, _do_compile=noting_rejection),
+        mock.patch.object(triton.runtime.Autotuner, "_bench", trial),
+    ):
         yield
 
 
@@ -87,6 +100,9 @@ def intercepting(lowered: Lowered, platform: str) -> Iterator[None]:
 
     with (
         mock.patch.object(cuda_kernel, "dispatch", compile_only),
+        mock.patch(
+            "torch.cuda.get_device_capability", return_value=divmod(int(platform.removeprefix("sm_")), 10)
+        ),
         _compiling_triton(lowered, platform)
         if importlib.util.find_spec("triton")
         else contextlib.nullcontext(),

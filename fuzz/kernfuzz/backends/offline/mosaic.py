@@ -76,6 +76,10 @@ def _stand_in(lowered: Lowered, primitive: Any, context: Any, *operands: Any, **
     return zeros(context, *operands)
 
 
+def _as_on_a_tpu(*operands: Any, **branches: Callable[..., Any]) -> Any:
+    return (branches.get(TPU) or branches["default"])(*operands)
+
+
 @contextlib.contextmanager
 def intercepting(lowered: Lowered, platform: str) -> Iterator[None]:
     def record(lower: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -89,6 +93,8 @@ def intercepting(lowered: Lowered, platform: str) -> Iterator[None]:
     jax.clear_caches()
     recorder = functools.partial(record, mosaic.lower_module_to_custom_call)
     with (
+        mock.patch.object(jax, "default_backend", return_value=TPU),
+        mock.patch.object(jax.lax, "platform_dependent", _as_on_a_tpu),
         mock.patch.object(mosaic, "lower_module_to_custom_call", recorder),
         mock.patch.object(pallas_kernels, "rewrites", [lambda parameters: parameters | {"interpret": False}]),
     ):

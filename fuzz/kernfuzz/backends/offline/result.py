@@ -37,6 +37,7 @@ class Lowered:
     skipped: str | None = None
     problem: str | None = None  # a fault of the adapter or the request, which leaves no verdict
     note: str | None = None
+    untried: list[str] = attrs.field(factory=list)  # other values of a choice that gave no verdict, and why
 
     def add(self, listing: Listing) -> None:
         """A kernel that is launched many times is counted once."""
