@@ -206,3 +206,27 @@ def test_the_two_executors_agree(simulated_triton, name):
     with interpreters.Watch("cpu", False, threads=True) as watch:
         assert scenarios["differing"](name, run("cpu"), expected) == 0
     assert (watch.faults, watch.hints) == ([], [RAN_AS_PTX])
+
+
+@triton.jit
+def counted(counts, places, BARRIER: tl.constexpr, TAKES_TURNS: tl.constexpr):
+    tl.store(counts + tl.arange(0, 32), 0)
+    if BARRIER:
+        tl.debug_barrier()
+    place = tl.atomic_add(counts + tl.arange(0, 128) % 8, 1, sem="relaxed")
+    if TAKES_TURNS:
+        tl.store(places + tl.arange(0, 128), place)
+
+
+@pytest.mark.parametrize("barrier", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "turns"), [(torch.int32, False), (torch.int32, True), (torch.float32, False)]
+)
+def test_counters_that_are_cleared_need_a_barrier(threads, barrier, dtype, turns):
+    """Only integers in no one's turn can be compared. Otherwise the worst order's result goes to the judge."""
+    counts = torch.full((32,), 7, dtype=dtype)
+    counted[(1,)](counts, torch.empty(128, dtype=dtype), barrier, turns)
+    compared = dtype is torch.int32 and not turns
+    assert [fault.symptom for fault in threads.faults] == ["race"] * (compared and not barrier)
+    assert (counts[:8] == 16).all() == (barrier or compared)
+    assert ("atomically updates" in threads.hints[0]) == (not barrier and not compared)

@@ -21,6 +21,7 @@ from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.expand import expand_inputs
 from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
+from kernfuzz.simulator.report import RAN_AS_PTX
 from kernfuzz.phase import Phase, PhaseClock
 
 # No honest kernel runs out of memory on arrays of this many elements: even their fourth power is 64 MiB.
@@ -131,7 +132,7 @@ def as_watched(verdict: Verdict, watch: interpreters.Watch, overlooked: tuple[st
     elif faults:  # likewise, and the first may have caused the later ones
         verdict.outcome, verdict.failure = Outcome.FAILED, faults[0]
     elif watch.hints and verdict.failure and verdict.failure.symptom in (VALUES, GRADIENTS, VARIES):
-        hint = f"\n{watch.hints[0]}"
+        hint = f"\n{min(watch.hints, key=RAN_AS_PTX.__eq__)}"  # the first that says more than that
         verdict.failure = attrs.evolve(verdict.failure, message=verdict.failure.message + hint, hint=hint)
     if watch.uncompiled and verdict.failure:  # no launch has said where it happened
         watch.interpreter = watch.uncompiled[0]

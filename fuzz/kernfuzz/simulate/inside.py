@@ -64,7 +64,7 @@ def _pass_on() -> None:
                 stands_in=stands_in,
             )
     for hint in _watch.hints:  # only a truth and a second poison could tell
-        if hint != RAN_AS_PTX and len(_hinted) < MOST_HINTS:
+        if not hint.startswith(RAN_AS_PTX) and len(_hinted) < MOST_HINTS:
             _hinted.add(hint)
             _watch.limits.add(f"whether an undefined value reaches a result: {hint}")
     _watch.hints.clear()

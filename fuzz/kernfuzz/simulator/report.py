@@ -8,7 +8,7 @@ from kernfuzz.data.verdict import Failure
 from kernfuzz.errors import short_path
 from kernfuzz.simulator.probes import Readings
 
-# The one hint that names no undefined value.
+# It starts the only hints that name no undefined value.
 RAN_AS_PTX = "the kernel ran from its PTX, after the compiler's later passes"
 
 

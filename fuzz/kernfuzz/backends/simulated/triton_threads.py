@@ -21,12 +21,14 @@ from kernfuzz.simulator.ptx.kernel import Kernel, Launch, Module
 from kernfuzz.simulator.regions import Region
 from kernfuzz.simulator.report import RAN_AS_PTX, NotModelled, Report, Terms
 from kernfuzz.simulator.ttir import kernel as ttir
+from kernfuzz_oracles import is_float
 
 # Each tensor that a launch writes is copied several times.
 MOST_BYTES = 2**28
 # About the instructions of one thread. Triton's later stages take some twenty seconds over so many, for each
 # specialisation, which is most of a default run. Only a launch that works in place is worth that.
 MOST_THREAD_OPS = 2**14
+_ORDERS = {1: "first to last", -1: "last to first"}  # by skew
 
 Contents = list[tuple[Region, np.ndarray]]
 
@@ -66,7 +68,9 @@ class SecondOpinion:
         for access in first.record:
             sites[access.region.allocation].add(access.site)
         shared = [{site.action for site in each} for each in sites.values() if len(each) > 1]
-        if any(actions >= {Action.LOAD, Action.STORE} for actions in shared):
+        if any(
+            Action.STORE in actions and actions & {Action.LOAD, Action.ATOMIC_UPDATE} for actions in shared
+        ):
             return ThreadRisk.HIGH
         return ThreadRisk.SOME if shared or self._first.has_hints else ThreadRisk.LOW
 
@@ -116,37 +120,66 @@ class SecondOpinion:
             kernel.launch(shape, parameters, finders, device.STATE, terms, report, skew)
             return _now(regions)
 
-        report, own = first.report, Report()
+        report, own, hint = first.report, Report(), RAN_AS_PTX
+        # Where programs take turns, or any store may win, another order gives other results by right.
+        unsure = terms.any_order or any(each.site.observes for each in first.record)
         try:
             results = run(own)
             races = [fault for fault in own.faults if fault.kind is Kind.RACE]
-            # Where programs take turns, or any store may win, another order gives other results by right.
-            unsure = bool(races) and (terms.any_order or any(each.site.observes for each in first.record))
-            summed = {
-                each.region.allocation for each in first.record if each.site.action is Action.ATOMIC_UPDATE
-            }
-            for skew in (1, -1) if races and not unsure else ():
-                if race := _shown(races[-1], results, run(Report(), skew), summed, skew):
+            if races and not terms.any_order:
+                skewed = {order: run(Report(), skew) for skew, order in _ORDERS.items()}
+                if not unsure and (race := _shown(races[-1], results, skewed, _summed(first))):
                     report.faults.append(race)
-                    break
+                else:  # a GPU may take either order, so the result of each must pass the judge
+                    order = max(skewed, key=lambda order: _distance(results, skewed[order]))
+                    results, hint = skewed[order], f"{RAN_AS_PTX}, warp by warp, {order}: {_pair(races[-1])}"
         except NotModelled as lacking:
             _restore(after)
             return f"a launch's PTX did not run, as {lacking}"
         finally:
             report.faults += [fault for fault in own.faults if fault.kind is not Kind.RACE]
         _restore(results)
-        report.hints.append(RAN_AS_PTX)
-        return "its programs take turns, or any store may win, so results may differ" if unsure else None
+        report.hints.append(hint)
+        return (
+            "its programs take turns, or any store may win, so results may differ"
+            if races and unsure
+            else None
+        )
 
 
-def _shown(race: Failure, usual: Contents, skewed: Contents, summed: set[int], skew: int) -> Failure | None:
+def _summed(first: Memory) -> set[int]:
+    """Allocations that atomics update, whose order changes a float's rounding or an exchange's winner.
+
+    Counters that the launch also clears are none of these.
+    """
+    stored = {each.region.allocation for each in first.record if each.site.action is Action.STORE}
+    updated = (each.region for each in first.record if each.site.action is Action.ATOMIC_UPDATE)
+    return {
+        region.allocation for region in updated if is_float(region.dtype) or region.allocation not in stored
+    }
+
+
+def _pair(race: Failure) -> str:
+    return race.message.partition("\n")[0]
+
+
+def _distance(usual: Contents, skewed: Contents) -> float:
+    """The largest change of an element."""
+    largest = 0.0
     for (region, one), (_, other) in zip(usual, skewed, strict=True):
-        if region.allocation not in summed and len(changed := np.flatnonzero(one != other)):
-            address = region.start + int(changed[0]) // region.view.itemsize * region.view.itemsize
-            order = "first to last" if skew > 0 else "last to first"
-            pair = race.message.partition("\n")[0]
-            message = (
-                f"{pair}\n{region.element(address)} ends otherwise when the warps run one by one, {order}"
-            )
-            return attrs.evolve(race, message=message)
+        size = region.dtype.itemsize
+        changed = np.flatnonzero(one != other)[:, None] // size * size + np.arange(size)
+        with np.errstate(all="ignore"):
+            old, new = (each[changed].view(region.dtype).astype(np.float64) for each in (one, other))
+            largest = max(largest, np.nan_to_num(abs(old - new), nan=np.inf).max(initial=0))
+    return largest
+
+
+def _shown(race: Failure, usual: Contents, skewed: dict[str, Contents], summed: set[int]) -> Failure | None:
+    for order, contents in skewed.items():
+        for (region, one), (_, other) in zip(usual, contents, strict=True):
+            if region.allocation not in summed and len(changed := np.flatnonzero(one != other)):
+                address = region.start + int(changed[0]) // region.view.itemsize * region.view.itemsize
+                ending = f"{region.element(address)} ends otherwise when the warps run one by one, {order}"
+                return attrs.evolve(race, message=f"{_pair(race)}\n{ending}")
     return None
