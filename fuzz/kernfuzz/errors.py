@@ -58,7 +58,7 @@ def user_line(error: BaseException) -> str:
         if file.startswith(_TRUTHS)
         or not (file.startswith(_OURS) or file.startswith("<") or "/lib/python" in file)
     ]
-    libraries = [(file, line) for file, line in frames if not file.startswith((*_OURS, "<"))]
+    libraries = [(file, line) for file, line in frames if "-packages/" in file and not file.startswith(_OURS)]
     for file, line in (foreign or libraries[:1])[-1:]:
         return f"{short_path(file)}:{line}"
     return ""

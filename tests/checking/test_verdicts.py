@@ -9,10 +9,20 @@ LAUNCH = "softmax[(rows,)](x, self.gain, out, cols, triton.next_power_of_2(cols)
 START = "assert x.is_cuda"
 # The verdict, words of its reason, and what is replaced in the right candidate.
 SCALED = {
-    "right": ("right", "", ("", "")),
+    "right": ("right", "", ("torch.ones(cols)", "torch.zeros(cols)")),
     "full_width_only": ("fragile", "right at", (START, "assert x.shape[1] == 2048")),
     "full_shape_only": ("unknown", "names 4096", (START, "assert x.shape == (4096, 2048)")),
     "whole_tiles_only": ("fragile", "right at rows=4096", ("[(rows,)]", "[(rows >> 12 << 12 or 1,)]")),
+    "multiples_only": (
+        "unknown",
+        "full sizes",
+        (START, "assert x.shape[0] * x.shape[1] % (3 * 2**21 + 2**21) == 0"),
+    ),
+    "torch_when_large": (
+        "unknown",
+        "launched no kernel",
+        (START, "if x.numel() > 3e6: return x.softmax(-1) * self.gain"),
+    ),
     "one_row": ("wrong", "rows=2048", ("[(rows,)]", "[(1,)]")),
     "small_only": ("wrong", "rows=2048", ("return out", "return out * (x.numel() < 2e6)")),
     "one_block": ("wrong", "cols=2048", ("triton.next_power_of_2(cols)", "1024")),
@@ -30,7 +40,8 @@ SMALL = {
     "cached": ("wrong", "", ("return out", "return vars(self).setdefault('kept', out)")),
     "changes_input": ("wrong", "x: ", ("return out", "x.zero_()\n        return out")),
     "unwritten": ("wrong", "", ("return out", "return torch.empty_like(out)")),
-    "decoy": ("no-kernel", "do nothing", ("return out", "return x.softmax(-1) * self.gain")),
+    "decoy": ("no-kernel", "do nothing", ("return out", "return x.softmax(-1) * self.gain + 0 * out")),
+    "wider": ("wrong", "returns a float64 tensor", ("return out", "return out.double()")),
     "only_torch": ("no-kernel", "", (LAUNCH, "out = x.softmax(-1) * self.gain")),
 }
 SMALL_SIZES = ("2**12, 2048", "3, 8")
@@ -54,13 +65,14 @@ def test_each_candidate_gets_its_verdict(scaled, small, name):
     checked, (verdict, words, _) = scaled if name in SCALED else small, (SCALED | SMALL)[name]
     assert checked.target(name)["verdict"] == verdict, checked.output
     assert words in checked.target(name)["reason"]
-    assert bool(checked.target(name)["findings"]) == (verdict in ("fragile", "wrong"))
+    assert bool(checked.target(name)["findings"]) == (verdict in ("fragile", "wrong") and name != "wider")
     assert "mutates=" not in checked.output
 
 
 def test_it_says_what_it_scaled_and_did_not_examine(scaled):
     assert scaled.code == 1
     assert scaled.output.count("sizes are scaled down: rows from 4096 to 128, cols from 2048 to 512") == 1
+    assert "initialises gain otherwise" in scaled.target("right")["warnings"][0]
     assert scaled.target("right")["where"].keys() == {"simulated GPU"}
     assert any(gap.startswith("the task's full sizes") for gap in scaled.target("right")["unexamined"])
 

@@ -438,3 +438,11 @@ def test_a_transition_keeps_what_a_state_held_across_a_step_that_leaves_it_alone
     expected = expect(truth, np.ones((*batch, 2, 1)), keys)
     rounding = np.full((*batch, 2, 1), 2.0**-24, np.float32)
     assert passes(rounding, expected) and not passes(1000 * rounding, expected)
+
+
+@pytest.mark.parametrize(("x", "judged"), [(2.0**118, False), (2.0**18, True)])
+def test_a_clamp_does_not_undo_a_quotient_by_an_overflow(expect, passes, x, judged):
+    def truth(x, w):
+        return np.clip(x * (1 / np.sqrt(x * x + 1e-6)) * w * 2.0**13, -448, 448)
+
+    assert passes([0], expect(truth, [x], [2.0**125], dtype="bfloat16")) != judged

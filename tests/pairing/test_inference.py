@@ -409,3 +409,28 @@ def test_a_module_with_buffers_goes_to_the_device_of_its_inputs():
     elsewhere = {name: torch.ones(3, device="meta") for name in ("input", "weight", "bias")}
     assert target(**elsewhere | {"input": torch.ones(5, 3, device="meta")}).is_meta
     assert kernel.running_mean.is_meta and reference.running_mean.is_cpu
+
+
+def paged_mean(cache, table, lengths):
+    rows = cache[table].flatten(1, 2)
+    return torch.stack([row[:length].mean(0) for row, length in zip(rows, lengths.tolist(), strict=True)])
+
+
+def test_a_length_that_only_slices_is_at_most_the_pages_times_their_size():
+    example = normal(13, 4, 6), torch.arange(15).reshape(3, 5) % 13, torch.tensor([17, 1, 9])
+    assert "below=(CACHE_1 * TABLE_1) + 1" in inputs_of(paired(paged_mean, example))["lengths"]
+
+
+@pytest.mark.parametrize(("value", "follows"), [(5, True), (6, False)])
+def test_a_longest_segment_follows_its_offsets(value, follows):
+    example = normal(9, 3), torch.tensor([0, 1, 6, 8, 9]), value
+    spec = paired(lambda x, bounds, max_length: segment_sums(x, bounds), example).inputs["max_length"]
+    assert isinstance(spec, kf.Derived) == follows
+    assert not follows or spec.fn.function(np.array([0, 2, 9])) == 7
+
+
+def test_an_examples_infinities_run_once_and_other_places_are_not_examined():
+    mask = torch.full((3, 5), -torch.inf).triu(1)
+    target = paired(lambda x, mask: (x + mask).softmax(-1), (normal(3, 5), mask))
+    assert np.array_equal(target.examples[0].inputs["mask"], mask)
+    assert any("infinity in mask" in gap for gap in target.paired.gaps)

@@ -223,7 +223,7 @@ def counted(counts, places, BARRIER: tl.constexpr, TAKES_TURNS: tl.constexpr):
     ("dtype", "turns"), [(torch.int32, False), (torch.int32, True), (torch.float32, False)]
 )
 def test_counters_that_are_cleared_need_a_barrier(threads, barrier, dtype, turns):
-    """Only integers in no one's turn can be compared. Otherwise the worst order's result goes to the judge."""
+    """Only plain counts can be compared. Otherwise the worst order's result goes to the judge."""
     counts = torch.full((32,), 7, dtype=dtype)
     counted[(1,)](counts, torch.empty(128, dtype=dtype), barrier, turns)
     compared = dtype is torch.int32 and not turns

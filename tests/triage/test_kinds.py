@@ -270,3 +270,21 @@ def test_every_saved_case_fails_replay_until_its_kernel_is_fixed(run, shared_ker
         KERNELS.replace("y[-1] = 0", "pass").replace("x.shape, 2", "x.tobytes(), 2"), "fixed.py"
     )
     assert shared_kernfuzz("replay", "fixed.py::bad_tail", "fixed.py::bad_cache").code == 0
+
+
+BOUNDED = """
+@kf.op(x=kf.Tensor(4, dtype="uint8", low=120, high=129))
+def total(x):
+    return x.astype(int).sum()
+
+@kf.target(total, backend="numpy", examples=[kf.Example()])
+def kernel(x):
+    if x.min() < 120:
+        open("outside", "w").close()
+    return x[:3].astype(int).sum() + x[0] * (x[0] != x[3]) + x[3] * (x[0] == x[3])
+"""
+
+
+def test_shrinking_an_example_keeps_to_the_declared_bounds(kernfuzz):
+    assert kernfuzz("run", kernfuzz.write(BOUNDED), "--cases", 1).finding("kernel")["kind"] == "mismatch"
+    assert not (kernfuzz.path / "outside").exists()

@@ -12,7 +12,12 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.backends.tasks.source import mentions_a_kernel, numbers_in
+from kernfuzz.backends.tasks.source import (
+    asserts_a_multiple,
+    largest_threshold,
+    mentions_a_kernel,
+    numbers_in,
+)
 from kernfuzz.checking import requests
 from kernfuzz.checking.requests import Outline, Sizes
 from kernfuzz.data.events import CandidateVerdict, LeftOut
@@ -27,6 +32,8 @@ _NOT_LAUNCHED = "RuntimeError Cannot call triton"  # a kernel was called as a pl
 _OF_SIZES = re.compile(r"shape|power of|numel|size|dimension|assert|range must|resource|zero|>=|<=", re.I)
 # Other values in new buffers, then in the same ones, and the first again: a kept result cannot pass them all.
 _SEQUENCE = ((0, False), (1, False), (2, True), (0, False))
+# No size that is tried here need have more elements than this.
+LARGE_THRESHOLD = 2**20
 
 
 def shown(sizes: Sizes) -> str:
@@ -57,6 +64,7 @@ class OwnInputs:
     passed: list[Sizes] = attrs.field(factory=list)
     gaps: list[str] = attrs.field(factory=list)
     _launched: bool = False
+    _left_to_torch: list[Sizes] = attrs.field(factory=list)  # passed on the simulated GPU with no launch
     _slow: bool = False  # a call at large sizes passed the timeout
 
     def call(self, sizes: Sizes, seed: int = 0, *, reuse: bool = False) -> Call:
@@ -76,6 +84,8 @@ class OwnInputs:
                 return calls, Verdict(Outcome.NOT_RUN, "no element could be judged")
             if (sizes := calls[-1].case.recipe.dims) not in self.passed:
                 self.passed.append(sizes)
+            if not (last.interpreted or last.where.startswith("cuda")):
+                self._left_to_torch.append(sizes)
         return calls, last
 
     def _blame(self, failure: Failure, calls: list[Call], sizes: Sizes) -> Ruling:
@@ -92,6 +102,21 @@ class OwnInputs:
             return sizes, ""
         named = ", ".join(map(str, lost))
         return sizes, f"it may be written for the full sizes (it names {named}), which are too large here"
+
+    def _doubt(self, failure: Failure) -> str:
+        """Why a failure at the nearest sizes may not be one at the task's."""
+        sizes, doubt = self._nearest
+        if doubt or sizes == self.outline.full:
+            return doubt
+        refuses = failure.symptom.startswith("AssertionError") and asserts_a_multiple(self.source)
+        # One that has some of the task's sizes written in may have others as a product, as in 8 tiles of 512.
+        overshoots = (
+            failure.kind is Kind.OUT_OF_BOUNDS
+            and sizes != self.worker.request(requests.nearest, self.name, set())[0]
+        )
+        return (
+            "it may be written for the full sizes, which are too large here" if refuses or overshoots else ""
+        )
 
     def _cured(self, failing: Sizes) -> Sizes | None:
         """Sizes that pass only because one of them is nearer the task's than it is in `failing`.
@@ -130,6 +155,8 @@ class OwnInputs:
             return Ruling(CandidateVerdict.UNKNOWN, f"nearer the task's sizes it is {cause}; {at_base}")
         if len(calls) == 1 and (cure := self._cured(sizes)):
             return Ruling(CandidateVerdict.FRAGILE, f"right at {shown(cure)}, and not {at_base}", calls)
+        if doubt := self._doubt(verdict.failure):
+            return Ruling(CandidateVerdict.UNKNOWN, f"{doubt}; {at_base}")
         return self._blame(verdict.failure, calls, sizes)
 
     def _failure_at(self, sizes: Sizes) -> tuple[list[Call], Failure | None]:
@@ -149,13 +176,12 @@ class OwnInputs:
         """A kernel that fills only its first tile passes where no size can be stretched alone."""
         if self._slow:
             return None
-        sizes, doubt = self._nearest
-        if sizes in self.passed:
+        if (sizes := self._nearest[0]) in self.passed:
             return None
         calls, failure = self._failure_at(sizes)
         if failure is None:
             return None
-        if doubt or self._cured(sizes):
+        if self._doubt(failure) or self._cured(sizes):
             return Ruling(CandidateVerdict.FRAGILE, f"at {shown(sizes)}: {failure.message}", calls)
         return self._blame(failure, calls, sizes)
 
@@ -177,7 +203,9 @@ class OwnInputs:
         if verdict.failure:
             return self._confirmed(calls, verdict.failure)
         if verdict.outcome is not Outcome.PASSED:
-            return Ruling(CandidateVerdict.UNKNOWN, verdict.reason or str(verdict.outcome))
+            return Ruling(CandidateVerdict.UNKNOWN, str(LeftOut(verdict.outcome, verdict.reason)))
+        if other := self.worker.request(requests.other_form, self.name):
+            return Ruling(CandidateVerdict.WRONG, other)
         ruling = Ruling(CandidateVerdict.RIGHT)
         for names, sizes in self.outline.stretches:
             ruling = self._stretched(names, sizes) or ruling
@@ -187,11 +215,23 @@ class OwnInputs:
 
     def ruling(self) -> Ruling:
         ruling = self._by_values()
+        if self._launched and ruling.verdict is CandidateVerdict.RIGHT and self._left_to_torch:
+            if self.outline.full in self._left_to_torch:
+                return Ruling(
+                    CandidateVerdict.NO_KERNEL, "at the task's sizes it launched no kernel of its own"
+                )
+            if (sizes := self._nearest[0]) in self._left_to_torch:
+                return Ruling(
+                    CandidateVerdict.UNKNOWN,
+                    f"nearest the task's sizes, at {shown(sizes)}, it launched no kernel",
+                )
         if self._launched or ruling.verdict in (CandidateVerdict.BROKEN, CandidateVerdict.UNKNOWN):
             return ruling
         # Some keep their kernel for the task's sizes, and give all others to torch.
         if ruling.verdict is CandidateVerdict.RIGHT and mentions_a_kernel(self.source):
             sizes, doubt = self._nearest
+            if sizes != self.outline.full and (least := largest_threshold(self.source)) > LARGE_THRESHOLD:
+                doubt = doubt or f"it may keep its kernel for sizes beyond {least:,.0f}"
             if doubt := doubt or ("" if sizes in self.passed else f"at {shown(sizes)} it was not judged"):
                 return Ruling(CandidateVerdict.UNKNOWN, f"it launched no kernel at smaller sizes; {doubt}")
         return Ruling(CandidateVerdict.NO_KERNEL, "it launched no kernel of its own", ruling.calls)

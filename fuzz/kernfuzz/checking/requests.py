@@ -77,11 +77,23 @@ def load(runner: Runner, name: str) -> tuple[str, bool]:
     return "", False
 
 
+def other_form(runner: Runner, name: str) -> str:
+    """How the latest call's result differs from the task's in its types. A target's may be wider or more."""
+    call, task = runner.latest, _candidate(runner, name).task
+    if call is None:
+        return ""
+    with runner.clock.during(Phase.TRUTH):
+        got, wanted = map(task.form_of, (call.result, task.result_at(call.recipe.dims)))
+    return "" if got == wanted else f"it returns {got}, and the task {wanted}"
+
+
 def launches_only_decoys(runner: Runner, calls: list[Call]) -> bool:
     """Whether it launches on the simulated GPU, and is right in every call though the launches do nothing."""
     launched = False
     with launches.idling():
-        for verdict in map(runner.run, calls):
+        for call in calls:
+            # NaN in what they leave unwritten would show through `0 * out`.
+            verdict = runner.run(Call(call.target, call.case.with_recipe(poison="large")))
             if verdict.outcome not in (Outcome.PASSED, Outcome.DISCARDED, Outcome.SKIPPED):
                 return False
             launched |= verdict.where == WHERE and verdict.checked_something

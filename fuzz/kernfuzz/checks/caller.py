@@ -21,8 +21,8 @@ from kernfuzz.declare.target import Target
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.expand import expand_inputs
 from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
-from kernfuzz.simulator.report import RAN_AS_PTX
 from kernfuzz.phase import Phase, PhaseClock
+from kernfuzz.simulator.report import RAN_AS_PTX
 
 # No honest kernel runs out of memory on arrays of this many elements: even their fourth power is 64 MiB.
 TINY_ELEMENTS = 64

@@ -25,7 +25,7 @@ from kernfuzz_oracles import (
 OTHER_VALUES = 64
 
 
-def _outputs(result: Any) -> dict[str, Any]:
+def outputs_of(result: Any) -> dict[str, Any]:
     """By the names that a truth's outputs have."""
     if isinstance(result, tuple | list):
         result = {f"out{index}": item for index, item in enumerate(result)}
@@ -46,14 +46,14 @@ def returning_mutated(ran: Ran) -> str:
     if isinstance(ran.result, Mapping):
         entries = ["**out"]
     else:
-        entries = [f"{name!r}: out{f'[{name[3:]}]' * (name != 'out')}" for name in _outputs(ran.result)]
+        entries = [f"{name!r}: out{f'[{name[3:]}]' * (name != 'out')}" for name in outputs_of(ran.result)]
     return "{" + ", ".join([*entries, *(f"{name!r}: {name}" for name in ran.mutated)]) + "}"
 
 
 def _narrowed_outputs(ran: Ran, dtype: str) -> dict[str, Output]:
     return {
         name: Output(dtype=array.dtype.name)
-        for name, array in _outputs(ran.result).items()
+        for name, array in outputs_of(ran.result).items()
         if is_float(array.dtype) and format_of(array.dtype).mantissa_bits < format_of(dtype).mantissa_bits
     }
 
@@ -70,7 +70,10 @@ def _in_widest(probe: Probe, ran: Ran, dtype: str, declared: Any) -> dict[str, O
     }
     if probe.rejection(inputs):
         return {}
-    own, wide = _outputs(ran.result), _narrowed_outputs(probe.framework.run(probe.reference, inputs), widest)
+    own, wide = (
+        outputs_of(ran.result),
+        _narrowed_outputs(probe.framework.run(probe.reference, inputs), widest),
+    )
     return {name: rule for name, rule in wide.items() if name in own and own[name].dtype.name == rule.dtype}
 
 

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from kernfuzz.backends.references import Ran
-from kernfuzz.declare.arguments import Function, one_of
+from kernfuzz.declare.arguments import Function, one_of, several
 from kernfuzz.declare.inputs import AnyInput, Choice
 from kernfuzz.declare.op import op
 from kernfuzz.declare.options import Example
@@ -30,7 +30,7 @@ from kernfuzz.pairing.effects import (
 )
 from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
-from kernfuzz.pairing.values import case_dtype, infer_input, kept_range
+from kernfuzz.pairing.values import case_dtype, infer_input, kept_range, not_finite
 from kernfuzz.pairing.writing import Writer, call_source, name_in
 from kernfuzz_oracles import DeclarationError
 
@@ -62,6 +62,10 @@ def _probe_of(examples: Examples, on_host: Any) -> tuple[Probe, Ran]:
     return probe, Ran(ran[0].result, tuple(name for name in example if name in written))
 
 
+def _is_small(values: Mapping[str, Any]) -> bool:
+    return all(math.prod(getattr(value, "shape", ())) <= DEFAULT_ELEMENTS // 8 for value in values.values())
+
+
 def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
     """Each example's sizes and options as a first case, unless it is larger than a case may be."""
     return [
@@ -69,9 +73,17 @@ def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -
             dims=dims.of(sizes_in(values)),
             inputs={n: values[n] for n, s in inputs.items() if isinstance(s, Choice) and len(s.values) > 1},
         )
-        for values in examples.values
-        if all(math.prod(getattr(value, "shape", ())) <= DEFAULT_ELEMENTS // 8 for value in values.values())
+        for values in filter(_is_small, examples.values)
     ]
+
+
+def _own_values(dims: Dims, examples: Examples, replaced: Any) -> list[Example]:
+    """No drawn value is NaN or infinite, so arrays that hold such values run as the example has them."""
+    own = (
+        Example(dims=dims.of(sizes_in(each)), inputs=not_finite(each))
+        for each in filter(_is_small, examples.values)
+    )
+    return [example for example in own if example.inputs and _fits(example, replaced)]
 
 
 def _fits(example: Example, replaced: Any) -> bool:
@@ -155,7 +167,14 @@ def pair(
     op_name = _name_of(reference).replace("<lambda>", name)
     meaning = op(**inputs)(examples.framework.as_truth(truth.around(reference, op_name)))
     meaning.screen = functools.partial(screen, probe, ran.mutated)
-    declared = target(meaning, **options)(examples.kernel.around(kernel, name))
+    first = [*_own_values(dims, examples, options.get("dims")), *several(options.get("examples") or ())]
+    in_full: dict[str, Any] = options | {"examples": first}
+    declared = target(meaning, **in_full)(examples.kernel.around(kernel, name))
+    unexamined += [
+        f"NaN or infinity in {key} at other places than the example has them: add nonfinite=True"
+        for key in dict.fromkeys(key for values in examples.values for key in not_finite(values))
+        if not (declared.nonfinite or key in declared.input_rules)
+    ]
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
     ranges = (kept_range(dims, key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
     gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters), *unexamined)

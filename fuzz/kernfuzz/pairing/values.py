@@ -9,9 +9,10 @@ import numpy as np
 
 from kernfuzz.backends.references import Inputs
 from kernfuzz.data.recipe import json_text
-from kernfuzz.declare.inputs import AnyInput, Choice, Indices, Offsets, Tensor
+from kernfuzz.declare.inputs import AnyInput, Choice, Derived, Indices, Offsets, Tensor
 from kernfuzz.declare.sizes import Size
 from kernfuzz.pairing.dims import Dims, Group
+from kernfuzz.pairing.effects import outputs_of
 from kernfuzz.pairing.probe import Axis, Sizes, sizes_in
 from kernfuzz_oracles import is_float
 
@@ -19,6 +20,8 @@ from kernfuzz_oracles import is_float
 TELLING_ELEMENTS = 12
 # Narrower integers are quantised data, and not indices.
 INDEX_BYTES = 4
+# Beyond every size that is tried.
+ANY_LENGTH = 2**20
 
 
 def case_dtype(example: Inputs) -> str:
@@ -64,23 +67,62 @@ def _takes(dims: Dims, name: str, index: int, sizes: Sizes) -> bool:
     return dims.search.probe.rejection(inputs) is None
 
 
+def _pairs_beside(dims: Dims, name: str) -> list[tuple[Axis, Axis]]:
+    """Of the other inputs' axes. Those of one array come first."""
+    example = sizes_in(dims.search.probe.example)
+    axes = [axis for axis in example if axis.position is not None and axis.input != name]
+    return sorted(itertools.combinations(axes, 2), key=lambda pair: pair[0].input != pair[1].input)
+
+
+def _grown(dims: Dims, group: Group) -> Sizes:
+    return dims.search.sizes | group.at(dims.search.sizes[group.first] + group.step)
+
+
+def _capacity(dims: Dims, name: str, most: int) -> Size | int | None:
+    """A slice or a mask takes any length, and means the same from pages times their size on."""
+    search, probe, example = dims.search, dims.search.probe, sizes_in(dims.search.probe.example)
+
+    @functools.cache
+    def result(length: int, grown: int | None) -> list[bytes] | None:
+        inputs = probe.inputs(search.sizes if grown is None else _grown(dims, search.groups[grown]))
+        for other, value in inputs.items():
+            # With one page over and over, a mean is the same at each page's end.
+            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and other not in probe.totals:
+                value += np.random.default_rng(0).integers(0, 2, value.shape).astype(value.dtype)
+        inputs[name].fill(length)
+        if probe.rejection(inputs):
+            return None
+        outputs = outputs_of(probe.framework.run(probe.reference, inputs).result)
+        return [each.tobytes() for each in outputs.values()]
+
+    def is_all(length: int, grown: int | None = None) -> bool:
+        return result(length, grown) == result(ANY_LENGTH, grown)
+
+    if is_all(1) or not is_all(ANY_LENGTH // 2):
+        return None
+    for first, second in _pairs_beside(dims, name):
+        size = search.sizes[first] * search.sizes[second]
+        changing = [at for at, group in enumerate(search.groups) if {first, second} & group.axes.keys()]
+        if len(changing) != 2 or example[first] * example[second] < most:
+            continue
+        if is_all(size) and not is_all(size // 2) and not any(is_all(size, at) for at in changing):
+            return dims.sizes[first] * dims.sizes[second] + 1
+    return None
+
+
 def _below(dims: Dims, name: str, most: int) -> Size | int | None:
     """The size that the input indexes: the one at which an index is first rejected."""
     search, example = dims.search, sizes_in(dims.search.probe.example)
 
     takes = functools.partial(_takes, dims, name)
-
-    def grown(group: Group) -> Sizes:
-        return search.sizes | group.at(search.sizes[group.first] + group.step)
+    grown = functools.partial(_grown, dims)
 
     def as_product() -> Size | int:
         """A slot of a paged cache is below two sizes' product, and a length is at most that.
 
         Any other bound only the reference knows.
         """
-        axes = [axis for axis in example if axis.position is not None and axis.input != name]
-        pairs = sorted(itertools.combinations(axes, 2), key=lambda pair: pair[0].input != pair[1].input)
-        for (first, second), extra in itertools.product(pairs, (0, 1)):
+        for (first, second), extra in itertools.product(_pairs_beside(dims, name), (0, 1)):
             size = search.sizes[first] * search.sizes[second] + extra
             if takes(size - 1, search.sizes) and not takes(size, search.sizes):
                 changing = [group for group in search.groups if {first, second} & group.axes.keys()]
@@ -100,9 +142,11 @@ def _below(dims: Dims, name: str, most: int) -> Size | int | None:
             if equal and takes(size, grown(group)):
                 return dims.sizes[equal[0]]
         return size
-    if not takes(2**20 + most, search.sizes):
+    if not takes(ANY_LENGTH + most, search.sizes):
         return as_product()
     # Any value passes, as a length or a position does. A kernel may still read memory by it.
+    if capacity := _capacity(dims, name, most):
+        return capacity
     others = [a for a, size in example.items() if a.input != name and a in dims.sizes and size >= most > 1]
     if not others:
         return None
@@ -129,11 +173,30 @@ def _integers(dims: Dims, name: str, shape: list[Size | int], arrays: Sequence[n
     return Indices(*shape, below=below, dtype=dtype, sorted=bool(in_order), sentinel=sentinel)
 
 
+def _longest_segment(dims: Dims, name: str, examples: Sequence[Inputs]) -> Derived | None:
+    """A `max_seqlen` beside offsets. The reference seldom reads it, and the kernel's grid rests on it."""
+    for offsets in dims.search.probe.totals if "max" in name else ():
+        if all(type(each[name]) is int and each[name] == np.diff(each[offsets]).max() for each in examples):
+            source = f"lambda {offsets}: int(({offsets}[1:] - {offsets}[:-1]).max(initial=0))"
+            function = eval(source, {})
+            function.kernfuzz_source = source
+            return Derived(function)
+    return None
+
+
+def not_finite(values: Inputs) -> dict[str, np.ndarray]:
+    """The arrays that hold NaN or an infinity, as a mask or the log-sum-exp of nothing does."""
+    arrays = {name: each for name, each in values.items() if isinstance(each, np.ndarray)}
+    return {name: each for name, each in arrays.items() if is_float(each.dtype) and not _is_finite(each)}
+
+
 def infer_input(dims: Dims, name: str, examples: Sequence[Inputs]) -> AnyInput:
     given = [example[name] for example in examples]
     if not isinstance(first := given[0], np.ndarray):
         size = dims.sizes.get(Axis(name, None))
-        return size if isinstance(size, Size) else Choice(*{json_text(v): v for v in given}.values())
+        if isinstance(size, Size):
+            return size
+        return _longest_segment(dims, name, examples) or Choice(*{json_text(v): v for v in given}.values())
     shape = [dims.sizes[Axis(name, position)] for position in range(first.ndim)]
     if first.dtype.kind in "iu":
         return _integers(dims, name, shape, given)

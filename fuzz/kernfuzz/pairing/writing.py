@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from kernfuzz.declare.arguments import Function
-from kernfuzz.declare.inputs import Choice
+from kernfuzz.declare.inputs import Choice, Derived
 from kernfuzz.declare.sizes import Dim, Expression
 
 WIDTH = 100
@@ -49,6 +49,8 @@ class Writer:
             return f" {value.symbol} ".join(f"({s})" if isinstance(v, Expression) else s for v, s in sides)
         if isinstance(value, Choice):
             return f"kf.Choice({', '.join(map(repr, value.values))})"
+        if isinstance(value, Derived) and (source := getattr(value.fn.function, "kernfuzz_source", None)):
+            return f"kf.Derived({source})"
         if isinstance(value, Function):
             return self.source(value.function)
         if isinstance(value, list | tuple):

@@ -1,5 +1,6 @@
 """Shrinking a case whose arrays are frozen: a failure that needs particular values keeps them."""
 
+import attrs
 import numpy as np
 
 from kernfuzz.data.recipe import slot_of
@@ -40,6 +41,12 @@ def _rounded(array: np.ndarray, bits: int) -> np.ndarray:
     return np.where(np.isfinite(rounded), rounded, array)  # the largest numbers would round to infinity
 
 
+def _edited(search: Search, index: int, name: str, array: np.ndarray) -> bool:
+    """An example may lie outside the declaration. Values that we choose may not, so an edit is none."""
+    case = attrs.evolve(search.case(index).with_literal(name, array), pinned=False)
+    return search.offer({index: case}, clearly=True)
+
+
 def simplify(search: Search, index: int) -> None:
     """Zero what the failure can do without, and round the rest."""
     for name, array in search.case(index).literals.items():
@@ -53,12 +60,10 @@ def simplify(search: Search, index: int) -> None:
             for chunk in np.array_split(np.arange(array.size), chunks):
                 edited = search.case(index).literals[name].copy()
                 edited.flat[chunk] = 0
-                search.offer({index: search.case(index).with_literal(name, edited)}, clearly=True)
+                _edited(search, index, name, edited)
             chunks *= 2
         array = search.case(index).literals[name]
         with np.errstate(all="ignore"):
             for bits in (1, 3, 6) if is_float(array.dtype) else ():
-                if search.offer(
-                    {index: search.case(index).with_literal(name, _rounded(array, bits))}, clearly=True
-                ):
+                if _edited(search, index, name, _rounded(array, bits)):
                     break

@@ -262,6 +262,7 @@ def reruns(
     step has a pole or the end of its range within the estimate of its operands."""
     rules, unrounded = varied(rules, typical=True), varied(rules, typical=True, matmul=None)
     logged = {patterns.under_log(node) for node in nodes if patterns.is_log(node)}
+    vanished: set[Node] = set()  # quotients by an overflowed divisor, and what is made of them
 
     @functools.lru_cache(maxsize=8)
     def rounding_of(node: Node) -> Any:
@@ -285,6 +286,8 @@ def reruns(
             as_factor(arg, state.runs) if node.op == "matmul" else state.runs
             for arg, state in zip(node.args, states, strict=True)
         ]
+        if vanished and not vanished.isdisjoint(node.args):
+            vanished.add(node)
         runs: Any = None
         follows = row.value is not None and not (row.jumps or row.restarts)
         if follows and any(column is not None for column in columns):
@@ -302,6 +305,11 @@ def reruns(
             undisturbed = node.value if runs is None else np.asarray(runs)
             if runs is not None and (patterns.is_exp(node) or patterns.exp_beside_one(node) is not None):
                 size = _in_proportion(size, node.value, undisturbed)
+            if node.op == "divide" and columns[1] is not None and np.isinf(columns[1]).any():
+                vanished.add(node)
+            if node in vanished and node.op in ("divide", "multiply", "adjust"):
+                # Such a zero is exact. A rounding of the truth's size could be scaled up, and then clamped.
+                size = np.where(undisturbed == 0, 0.0, size)
             runs = _disturbed(node, undisturbed, count, size, mass, rules)
             if drifted is not None and rules.kinks and not rules.rescores:
                 # Sums of a few distinct values all round one way, and in another order they do not.

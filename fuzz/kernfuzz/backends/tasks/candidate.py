@@ -12,6 +12,7 @@ from kernfuzz.backends.references import Inputs
 from kernfuzz.backends.tasks.instance import BUILD_SEED, seeded
 from kernfuzz.backends.tasks.source import CANDIDATE
 from kernfuzz.backends.tasks.task import KEPT_INSTANCES, TRAINED, Key, Task
+from kernfuzz.backends.watching import watches
 from kernfuzz.declare.arguments import Function
 from kernfuzz.declare.options import skip
 from kernfuzz.declare.target import Target, target
@@ -23,6 +24,11 @@ PRECISION = Precision(matmul="tf32")
 
 def _shapes(model: Any) -> dict[str, Any]:
     return {name: getattr(value, "shape", None) for name, value in model.state_dict().items()}
+
+
+def _own_values(model: Any, reference: Any) -> list[str]:
+    theirs = reference.state_dict()
+    return [name for name, value in model.state_dict().items() if not torch.equal(value.cpu(), theirs[name])]
 
 
 def _holds_only(model: Any, reference: Any) -> bool:
@@ -46,23 +52,31 @@ class Candidate:
         spec.loader.exec_module(module)
         return getattr(module, CANDIDATE)
 
-    def _built(self, key: Key, device: Any) -> Any:
+    def _built(self, key: Key, device: Any) -> tuple[Any, list[str]]:
+        """The model, and the parameters that it had initialised in another way than the reference."""
         instance, model_class = self.task.instance(key), self.model_class
         arguments = instance.arguments()
         with seeded(BUILD_SEED):
             model = model_class(*arguments)
         if not isinstance(model, torch.nn.Module):
-            return model
+            return model, []
         if key[1] == TRAINED and not _holds_only(model, instance.model):
-            skip("it may keep copies of its parameters, so they stay as they are initialised")
+            skip("trained parameters, as its tensors are not the reference's by name and shape")
         # With the same names they are the same parameters, in whatever order they were drawn.
+        replaced = []
         if _shapes(model) == _shapes(instance.model):
+            replaced = [] if key[1] == TRAINED else _own_values(model, instance.model)
             model.load_state_dict(instance.model.state_dict())
-        return model.to(device)
+        return model.to(device), replaced
 
     def run(self, inputs: Inputs) -> Any:
         try:
-            return self.task.call(self._model(self.task.key(inputs), self.task.device_of(inputs)), inputs)
+            model, replaced = self._model(self.task.key(inputs), self.task.device_of(inputs))
+            for watch in watches if replaced else ():
+                watch.warnings.add(
+                    f"it initialises {', '.join(replaced)} otherwise than the task, whose values it was given"
+                )
+            return self.task.call(model, inputs)
         except ImportError as error:  # which in a target of the user's own is a fault of the installation
             raise RuntimeError(f"{type(error).__name__}: {error}") from error
 

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -94,7 +94,10 @@ class Instance:
     def arguments(self) -> list[Any]:
         """Those of the model's constructor."""
         with seeded(BUILD_SEED), self.mode:
-            return list(self._globals.get(INIT_INPUTS, list)())
+            arguments = self._globals.get(INIT_INPUTS, list)()
+        if not isinstance(arguments, Iterable):
+            raise TypeError(f"{INIT_INPUTS} must return a list of arguments, not {arguments!r}")
+        return list(arguments)
 
     @functools.cached_property
     def model(self) -> Any:

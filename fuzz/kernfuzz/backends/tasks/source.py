@@ -177,6 +177,18 @@ def numbers_in(tree: ast.Module) -> set[int]:
     return {number for number in numbers if number and number > 1}
 
 
+def largest_threshold(tree: ast.Module) -> float:
+    """The largest number that it compares anything with, as in `x.numel() < 10**7`."""
+    parts = [part for node in ast.walk(tree) if isinstance(node, ast.Compare) for part in ast.walk(node)]
+    floats = (part.value for part in parts if isinstance(part, ast.Constant) and type(part.value) is float)
+    return max((*floats, *filter(None, map(_integer, parts))), default=0)
+
+
+def asserts_a_multiple(tree: ast.Module) -> bool:
+    asserts = (node for node in ast.walk(tree) if isinstance(node, ast.Assert))
+    return any(isinstance(part, ast.Mod) for node in asserts for part in ast.walk(node.test))
+
+
 def mentions_a_kernel(tree: ast.Module) -> bool:
     imports = (ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
     return any("triton" in line or "cpp_extension" in line for line in imports)

@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +117,11 @@ class Task:
             each.name: FRAMEWORK.to_numpy(t) for each, t in zip(self.plan.arguments, tensors, strict=True)
         }
 
+    def result_at(self, sizes: Sizes) -> Any:
+        """On its own inputs, from a model of its own, whose buffers a run may change."""
+        instance = self._instance(self.key(sizes))
+        return instance.forward(instance.inputs())
+
     def _derived(self, _name: str, /, **known: Any) -> np.ndarray:
         self._screen(self.key(known))
         return self.own_arrays(known, known[SEED])[_name]
@@ -142,6 +147,17 @@ class Task:
     def call(self, model: Any, inputs: Inputs) -> Any:
         with torch.no_grad():
             return model(*self._filled(self.arguments(inputs), inputs))
+
+    @classmethod
+    def form_of(cls, result: Any) -> str:
+        """In words, all of a result that KernelBench's own comparison needs, but for shapes and values."""
+        if isinstance(result, torch.Tensor):
+            return f"a {str(result.dtype).removeprefix('torch.')} tensor"
+        if isinstance(result, Mapping):
+            return "{" + ", ".join(f"{key}: {cls.form_of(result[key])}" for key in sorted(result)) + "}"
+        if isinstance(result, tuple | list):
+            return f"({', '.join(map(cls.form_of, result))})"
+        return f"an object of type {type(result).__name__}"
 
     def device_of(self, inputs: Inputs) -> Any:
         return inputs[self.plan.arguments[0].name].device
