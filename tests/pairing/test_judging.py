@@ -133,3 +133,14 @@ def test_a_complex_tensor_is_fuzzed_as_its_two_parts(sign, outcome):
     example = torch.randn(5, 8).bfloat16(), torch.polar(torch.ones(5, 4), torch.randn(5, 4)).conj()
     seen = outcomes(kernel, rotary, example)
     assert seen[outcome] > 25 and set(seen) <= {"passed", outcome}
+
+
+def masked_mean(x, lengths):
+    return (x * (torch.arange(x.shape[1]) < lengths[:, None])).sum(1) / lengths
+
+
+def test_a_kernel_is_not_blamed_where_its_reference_divides_zero_by_zero():
+    example = torch.randn(3, 7), torch.tensor([7, 2, 5])
+    guarded = outcomes(lambda x, lengths: masked_mean(x, lengths.clamp(min=1)), masked_mean, example)
+    assert guarded.keys() == {"passed", "discarded"}
+    assert "nonfinite" in outcomes(lambda x, lengths: masked_mean(x, lengths - 1), masked_mean, example)

@@ -69,9 +69,23 @@ def _skip_if_raised_too(message: str, caller: Caller, expectation: Expectation, 
             skip(f"in {case.recipe.dtype} the reference too raises {theirs}{advice}")
 
 
+def _is_undefined(expectation: Expectation) -> bool:
+    """Whether the truth makes NaN of finite inputs, as a softmax over no key or a division of 0 by 0 does."""
+    inputs = (each for each in expectation.inputs.values() if isinstance(each, np.ndarray))
+    return _has_nan(expectation) and all(np.isfinite(each).all() for each in inputs)
+
+
+def _has_nan(expectation: Expectation) -> bool:
+    return any(np.isnan(out.value).any() for out in expectation.outputs.values())
+
+
 def unless_shared(verdict: Verdict, caller: Caller, expectation: Expectation, case: Case) -> Verdict:
-    if expectation.target.paired and verdict.failure and verdict.failure.kind is Kind.EXCEPTION:
-        _skip_if_raised_too(verdict.failure.message, caller, expectation, case)
+    if expectation.target.paired and verdict.failure:
+        if verdict.failure.kind is Kind.EXCEPTION:
+            _skip_if_raised_too(verdict.failure.message, caller, expectation, case)
+        # Nobody declared such inputs legal: they were inferred.
+        elif verdict.failure.kind is Kind.NONFINITE and _is_undefined(expectation):
+            return Verdict(Outcome.DISCARDED, OUTSIDE)
     reference = expectation.target.reference
     if reference is None or (failure := verdict.failure) is None:
         return verdict
@@ -80,7 +94,7 @@ def unless_shared(verdict: Verdict, caller: Caller, expectation: Expectation, ca
         verdict = attrs.evolve(verdict, failure=plain)
     if failure.kind not in _WRONG_VALUES:
         return verdict
-    if any(np.isnan(out.value).any() for out in expectation.outputs.values()):
+    if _has_nan(expectation):
         return Verdict(Outcome.DISCARDED, OUTSIDE)
     try:
         with disregarding():
