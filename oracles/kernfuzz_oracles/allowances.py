@@ -80,14 +80,23 @@ def _rounded_option(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     return None if shift is None else so_far + shift
 
 
-def _rescaled(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
-    """The radius that the same steps have on other numbers, cut so that one dropped term still shows."""
+def if_rescaled(expected: Expected, dtype: np.dtype[Any]) -> Any:
+    """For exact integers: the radius that the same steps have on other numbers, cut so that one dropped term
+    still shows. None for any other result."""
     ball = (budget := budget_of(expected)) and budget.results.balls[budget.node]
-    if not (ball and ball.exact and ball.whole and ball.radius is not None and is_float(got.dtype)):
+    if not (ball and ball.exact and ball.whole and ball.radius is not None and is_float(dtype)):
+        return None
+    rounding = abs(expected.value) * format_of(dtype).unit_roundoff
+    least = RESCALING_ROUNDINGS * rounding if dtype.itemsize >= 4 else 0
+    return np.minimum(np.maximum(0.5 - rounding, least) / REACH, ball.radius)
+
+
+def _rescaled(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+    """Only where it helps: triage takes an element that has failed against an exact truth as beyond doubt."""
+    if (radius := if_rescaled(expected, got.dtype)) is None:
         return None
     rounding = abs(expected.value) * format_of(got.dtype).unit_roundoff
-    least = RESCALING_ROUNDINGS * rounding if got.dtype.itemsize >= 4 else 0
-    return np.minimum(np.maximum(0.5 - rounding, least) / REACH, ball.radius)
+    return np.where(abs(got.astype(np.float64) - expected.value) <= REACH * radius + rounding, radius, 0.0)
 
 
 def _rescored(expected: Expected, got: np.ndarray, so_far: Any) -> Any:

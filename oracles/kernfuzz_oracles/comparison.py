@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
+from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX, if_rescaled
 from .budget import Budget, Stretched
 from .expected import Expected, ask, budget_of
 from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
@@ -226,6 +226,7 @@ def widest(got: np.ndarray, expected: Expected, *, rtol: float | None, atol: flo
     )
     with np.errstate(all="ignore"):
         radius = budget.confirmed if budget else expected.radius
+        radius = if_rescaled(expected, got.dtype) if radius is None else radius
         if tolerance is not None and expected.value.dtype.kind == "f":
             radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
         return _with_allowances(far, expected, radius, tolerance).allowed

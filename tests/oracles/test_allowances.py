@@ -7,6 +7,7 @@ import pytest
 
 import kernfuzz_oracles as oracles
 from kernfuzz_oracles.allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
+from kernfuzz_oracles.comparison import widest
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
 from kernfuzz_oracles.expected import ask, budget_of
 from kernfuzz_oracles.readings.repeats import piling_up
@@ -186,6 +187,7 @@ def test_rescaled_integers_never_hide_one_dropped_term(dtype, count):
     expected = oracles.evaluate(lambda x: x.sum(keepdims=True), inputs, dtype=dtype).outputs["out"]
     verdicts = [oracles.compare(oracles.round_to([n], dtype), expected).failed for n in (count, count - 1)]
     assert verdicts == [False, True]
+    assert widest(oracles.round_to([count], dtype), expected, rtol=None, atol=None) < 1
 
 
 @pytest.mark.parametrize("seed", [12, 22, 52, 53])

@@ -5,7 +5,6 @@ docs/architecture.md says how such a folder is made.
 
 import json
 import os
-import re
 import runpy
 import shutil
 from pathlib import Path
@@ -96,8 +95,6 @@ def test_the_corpus_replays_as_it_did_and_passes_once_mended(release, kernfuzz):
     before, result, old = kernfuzz.files("corpus"), kernfuzz("replay"), release("replay.json")
     assert result.code == old["exit_code"] == 1
     assert not lost(old, result.json, values=False)
-    for case in (*old["cases"], *result.json["cases"]):  # a budget may change, and a verdict may not
-        case["detail"] = re.sub(r" ± \S+", "", case["detail"])
     assert not lost(old["cases"], result.json["cases"], values=True)
     mended = kernfuzz("replay", env=MENDED)
     assert mended.code == 0, mended.output
