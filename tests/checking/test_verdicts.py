@@ -24,7 +24,7 @@ SCALED = {
         (START, "if x.numel() > 3e6: return x.softmax(-1) * self.gain"),
     ),
     "one_row": ("wrong", "rows=2048", ("[(rows,)]", "[(1,)]")),
-    "small_only": ("wrong", "rows=2048", ("return out", "return out * (x.numel() < 2e6)")),
+    "small_only": ("broken", "rows=2048", (START, "assert x.numel() < 2e6")),
     "one_block": ("wrong", "cols=2048", ("triton.next_power_of_2(cols)", "1024")),
     "misspelt": ("broken", "no attribute 'exq'", ("tl.exp(", "4096 * 2048 * tl.exq(")),
 }
