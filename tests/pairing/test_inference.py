@@ -427,10 +427,12 @@ def test_a_longest_segment_follows_its_offsets(value, follows):
     spec = paired(lambda x, bounds, max_length: segment_sums(x, bounds), example).inputs["max_length"]
     assert isinstance(spec, kf.Derived) == follows
     assert not follows or spec.fn.function(np.array([0, 2, 9])) == 7
+    read = paired(lambda x, bounds, max_length: segment_sums(x, bounds) / max_length, example)
+    assert isinstance(read.inputs["max_length"], kf.Choice)
 
 
 def test_an_examples_infinities_run_once_and_other_places_are_not_examined():
     mask = torch.full((3, 5), -torch.inf).triu(1)
     target = paired(lambda x, mask: (x + mask).softmax(-1), (normal(3, 5), mask))
-    assert np.array_equal(target.examples[0].inputs["mask"], mask)
+    assert np.array_equal(target.examples[0].inputs["mask"], mask) and "x" in target.examples[0].inputs
     assert any("infinity in mask" in gap for gap in target.paired.gaps)

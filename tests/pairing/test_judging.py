@@ -143,4 +143,8 @@ def test_a_kernel_is_not_blamed_where_its_reference_divides_zero_by_zero():
     example = torch.randn(3, 7), torch.tensor([7, 2, 5])
     guarded = outcomes(lambda x, lengths: masked_mean(x, lengths.clamp(min=1)), masked_mean, example)
     assert guarded.keys() == {"passed", "discarded"}
-    assert "nonfinite" in outcomes(lambda x, lengths: masked_mean(x, lengths - 1), masked_mean, example)
+
+    def first_undefined(x):
+        return torch.cat([x[:1] * 0 / 0, x])
+
+    assert "nonfinite" in outcomes(lambda x: first_undefined(x) * torch.inf, first_undefined, torch.randn(5))

@@ -51,6 +51,19 @@ class Several(Function):
         return product * ctx.gain + shifted + unused, None, None
 
 
+class Lazy(Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.set_materialize_grads(False)
+        ctx.gain = 5
+        return x * 2, x * 3
+
+    @staticmethod
+    def backward(ctx, grad, unused):
+        assert unused is None
+        return grad * vars(ctx).pop("gain")
+
+
 class InPlace(Function):
     @staticmethod
     def forward(ctx, x):
@@ -91,6 +104,7 @@ REFERENCES = {
     "its input returned": lambda x, w: Reverse.apply(x) * x + Reverse.apply(Reverse.apply(w.T)).T,
     "several outputs": several,
     "under vmap": torch.vmap(several),
+    "an unused output": lambda x, w: Lazy.apply(x)[0] * w,
     "in place": in_place,
     "complex": lambda x, w: Turn.apply(torch.complex(x, w)).abs(),
     "without gradients": without_gradients,

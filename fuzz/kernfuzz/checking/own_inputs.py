@@ -103,20 +103,19 @@ class OwnInputs:
         named = ", ".join(map(str, lost))
         return sizes, f"it may be written for the full sizes (it names {named}), which are too large here"
 
+    def _refuses(self, failure: Failure) -> bool:
+        return failure.symptom.startswith("AssertionError") and asserts_a_multiple(self.source)
+
     def _doubt(self, failure: Failure) -> str:
         """Why a failure at the nearest sizes may not be one at the task's."""
         sizes, doubt = self._nearest
         if doubt or sizes == self.outline.full:
             return doubt
-        refuses = failure.symptom.startswith("AssertionError") and asserts_a_multiple(self.source)
         # One that has some of the task's sizes written in may have others as a product, as in 8 tiles of 512.
-        overshoots = (
-            failure.kind is Kind.OUT_OF_BOUNDS
-            and sizes != self.worker.request(requests.nearest, self.name, set())[0]
-        )
-        return (
-            "it may be written for the full sizes, which are too large here" if refuses or overshoots else ""
-        )
+        names_some = sizes != self.worker.request(requests.nearest, self.name, set())[0]
+        if self._refuses(failure) or (names_some and failure.kind is Kind.OUT_OF_BOUNDS):
+            return "it may be written for the full sizes, which are too large here"
+        return ""
 
     def _cured(self, failing: Sizes) -> Sizes | None:
         """Sizes that pass only because one of them is nearer the task's than it is in `failing`.
@@ -191,7 +190,9 @@ class OwnInputs:
         if failure is None:
             return None
         control = sizes | {name: self.outline.base[name] for name in names}
-        if sizes == self.outline.full or self._run([self.call(control)])[1].outcome is Outcome.PASSED:
+        if sizes == self.outline.full or (
+            not self._refuses(failure) and self._run([self.call(control)])[1].outcome is Outcome.PASSED
+        ):
             return self._blame(failure, calls, sizes)
         return Ruling(CandidateVerdict.FRAGILE, f"at {shown(sizes)}: {failure.message}", calls)
 

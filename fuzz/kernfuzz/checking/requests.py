@@ -1,6 +1,7 @@
 """What `check` asks of a worker that has loaded a task and one candidate."""
 
 import functools
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -91,9 +92,9 @@ def launches_only_decoys(runner: Runner, calls: list[Call]) -> bool:
     """Whether it launches on the simulated GPU, and is right in every call though the launches do nothing."""
     launched = False
     with launches.idling():
-        for call in calls:
-            # NaN in what they leave unwritten would show through `0 * out`.
-            verdict = runner.run(Call(call.target, call.case.with_recipe(poison="large")))
+        # NaN in what they leave unwritten would show through `0 * out`. One of these may be right.
+        for call, poison in itertools.product(calls, ("large", "zero")):
+            verdict = runner.run(Call(call.target, call.case.with_recipe(poison=poison)))
             if verdict.outcome not in (Outcome.PASSED, Outcome.DISCARDED, Outcome.SKIPPED):
                 return False
             launched |= verdict.where == WHERE and verdict.checked_something

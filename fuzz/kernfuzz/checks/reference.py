@@ -69,22 +69,26 @@ def _skip_if_raised_too(message: str, caller: Caller, expectation: Expectation, 
             skip(f"in {case.recipe.dtype} the reference too raises {theirs}{advice}")
 
 
-def _is_undefined(expectation: Expectation) -> bool:
-    """Whether the truth makes NaN of finite inputs, as a softmax over no key or a division of 0 by 0 does."""
-    inputs = (each for each in expectation.inputs.values() if isinstance(each, np.ndarray))
-    return _has_nan(expectation) and all(np.isfinite(each).all() for each in inputs)
+def _differs_only_where_undefined(call: KernelCall) -> bool:
+    """Where the truth makes NaN of finite inputs, as a softmax over no key or a division of 0 by 0 does."""
+    expectation = call.expectation
+    if not all(
+        np.isfinite(each).all() for each in expectation.inputs.values() if isinstance(each, np.ndarray)
+    ):
+        return False
+    wrong = {name: expectation.compare(name, call.outputs[name]).wrong for name in expectation.outputs}
+    return all(np.isnan(out.value[wrong[name]]).all() for name, out in expectation.outputs.items())
 
 
-def _has_nan(expectation: Expectation) -> bool:
-    return any(np.isnan(out.value).any() for out in expectation.outputs.values())
-
-
-def unless_shared(verdict: Verdict, caller: Caller, expectation: Expectation, case: Case) -> Verdict:
+def unless_shared(
+    verdict: Verdict, call: KernelCall | None, caller: Caller, expectation: Expectation, case: Case
+) -> Verdict:
+    """`call` is the one that was judged, if it returned."""
     if expectation.target.paired and verdict.failure:
         if verdict.failure.kind is Kind.EXCEPTION:
             _skip_if_raised_too(verdict.failure.message, caller, expectation, case)
         # Nobody declared such inputs legal: they were inferred.
-        elif verdict.failure.kind is Kind.NONFINITE and _is_undefined(expectation):
+        elif verdict.failure.kind is Kind.NONFINITE and call and _differs_only_where_undefined(call):
             return Verdict(Outcome.DISCARDED, OUTSIDE)
     reference = expectation.target.reference
     if reference is None or (failure := verdict.failure) is None:
@@ -94,7 +98,7 @@ def unless_shared(verdict: Verdict, caller: Caller, expectation: Expectation, ca
         verdict = attrs.evolve(verdict, failure=plain)
     if failure.kind not in _WRONG_VALUES:
         return verdict
-    if _has_nan(expectation):
+    if any(np.isnan(out.value).any() for out in expectation.outputs.values()):
         return Verdict(Outcome.DISCARDED, OUTSIDE)
     try:
         with disregarding():

@@ -97,7 +97,7 @@ class Runner(Caller):
             watch.any_order = expectation.any_order
             watch.limits |= expectation.gaps
             try:
-                verdict = unless_shared(attempt(case), self, expectation, case)
+                verdict = unless_shared(attempt(case), self.latest, self, expectation, case)
             except Skip:
                 if not watch.faults:  # which stand, and may have sent the kernel where it was skipped
                     raise

@@ -1,6 +1,8 @@
 """Lowering one target, inside a worker."""
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -50,6 +52,12 @@ def _without_its_device(target: Target) -> Target:
     return attrs.evolve(target, requires=tuple(kept))
 
 
+def _cases(profile: Profile, sizes: dict[str, int], dtype: str, choice: dict[str, Any]) -> Iterator[Case]:
+    for seed in range(SEEDS):
+        recipe = plain_recipe(profile.space, dtype, sizes, seed)
+        yield Case(attrs.evolve(recipe, options=recipe.options | choice), pinned=True)
+
+
 def _call(runner: Runner, target: Target, case: Case) -> None:
     backend = runner.backend_of(target)
     require_support(target, case.recipe, backend)
@@ -84,10 +92,9 @@ def _lower(
     lowered.dims = profile.space.active(sizes)
     runner.backend_of(target)
     with importlib.import_module(f"kernfuzz.backends.offline.{module}").intercepting(lowered, platform):
-        for seed in range(SEEDS):
+        for case in _cases(profile, sizes, lowered.dtype, choice):
             try:
-                case = Case(plain_recipe(profile.space, lowered.dtype, sizes, seed), pinned=True)
-                _call(runner, target, case.with_recipe(options=case.recipe.options | choice))
+                _call(runner, target, case)
                 break
             except Discard:
                 continue
@@ -117,19 +124,36 @@ def _attempt(
     return lowered
 
 
+def _is_ruled_out(
+    runner: Runner, profile: Profile, sizes: dict[str, int], dtype: str, choice: dict[str, Any]
+) -> bool:
+    """By `kf.assume` in the truth, which lowering otherwise need not run."""
+    for case in _cases(profile, _sizes(profile, sizes), dtype, choice):
+        with contextlib.suppress(Discard):
+            runner.expectation_of(runner.targets[profile.name], case)
+            return False
+    return True
+
+
 def lower_target(
     runner: Runner, profile: Profile, platform: str, dims: dict[str, int], dtype: str | None
 ) -> Lowered:
     """Counted with the first value of each choice. Each other value must lower too, taken one at a time."""
-    lowered = _attempt(runner, profile, platform, dims, dtype, {})
-    for name, value in (
-        (name, value) for name, values in profile.space.choices.items() for value in values[1:]
-    ):
-        if not lowered.lowers:
+    lowered, untried = _attempt(runner, profile, platform, dims, dtype, {}), []
+    others = [(name, value) for name, values in profile.space.choices.items() for value in values[1:]]
+    for name, value in others:
+        if lowered.rejection or lowered.problem:
             break
-        other = _attempt(runner, profile, platform, dims, dtype, {name: value})
-        if other.rejection:
-            lowered.rejection = f"with {name}={value!r}: {other.rejection}"
-        elif not other.lowers:
-            lowered.untried.append(f"{name}={value!r}: {other.problem or other.skipped}")
+        other, chosen = _attempt(runner, profile, platform, dims, dtype, {name: value}), f"{name}={value!r}"
+        if other.skipped:
+            untried += [f"{chosen}: {other.skipped}"] if other.skipped != lowered.skipped else []
+        elif other.lowers:
+            lowered = other if lowered.skipped else lowered
+        elif _is_ruled_out(runner, profile, dims, other.dtype, {name: value}):
+            untried.append(f"{chosen}: it is discarded beside the first values of the other choices")
+        else:
+            lowered = other
+            lowered.rejection = other.rejection and f"with {chosen}: {other.rejection}"
+            lowered.problem = other.problem and f"with {chosen}: {other.problem}"
+    lowered.untried = untried
     return lowered

@@ -75,6 +75,7 @@ def as_json(entry: Entry) -> dict[str, Any]:
         "message": lowered.rejection or lowered.problem or lowered.skipped or lowered.note,
         "dtype": lowered.dtype,
         "dims": lowered.dims,
+        "unexamined": lowered.untried,
         "unit": entry.unit,
         "kernels": [
             {

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernfuzz.backends.references import Ran
 from kernfuzz.declare.arguments import Function, one_of, several
-from kernfuzz.declare.inputs import AnyInput, Choice
+from kernfuzz.declare.inputs import AnyInput, ArrayInput, Choice
 from kernfuzz.declare.op import op
 from kernfuzz.declare.options import Example
 from kernfuzz.declare.sizes import Dim
@@ -30,7 +30,7 @@ from kernfuzz.pairing.effects import (
 )
 from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
-from kernfuzz.pairing.values import case_dtype, infer_input, kept_range, not_finite
+from kernfuzz.pairing.values import case_dtype, infer_input, kept_range, longest_segment, not_finite
 from kernfuzz.pairing.writing import Writer, call_source, name_in
 from kernfuzz_oracles import DeclarationError
 
@@ -77,13 +77,17 @@ def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -
     ]
 
 
-def _own_values(dims: Dims, examples: Examples, replaced: Any) -> list[Example]:
-    """No drawn value is NaN or infinite, so arrays that hold such values run as the example has them."""
-    own = (
-        Example(dims=dims.of(sizes_in(each)), inputs=not_finite(each))
-        for each in filter(_is_small, examples.values)
-    )
-    return [example for example in own if example.inputs and _fits(example, replaced)]
+def _own_values(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
+    """No drawn value is NaN or infinite, so an example that holds such values runs as it is.
+
+    Its other inputs belong with them, as lengths do with a padding of NaN.
+    """
+    given = [name for name, spec in inputs.items() if isinstance(spec, ArrayInput | Choice)]
+    return [
+        Example(dims=dims.of(sizes_in(values)), inputs={name: values[name] for name in given})
+        for values in filter(_is_small, examples.values)
+        if not_finite(values)
+    ]
 
 
 def _fits(example: Example, replaced: Any) -> bool:
@@ -152,6 +156,9 @@ def pair(
     ordered = [probe.example, *(values for values in examples.values if values is not probe.example)]
     dims = infer_dims(probe, [sizes_in(values) for values in ordered], examples.parameters)
     inputs = {key: infer_input(dims, key, ordered) for key in examples.reference.names}
+    pinned = {key for each in several(options.get("examples")) for key in getattr(each, "inputs", ())}
+    for key in [key for key, spec in inputs.items() if isinstance(spec, Choice) and key not in pinned]:
+        inputs[key] = longest_segment(probe, key, ordered) or inputs[key]
     dtype = case_dtype(examples.values[0])
     inferred = {
         "backend": examples.framework.name,
@@ -167,11 +174,11 @@ def pair(
     op_name = _name_of(reference).replace("<lambda>", name)
     meaning = op(**inputs)(examples.framework.as_truth(truth.around(reference, op_name)))
     meaning.screen = functools.partial(screen, probe, ran.mutated)
-    first = [*_own_values(dims, examples, options.get("dims")), *several(options.get("examples") or ())]
-    in_full: dict[str, Any] = options | {"examples": first}
+    own = [each for each in _own_values(dims, examples, inputs) if _fits(each, options.get("dims"))]
+    in_full: dict[str, Any] = options | {"examples": [*own, *several(options.get("examples"))]}
     declared = target(meaning, **in_full)(examples.kernel.around(kernel, name))
     unexamined += [
-        f"NaN or infinity in {key} at other places than the example has them: add nonfinite=True"
+        f"NaN or infinity in {key}, {'but for' if own else 'as in'} the example: add nonfinite=True"
         for key in dict.fromkeys(key for values in examples.values for key in not_finite(values))
         if not (declared.nonfinite or key in declared.input_rules)
     ]

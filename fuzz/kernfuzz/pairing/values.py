@@ -13,7 +13,7 @@ from kernfuzz.declare.inputs import AnyInput, Choice, Derived, Indices, Offsets,
 from kernfuzz.declare.sizes import Size
 from kernfuzz.pairing.dims import Dims, Group
 from kernfuzz.pairing.effects import outputs_of
-from kernfuzz.pairing.probe import Axis, Sizes, sizes_in
+from kernfuzz.pairing.probe import Axis, Probe, Sizes, sizes_in
 from kernfuzz_oracles import is_float
 
 # With fewer elements, one sign or an ascending order may be chance.
@@ -78,6 +78,13 @@ def _grown(dims: Dims, group: Group) -> Sizes:
     return dims.search.sizes | group.at(dims.search.sizes[group.first] + group.step)
 
 
+def _result(probe: Probe, inputs: Inputs) -> list[bytes] | None:
+    if probe.rejection(inputs):
+        return None
+    outputs = outputs_of(probe.framework.run(probe.reference, inputs).result)
+    return [each.tobytes() for each in outputs.values()]
+
+
 def _capacity(dims: Dims, name: str, most: int) -> Size | int | None:
     """A slice or a mask takes any length, and means the same from pages times their size on."""
     search, probe, example = dims.search, dims.search.probe, sizes_in(dims.search.probe.example)
@@ -90,10 +97,7 @@ def _capacity(dims: Dims, name: str, most: int) -> Size | int | None:
             if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and other not in probe.totals:
                 value += np.random.default_rng(0).integers(0, 2, value.shape).astype(value.dtype)
         inputs[name].fill(length)
-        if probe.rejection(inputs):
-            return None
-        outputs = outputs_of(probe.framework.run(probe.reference, inputs).result)
-        return [each.tobytes() for each in outputs.values()]
+        return _result(probe, inputs)
 
     def is_all(length: int, grown: int | None = None) -> bool:
         return result(length, grown) == result(ANY_LENGTH, grown)
@@ -173,30 +177,33 @@ def _integers(dims: Dims, name: str, shape: list[Size | int], arrays: Sequence[n
     return Indices(*shape, below=below, dtype=dtype, sorted=bool(in_order), sentinel=sentinel)
 
 
-def _longest_segment(dims: Dims, name: str, examples: Sequence[Inputs]) -> Derived | None:
-    """A `max_seqlen` beside offsets. The reference seldom reads it, and the kernel's grid rests on it."""
-    for offsets in dims.search.probe.totals if "max" in name else ():
-        if all(type(each[name]) is int and each[name] == np.diff(each[offsets]).max() for each in examples):
-            source = f"lambda {offsets}: int(({offsets}[1:] - {offsets}[:-1]).max(initial=0))"
-            function = eval(source, {})
-            function.kernfuzz_source = source
-            return Derived(function)
-    return None
+def longest_segment(probe: Probe, name: str, examples: Sequence[Inputs]) -> Derived | None:
+    """A `max_seqlen` beside offsets, which the reference does not read and the kernel's grid rests on."""
+    if "max" not in name or any(type(each[name]) is not int for each in examples):
+        return None
+    # Those of queries and of keys may be equal in the example. The longest of either is a safe bound.
+    offsets = [
+        key for key in probe.totals if all(each[name] == np.diff(each[key]).max() for each in examples)
+    ]
+    if not offsets or _result(probe, probe.example) != _result(probe, {**probe.example, name: 0}):
+        return None
+    lengths = ", ".join(f"*({key}[1:] - {key}[:-1])" for key in offsets)
+    source = f"lambda {', '.join(offsets)}: int(max([0, {lengths}]))"
+    function = eval(source, {})
+    function.kernfuzz_source = source
+    return Derived(function)
 
 
-def not_finite(values: Inputs) -> dict[str, np.ndarray]:
+def not_finite(values: Inputs) -> list[str]:
     """The arrays that hold NaN or an infinity, as a mask or the log-sum-exp of nothing does."""
-    arrays = {name: each for name, each in values.items() if isinstance(each, np.ndarray)}
-    return {name: each for name, each in arrays.items() if is_float(each.dtype) and not _is_finite(each)}
+    return [name for name, each in values.items() if isinstance(each, np.ndarray) and not _is_finite(each)]
 
 
 def infer_input(dims: Dims, name: str, examples: Sequence[Inputs]) -> AnyInput:
     given = [example[name] for example in examples]
     if not isinstance(first := given[0], np.ndarray):
         size = dims.sizes.get(Axis(name, None))
-        if isinstance(size, Size):
-            return size
-        return _longest_segment(dims, name, examples) or Choice(*{json_text(v): v for v in given}.values())
+        return size if isinstance(size, Size) else Choice(*{json_text(v): v for v in given}.values())
     shape = [dims.sizes[Axis(name, position)] for position in range(first.ndim)]
     if first.dtype.kind in "iu":
         return _integers(dims, name, shape, given)

@@ -77,7 +77,14 @@ def _stand_in(lowered: Lowered, primitive: Any, context: Any, *operands: Any, **
 
 
 def _as_on_a_tpu(*operands: Any, **branches: Callable[..., Any]) -> Any:
-    return (branches.get(TPU) or branches["default"])(*operands)
+    if (branch := branches.get(TPU) or branches.get("default")) is None:
+        skip("its platform_dependent has no branch for a TPU")
+    return branch(*operands)
+
+
+def _on_the_host(devices: Callable[..., Any], backend: Any = None) -> Any:
+    """For `jax.devices(jax.default_backend())`."""
+    return devices(None if backend == TPU else backend)
 
 
 @contextlib.contextmanager
@@ -94,6 +101,7 @@ def intercepting(lowered: Lowered, platform: str) -> Iterator[None]:
     recorder = functools.partial(record, mosaic.lower_module_to_custom_call)
     with (
         mock.patch.object(jax, "default_backend", return_value=TPU),
+        mock.patch.object(jax, "devices", functools.partial(_on_the_host, jax.devices)),
         mock.patch.object(jax.lax, "platform_dependent", _as_on_a_tpu),
         mock.patch.object(mosaic, "lower_module_to_custom_call", recorder),
         mock.patch.object(pallas_kernels, "rewrites", [lambda parameters: parameters | {"interpret": False}]),

@@ -130,7 +130,7 @@ class SecondOpinion:
                 skewed = {order: run(Report(), skew) for skew, order in _ORDERS.items()}
                 if not unsure and (race := _shown(races[-1], results, skewed, _summed(first))):
                     report.faults.append(race)
-                else:  # a GPU may take either order, so the result of each must pass the judge
+                else:  # a GPU may take either order, so the judge gets the one that changes most
                     order = max(skewed, key=lambda order: _distance(results, skewed[order]))
                     results, hint = skewed[order], f"{RAN_AS_PTX}, warp by warp, {order}: {_pair(races[-1])}"
         except NotModelled as lacking:
@@ -148,15 +148,9 @@ class SecondOpinion:
 
 
 def _summed(first: Memory) -> set[int]:
-    """Allocations that atomics update, whose order changes a float's rounding or an exchange's winner.
-
-    Counters that the launch also clears are none of these.
-    """
-    stored = {each.region.allocation for each in first.record if each.site.action is Action.STORE}
-    updated = (each.region for each in first.record if each.site.action is Action.ATOMIC_UPDATE)
-    return {
-        region.allocation for region in updated if is_float(region.dtype) or region.allocation not in stored
-    }
+    """Allocations where the order of atomics changes a float's rounding, or the winner of an exchange."""
+    updates = (each for each in first.record if each.site.action is Action.ATOMIC_UPDATE)
+    return {each.region.allocation for each in updates if is_float(each.region.dtype) or each.site.overwrites}
 
 
 def _pair(race: Failure) -> str:

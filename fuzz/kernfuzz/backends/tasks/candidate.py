@@ -28,7 +28,8 @@ def _shapes(model: Any) -> dict[str, Any]:
 
 def _own_values(model: Any, reference: Any) -> list[str]:
     theirs = reference.state_dict()
-    return [name for name, value in model.state_dict().items() if not torch.equal(value.cpu(), theirs[name])]
+    own = {name: value for name, value in model.state_dict().items() if isinstance(value, torch.Tensor)}
+    return [name for name, value in own.items() if not torch.equal(value.cpu(), theirs[name])]
 
 
 def _holds_only(model: Any, reference: Any) -> bool:

@@ -178,8 +178,9 @@ def numbers_in(tree: ast.Module) -> set[int]:
 
 
 def largest_threshold(tree: ast.Module) -> float:
-    """The largest number that it compares anything with, as in `x.numel() < 10**7`."""
-    parts = [part for node in ast.walk(tree) if isinstance(node, ast.Compare) for part in ast.walk(node)]
+    """The largest number in any condition, as in `if x.numel() < 10**7`."""
+    tests = (node.test for node in ast.walk(tree) if isinstance(node, ast.If | ast.IfExp))
+    parts = [part for test in tests for part in ast.walk(test)]
     floats = (part.value for part in parts if isinstance(part, ast.Constant) and type(part.value) is float)
     return max((*floats, *filter(None, map(_integer, parts))), default=0)
 

@@ -1,6 +1,7 @@
 """A `torch.autograd.Function` in a reference. Its own `backward` is followed, as its `forward` is."""
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from kernfuzz.backends.torch_truth import autograd, dtypes, tensors
 from kernfuzz.backends.torch_truth.tensors import Traced
 from kernfuzz_oracles import DeclarationError
 from kernfuzz_oracles.following.complex_array import Complex
+from kernfuzz_oracles.following.operands import nominal
 
 # Under it, torch's ops are followed.
 Scope = Callable[[], contextlib.AbstractContextManager[Any]]
@@ -23,6 +25,7 @@ class _Context(FunctionCtx):
     to_save: Sequence[Any] = ()
     dirty_tensors: Sequence[Any] = ()
     non_differentiable: Sequence[Any] = ()
+    materialize_grads = True
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -96,10 +99,15 @@ def _applied(scope: Scope, function: Any, arguments: Sequence[Any], options: dic
 
     def backward(parts: list[Any]) -> list[Any]:
         with scope(), torch.no_grad():
-            upstream = [torch.zeros_like(each) if torch.is_tensor(each) else None for each in outputs]
+            filled = context.materialize_grads
+            upstream = [
+                torch.zeros_like(each) if filled and torch.is_tensor(each) else None for each in outputs
+            ]
             for at, part in zip(passed, parts, strict=True):
-                upstream[at] = _like(outputs[at], part)
-            grads = _backward(function, context, upstream)
+                # An output that nothing used has zeros here. The first is taken to be used.
+                if filled or at == passed[0] or nominal(part).any():
+                    upstream[at] = _like(outputs[at], part)
+            grads = _backward(function, copy.copy(context), upstream)
             return [_real(_as_autograd_takes(grads[at], given[at])) for at in wanted]
 
     passed = [at for at in floats if not _is_among(outputs[at], context.non_differentiable)]

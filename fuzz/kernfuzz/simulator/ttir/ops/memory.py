@@ -56,7 +56,10 @@ def _site(op: Op, action: Action) -> Site:
     order = None if local else op.attributes.get("sem")
     width = op.operand(0).pointee.dtype.itemsize
     acquires, releases = order in (_ACQUIRE, _BOTH), order in (_RELEASE, _BOTH)
-    return Site(action, op.line, width, acquires, releases, polls(op), callers=op.lines[1:], local=local)
+    replaces = action is Action.ATOMIC_UPDATE and op.attributes.get("atomic_rmw_op", _EXCHANGE) == _EXCHANGE
+    return Site(
+        action, op.line, width, acquires, releases, polls(op), replaces and not polls(op), op.lines[1:], local
+    )
 
 
 @lanewise("tt.addptr")
