@@ -13,7 +13,7 @@ import numpy as np
 
 from .expected import Expected, ask, budget_of
 from .formats import format_of, is_float
-from .graph.ball import distance
+from .graph.ball import distance, finite_part
 from .graph.rules import JUMP, REACH
 
 # Dividing and multiplying back rounds twice, and each factor may be rounded. From a sum of two million in
@@ -35,6 +35,8 @@ class Allowance:
     nonfinite: Callable[[Expected], Any] | None = None
     # Whether that comes from the plain reruns.
     by_plain_reruns: bool = False
+    # Whether it is for exact elements, and gives nothing where the result is far off.
+    for_exact: bool = False
 
     def lets_overflow(self, expected: Expected, largest: float) -> Any:
         """The elements that may be NaN or infinite by it, in an output that holds at most `largest`."""
@@ -80,23 +82,34 @@ def _rounded_option(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     return None if shift is None else so_far + shift
 
 
-def if_rescaled(expected: Expected, dtype: np.dtype[Any]) -> Any:
-    """For exact integers: the radius that the same steps have on other numbers, cut so that one dropped term
-    still shows. None for any other result."""
+def _rescaled(expected: Expected, dtype: np.dtype[Any], so_far: Any) -> Any:
+    """The radius that the same steps have on other numbers, cut so that one dropped term still shows."""
     ball = (budget := budget_of(expected)) and budget.results.balls[budget.node]
-    if not (ball and ball.exact and ball.whole and ball.radius is not None and is_float(dtype)):
+    if not (ball and ball.exact and ball.whole and ball.radius is not None):
         return None
     rounding = abs(expected.value) * format_of(dtype).unit_roundoff
     least = RESCALING_ROUNDINGS * rounding if dtype.itemsize >= 4 else 0
     return np.minimum(np.maximum(0.5 - rounding, least) / REACH, ball.radius)
 
 
-def _rescaled(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
-    """Only where it helps: triage takes an element that has failed against an exact truth as beyond doubt."""
-    if (radius := if_rescaled(expected, got.dtype)) is None:
+def _copied(expected: Expected, dtype: np.dtype[Any], so_far: Any) -> Any:
+    """An output in 16 bits rounds such an error away."""
+    if dtype.itemsize < 4 or not ask(expected, "piecewise"):
         return None
-    rounding = abs(expected.value) * format_of(got.dtype).unit_roundoff
-    return np.where(abs(got.astype(np.float64) - expected.value) <= REACH * radius + rounding, radius, 0.0)
+    share = RESCALING_ROUNDINGS * format_of(dtype).unit_roundoff / REACH
+    return np.where(so_far == 0, abs(finite_part(expected.value)) * share, 0.0)
+
+
+def _for_exact(name: str, room: Callable[[Expected, np.dtype[Any], Any], Any]) -> Allowance:
+    """It widens only the elements that it excuses: triage takes a failure of an exact one as beyond doubt."""
+
+    def radius(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
+        if not is_float(got.dtype) or (wider := room(expected, got.dtype, so_far)) is None:
+            return None
+        allowed = REACH * wider + abs(expected.value) * format_of(got.dtype).unit_roundoff
+        return np.where(abs(got.astype(np.float64) - expected.value) <= allowed, wider, 0.0)
+
+    return Allowance(name, radius, with_tolerance=False, for_exact=True)
 
 
 def _rescored(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
@@ -120,7 +133,9 @@ ALLOWANCES = (
     # A kernel takes β = 0.999 as a float32, so its 1 − β is off by 200 roundings.
     Allowance("rounded option", _rounded_option, with_tolerance=False),
     # Sums and products of whole numbers are exact, unless a kernel divides and multiplies back on the way.
-    Allowance("rescaled integers", _rescaled, with_tolerance=False),
+    _for_exact("rescaled integers", _rescaled),
+    # A piecewise function is x itself on one side, where a kernel's one formula for both sides rounds.
+    _for_exact("copied branch", _copied),
     # At a kink or a tie any subgradient is right. The budget has that already, and a plain tolerance has not.
     Allowance("kink", lambda expected, got, so_far: expected.leeway and expected.leeway(), with_budget=False),
     # The reruns settle each tie or rounding boundary by a coin, and a kernel settles them all by one rule.

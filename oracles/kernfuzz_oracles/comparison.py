@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX, if_rescaled
+from .allowances import ALLOWANCES, ANY_WINNER, TIED_INDEX
 from .budget import Budget, Stretched
 from .expected import Expected, ask, budget_of
 from .formats import FLOAT64, Format, format_of, is_float, nearest, spacing
@@ -226,7 +226,10 @@ def widest(got: np.ndarray, expected: Expected, *, rtol: float | None, atol: flo
     )
     with np.errstate(all="ignore"):
         radius = budget.confirmed if budget else expected.radius
-        radius = if_rescaled(expected, got.dtype) if radius is None else radius
+        for allowance in (each for each in ALLOWANCES if each.for_exact):
+            so_far = np.zeros(got.shape) if radius is None else radius
+            if (wider := allowance.radius(expected, expected.value.astype(got.dtype), so_far)) is not None:
+                radius = np.asarray(np.maximum(so_far, wider))
         if tolerance is not None and expected.value.dtype.kind == "f":
             radius = None if expected.unspecified is None else np.where(expected.unspecified, np.inf, 0.0)
         return _with_allowances(far, expected, radius, tolerance).allowed

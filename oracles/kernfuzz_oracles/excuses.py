@@ -100,6 +100,7 @@ class Excuses:
         answers: dict[str, Callable[[], Any]] = {
             "kinks": lambda: self._choices.alone(node),
             "choices": lambda: self._choices.made_alike(node),
+            "piecewise": lambda: self.results.radii[node] is not None and self._is_piecewise,
             "tied": lambda: self._tied.get(name),
             "repeated": lambda: self._if_repeated(Budget(self.results, node)),
             "vast scores": lambda: self._overflows.vast_scores.get(node, np.False_),
@@ -116,6 +117,13 @@ class Excuses:
     @functools.cached_property
     def _choices(self) -> Choices:
         return Choices(self.results)
+
+    @functools.cached_property
+    def _is_piecewise(self) -> bool:
+        """Whether the truth chooses between an input and something computed."""
+        arms = (node.args[1:] for node in self.forward.nodes if node.op == "where")
+        kinds = ({patterns.unmoved(arm).op == "input" for arm in pair if not arm.constant} for pair in arms)
+        return any(len(each) == 2 for each in kinds)
 
     @functools.cached_property
     def _tied(self) -> dict[str, Tied | None]:

@@ -105,6 +105,9 @@ CASES = {
         [28.0000019, 0, 13e6 + 1],
         [[28.001, 0, 13e6], [28, 1e-9, 13e6], [28, 0, 13e6 + 8]],
     ),
+    "copied branch": case(
+        lambda x: np.where(x > 3, x, x * (x + 3) / 6), [28.254923, 1.5], [28.254925, 1.125], [[28.255, 1.125]]
+    ),
     "kink": case(lambda x: np.maximum(x, 0), [0, 1], [2, 2], [[2, 0], [3, 2]], upstream=[2, 2], rtol=1e-3),
     "vanished quotient": case(
         lambda x: 6e4 / (x * x), [300, 200], [0, 1.5], [[0, 0], [-0.6, 1.5], [0.3, 1.5]], "float16"
@@ -177,6 +180,9 @@ def test_an_allowance_is_counted_and_is_narrow(name):
         return oracles.compare(oracles.round_to(got, dtype), expected, **tolerance)
 
     assert (compare(right).failed, compare(right).allowances) == (False, (name,))
+    if name in ("rescaled integers", "copied branch"):  # a script must let the mended kernel pass too
+        got = oracles.round_to(right, dtype)
+        assert (abs(got - expected.value) <= widest(got, expected, rtol=None, atol=None)).all()
     assert (compare(expected.value).failed, compare(expected.value).allowances) == (False, ())
     assert all(compare(got).failed for got in wrong)
 
@@ -188,6 +194,11 @@ def test_rescaled_integers_never_hide_one_dropped_term(dtype, count):
     verdicts = [oracles.compare(oracles.round_to([n], dtype), expected).failed for n in (count, count - 1)]
     assert verdicts == [False, True]
     assert widest(oracles.round_to([count], dtype), expected, rtol=None, atol=None) < 1
+
+
+def test_a_selection_among_inputs_and_constants_stays_exact(expect, passes):
+    expected = expect(lambda x: np.concatenate([np.where(x > 3, x, 0), x * 0.3]), [28.254923])
+    assert passes([28.254923, 8.476477], expected) and not passes([28.254925, 8.476477], expected)
 
 
 @pytest.mark.parametrize("seed", [12, 22, 52, 53])

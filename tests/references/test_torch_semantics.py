@@ -406,3 +406,13 @@ def test_a_tensor_made_of_computed_numbers_keeps_their_budget():
     expected = evaluated(reference, dtype="float32").outputs["out"]
     right = np.float32(X**2).mean(1)
     assert not oracles.compare(right, expected).failed and oracles.compare(right * 1.0001, expected).failed
+
+
+@pytest.mark.parametrize("make", [lambda x, c: x.new_tensor(c), lambda x, c: torch.tensor(c, dtype=x.dtype)])
+def test_a_constant_made_in_16_bits_may_be_rounded_and_need_not(make):
+    def reference(x):
+        return x - make(x, [0.456])
+
+    expected = evaluated(reference, np.array([0.4375]), "bfloat16").outputs["out"]
+    for constant, wrong in ((0.456, False), (0.455078125, False), (0.47, True)):
+        assert oracles.compare(oracles.round_to([0.4375 - constant], "bfloat16"), expected).failed == wrong
