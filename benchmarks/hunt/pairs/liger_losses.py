@@ -16,30 +16,20 @@ POSITIVE, UNIT = kf.Input(low=0.125, high=4), kf.Input(low=-1, high=1)
 OPTIONS = ({"reduction": "mean", "label_smoothing": 0.0}, {"reduction": "sum", "label_smoothing": 0.125})
 
 
-def cross_entropy(input, target, weight, **options):
-    """Where every label is ignored, torch's mean is NaN and liger's is 0: `faulty_liger_empty_mean`."""
-    kf.assume(options["reduction"] == "sum" or (target != IGNORED).any())
-    return F.cross_entropy(input, target, weight, **options)
-
-
-for name, reference in {
-    "liger_weighted_cross_entropy": cross_entropy,
-    "faulty_liger_empty_mean": F.cross_entropy,
-}.items():
-    hunt(
-        name,
-        liger.liger_cross_entropy,
-        reference,
-        varied({"input": normal(5, 11), "target": LABELS, "weight": WEIGHTS}, *OPTIONS),
-        {"input_0": ROWS, "input_1": CLASSES},
-        mutates="input",  # it keeps the gradient there
-        # Strided logits are `faulty_liger_cross_entropy`.
-        inputs={"input": kf.Input(contiguous=True), "weight": POSITIVE},
-    )
+hunt(
+    "liger_weighted_cross_entropy",
+    liger.liger_cross_entropy,
+    F.cross_entropy,
+    varied({"input": normal(5, 11), "target": LABELS, "weight": WEIGHTS}, *OPTIONS),
+    {"input_0": ROWS, "input_1": CLASSES},
+    mutates="input",  # it keeps the gradient there
+    # Strided logits are `faulty_liger_cross_entropy`.
+    inputs={"input": kf.Input(contiguous=True), "weight": POSITIVE},
+)
 
 
 def linear_cross_entropy(input, weight, target, bias, ce_weight, **options):
-    return cross_entropy(F.linear(input, weight, bias), target, ce_weight, **options)
+    return F.cross_entropy(F.linear(input, weight, bias), target, ce_weight, **options)
 
 
 # Larger values saturate the softmax, and little is judged.
