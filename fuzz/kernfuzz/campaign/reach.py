@@ -67,7 +67,7 @@ class Reach:
         self.limits: set[str] = set()
         self.tuned: set[Tuned] = set()
         self.vast: set[str] = set()  # the arrays that were judged with offsets past 32 bits
-        self._saw_threads = self._saw_obstacle = False
+        self._saw_threads = False
         self._covered: set[str] = set()
         self._shares: dict[tuple[str, str, bool], _Mean] = collections.defaultdict(_Mean)
         self._axes: dict[tuple[str, int, int], _Axis] = collections.defaultdict(_Axis)
@@ -98,9 +98,8 @@ class Reach:
             self._saw_threads = True
             self.limits = {limit for limit in self.limits if not limit.startswith(THREAD_RACES)}
         self.limits |= verdict.limits - unseen if self._saw_threads else verdict.limits
-        if unseen - {NO_THREADS} or self._saw_obstacle:  # which says more
-            self._saw_obstacle = True
-            self.limits.discard(NO_THREADS)
+        if unseen and any(limit.startswith(THREAD_RACES) for limit in self.limits - {NO_THREADS}):
+            self.limits.discard(NO_THREADS)  # the other names an obstacle, and so says more
         self._covered.update(verdict.covered)
         plain = is_plain(case)
         for name, output in verdict.judged.items():

@@ -77,14 +77,15 @@ class OwnInputs:
         count = next((n for n, v in enumerate(verdicts, 1) if v.outcome is not Outcome.PASSED), len(verdicts))
         calls, last = calls[:count], verdicts[count - 1]
         self._launched |= any(verdict.interpreted for verdict in verdicts)
-        if not self._launched and last.where.startswith("cuda") and not last.spoiled:
+        on_a_gpu = last.where.startswith("cuda")
+        if not self._launched and on_a_gpu and not last.spoiled:
             self._launched = self.worker.request(requests.launches_on_a_gpu, calls[-1])
         if last.outcome is Outcome.PASSED:
             if not last.checked_something:
                 return calls, Verdict(Outcome.NOT_RUN, "no element could be judged")
             if (sizes := calls[-1].case.recipe.dims) not in self.passed:
                 self.passed.append(sizes)
-            if not (last.interpreted or last.where.startswith("cuda")):
+            if not (last.interpreted or on_a_gpu):
                 self._left_to_torch.append(sizes)
         return calls, last
 
@@ -106,14 +107,16 @@ class OwnInputs:
     def _refuses(self, failure: Failure) -> bool:
         return failure.symptom.startswith("AssertionError") and asserts_a_multiple(self.source)
 
+    def _names_a_size(self) -> bool:
+        """One that has some of the task's written in may have others as a product, as in 8 tiles of 512."""
+        return self._nearest[0] != self.worker.request(requests.nearest, self.name, set())[0]
+
     def _doubt(self, failure: Failure) -> str:
         """Why a failure at the nearest sizes may not be one at the task's."""
         sizes, doubt = self._nearest
         if doubt or sizes == self.outline.full:
             return doubt
-        # One that has some of the task's sizes written in may have others as a product, as in 8 tiles of 512.
-        names_some = sizes != self.worker.request(requests.nearest, self.name, set())[0]
-        if self._refuses(failure) or (names_some and failure.kind is Kind.OUT_OF_BOUNDS):
+        if self._refuses(failure) or (failure.kind is Kind.OUT_OF_BOUNDS and self._names_a_size()):
             return "it may be written for the full sizes, which are too large here"
         return ""
 

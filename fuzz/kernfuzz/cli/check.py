@@ -1,6 +1,5 @@
 """`kernfuzz check`."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +11,6 @@ from kernfuzz.cli import flags
 from kernfuzz.data.events import Summary
 from kernfuzz.reports.json_summary import summary_json
 from kernfuzz.reports.junit import junit_xml
-from kernfuzz.reports.terminal import Terminal
 
 _LENGTH = f"With neither: {engine.DEFAULT_CASES} cases or {engine.DEFAULT_SECONDS:.0f}s."
 
@@ -55,8 +53,7 @@ def check(
             scheduler=scheduler,
             strict=strict,
         )
-        terminal = Terminal(flags.repeated_flags(corpus, device))
-        with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+        with flags.at_the_terminal(corpus, device) as (terminal, stopping):
             return engine.check(options, reference, candidates, terminal, stopping)
 
     flags.conclude(work, (json, summary_json), (junit, junit_xml))

@@ -16,6 +16,7 @@ from kernfuzz.corpus.store import write_whole
 from kernfuzz.data.events import Summary
 from kernfuzz.errors import HarnessError
 from kernfuzz.options import Options
+from kernfuzz.reports.terminal import Terminal
 
 # In `--json kernels.py`, the flag was taken for a switch.
 SOURCES = (".py", ".cu", ".cuh", ".cpp", ".h", ".toml")
@@ -143,3 +144,13 @@ def stopping_on_signals() -> Iterator[threading.Event]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def at_the_terminal(corpus: Path | None, device: str | None) -> Iterator[tuple[Terminal, threading.Event]]:
+    """Where a command's events go, and what stops it. The flags are for the commands that it prints."""
+    with (
+        stopping_on_signals() as stopping,
+        contextlib.closing(Terminal(repeated_flags(corpus, device))) as terminal,
+    ):
+        yield terminal, stopping

@@ -1,6 +1,5 @@
 """`kernfuzz replay`."""
 
-import contextlib
 from typing import Annotated
 
 import attrs
@@ -13,7 +12,6 @@ from kernfuzz.cli import flags
 from kernfuzz.data.events import Summary
 from kernfuzz.reports.json_summary import summary_json
 from kernfuzz.reports.junit import junit_xml
-from kernfuzz.reports.terminal import Terminal
 
 
 def replay(
@@ -56,10 +54,7 @@ def replay(
             against=against and against.rpartition("::")[2],
             skips_as_errors=skips_as_errors,
         )
-        with (
-            flags.stopping_on_signals() as stopping,
-            contextlib.closing(Terminal(flags.repeated_flags(corpus, None))) as terminal,
-        ):
+        with flags.at_the_terminal(corpus, None) as (terminal, stopping):
             return engine.replay(options, selection, terminal, stopping)
 
     flags.conclude(work, (json, summary_json), (junit, junit_xml))

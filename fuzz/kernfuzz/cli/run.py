@@ -1,6 +1,5 @@
 """`kernfuzz run`."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +18,6 @@ from kernfuzz.options import (
     ENGINES,
 )
 from kernfuzz.reports.json_summary import summary_json
-from kernfuzz.reports.terminal import Terminal
 
 _CASES_HELP = (
     f"For each target. With neither this nor --time: {DEFAULT_CASES} cases or {DEFAULT_SECONDS:.0f}s each."
@@ -75,8 +73,7 @@ def run(
             strict=strict,
         )
         options = attrs.evolve(options, resume=resume or campaign is not None, campaign=campaign)
-        terminal = Terminal(flags.repeated_flags(corpus, device))
-        with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+        with flags.at_the_terminal(corpus, device) as (terminal, stopping):
             return fuzz(flags.needing_targets(options), terminal, stopping)
 
     flags.conclude(work, (json, summary_json))

@@ -1,6 +1,5 @@
 """`kernfuzz sweep`."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Annotated
@@ -13,7 +12,6 @@ from kernfuzz.data.events import Summary
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError
 from kernfuzz.reports.json_summary import sweeps_json
-from kernfuzz.reports.terminal import Terminal
 from kernfuzz.sweep import sweeping
 from kernfuzz.sweep.plan import Overrides
 from kernfuzz_oracles import FLOAT_DTYPES
@@ -81,8 +79,7 @@ def sweep(
                 strict=strict,
             )
         )
-        terminal = Terminal(flags.repeated_flags(corpus, device))
-        with flags.stopping_on_signals() as stopping, contextlib.closing(terminal):
+        with flags.at_the_terminal(corpus, device) as (terminal, stopping):
             return sweeping.sweep(options, names or (), given, terminal, stopping)
 
     flags.conclude(work, (json, sweeps_json))

@@ -121,11 +121,11 @@ class SecondOpinion:
             return _now(regions)
 
         report, own, hint = first.report, Report(), RAN_AS_PTX
-        # Where programs take turns, or any store may win, another order gives other results by right.
-        unsure = terms.any_order or any(each.site.observes for each in first.record)
         try:
             results = run(own)
             races = [fault for fault in own.faults if fault.kind is Kind.RACE]
+            # Where programs take turns, or any store may win, another order gives other results by right.
+            unsure = bool(races) and (terms.any_order or any(each.site.observes for each in first.record))
             if races and not terms.any_order:
                 skewed = {order: run(Report(), skew) for skew, order in _ORDERS.items()}
                 if not unsure and (race := _shown(races[-1], results, skewed, _summed(first))):
@@ -140,11 +140,7 @@ class SecondOpinion:
             report.faults += [fault for fault in own.faults if fault.kind is not Kind.RACE]
         _restore(results)
         report.hints.append(hint)
-        return (
-            "its programs take turns, or any store may win, so results may differ"
-            if races and unsure
-            else None
-        )
+        return "its programs take turns, or any store may win, so results may differ" if unsure else None
 
 
 def _summed(first: Memory) -> set[int]:

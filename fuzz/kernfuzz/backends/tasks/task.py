@@ -19,6 +19,7 @@ from kernfuzz.backends.tasks.instance import BUILD_SEED, Instance, Sizes, seeded
 from kernfuzz.backends.tasks.plan import Argument, is_constant, plan_of
 from kernfuzz.backends.tasks.scaling import AFFORDABLE
 from kernfuzz.backends.tasks.source import read_reference
+from kernfuzz.backends.torch_truth.dtypes import name_of
 from kernfuzz.declare.inputs import AnyInput, Choice, Derived, Seed, Tensor
 from kernfuzz.declare.op import op
 from kernfuzz.declare.sizes import Dim
@@ -152,7 +153,7 @@ class Task:
     def form_of(cls, result: Any) -> str:
         """In words, all of a result that KernelBench's own comparison needs, but for shapes and values."""
         if isinstance(result, torch.Tensor):
-            return f"a {str(result.dtype).removeprefix('torch.')} tensor"
+            return f"a {name_of(result.dtype)} tensor"
         if isinstance(result, Mapping):
             return "{" + ", ".join(f"{key}: {cls.form_of(result[key])}" for key in sorted(result)) + "}"
         if isinstance(result, tuple | list):

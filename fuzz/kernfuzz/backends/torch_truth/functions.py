@@ -84,9 +84,10 @@ def _as_autograd_takes(grad: Any, operand: Any) -> Any:
     return grad.sum_to_size(operand.shape).to(operand.dtype).clone()
 
 
-def _applied(scope: Scope, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+def _applied(
+    scope: Scope, function: Any, context: _Context, arguments: Sequence[Any], options: dict[str, Any]
+) -> Any:
     given = (*arguments, *options.values())
-    context = _Context(tuple(map(_needs_gradient, given)))
     wanted = [at for at, needs in enumerate(context.needs_input_grad) if needs]
     operands = [_real(given[at]) for at in wanted]
     returned = _forward(function, context, arguments, options)
@@ -128,8 +129,8 @@ def followed(scope: Scope) -> Iterator[None]:
     def apply(function: Any, *arguments: Any, **options: Any) -> Any:
         if function is CheckpointFunction:  # it only saves memory, and its backward pass calls autograd
             return arguments[0](*arguments[2:])
-        if any(map(_needs_gradient, (*arguments, *options.values()))):
-            return _applied(scope, function, arguments, options)
+        if any(needs := tuple(map(_needs_gradient, (*arguments, *options.values())))):
+            return _applied(scope, function, _Context(needs), arguments, options)
         return super(_SingleLevelFunction, function).apply(*arguments, **options)
 
     former = inspect.getattr_static(_SingleLevelFunction, "apply")

@@ -57,9 +57,9 @@ def _site(op: Op, action: Action) -> Site:
     width = op.operand(0).pointee.dtype.itemsize
     acquires, releases = order in (_ACQUIRE, _BOTH), order in (_RELEASE, _BOTH)
     replaces = action is Action.ATOMIC_UPDATE and op.attributes.get("atomic_rmw_op", _EXCHANGE) == _EXCHANGE
-    return Site(
-        action, op.line, width, acquires, releases, polls(op), replaces and not polls(op), op.lines[1:], local
-    )
+    observes = polls(op)
+    overwrites = replaces and not observes
+    return Site(action, op.line, width, acquires, releases, observes, overwrites, op.lines[1:], local)
 
 
 @lanewise("tt.addptr")
