@@ -73,8 +73,16 @@ def foreign_frames(error: BaseException) -> str:
     )
 
 
+class OutOfRange(IndexError):
+    """A jax reference, which raises nothing itself, was given an index that it clamps or drops."""
+
+
 def rejected(error: BaseException) -> kernfuzz_oracles.Discard:
     """For an input on which a reference raised. Its message would differ in every case, and is left out."""
+    if isinstance(error, OutOfRange):
+        return kernfuzz_oracles.Discard(
+            "implied, as the reference clamps or drops an index that is out of range"
+        )
     place = f" at {line}" if (line := user_line(error)) else ""
     return kernfuzz_oracles.Discard(f"implied, as the reference raises {type(error).__name__}{place}")
 

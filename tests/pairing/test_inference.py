@@ -49,6 +49,7 @@ def masked(x, lengths):
     return x * (torch.arange(x.shape[1]) < lengths[:, None])
 
 
+STEPS = "Derived(lambda {0}: {0}[1:] - {0}[:-1])"
 INFERRED = {
     "equal sizes": (rms, (normal(4, 8), normal(8)), ["Tensor(X_0, X_1)", "Tensor(X_1)"]),
     "a square by accident": (rms, (normal(8, 8), normal(8)), ["Tensor(X_0, X_1)", "Tensor(X_1)"]),
@@ -97,6 +98,25 @@ INFERRED = {
     "indices into the longer axis": (
         lambda table, rows: table[rows],
         (normal(10, 4), torch.tensor([0, 2, 1])),
+        ["Tensor(TABLE_0, TABLE_1)", "Indices(ROWS_0, below=TABLE_0)"],
+    ),
+    "sizes whose sum the reference insists on": (
+        lambda x, m: torch.stack([part.sum(0) for part in x.split(m.tolist())]),
+        (normal(9, 4), torch.tensor([6, 0, 3])),
+        ["Tensor(X_0, X_1)", "Offsets(segments=M_0, total=X_0)", STEPS.format("m_offsets")],
+    ),
+    "sizes by their name": (
+        lambda x, counts: x.cumsum(0)[counts.cumsum(0) - 1],
+        (normal(9), torch.tensor([5, 1, 3])),
+        [
+            "Tensor(X_0)",
+            "Offsets(segments=COUNTS_0, total=X_0, min_length=1)",
+            STEPS.format("counts_offsets"),
+        ],
+    ),
+    "indices that add up to a size by chance": (
+        lambda table, rows: table[rows],
+        (normal(9, 4), torch.tensor([5, 1, 3])),
         ["Tensor(TABLE_0, TABLE_1)", "Indices(ROWS_0, below=TABLE_0)"],
     ),
     "labels with a sentinel": (
@@ -191,6 +211,18 @@ def test_gradients_are_checked_only_where_the_example_asks_for_them():
     assert paired(layer, normal(4, 8, requires_grad=True)).grads == ("input", "weight", "bias")
     assert paired(rms, (normal(4, 8), normal(8, requires_grad=True))).grads == ("w",)
     assert paired(torch.exp, [(normal(4),), (normal(5, requires_grad=True),)]).grads == ("arg0",)
+
+
+def test_an_argument_of_several_arrays_stands_for_its_floats_in_grads():
+    def layer(x, params):
+        return (x @ params["w"][0] + params["b"])[params["rows"]]
+
+    params = {"w": [normal(8, 3)], "b": normal(3), "rows": torch.tensor([0, 1])}
+    assert paired(layer, (normal(4, 8), params), grads=["params", "x"]).grads == (
+        "params_b",
+        "params_w0",
+        "x",
+    )
 
 
 def test_a_kernel_takes_a_modules_parameters_as_its_signature_says():

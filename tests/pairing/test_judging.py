@@ -3,6 +3,7 @@
 import collections
 import random
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -119,6 +120,19 @@ def test_a_jax_reference_gets_indices_in_range(capsys):
     assert set(outcomes(lambda t, r: jnp.take(t, r, 0), gather, example, **options)) == {"passed"}
     assert "kf.Indices(ROWS_0, below=TABLE_0, dtype='int32')" in capsys.readouterr().out
     assert outcomes(lambda t, r: t[r % 8], gather, example, **options)["mismatch"]
+
+
+def test_a_jax_reference_may_drop_a_sentinel_and_is_told_why_not_a_larger_index():
+    def sums(x, ids):
+        return jax.ops.segment_sum(x, ids, 3)
+
+    example, options = (jnp.ones(4), jnp.array([0, -1, 2, 1])), {"cases": 6, "dims": {"x_0": 4}}
+    assert set(outcomes(lambda x, ids: x @ jax.nn.one_hot(ids, 3), sums, example, **options)) == {"passed"}
+    assert outcomes(lambda x, ids: sums(x, ids % 3), sums, example, **options)["mismatch"]
+    with pytest.raises(kf.DeclarationError, match="clamps or drops an index"):
+        kf.pair(sums, sums, example=(example[0], example[1] + 1))
+    with pytest.raises(kf.DeclarationError, match="'ids' is a random key"):
+        kf.pair(sums, sums, example=(example[0], jax.random.key(0)))
 
 
 @pytest.mark.parametrize(("sign", "outcome"), [(1, "passed"), (-1, "mismatch")])

@@ -82,6 +82,7 @@ def screen(probe: Probe, mutated: tuple[str, ...], inputs: Inputs) -> list[str]:
     given = {
         name: round_to(value, probe.example[name].dtype.name) if isinstance(value, np.ndarray) else value
         for name, value in inputs.items()
+        if name in probe.example
     }
     written, error = probe.attempt(given)
     if error:

@@ -1,5 +1,6 @@
 """Reading an example: a name for each value in it, and how each function is called with them."""
 
+import ast
 import inspect
 import itertools
 import keyword
@@ -30,6 +31,7 @@ class Examples:
     reference: Wiring
     kernel: Wiring
     aliases: tuple[tuple[str, str], ...]  # the pairs of inputs that are one array
+    containers: dict[str, list[str]]  # by argument that is a list, tuple or dict: the inputs in it
 
 
 def _signature(function: Any) -> inspect.Signature | None:
@@ -88,6 +90,11 @@ def _source(wanted: str, value: Any, values: dict[str, Any], fixes_none: bool = 
         parts = sys.modules["torch"].view_as_real(value.resolve_conj())
         widened = f"{_source(wanted, parts, values)}.to({parts.dtype})"
         return f"torch.complex(*{widened}.unbind(-1))"
+    if framework_of(value) == "jax" and str(value.dtype).startswith("key<"):
+        raise DeclarationError(
+            f"the example's {wanted!r} is a random key, and kernfuzz cannot follow jax's draws: "
+            "give both functions the noise or the mask as an array"
+        )
     if framework_of(value) or _is_option(value):
         values[name := _new_name(wanted, values)] = value
         return name
@@ -107,6 +114,23 @@ def _source(wanted: str, value: Any, values: dict[str, Any], fixes_none: bool = 
     )
 
 
+def _positional_names(reference: Any, count: int) -> list[str]:
+    signature = _signature(reference)
+    known = signature.parameters.values() if signature else ()
+    names = [p.name for p in known if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"arg{index}" for index in range(len(names), count)]
+
+
+def _containers(reference: Any, wiring: Wiring) -> dict[str, list[str]]:
+    names = _positional_names(reference, len(wiring.positional))
+    sources = dict(zip(names, wiring.positional, strict=True)) | wiring.keywords
+    return {
+        name: [node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)]
+        for name, source in sources.items()
+        if name not in wiring.names
+    }
+
+
 def _read(
     reference: Any, positional: tuple[Any, ...], keywords: dict[str, Any], given: Collection[object]
 ) -> tuple[Wiring, Any]:
@@ -116,11 +140,7 @@ def _read(
     for key in keywords:
         if not isinstance(key, str) or not key.isidentifier() or keyword.iskeyword(key):
             raise DeclarationError(f"the keys of an example are names of parameters, and {key!r} is none")
-    signature = _signature(reference)
-    known = signature.parameters.values() if signature else ()
-    names = [p.name for p in known if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    names += [f"arg{index}" for index in range(len(names), len(positional))]
-    values: dict[str, Any] = {}
+    names, values = _positional_names(reference, len(positional)), dict[str, Any]()
     sources = tuple(_source(names[at], value, values, at not in given) for at, value in enumerate(positional))
     named = {key: _source(key, keywords[key], values, key not in given) for key in keywords}
     return Wiring(tuple(values), sources, named), values
@@ -201,4 +221,5 @@ def read_examples(kernel: Any, reference: Any, example: Any, extras: Sequence[st
         wiring,
         attrs.evolve(for_kernel, names=(*for_kernel.names, *extras), beside=beside),
         tuple((a, b) for a, b in itertools.combinations(arrays, 2) if arrays[a] is arrays[b]),
+        _containers(reference, wiring),
     )

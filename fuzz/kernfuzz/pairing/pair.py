@@ -29,10 +29,16 @@ from kernfuzz.pairing.effects import (
     written_at_other_values,
 )
 from kernfuzz.pairing.example import Examples, read_examples
-from kernfuzz.pairing.probe import Probe, sizes_in, total_of
-from kernfuzz.pairing.values import case_dtype, infer_input, kept_range, longest_segment, not_finite
+from kernfuzz.pairing.probe import Probe, offsets_name, sizes_in, total_of
+from kernfuzz.pairing.values import (
+    case_dtype,
+    infer_inputs,
+    kept_range,
+    longest_segment,
+    not_finite,
+)
 from kernfuzz.pairing.writing import Writer, call_source, name_in
-from kernfuzz_oracles import DeclarationError
+from kernfuzz_oracles import DeclarationError, is_float
 
 _OPTIONS = list(inspect.signature(target).parameters)[1:]
 
@@ -57,7 +63,9 @@ def _probe_of(examples: Examples, on_host: Any) -> tuple[Probe, Ran]:
     example = min(examples.values, key=lambda values: list(sizes_in(values).values()).count(1))
     arrays = [name for name, value in example.items() if isinstance(value, np.ndarray)]
     totals = {name: total for name in arrays if (total := total_of(name, example))}
-    probe = Probe(framework, function, example, totals).with_legal_integers()
+    probe = (
+        Probe(framework, function, example, totals).with_group_sizes(examples.values).with_legal_integers()
+    )
     written = {*(name for each in ran for name in each.mutated), *written_at_other_values(probe)}
     return probe, Ran(ran[0].result, tuple(name for name in example if name in written))
 
@@ -83,11 +91,12 @@ def _own_values(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) 
     Its other inputs belong with them, as lengths do with a padding of NaN.
     """
     given = [name for name, spec in inputs.items() if isinstance(spec, ArrayInput | Choice)]
-    return [
-        Example(dims=dims.of(sizes_in(values)), inputs={name: values[name] for name in given})
-        for values in filter(_is_small, examples.values)
-        if not_finite(values)
-    ]
+    own = []
+    for values in filter(not_finite, filter(_is_small, examples.values)):
+        offsets = {offsets_name(name): np.cumsum([0, *values[name]]) for name in dims.search.probe.sums}
+        arrays = {name: (values | offsets)[name] for name in given}
+        own.append(Example(dims=dims.of(sizes_in(values)), inputs=arrays))
+    return own
 
 
 def _fits(example: Example, replaced: Any) -> bool:
@@ -103,6 +112,17 @@ def _merged(inferred: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     if isinstance(given.get("outputs"), Mapping):
         options["outputs"] = inferred["outputs"] | given["outputs"]
     return options
+
+
+def _leaves(grads: Any, examples: Examples) -> Any:
+    """A list, tuple or dict of arrays stands for its floats."""
+    if not all(isinstance(name, str) for name in several(grads)):
+        return grads
+    values, names = examples.values[0], []
+    floats = [key for key, value in values.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
+    for name in several(grads):
+        names += [leaf for leaf in examples.containers.get(name, ()) if leaf in floats] or [name]
+    return names
 
 
 def _declaration(
@@ -155,7 +175,7 @@ def pair(
     unexamined = list(left_out(examples, reference, on_host, options))
     ordered = [probe.example, *(values for values in examples.values if values is not probe.example)]
     dims = infer_dims(probe, [sizes_in(values) for values in ordered], examples.parameters)
-    inputs = {key: infer_input(dims, key, ordered) for key in examples.reference.names}
+    inputs = infer_inputs(dims, ordered)
     pinned = {key for each in several(options.get("examples")) for key in getattr(each, "inputs", ())}
     for key in [key for key, spec in inputs.items() if isinstance(spec, Choice) and key not in pinned]:
         inputs[key] = longest_segment(probe, key, ordered) or inputs[key]
@@ -169,6 +189,8 @@ def pair(
         "requires": "cuda" if examples.on_gpu else None,
         "examples": _own_sizes(dims, examples, inputs),
     }
+    if "grads" in options:
+        options["grads"] = _leaves(options["grads"], examples)
     options = _merged(inferred, options) | {"name": name}
     truth = attrs.evolve(examples.reference, returned=returning_mutated(ran))
     op_name = _name_of(reference).replace("<lambda>", name)

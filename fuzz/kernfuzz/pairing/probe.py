@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -12,6 +13,8 @@ from kernfuzz.backends.references import Framework, Inputs
 
 # More integers that differ than a trial has use for.
 DISTINCT = 4096
+# What the sizes of groups are called, as of the rows that each expert gets.
+_GROUP_SIZES = re.compile("size|count|split|_per_")
 
 
 class Axis(NamedTuple):
@@ -57,6 +60,10 @@ def total_of(name: str, values: Inputs) -> Axis | None:
     return next((axis for axis in axes if axis.input != name and axis.position is not None), None)
 
 
+def offsets_name(sizes: str) -> str:
+    return f"{sizes}_offsets"
+
+
 @attrs.frozen
 class Probe:
     framework: Framework
@@ -68,6 +75,11 @@ class Probe:
     quotients: dict[Axis, tuple[Axis, Axis]] = attrs.field(factory=dict)
     # What integers repeat at other sizes, if not 0, which as an index is in range at every size.
     fillings: dict[str, np.ndarray] = attrs.field(factory=dict)
+    sums: dict[str, Axis] = attrs.field(factory=dict)  # of the inputs that are the sizes of groups
+
+    def partitions(self, name: str) -> bool:
+        """Whether an input cuts an axis into parts, as offsets or as sizes."""
+        return name in self.totals or name in self.sums
 
     def with_quotients(self, sizes: Sizes) -> dict[Axis, int]:
         return {
@@ -87,6 +99,9 @@ class Probe:
                 shape = tuple(sizes[Axis(name, position)] for position in range(value.ndim))
                 if name in self.totals:
                     inputs[name] = np.linspace(0, sizes[self.totals[name]], shape[0]).astype(value.dtype)
+                elif name in self.sums:
+                    ends = np.linspace(0, sizes[self.sums[name]], shape[0] + 1).astype(value.dtype)
+                    inputs[name] = np.diff(ends)
                 elif value.dtype.kind in "iu":
                     inputs[name] = np.resize(self.fillings.get(name, 0), shape).astype(value.dtype)
                 else:
@@ -110,13 +125,42 @@ class Probe:
     def accepts(self, sizes: Sizes) -> bool:
         return self.rejection(self.inputs(sizes)) is None
 
+    def _insists_on_the_sum(self, name: str) -> bool:
+        sizes = self.example[name]
+        largest = np.eye(len(sizes), dtype=sizes.dtype)[sizes.argmax()]
+        others = (sizes + largest, sizes - largest, sizes - largest + np.roll(largest, 1))
+        return [self.rejection({**self.example, name: each}) is None for each in others] == [
+            False,
+            False,
+            True,
+        ]
+
+    def with_group_sizes(self, examples: Sequence[Inputs]) -> "Probe":
+        """Integers may add up to an axis by chance. So the reference must insist, or the name say so."""
+        sums = {}
+        for name, value in self.example.items():
+            is_list = isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.ndim == 1
+            if not is_list or name in self.totals or offsets_name(name) in self.example:
+                continue
+            if len(value) < 2 or value.min() < 0 or value.sum() < 2:
+                continue
+            axes = [
+                axis for axis in sizes_in(self.example) if axis.position is not None and axis.input != name
+            ]
+            axes = [a for a in axes if all(sizes_in(each)[a] == each[name].sum() for each in examples)]
+            if axes and (
+                self._insists_on_the_sum(name) or (_GROUP_SIZES.search(name) and axes[0].position == 0)
+            ):
+                sums[name] = axes[0]
+        return attrs.evolve(self, sums=sums)
+
     def with_legal_integers(self) -> "Probe":
         """A reference that rejects zeros, as of lengths, would otherwise seem to reject every size."""
         probe, sizes = self, sizes_in(self.example)
         integers = {
             name: value
             for name, value in self.example.items()
-            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and name not in self.totals
+            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and not self.partitions(name)
         }
         if not integers or self.accepts(sizes):
             return self

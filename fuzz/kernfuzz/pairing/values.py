@@ -13,7 +13,7 @@ from kernfuzz.declare.inputs import AnyInput, Choice, Derived, Indices, Offsets,
 from kernfuzz.declare.sizes import Size
 from kernfuzz.pairing.dims import Dims, Group
 from kernfuzz.pairing.effects import outputs_of
-from kernfuzz.pairing.probe import Axis, Probe, Sizes, sizes_in
+from kernfuzz.pairing.probe import Axis, Probe, Sizes, offsets_name, sizes_in
 from kernfuzz_oracles import is_float
 
 # With fewer elements, one sign or an ascending order may be chance.
@@ -94,7 +94,7 @@ def _capacity(dims: Dims, name: str, most: int) -> Size | int | None:
         inputs = probe.inputs(search.sizes if grown is None else _grown(dims, search.groups[grown]))
         for other, value in inputs.items():
             # With one page over and over, a mean is the same at each page's end.
-            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and other not in probe.totals:
+            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and not probe.partitions(other):
                 value += np.random.default_rng(0).integers(0, 2, value.shape).astype(value.dtype)
         inputs[name].fill(length)
         return _result(probe, inputs)
@@ -188,10 +188,23 @@ def longest_segment(probe: Probe, name: str, examples: Sequence[Inputs]) -> Deri
     if not offsets or _result(probe, probe.example) != _result(probe, {**probe.example, name: 0}):
         return None
     lengths = ", ".join(f"*({key}[1:] - {key}[:-1])" for key in offsets)
-    source = f"lambda {', '.join(offsets)}: int(max([0, {lengths}]))"
+    return _derived(f"lambda {', '.join(offsets)}: int(max([0, {lengths}]))")
+
+
+def _derived(source: str) -> Derived:
     function = eval(source, {})
     function.kernfuzz_source = source
     return Derived(function)
+
+
+def _group_sizes(dims: Dims, name: str, examples: Sequence[Inputs]) -> dict[str, AnyInput]:
+    """Sizes that add up to a dim are the steps of offsets, which neither function is given."""
+    offsets, total = offsets_name(name), dims.sizes[dims.search.probe.sums[name]]
+    least, dtype = int(all(each[name].all() for each in examples)), examples[0][name].dtype.name
+    return {
+        offsets: Offsets(dims.sizes[Axis(name, 0)], total, dtype, min_length=least),
+        name: _derived(f"lambda {offsets}: {offsets}[1:] - {offsets}[:-1]"),
+    }
 
 
 def not_finite(values: Inputs) -> list[str]:
@@ -199,7 +212,15 @@ def not_finite(values: Inputs) -> list[str]:
     return [name for name, each in values.items() if isinstance(each, np.ndarray) and not _is_finite(each)]
 
 
-def infer_input(dims: Dims, name: str, examples: Sequence[Inputs]) -> AnyInput:
+def infer_inputs(dims: Dims, examples: Sequence[Inputs]) -> dict[str, AnyInput]:
+    inputs: dict[str, AnyInput] = {}
+    for name in examples[0]:
+        is_sizes = name in dims.search.probe.sums
+        inputs |= _group_sizes(dims, name, examples) if is_sizes else {name: _input(dims, name, examples)}
+    return inputs
+
+
+def _input(dims: Dims, name: str, examples: Sequence[Inputs]) -> AnyInput:
     given = [example[name] for example in examples]
     if not isinstance(first := given[0], np.ndarray):
         size = dims.sizes.get(Axis(name, None))

@@ -23,7 +23,7 @@ _TABLES = (control, elementwise, indexing, moves, products, reductions)  # impor
 _OF_KEYS = ("random_seed", "random_split", "random_fold_in", "random_wrap", "random_unwrap")
 _RANDOM = ("random_", "rng_", "threefry", "philox")
 _ADVICE = {
-    "lu": "A triangular system is followed, with jax.scipy.linalg.solve_triangular.",
+    "lu": "inv, solve and det use it. jax.scipy.linalg.solve_triangular is followed.",
     "pallas_call": "A reference is plain jax: the Pallas kernel is the target.",
     "reduce": "The usual reductions are followed, such as jnp.sum and jnp.max.",
     "reduce_window": "It is followed for lax.add from 0, lax.max from -inf and lax.min from inf.",

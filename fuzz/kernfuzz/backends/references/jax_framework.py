@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental import checkify
 
 from kernfuzz.backends.references import Framework, Inputs, Ran
+from kernfuzz.errors import OutOfRange
 
 # How tracing says that the reference acts on its inputs' values.
 _NEEDS_VALUES = (
@@ -17,12 +18,20 @@ _NEEDS_VALUES = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+OUT_OF_RANGE = (
+    "jax clamps or drops an index here, and kf.pair finds the bound of an index by that. Give an example "
+    "with indices in range, or a negative sentinel. To fuzz others, raise below= in the printed declaration"
+)
 
 
 def _split(function: Callable[..., Any], inputs: Inputs) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function of its arrays alone, and those."""
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     return functools.partial(function, **{n: v for n, v in inputs.items() if n not in arrays}), arrays
+
+
+def _without_sentinels(array: np.ndarray) -> np.ndarray:
+    return np.maximum(array, 0) if array.dtype.kind == "i" else array
 
 
 class _Jax(Framework):
@@ -34,12 +43,17 @@ class _Jax(Framework):
         return from_jax(function)
 
     def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:
-        """jax clamps or drops an index that is out of range. Here that raises, as it does elsewhere."""
+        """jax clamps or drops an index that is out of range. Here that raises, as it does elsewhere.
+
+        But not for a negative input, which is a sentinel: jax users count on its being dropped or filled.
+        """
         bound, arrays = _split(function, inputs)
         with jax.default_device(jax.devices("cpu")[0]):
             try:
-                error, result = jax.jit(checkify.checkify(bound, checkify.index_checks))(**arrays)
-                error.throw()
+                checked = jax.jit(checkify.checkify(bound, checkify.index_checks))
+                error, result = checked(**arrays)
+                if error.get() and checked(**{n: _without_sentinels(a) for n, a in arrays.items()})[0].get():
+                    raise OutOfRange(OUT_OF_RANGE)
             except _NEEDS_VALUES:
                 result = bound(**jax.device_put(arrays))
         return Ran(jax.tree.map(np.asarray, result))
