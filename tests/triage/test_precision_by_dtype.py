@@ -66,3 +66,13 @@ def test_a_wide_dtype_that_fails_only_at_large_sizes_is_tried_under_tf32_alone(d
     target = kf.target(op, name="copy", backend="numpy", dtypes=[dtype])(lambda x: x)
     shrunk = (plain_recipe(space_of(target), dtype, {"n": n}) for n in (4, 5))
     assert [len(list(looser_precisions(target, recipe))) for recipe in shrunk] == [small, large]
+
+
+def test_a_stored_16_bit_step_is_offered_compute_before_16_bit_sums():
+    op, wide = kf.op(x=kf.Tensor(4))(lambda x: x), kf.Precision(compute="float32")
+    target = kf.target(op, name="copy", backend="numpy", dtypes=["bfloat16"], precision=wide)(lambda x: x)
+    offers = looser_precisions(target, plain_recipe(space_of(target), "bfloat16", {}))
+    assert [(each.compute, each.accumulate) for each in offers][1:] == [
+        ("bfloat16", None),
+        ("float32", "bfloat16"),
+    ]

@@ -20,7 +20,9 @@ def _changes(dtype: str, declared: Precision, *, small: bool) -> list[dict[str, 
     """The least loosening first."""
     if dtype in HALVES:
         # By default every step may be rounded to the dtype, and so may the operands of a product.
-        fields = ("matmul", "accumulate") if format_in(dtype, declared.compute) else ("accumulate",)
+        fields = (
+            ("matmul", "compute", "accumulate") if format_in(dtype, declared.compute) else ("accumulate",)
+        )
         return [{field: dtype} for field in fields]
     if dtype in ("float32", "float64") and not small:
         # A narrower format shows at any size. Only tf32 is often kept for large sizes.
