@@ -5,9 +5,15 @@ import os
 import pytest
 
 import kernfuzz as kf
+from kernfuzz.campaign.reach import Reach
+from kernfuzz.campaign.tally import Tally
 from kernfuzz.campaign.unexamined import of_the_device
 from kernfuzz.data.events import Unexamined
+from kernfuzz.data.recipe import Case
 from kernfuzz.data.tuning import Tuned
+from kernfuzz.data.verdict import Outcome, Verdict
+from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.profile import space_of
 from kernfuzz.reports.text import unexamined_lines
 
 KERNELS = """
@@ -79,6 +85,14 @@ def pair(x):
 def paired(x):
     return {"y": x * 2, "z": x.copy()}
 
+def stepping(x, m):
+    x += 1
+    m += 1
+    return x[:]
+
+step = kf.op(x=kf.Tensor(N), m=kf.Tensor(N, low=0, high=1))(lambda x, m: x + 1)
+target("state_left_out", stepping, step, mutates=["x", "m"])
+
 target("blind_output", paired, pair)
 target("tolerated", paired, pair, outputs={"z": kf.Output(atol=1e-3, rtol=1e-3)})
 target("checked", paired, pair).check(lambda result, x: np.array_equal(result["z"], x))
@@ -111,6 +125,7 @@ GAPS = {
     "tolerated": [],
     "checked": [],
     "related": [],
+    "state_left_out": ["m after the call: mutates= names it"],
     "no_half": ["float16: it is declared", "skipped cases: not supported"],
     "no_long": ["it is declared up to 256", "skipped cases"],
     "no_flip": ["flip = True", "skipped cases"],
@@ -225,3 +240,21 @@ def test_checks_keep_their_asserts_when_python_is_told_to_drop_them(kernfuzz):
     flags = ("--cases", 30, "--max-findings", 1)
     result = kernfuzz("run", "kernels.py", *flags, env=os.environ | {"PYTHONOPTIMIZE": "1"})
     assert [target["status"] for target in result.json["targets"]] == ["passed", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("allowance", "scale", "needing", "named"),
+    [
+        ("cancelled gate", 0, 4, 1),
+        ("cancelled gate", 0, 3, 0),
+        ("cancelled gate", 9, 40, 0),
+        ("tied index", 0, 40, 0),
+    ],
+)
+def test_an_allowance_is_named_if_plain_cases_often_need_it(allowance, scale, needing, named):
+    space = space_of(kf.target(kf.op(x=kf.Tensor(4))(lambda x: x), name="t", backend="numpy")(lambda x: x))
+    tally, case = Tally(Reach(space)), Case(plain_recipe(space, "float32", {})).with_array("x", scale=scale)
+    for number in range(40):
+        tally.add(case, Verdict(Outcome.PASSED, allowances=frozenset([allowance][: number < needing])))
+    note = f'4 of 40 cases on plain inputs passed only by the allowance "{allowance}"'
+    assert [hint.startswith(note) for hint in tally.hints()] == [True] * named

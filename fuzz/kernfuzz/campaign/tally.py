@@ -9,6 +9,7 @@ import attrs
 
 from kernfuzz.campaign import configurations
 from kernfuzz.campaign.reach import Reach
+from kernfuzz.checks.baseline import is_plain
 from kernfuzz.data.events import LEAST_RATIO_EXPONENT, LeftOut
 from kernfuzz.data.recipe import Case, Recipe
 from kernfuzz.data.verdict import Latent, Outcome, Verdict
@@ -25,6 +26,9 @@ KEPT_BIASES = 200
 UNDECIDED_SHARE = 0.02
 # An allowance is named once it would let a typical element be off by this share of its value.
 LATENT_SLACK = 0.01
+# Most are for hostile values. One is named if so many plain cases need it, and such a share of them.
+NEEDED_CASES, NEEDED_SHARE = 3, 0.1
+_OF_MANY_ANSWERS = {"tied index", "any winner", "kink", "like choices"}
 # Stands for a refused layout where any of several may be the cause.
 SEVERAL = "several at once"
 
@@ -52,6 +56,8 @@ class Tally:
     slacks: dict[str, collections.Counter[int]] = attrs.field(factory=dict)
     _loosest: dict[str, collections.Counter[str]] = attrs.field(factory=dict)  # by dtype
     biases: dict[str, list[float]] = attrs.field(factory=dict)
+    _plain: int = 0  # passing cases on plain inputs
+    _plain_allowances: collections.Counter[str] = attrs.field(factory=collections.Counter)
     _latent: dict[str, dict[str, Latent]] = attrs.field(factory=dict)  # the loosest, by allowance and dtype
 
     @property
@@ -74,6 +80,9 @@ class Tally:
         self.reach.add(case, verdict)
         if verdict.outcome in (Outcome.PASSED, Outcome.FAILED):
             self._count(case.recipe, verdict)
+            if not verdict.failure and is_plain(case):
+                self._plain += 1
+                self._plain_allowances.update(verdict.allowances - _OF_MANY_ANSWERS)
             return
         if verdict.outcome is Outcome.DISCARDED:
             self.discarded += 1
@@ -141,6 +150,12 @@ class Tally:
                 yield (
                     f"{count:,} of the cases went unjudged: at {place} the truth branches or indexes "
                     "on a value that rounding could change, or makes a Python number of it"
+                )
+        for allowance, count in self._plain_allowances.most_common():
+            if count >= max(NEEDED_CASES, NEEDED_SHARE * self._plain):
+                yield (
+                    f"{count:,} of {self._plain:,} cases on plain inputs passed only by the allowance "
+                    f'"{allowance}": that is a fault unless the kernel rounds as the allowance says'
                 )
         for allowance, loosest in self._latent.items():
             shares = ", ".join(

@@ -240,7 +240,10 @@ class TargetRun:
         for step, verdict in zip(steps, verdicts, strict=False):
             if step.role is Role.CASE:
                 self._variants.learn(
-                    verdict.tuned, simulated=verdict.where == SIMULATED, risk=verdict.thread_risk
+                    verdict.tuned,
+                    simulated=verdict.where == SIMULATED,
+                    risk=verdict.thread_risk,
+                    flags=verdict.has_flags,
                 )
             if step.role is not Role.BYSTANDER and verdict.trace:
                 self._steering.learn(step.call.case, verdict.trace, passed=verdict.outcome is Outcome.PASSED)

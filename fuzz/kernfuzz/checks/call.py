@@ -71,6 +71,7 @@ class KernelCall:
     seconds: float = 0.0
     _arguments: Arrays = attrs.field(factory=dict)
     _result: Any = None
+    _unnamed: Arrays = attrs.field(factory=dict)  # inputs that it may write, and that name no output
     _held: dict[str, np.ndarray | None] = attrs.field(factory=dict)  # where that is not `outputs`
 
     @property
@@ -113,8 +114,7 @@ class KernelCall:
                 *self.recipe.dims.values(),
                 *(np.size(buffer.array) for buffer in self.buffers.values()),
             }
-        widths = (numpy_dtype(self.recipe.dtype).itemsize, 4, 8)
-        sizes = {count * width for count in counts for width in widths}
+        sizes = {count * width for count in counts for width in expectation.widths}
         self.backend.dirty(fill, sizes)
         self.clock.set(Phase.KERNEL)
         try:
@@ -143,6 +143,8 @@ class KernelCall:
         missing = [name for name in names if name not in outputs]
         if result is None and len(names) == len(missing) == len(written) == 1:
             return {names[0]: arguments[written[0]]}
+        mutates = self.expectation.target.mutates
+        self._unnamed = {name: arguments[name] for name in written if name in mutates and name not in names}
         if len(missing) == len(returned) == 1 and not isinstance(result, Mapping):
             return outputs | {missing[0]: next(iter(returned.values()))}
         if any(returned.get(name) is None for name in missing):
@@ -207,6 +209,10 @@ class KernelCall:
         if meanwhile and self.backend.is_busy(outputs):
             self._aside(meanwhile)
         self._fetch(outputs)
+        for name, array in self._unnamed.items():
+            held = self.backend.reread(array)
+            if held is not None and all(held.tobytes() != got.tobytes() for got in self.outputs.values()):
+                note_limits(f"{name} after the call: mutates= names it, but the truth has no output {name}")
         return pullback
 
     def _aside(self, work: Work) -> None:

@@ -58,6 +58,8 @@ class Judge:
         if case.recipe.overlooked:
             verdict.spoiled |= _has_breached(call)
         verdict.seconds = call.seconds
+        if any(got.dtype.kind == "b" for got in call.outputs.values()):
+            verdict.has_flags = True
         return verdict
 
     def _call(

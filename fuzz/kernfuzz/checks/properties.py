@@ -63,9 +63,9 @@ def _holds(role: str, function: Function, expectation: Expectation, **first: Any
     arguments = {key: widened(value) for key, value in function.select(expectation.inputs).items()}
     try:
         answer = function.function(**first, **arguments)
-        if answer is None or np.all(answer):
+        if answer is None or (answers := np.asarray(answer)).all():
             return True
-        detail = "it returned False"
+        detail = f"it returned {answers.item() if answers.size == 1 else False}"
     except Discard:
         return False
     except AssertionError as error:

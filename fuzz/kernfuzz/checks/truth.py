@@ -25,6 +25,7 @@ from kernfuzz_oracles import (
     Unfollowable,
     compare,
     is_float,
+    numpy_dtype,
 )
 from kernfuzz_oracles.comparison import is_close
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
@@ -85,6 +86,16 @@ class Expectation:
     @functools.cached_property
     def everything(self) -> dict[str, Expected]:
         return self.outputs | self.gradients
+
+    @property
+    def widths(self) -> set[int]:
+        """The likely sizes of an element, in bytes, in the arrays that a kernel allocates."""
+        return {
+            numpy_dtype(self.dtype).itemsize,
+            4,
+            8,
+            *(out.value.itemsize for out in self.outputs.values()),
+        }
 
     def declared_dtype(self, output: str) -> str:
         """A mutated input, a gradient and a buffer have their array's dtype, and the rest the case's."""

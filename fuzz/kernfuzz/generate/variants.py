@@ -1,5 +1,5 @@
-"""What only a kernel's own calls reveal that it has: autotune configurations; a simulator's schedules,
-vast arrays and runs thread by thread.
+"""What only a kernel's own calls reveal that it has: autotune configurations; boolean outputs; a
+simulator's schedules, vast arrays and runs thread by thread.
 
 They are laid over the sampler's steps, from a stream of their own, so a seed draws the same sizes and values
 whatever is learnt. The steps of a kernel that has none pass through untouched.
@@ -30,6 +30,8 @@ FIRST_VAST_EVERY, VAST_EVERY, FIRST_VAST_CASES = 6, 48, 12
 THREADS_EVERY, IN_PLACE_EVERY, FIRST_IN_PLACE_CASES = 96, 4, 16
 # Where the risk is low, the gap between such cases doubles, up to this many times.
 LOW_RISK_DOUBLINGS = 3
+# As a boolean, every other poison is True. So with such an output, one case in so many has zeros instead.
+ZEROS_EVERY = 3
 
 
 @attrs.define
@@ -59,7 +61,9 @@ class Variants:
     def __init__(self, profile: Profile, seed: int) -> None:
         self._profile, self._random = profile, random.Random(f"{seed} {profile.name} variants")
         self._kernels: dict[str, _Kernel] = {}
-        self._simulated = self._threads = False
+        self._simulated = self._threads = self._zeros = False
+        self._flag_cases = 0
+        self._flags = False
         self._risk = ThreadRisk.LOW
         self._tuning, self._schedule = FIRST_CONFIGURATION, 0
         self._shape: object = None
@@ -67,7 +71,15 @@ class Variants:
         self._vast_cases = self._since_vast = 0
         self._thread_cases, self._since_threads = 0, THREADS_EVERY * 3 // 4
 
-    def learn(self, tuned: Iterable[Tuned], *, simulated: bool, risk: ThreadRisk = ThreadRisk.LOW) -> None:
+    def learn(
+        self,
+        tuned: Iterable[Tuned],
+        *,
+        simulated: bool,
+        risk: ThreadRisk = ThreadRisk.LOW,
+        flags: bool = False,
+    ) -> None:
+        self._flags |= flags
         self._simulated |= simulated
         self._risk = max(self._risk, risk)
         for each in in_order(tuned):
@@ -108,13 +120,21 @@ class Variants:
         case = step.call.case
         recipe = case.recipe
         if step.role is Role.CASE:
+            self._flag_cases += self._flags
+            self._zeros = self._flag_cases % ZEROS_EVERY == 1
             self._schedule = self._random.getrandbits(32) if self._simulated else 0
             if self._kernels:
                 self._choose((recipe.dtype, recipe.dims))
             suits = self._simulated and not recipe.vast and self._tuning.trials is not Trials.FIRST_CALL
             self._threads = suits and self._threads_are_due()
+        if self._zeros:
+            case = case.with_recipe(poison="zero")
         # A mutation brings its parent's choices.
-        if (recipe.tuning, recipe.schedule, recipe.threads) == (self._tuning, self._schedule, self._threads):
+        elif (recipe.tuning, recipe.schedule, recipe.threads) == (
+            self._tuning,
+            self._schedule,
+            self._threads,
+        ):
             return step
         case = case.with_recipe(tuning=self._tuning, schedule=self._schedule, threads=self._threads)
         return Step(Call(step.call.target, case), step.role)

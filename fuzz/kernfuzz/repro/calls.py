@@ -223,9 +223,7 @@ class CallWriter:
         recipe, device = self.observed.case.recipe, self.observed.device
         counts = {out.value.size for out in self.observed.expectation.everything.values()}
         counts |= {*recipe.dims.values(), *(array.size for array in self.arrays().values())}
-        sizes = sorted(
-            {n * width for n in counts for width in (numpy_dtype(recipe.dtype).itemsize, 4, 8)} - {0}
-        )
+        sizes = sorted({n * width for n in counts for width in self.observed.expectation.widths} - {0})
         fill = f"{FILLS[recipe.poison]:#x}"
         if device == "cpu":
             small = [size for size in sizes if size < NUMPY_CACHE_BYTES and self.target.backend == "numpy"]
