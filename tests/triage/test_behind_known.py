@@ -147,3 +147,36 @@ def test_two_known_outputs_and_a_gradient_that_was_wrong_from_the_start(kernfuzz
     run = kernfuzz("run", "kernels.py", "--cases", 40)
     assert (run.code, kernfuzz("replay", "kernels.py").code) == (0, 0), run.output
     assert "whose gradients may be wrong): harmless" in run.output
+
+
+SEGMENTS = """
+N = kf.Dim("n", 1, 60)
+
+@kf.op(x=kf.Tensor(N), bounds=kf.Offsets(kf.Dim("segments", 1, 8), N))
+def sums(x, bounds):
+    return np.stack([x[a:b].sum() for a, b in zip(bounds, bounds[1:])])
+
+@kf.target(sums, backend="numpy", contiguous=True)
+def kernel(x, bounds):
+    out = np.float32([x[a:b].sum() if b > a else 1 for a, b in zip(bounds, bounds[1:])])
+    out[1:] *= SIGN
+    return out
+"""
+
+
+def test_a_known_fault_of_particular_values_does_not_answer_for_cases_that_it_spared(kernfuzz):
+    def outcomes(sign):
+        path = kernfuzz.write(SEGMENTS.replace("SIGN", str(sign)))
+        return kernfuzz("replay", path), kernfuzz("run", path, "--cases", 10, "--max-findings", 1)
+
+    known = kernfuzz("run", kernfuzz.write(SEGMENTS.replace("SIGN", "1")), "--cases", 10).finding("kernel")
+    assert known["needs"] == ["segments at least 2", "an empty segment in bounds"]
+    kernfuzz("corpus", "known", known["id"], "--reason", "later")
+    assert [each.code for each in outcomes(1)] == [0, 0]
+    replay, run = outcomes(-1)
+    for each in (replay, run):
+        assert (
+            each.code == 1 and f"a case that passed beside the known {known['id']} now fails" in each.output
+        )
+    kernfuzz("corpus", "known", run.finding("kernel")["id"], "--reason", "it has spread")
+    assert [case["status"] for case in kernfuzz("replay", "kernels.py").json["cases"]] == ["known"] * 2

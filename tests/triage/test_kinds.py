@@ -91,6 +91,24 @@ def bad_first_call(x):
     TUNED.add(len(x))
     return 2 * x * trials
 
+def bad_ring(x, state):
+    state.append(x)
+    return 2 * x if len(state) % 4 else 2 * x + 1
+
+target(setup=lambda: [])(bad_ring)
+
+@kf.op(x=kf.Tensor(N))
+def positive(x):
+    return x > 0
+
+def bad_flags(x, start=np.empty):
+    flags = start(len(x), bool)
+    flags[x <= 0] = False
+    return flags
+
+target(positive)(bad_flags)
+target(positive, name="good_flags")(lambda x: bad_flags(x, np.ones))
+
 @target()
 def bad_empty(x):
     y = np.empty(len(x), x.dtype)
@@ -189,6 +207,8 @@ FAULTS = {
     "bad_pointer_cache": ("stale-state", 1),
     "bad_shared_result": ("stale-state", 1),
     "bad_first_call": ("stale-state", 1),
+    "bad_ring": ("stale-state", 1),
+    "bad_flags": ("uninitialized", 1),
     "bad_empty": ("uninitialized", 1),
     "bad_empty_maximum": ("uninitialized", 1),
     "bad_unwritten_buffer": ("uninitialized", 65),
@@ -220,8 +240,8 @@ def test_a_fault_gives_one_minimal_finding_of_its_kind(run, name):
 
 def test_every_correct_twin_passes_all_its_cases(run):
     twins = [target for target in run.json["targets"] if target["name"].startswith("good")]
-    assert len(twins) == 11
-    assert [(target["status"], target["cases"]) for target in twins] == [("passed", 400)] * 11
+    assert len(twins) == 12
+    assert [(target["status"], target["cases"]) for target in twins] == [("passed", 400)] * 12
     assert run.code == 1
 
 
@@ -288,3 +308,8 @@ def kernel(x):
 def test_shrinking_an_example_keeps_to_the_declared_bounds(kernfuzz):
     assert kernfuzz("run", kernfuzz.write(BOUNDED), "--cases", 1).finding("kernel")["kind"] == "mismatch"
     assert not (kernfuzz.path / "outside").exists()
+
+
+def test_triage_varies_the_sizes_of_a_saved_earlier_call_too(run, shared_kernfuzz):
+    triaged = shared_kernfuzz("triage", run.finding("bad_cache")["id"], "kernels.py")
+    assert "  needs: an earlier call  " in triaged.output

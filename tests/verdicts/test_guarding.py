@@ -144,3 +144,35 @@ def test_a_case_whose_demand_is_gone_no_longer_guards(kernfuzz):
     result = kernfuzz("replay", kernfuzz.write(DEMANDS.replace("DEMANDED", "False")), *flags)
     assert "has no check negative any more" in result.output, result.output
     assert "has no deterministic output any more" in result.output and result.code == 2
+
+
+STEP = """
+@kf.op(p=kf.Tensor(4), m=kf.Tensor(4, low=LOW))
+def step(p, m):
+    return OUTPUTS
+
+@kf.target(step, backend="numpy", mutates=["p", "m"], contiguous=True)
+def stepper(p, m):
+    return {"z": m + 1, "w": m + 1}
+"""
+
+
+@pytest.mark.parametrize(
+    ("wrong", "status", "words"), [("m", "skipped", "no element of m"), ("z", "passed", "renamed")]
+)
+def test_a_wrong_output_that_left_the_truth_is_no_silent_pass(kernfuzz, wrong, status, words):
+    def declared(outputs, low=0):
+        return kernfuzz.write(STEP.replace("OUTPUTS", outputs).replace("LOW", str(low)), "step.py")
+
+    both = f'{{"p": p + 0, "{wrong}": m + 2}}'
+    shutil.rmtree(kernfuzz.path / "corpus")
+    kernfuzz("run", declared(both), "--cases", 1)
+    (case,) = kernfuzz("replay", declared('{"p": p + 0, "w": m + 1}')).json["cases"]
+    assert case["status"] == status and words in case["detail"]
+    (case,) = kernfuzz("replay", declared(both, low=1000)).json["cases"]
+    assert case["detail"] == "the values of m are outside its declaration"
+
+
+def test_triage_refuses_a_case_that_replay_skips(kernfuzz, found):
+    result = kernfuzz("triage", found, write(kernfuzz, MENDED.replace(*CHANGES["narrowed"][:2])))
+    assert result.code == 2 and "float16 is not among its dtypes" in result.output

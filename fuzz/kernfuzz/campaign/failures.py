@@ -140,6 +140,8 @@ class Failures:
         self, worker: Worker, call: Call, sighting: Sighting, number: int, terms: Terms
     ) -> Sighting:
         """That of the failure which a known fault hides in this call, or else the same."""
+        if not sighting.duplicates and (spread := self._findings.spread(worker, sighting.finding, number)):
+            return spread
         hidden = newly_hidden(worker, sighting.finding, [call], any_fault=True)
         return (hidden and self.record(worker, worker.log[:-1], *hidden, number, terms)) or sighting
 

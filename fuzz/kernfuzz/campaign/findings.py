@@ -8,21 +8,24 @@ import attrs
 
 from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.events import Emit, Found, Problem, Sighting
-from kernfuzz.data.finding import Finding
+from kernfuzz.data.finding import Explanation, Finding
+from kernfuzz.data.needs import Trigger
 from kernfuzz.data.recipe import Recipe
 from kernfuzz.data.verdict import CRASH, EXHAUSTS_MEMORY, HANG, Failure, Kind
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
 from kernfuzz.triage.attribute import attribute
-from kernfuzz.triage.capture import as_ordinary, portable
+from kernfuzz.triage.capture import as_ordinary, capture, portable
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.hidden import wrong_outputs
 from kernfuzz.triage.identity import same_fault
 from kernfuzz.triage.rerun import rerun
+from kernfuzz.triage.spared import spread_of
 from kernfuzz.workers.worker import Worker
 
 # Every crash costs a process: after this many duplicates, cases that are sure to crash are not run.
 CRASHES_BEFORE_AVOIDING = 10
+SPREAD = "that fault has spread, or there is a second; this is not shrunk, as it would become the known case"
 
 
 def why_unfit(finding: Finding, profile: Profile) -> str | None:
@@ -157,6 +160,23 @@ class Findings:
             if twin.known is None:  # a known case is under version control, and a run leaves it alone
                 self.save(twin)
             return self.sight(twin, number)
+        return self._add(finding, number)
+
+    def spread(self, worker: Worker, known: Finding, number: int) -> Sighting | None:
+        """Save a case that a known finding spared, if it now fails. Shrunk, it would become that finding."""
+        if (spread := spread_of(worker, known, self.profile.space, self.saved)) is None:
+            return None
+        call, verdict = spread
+        assert verdict.failure is not None
+        finding = capture(worker, self.profile, [call], verdict.failure, verdict.where)
+        trigger = Trigger(known.triggers[0].needs, [], list(verdict.failure.outputs), confirmed=[])
+        finding = attrs.evolve(
+            finding, persistent=True, triggers=[trigger], explanation=Explanation([SPREAD])
+        )
+        saved = next((each for each in self._confirmed if each.id == finding.id), None)
+        return self.sight(saved, number) if saved else self._add(finding, number)
+
+    def _add(self, finding: Finding, number: int) -> Sighting:
         if (folder := self.save(finding)) is not None:
             finding = attrs.evolve(finding, known=self.corpus.load(folder).known)
         self._confirmed.append(finding)

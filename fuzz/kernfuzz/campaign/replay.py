@@ -43,12 +43,14 @@ from kernfuzz.data.verdict import GRADIENTS, HANG, VALUES, VARIES, Kind, Outcome
 from kernfuzz.declare.arguments import unknown
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.expand import UNDECLARED
 from kernfuzz.generate.profile import Profile
 from kernfuzz.options import Options
 from kernfuzz.triage.capture import environment, freeze
 from kernfuzz.triage.fitting import fitted, retargeted
 from kernfuzz.triage.hidden import newly_hidden, wrong_outputs
 from kernfuzz.triage.rerun import rerun
+from kernfuzz.triage.spared import spread_of
 from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.routing import RoutingWorker
@@ -89,6 +91,8 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     if last.outcome is Outcome.BROKEN:
         raise HarnessError(last.reason)
     if last.outcome is Outcome.DISCARDED:
+        if last.reason.endswith(UNDECLARED):
+            return SKIPPED, last.reason
         return SKIPPED, f"kf.assume rejects it ({last.reason or 'in the truth'})"
     if last.outcome is not Outcome.PASSED:
         return SKIPPED, last.reason if last.outcome is Outcome.SKIPPED else str(
@@ -99,6 +103,8 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     if blind := _unjudged(finding, last):
         return SKIPPED, f"it ran, but {blind} any more"
     details = ["it was known to fail, and passes here"] if finding.known is not None else []
+    if gone := _wrong_outputs(finding, last) - last.judged.keys():
+        details.append(f"{' and '.join(sorted(gone))} was wrong, and is no output now: taken as renamed")
     details += configurations.changes(finding.victim.case.recipe.tuning, verdicts[0].tuned)
     if len(verdicts) < finding.repeats:
         details.append(_unsure(finding, len(verdicts)))
@@ -109,15 +115,23 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     return FIXED if finding.known is not None else PASSED, "; ".join(details)
 
 
+def _wrong_outputs(finding: Finding, verdict: Verdict) -> set[str]:
+    """Those whose values were wrong, and that no check looks at now."""
+    triggers = finding.triggers if finding.symptom in (VALUES, GRADIENTS) else ()
+    return {name for trigger in triggers for name in trigger.outputs} - set(verdict.covered)
+
+
 def _unjudged(finding: Finding, verdict: Verdict) -> str:
     """What keeps a passing call from showing the saved failure, if anything does."""
     if finding.symptom not in (VALUES, GRADIENTS):
         return ""
     if not verdict.checked_something:
         return "no element is judged"
-    wrong = sorted({name for trigger in finding.triggers for name in trigger.outputs} - set(verdict.covered))
+    wrong = sorted(_wrong_outputs(finding, verdict))
     seen = [name for name in wrong if name in verdict.judged and verdict.judged[name].judged]
-    renamed = not verdict.judged.keys() & wrong and finding.symptom == VALUES
+    # An output with the name of an argument is read from that, so it keeps the name while the argument does.
+    named = {*verdict.judged, *finding.victim.case.recipe.arrays}
+    renamed = named.isdisjoint(wrong) and finding.symptom == VALUES
     return "" if seen or renamed or not wrong else f"no element of {' or '.join(wrong)} is judged"
 
 
@@ -190,6 +204,11 @@ def _replayed(
         return _skipped(case, f"{case.target} does not take the case: {objection}", unguarded=against is None)
     verdicts = _rerun(worker, catalog, corpus, finding)
     last, (status, detail) = verdicts[-1], _judged(finding, verdicts)
+    if status == KNOWN and finding.spared:
+        profile = catalog.profiles[finding.target]
+        others = list(saved_findings(corpus, profile, lambda problem: None))
+        if (spread := spread_of(worker, finding, profile.space, others)) and spread[1].failure:
+            status, detail = FAILED, spread[1].failure.message
     if finding.victim.case.recipe.vast and last.outcome is Outcome.PASSED and last.where != SIMULATED:
         return _skipped(
             case, f"only the simulator runs its vast array, and this is {last.where}", unguarded=False

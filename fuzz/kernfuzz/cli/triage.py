@@ -67,6 +67,9 @@ def triage(
     with flags.stopping_on_signals() as stopping, RoutingWorker(settings, stopping) as worker:
         catalog = worker.catalog()
         finding = fitted_alone(saved, catalog, "triage", flags.repeated_flags(corpus, device))
+        space, recipe = catalog.profiles[finding.target].space, finding.victim.case.recipe
+        if not finding.victim.case.pinned and (objection := space.objection(recipe)):
+            raise HarnessError(f"{finding.target} no longer takes the case {finding.id}: {objection}")
         if sanitizer:
             from kernfuzz.repro.sanitizer import sanitize
 

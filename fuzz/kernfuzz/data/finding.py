@@ -3,7 +3,7 @@
 import attrs
 
 from kernfuzz.data.needs import Trigger
-from kernfuzz.data.recipe import Call
+from kernfuzz.data.recipe import Call, Recipe
 from kernfuzz.data.verdict import Kind
 
 
@@ -44,6 +44,7 @@ class Finding:
     digests: tuple[dict[str, str], ...]  # for each call, of each array, whether or not it is stored
     # For a fault that is reported whatever the results are: the symptom behind it, or "" if all else passed.
     hides: str | None = None
+    spared: list[Recipe] = attrs.field(factory=list)  # cases like its own that passed
     known: str | None = None  # the reason why it is accepted
 
     @property

@@ -17,6 +17,7 @@ from kernfuzz.patterns.values import make_values, representable_range
 from kernfuzz_oracles import Discard, is_float, round_to
 
 _NARROW = {"int64": "int32", "uint64": "uint32"}
+UNDECLARED = "are outside its declaration"
 
 
 def dim_values(target: Target, recipe: Recipe) -> dict[str, Any]:
@@ -143,7 +144,7 @@ def expand_inputs(target: Target, case: Case, *, narrow: bool = False) -> dict[s
                 array = round_to(case.literals[name], dtype)
                 rule = tensor_of(target, name) if isinstance(spec, Tensor) else spec
                 if not case.pinned and not _legal(rule, array, recipe.dims):
-                    raise Discard(f"the values of {name} are outside its declaration")
+                    raise Discard(f"the values of {name} {UNDECLARED}")
             else:
                 array = drawn_array(target, name, spec, recipe, dtype)
             inputs[name] = _frozen(array, recipe.arrays[name].layout)

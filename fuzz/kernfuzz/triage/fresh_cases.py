@@ -9,6 +9,7 @@ import attrs
 from kernfuzz.data.needs import BY_VALUE, Need, SizeRule
 from kernfuzz.data.recipe import DENSE, VAST, Case, json_text
 from kernfuzz.data.tuning import Tuning
+from kernfuzz.declare.inputs import Offsets
 from kernfuzz.declare.sizes import position_of, shape_of
 from kernfuzz.generate.draw import draw_arrays
 from kernfuzz.generate.sizes import draw_size
@@ -136,7 +137,8 @@ class FreshCases:
         # Stride 0 makes duplicates too, so a pass without both would not say which one mattered.
         kept = other.recipe.arrays[broken.name].layout == case.recipe.arrays[broken.name].layout
         # The probe tried 0, 1, 2 and so on. That order alone hides some faults, so here they are shuffled.
-        shuffled = other.with_array(broken.name, pattern="unique")
+        is_offsets = isinstance(space.slots[broken.name].indexing, Offsets)
+        shuffled = other if is_offsets else other.with_array(broken.name, pattern="unique")
         return shuffled if kept and can_be_distinct(other, space, broken.name) else None
 
     def in_step(self, broken: Need) -> Iterator[Case]:
@@ -196,9 +198,13 @@ class FreshCases:
         """Inputs with a need of their own keep to it."""
         space, bound = self.probe.space, {n.name for n in self.needs if n.aspect in (*BY_VALUE, "special")}
         # The pattern that gave duplicates at the shrunk size may give none at this one.
-        duplicated = [need.name for need in self.needs if need.aspect == "duplicates" and need is not broken]
-        for name in duplicated:
-            yield case.with_array(name, pattern="equal")
+        duplicated = {
+            need.name: "all_first" if isinstance(space.slots[need.name].indexing, Offsets) else "equal"
+            for need in self.needs
+            if need.aspect == "duplicates" and need is not broken
+        }
+        for name, pattern in duplicated.items():
+            yield case.with_array(name, pattern=pattern)
         yield case
         if not self.probe.cheap:
             return
@@ -215,7 +221,7 @@ class FreshCases:
         for _ in range(HOSTILE_DRAWS):
             layouts = {name: array.layout for name, array in case.recipe.arrays.items()}
             arrays = draw_arrays(self.generator.randrange, space, case.recipe.dtype, layouts)
-            arrays |= {name: attrs.evolve(arrays[name], pattern="equal") for name in duplicated}
+            arrays |= {name: attrs.evolve(arrays[name], pattern=each) for name, each in duplicated.items()}
             if broken.name in bound and broken.aspect != "size":
                 arrays[broken.name] = attrs.evolve(case.recipe.arrays[broken.name], seed=self._seed())
             yield attrs.evolve(case.with_recipe(arrays=arrays), literals={})

@@ -32,6 +32,7 @@ from kernfuzz.triage.hidden import with_its_gradients
 from kernfuzz.triage.probe import Probe, find_trigger
 from kernfuzz.triage.reproduce import SHORT_SECONDS, SHORT_SERIES, Reproducer, measure_rate, reproduce
 from kernfuzz.triage.scatter import describe_winners, many_runs, tally_winners
+from kernfuzz.triage.spared import spared_cases
 from kernfuzz.triage.variations import with_plain_values
 from kernfuzz.workers.worker import Worker
 
@@ -273,7 +274,7 @@ class Investigation:
         kind, reasons = kind_of(experiments, reproducer, failure, explanation, flaky=flaky, poisoned=poisoned)
         contested = any(verdict.winners for verdict in runs)
         winners = tally_winners(many_runs(experiments, reproducer.victim)) if contested else {}
-        trigger = self._trigger(reproducer, failing[0], explanation.precision)
+        trigger, probe = self._trigger(reproducer, failing[0], explanation.precision)
         if any(need.aspect == "stream" for need in trigger.confirmed or ()):
             kind, reasons = Kind.RACE if experiments.symptom in (VALUES, GRADIENTS) else kind, [SIDE_STREAM]
         elif trigger.of("trials") and experiments.symptom in (VALUES, GRADIENTS):
@@ -294,20 +295,21 @@ class Investigation:
             repeats=repeats if flaky or reproducer.rate is not None else 1,
             persistent=(not reproducer.fresh and not flaky) or self._fails_again(reproducer, failure),
             triggers=[trigger],
+            spared=spared_cases(probe, trigger, kind),
             cut_short=self._search is not None and self._search.cut_short,
             explanation=attrs.evolve(explanation, lines=lines, winners=winners),
         )
         has_gradients = GRAD_OUT in space.slots
         return with_its_gradients(experiments.worker, finding, self.victim) if has_gradients else finding
 
-    def _trigger(self, reproducer: Reproducer, verdict: Verdict, precision: str) -> Trigger:
+    def _trigger(self, reproducer: Reproducer, verdict: Verdict, precision: str) -> tuple[Trigger, Probe]:
         assert verdict.failure is not None
         seconds, outputs = PROBE_SHARE * self.seconds, set(verdict.failure.outputs)
         probe = Probe(self._experiments, reproducer, self.spaces, time.monotonic() + seconds, outputs)
         probe.simulated, probe.configurations = verdict.where == SIMULATED, configurations_of(verdict.tuned)
         trigger = find_trigger(probe, precision, streams=not verdict.interpreted)
         probe.deadline = time.monotonic() + seconds
-        return confirmed(trigger, probe)
+        return confirmed(trigger, probe), probe
 
     def _fails_again(self, reproducer: Reproducer, failure: Failure) -> bool:
         again = reproducer.victim

@@ -18,13 +18,14 @@ from kernfuzz.data.needs import (
     one_of_configurations,
     one_of_values,
 )
-from kernfuzz.data.recipe import Call, Case, json_text
+from kernfuzz.data.recipe import Call, Case, Recipe, json_text
 from kernfuzz.data.tuning import FIRST_CONFIGURATION, Trials, Tuning, configurations_of, not_followed
 from kernfuzz.data.verdict import CRASH, HANG, Outcome
-from kernfuzz.declare.inputs import Indices
-from kernfuzz.declare.sizes import Dim, position_of, shape_of
+from kernfuzz.declare.inputs import Indices, Offsets
+from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
 from kernfuzz.generate.space import Space
 from kernfuzz.generate.vast import row_dims
+from kernfuzz.patterns.indices import make_offsets
 from kernfuzz.shrink.fields import SMALL_SCHEDULES
 from kernfuzz.shrink.redrawing import reseeded
 from kernfuzz.shrink.resize import resized
@@ -110,6 +111,7 @@ class Probe:
     simulated: bool = False
     configurations: dict[str, list[str]] = attrs.field(factory=dict)  # by autotuned kernel
     untested: set[str] = attrs.field(factory=set, init=False)  # aspects that could not be taken away
+    passed: list[Recipe] = attrs.field(factory=list, init=False)
     by_chance: bool = False  # some values of the case's patterns fail, and some do not
     marginal: bool = False
 
@@ -148,6 +150,8 @@ class Probe:
                 self.outputs.update(verdict.failure.outputs)
                 return True
         last = self.experiments.last
+        if last.outcome is Outcome.PASSED and last.checked_something and not case.pinned:
+            self.passed.append(case.recipe)
         return False if last.outcome is Outcome.FAILED or last.checked_something else None
 
     def rescheduled(self, case: Case, draw: int) -> Case:
@@ -210,6 +214,8 @@ class Probe:
         }
         dtype = _kept_relation(own.dtype, old.dtype, new.dtype)
         changed = call.case.with_recipe(dims=dims, options=options, dtype=dtype)
+        if dims != own.dims:  # a saved call holds its arrays outright, at the sizes that it had
+            changed = attrs.evolve(changed, literals={})
         return call if self.spaces[call.target].objection(changed.recipe) else Call(call.target, changed)
 
     def _histories(self, case: Case) -> list[list[Call]]:
@@ -359,7 +365,8 @@ class Probe:
             elif slot.indexing:
                 fails = self.fails(without_duplicates(case, space, name))
                 if fails is False and self._has_duplicates(name):
-                    yield Need("duplicates", name, f"duplicates in {name}")
+                    what = "an empty segment" if isinstance(slot.indexing, Offsets) else "duplicates"
+                    yield Need("duplicates", name, f"{what} in {name}")
                 elif self._forces_duplicates(name, tried=fails is not None):
                     self.untested.add("duplicates")
             elif slot.patterns and self._needs_its_values(name):
@@ -384,7 +391,11 @@ class Probe:
         return not tried or not can_be_distinct(other, self.space, name)
 
     def _has_duplicates(self, name: str) -> bool:
-        given = self.case.literals.get(name)
+        given, spec = self.case.literals.get(name), self.space.slots[name].indexing
+        if given is None and isinstance(spec, Offsets):
+            array, dims = self.case.recipe.arrays[name], self.case.recipe.dims
+            sizes = size_of(spec.segments, dims), size_of(spec.total, dims)
+            given = make_offsets(*sizes, spec.min_length, array.pattern, array.seed)
         if given is not None:
             return len(set(given.ravel().tolist())) < given.size
         return math.prod(shape_of(self.space.slots[name].shape or (), self.case.recipe.dims)) > 1

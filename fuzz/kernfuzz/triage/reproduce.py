@@ -27,6 +27,8 @@ CLEAR_RATIO = 2.0
 RECENT_CALLS = 8
 # Runs with and without a history, in turn. A race between two outcomes follows that pattern once in 256.
 HISTORY_TRIALS = 4
+# Failures after the first that must come at equal gaps, as when a ring buffer wraps.
+LEAST_PERIODS = 4
 
 
 @attrs.frozen
@@ -105,10 +107,11 @@ def _swayed_by_history(
 
 
 def _after_itself(experiments: Experiments, victim: Call, shown: list[bool]) -> Reproducer | None:
-    """Passes, and then nothing but failures: the call spoils its own state."""
-    first = shown.index(True)
-    calls = (victim,) * (first + 1)
-    if first and all(shown[first:]) and all(experiments.shows(experiments.fresh(calls)) for _ in range(3)):
+    """Passes, and then failures in every call or in every so many: the call spoils its own state."""
+    first, *later = [number for number, fails in enumerate(shown) if fails]
+    calls, period = (victim,) * (first + 1), later[0] - first if len(later) >= LEAST_PERIODS else 1
+    regular = later == list(range(first + period, len(shown), period))
+    if first and regular and all(experiments.shows(experiments.fresh(calls)) for _ in range(3)):
         return Reproducer(calls, fresh=True)
     return None
 

@@ -3,8 +3,8 @@
 from kernfuzz.data.needs import Need
 from kernfuzz.data.recipe import Case
 from kernfuzz.data.tuning import Tuning
-from kernfuzz.declare.inputs import Indices
-from kernfuzz.declare.sizes import Dim, position_of, shape_of, size_of
+from kernfuzz.declare.inputs import Indices, Offsets
+from kernfuzz.declare.sizes import Dim, Size, position_of, shape_of, size_of
 from kernfuzz.generate.space import Space
 from kernfuzz.patterns.layouts import STRIDE_ZERO
 from kernfuzz.shrink.resize import resized
@@ -60,25 +60,33 @@ def with_plain_values(case: Case, space: Space, name: str) -> Case:
 
 
 def without_duplicates(case: Case, space: Space, name: str) -> Case | None:
-    """With distinct indices, and a table made as long as that takes."""
+    """With distinct indices or no empty segment, and a table made as long as that takes."""
     spec = space.slots[name].indexing
-    if not isinstance(spec, Indices) or spec.unique:
+    if spec is None or (spec.min_length if isinstance(spec, Offsets) else spec.unique):
         return None
-    count = (shape_of(spec.shape, case.recipe.dims) or (1,))[-1]
-    if isinstance(spec.below, Dim) and case.recipe.dims[spec.below.name] < count:
-        dim = space.dims[spec.below.name]
+    count, room = _count_and_room(spec, case)
+    if isinstance(room, Dim) and case.recipe.dims[room.name] < count:
+        dim = space.dims[room.name]
         case = resized(
             case, space, dim.name, dim.sizes[min(position_of(dim, count - 1) + 1, len(dim.sizes) - 1)]
         )
     layout = case.recipe.arrays[name].layout
     return case.with_array(
-        name, pattern="identity", layout=space.slots[name].layouts[0] if layout in STRIDE_ZERO else layout
+        name,
+        pattern="even" if isinstance(spec, Offsets) else "identity",
+        layout=space.slots[name].layouts[0] if layout in STRIDE_ZERO else layout,
     )
 
 
 def can_be_distinct(case: Case, space: Space, name: str) -> bool:
-    """Whether the table is long enough for the indices along their last axis to differ."""
-    spec, dims = space.slots[name].indexing, case.recipe.dims
-    return not isinstance(spec, Indices) or (shape_of(spec.shape, dims) or (1,))[-1] <= size_of(
-        spec.below, dims
-    )
+    """Whether the table is long enough for the indices along their last axis, or the offsets, to differ."""
+    if (spec := space.slots[name].indexing) is None:
+        return True
+    count, room = _count_and_room(spec, case)
+    return count <= size_of(room, case.recipe.dims)
+
+
+def _count_and_room(spec: Indices | Offsets, case: Case) -> tuple[int, Size | int]:
+    if isinstance(spec, Offsets):
+        return size_of(spec.segments, case.recipe.dims), spec.total
+    return (shape_of(spec.shape, case.recipe.dims) or (1,))[-1], spec.below
