@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import kernfuzz as kf
+from kernfuzz.backends.simulated import illusion
 from kernfuzz.declare.options import Skip
 
 GPU, HOST = torch.device("cuda:0"), torch.device("cpu")
@@ -47,6 +48,9 @@ ON_GPU = {
     "module made there": lambda: torch.nn.Linear(2, 2, device="cuda").bias,
 }
 ON_HOST = {
+    "of a size on the GPU": lambda: torch.arange(torch.tensor(3, device="cuda")),
+    "of scalars on the GPU": lambda: torch.tensor(list(on_gpu(2))),
+    "lengths": lambda: torch.nn.utils.rnn.pack_sequence([on_gpu(2)]).batch_sizes,
     "factory": lambda: torch.empty(3),
     "result": lambda: torch.ones(2).exp(),
     "array": lambda: torch.from_numpy(np.ones(2)) + 1,
@@ -298,3 +302,42 @@ def test_what_needs_a_real_device_is_a_skip():
         torch.cuda.CUDAGraph()
     with pytest.raises(Skip, match="real CUDA device"):
         torch.UntypedStorage(4, device="cuda")
+
+
+@pytest.mark.parametrize("device", [GPU, HOST])
+def test_a_checkpoint_recomputes_what_it_saved(device):
+    x = torch.ones(3, device=device, requires_grad=True)
+    checkpoint(lambda x: x.sin().exp(), x, use_reentrant=False).sum().backward()
+    assert x.grad.device == device and torch.allclose(x.grad, x.cos() * x.sin().exp())
+
+
+def test_opcheck_traces_an_op_whose_kernel_sees_the_device():
+    @torch.library.custom_op("checks::twice", mutates_args=(), device_types="cuda")
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        assert x.is_cuda
+        return 2 * x
+
+    twice.register_fake(lambda x: torch.empty_like(x))
+    twice.register_autograd(lambda context, gradient: twice(gradient))
+    assert set(torch.library.opcheck(twice, (on_gpu(4, requires_grad=True),)).values()) == {"SUCCESS"}
+
+
+def complain(text):
+    raise RuntimeError(text)
+
+
+@pytest.mark.parametrize(
+    ("action", "excused"),
+    [
+        (lambda: complain("Triton and CUDA results differ"), False),
+        (lambda: complain("the result does not match cuBLAS"), False),
+        (lambda: torch.cuda.synchronise(), False),
+        (lambda: torch.zeros(1, device="CUDA"), False),
+        (lambda: complain("CUDA version mismatch"), True),
+        (lambda: torch._C._scatter_that_a_gpu_has, True),
+    ],
+)
+def test_naming_cuda_excuses_no_wrong_result_and_no_slip(action, excused):
+    with pytest.raises((RuntimeError, AttributeError)) as raised:
+        action()
+    assert bool(illusion.excuse(raised.value)) == excused

@@ -35,7 +35,9 @@ def zeros(size, **options):
     return torch.zeros(size, device="cuda", **options)
 """
 SUITE = """
+import unittest
 import pytest
+from kernfuzz.simulate import inside
 from kernels import *
 
 @pytest.mark.parametrize("programs", [2, 3, 5])
@@ -51,6 +53,23 @@ def test_short():
 
 def test_unknown_assembly():
     halt[(1,)](zeros(1, dtype=torch.int32))
+
+class TestOld(unittest.TestCase):
+    def test_graph(self):
+        torch.cuda.CUDAGraph()
+
+def test_tall_grid():
+    with pytest.raises(RuntimeError, match="a grid is at most") as raised:
+        count[(1, 65536)](zeros(1), True)
+    assert inside.why_skipped(raised.value) is None
+
+@triton.jit
+def follow(table):
+    tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 1.0)
+
+def test_forgotten_in_a_table():
+    host = torch.zeros(1)
+    follow[(1,)](torch.tensor([host.data_ptr()], device="cuda"))
 
 def test_forgotten_device():
     with pytest.raises(ValueError, match="total.*CPU tensor"):
@@ -85,13 +104,14 @@ def test_a_suite_that_passes_fails_by_its_faults(kernfuzz):
     kernfuzz.write(SUITE, "test_suite.py")
     kernfuzz.write("import torch\ntorch.cuda.CUDAGraph()", "test_graphs.py")
     result = kernfuzz("simulate", "-m", "pytest", "-q")
-    assert result.code == 1 and "6 passed, 2 skipped" in result.output, result.output
+    assert result.code == 1 and "8 passed, 3 skipped" in result.output, result.output
     assert result.output.count("nothing orders them") == 1 and "race  simulated GPU, 3 times" in result.output
     assert "kernels.py:13" in result.output
     assert "test_suite.py::test_racy[2] and 2 other tests" in result.output
     assert "out-of-bounds" in result.output and "test_atomic" not in result.output
     assert "assembly" in result.output and "CUDA graphs" in result.output
-    assert "6 launches on the simulated GPU, with seed 0: 2 faults" in result.output
+    assert "the address of a CPU tensor" in result.output
+    assert "7 launches on the simulated GPU, with seed 0: 2 faults" in result.output
 
 
 def test_a_script_with_its_arguments_a_seed_and_a_warning(kernfuzz):

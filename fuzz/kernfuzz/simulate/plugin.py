@@ -27,7 +27,11 @@ def pytest_runtest_makereport(
     if reason := _reason(call, item.nodeid):
         skipping = pytest.skip.Exception(f"kernfuzz: {reason}", _use_item_location=True)
         call.excinfo = pytest.CallInfo.from_call(lambda: _throw(skipping), call.when).excinfo
-    return (yield)
+    report = yield
+    # A unittest class keeps its exception aside, and it reaches the call only now.
+    if report.failed and (reason := _reason(call, item.nodeid)):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 1, f"Skipped: kernfuzz: {reason}")
+    return report
 
 
 @pytest.hookimpl(wrapper=True)

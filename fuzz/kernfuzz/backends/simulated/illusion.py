@@ -26,6 +26,11 @@ _CPU_LACKS = re.compile(
 )
 # How an extension, a build or a library says that it found no real CUDA.
 _WANTS_CUDA = re.compile(r"cuda(?!:\d)|nvcc|nvml|nvidia|nccl|cublas|cudnn|cusparse", re.IGNORECASE)
+# These name CUDA too: as what a result was compared with, or in a slip.
+_COMPARES = re.compile(
+    r"^(?!.*version).*\b(differs?|mismatch|not match|not close|incorrect|wrong)\b", re.IGNORECASE
+)
+_MISSPELT = re.compile(r"module 'torch.cuda' has no|'Tensor' object has no|at start of device string")
 _LACKS_DRIVER = re.compile(r"libcuda|not compiled with CUDA")
 _MOST_CHARACTERS = 160
 
@@ -63,7 +68,8 @@ def _gist(error: BaseException) -> str:
 def _is_genuine(error: BaseException) -> bool:
     # Triton's messages quote the kernel's source, which may hold any word.
     from_triton = type(error).__module__.startswith("triton.")
-    return from_triton or isinstance(error, Stopped) or hasattr(error, _GENUINE)
+    is_marked = isinstance(error, Stopped) or hasattr(error, _GENUINE)
+    return from_triton or is_marked or bool(_MISSPELT.search(_first_line(error)))
 
 
 def skip_if_the_cpu_lacks_it(error: BaseException, op: str) -> None:
@@ -76,10 +82,12 @@ def excuse(error: BaseException) -> str | None:
     """Why an error that ended a program is no fault of the program, if it only needed a real GPU."""
     # A check in Python sees the device that it asks for, so where one fails, it would on a GPU too.
     pattern = _LACKS_DRIVER if isinstance(error, AssertionError | ValueError | TypeError) else _WANTS_CUDA
-    # Our streams, events, properties and driver have only the common attributes.
+    # Our streams, events, properties and driver have only the common attributes, and torch._C the host's.
     owners = (f"{__package__}.torch", f"{__package__}.triton")
-    ours = isinstance(error, AttributeError) and type(error.obj).__module__.startswith(owners)
-    if _is_genuine(error) or not (ours or pattern.search(_gist(error))):
+    ours = isinstance(error, AttributeError) and (
+        error.obj is sys.modules.get("torch._C", ...) or type(error.obj).__module__.startswith(owners)
+    )
+    if _is_genuine(error) or _COMPARES.search(_gist(error)) or not (ours or pattern.search(_gist(error))):
         return None
     place = f" (at {line})" if (line := user_line(error)) else ""
     return f"this needs real CUDA, and the GPU is simulated: {type(error).__name__}: {_gist(error)}{place}"

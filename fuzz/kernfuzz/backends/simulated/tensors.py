@@ -9,6 +9,7 @@ import torch
 from kernfuzz.backends.simulated import illusion
 from kernfuzz.backends.simulated.torch_places import Place, place_of
 from kernfuzz.backends.torch_backend import OWN_VIEW
+from kernfuzz.backends.watching import note_warnings
 from kernfuzz.simulator.regions import BITS, Region, View
 from kernfuzz.simulator.report import NotModelled
 from kernfuzz_oracles import Unfollowable, numpy_dtype
@@ -16,6 +17,7 @@ from kernfuzz_oracles import Unfollowable, numpy_dtype
 _SHOWN = ("bool", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 # For the values in a message. Those of other types are shown by their bits.
 _DTYPES: dict[Any, np.dtype] = {getattr(torch, name): numpy_dtype(name) for name in _SHOWN}
+HOST_ADDRESS = "a kernel is given the address of a CPU tensor that is not pinned, which most GPUs cannot read"
 
 
 def region_of(name: str, tensor: Any) -> Region:
@@ -35,15 +37,18 @@ def region_of(name: str, tensor: Any) -> Region:
     return Region(name, view, dtype, base, own.address, own.span(), own if own.has_gaps() else None)
 
 
+def _is_on_the_host(tensor: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        return place_of(tensor) is Place.HOST and bool(tensor.data_ptr())
+
+
 def require_reachable(name: str, value: Any, language: str = "Triton") -> None:
     """Where tensors have places, a launch refuses those of the host, as on a GPU."""
-    if isinstance(value, torch.Tensor) and illusion.is_active():
-        with torch._C.DisableTorchFunction():
-            if place_of(value) is Place.HOST and value.data_ptr():
-                raise ValueError(
-                    f"Pointer argument {name} cannot be accessed from {language}: "
-                    "a CPU tensor, which .cuda() moves to the simulated GPU"
-                )
+    if isinstance(value, torch.Tensor) and illusion.is_active() and _is_on_the_host(value):
+        raise ValueError(
+            f"Pointer argument {name} cannot be accessed from {language}: "
+            "a CPU tensor, which .cuda() moves to the simulated GPU"
+        )
 
 
 def region_at(address: int) -> Region | None:
@@ -55,6 +60,8 @@ def region_at(address: int) -> Region | None:
             except (NotModelled, RuntimeError, Unfollowable):  # it has no memory: a fake one, or a truth's
                 continue
             if region.start <= address < region.start + region.size:
+                if illusion.is_active() and _is_on_the_host(tensor):
+                    note_warnings(HOST_ADDRESS)
                 return region
     if not gc.get_freeze_count():
         return None

@@ -3,6 +3,7 @@
 Work is done by the time that a call returns, so streams and events have nothing to wait for.
 """
 
+import collections
 import contextlib
 import functools
 import inspect
@@ -156,11 +157,13 @@ def _reset_peak() -> None:
 
 
 def _statistics() -> dict[str, int]:
-    return {
+    """What only a caching allocator counts is 0."""
+    counted = {
         f"{kind}_bytes.all.{when}": size
         for kind in ("allocated", "reserved", "active", "requested")
         for when, size in (("current", usage.now), ("peak", usage.peak))
     }
+    return collections.defaultdict(int, counted, num_ooms=0, num_alloc_retries=0)
 
 
 _free_and_total = _about_the_gpu(lambda: (max(gpu.MEMORY_BYTES - usage.now, 0), gpu.MEMORY_BYTES))

@@ -53,6 +53,12 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return eagerly
 
 
+def _compare_on_the_host(checkpoint: ModuleType) -> None:
+    """A saved tensor is described inside an op, and its recomputation outside."""
+    checks = checkpoint._allowed_determinism_checks_to_fns
+    checks["default"] = functools.partial(torch_mode.seeing_the_host, checks["default"])
+
+
 def _build_for_the_simulator(cpp_extension: ModuleType) -> None:
     from kernfuzz.backends.simulated.extensions import loading
 
@@ -63,6 +69,8 @@ def install() -> None:
     torch_cuda.install()
     torch_library.install()
     when_imported("torch.utils.cpp_extension", _build_for_the_simulator)
+    when_imported("torch.utils.checkpoint", _compare_on_the_host)
+    wrap(torch.library, "opcheck", torch_mode.seeing_the_host)
     torch.compile = _compile
     torch.Tensor.__init__ = _constructed
     # The engine runs each node under the modes that were in force when it was started.

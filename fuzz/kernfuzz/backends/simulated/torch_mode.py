@@ -22,6 +22,7 @@ _Function = Callable[..., Any]
 # In every call's path, so they are looked up once.
 _autocasts = torch._C._is_any_autocast_enabled
 _MAY_HOLD_TENSORS = (_Tensor, tuple, list)
+_FACTORIES = "tensor empty zeros ones full eye arange linspace rand randn randint randperm"
 # Calls that ask about devices or move tensors. A rule takes torch's function, and then its arguments.
 _RULES: dict[Any, _Function] = {}
 
@@ -47,7 +48,8 @@ def named_place(device: Any) -> Place | None:
 
 
 def claims_gpu(tensor: Any) -> bool:
-    return place_of(tensor).claims_gpu and tensor.is_cpu
+    """A tracer makes its own tensors on the device of a functional one, and autograd aborts on a GPU's."""
+    return place_of(tensor).claims_gpu and tensor.is_cpu and not torch._is_functional_tensor(tensor)
 
 
 def _device_of(tensor: Any) -> Any:
@@ -195,6 +197,23 @@ def _gradients(differentiate: _Function, outputs: Any, inputs: Any, *args: Any, 
     return gradients
 
 
+@rule(*(getattr(torch, name) for name in _FACTORIES.split()))
+def _factory(make: _Function, *args: Any, **options: Any) -> Any:
+    """A size or a value may be a scalar on the GPU. That does not put the result there."""
+    copies = make is torch.tensor and args and isinstance(args[0], _Tensor)
+    if options.get("device") is None and not copies:
+        options["device"] = torch.utils._device.CURRENT_DEVICE or HOST
+    return served(make, args, options)
+
+
+@rule(torch._pack_padded_sequence, torch._pad_packed_sequence)
+def _packing(pack: _Function, *args: Any, **options: Any) -> Any:
+    data, lengths = pack(*args, **options)
+    settle(lengths, Place.HOST)
+    settle(data, place_of(args[0]))
+    return data, lengths
+
+
 def _created(function: _Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """A call that is told where to put its result."""
     device, pinned = options.get("device"), options.get("pin_memory")
@@ -268,6 +287,13 @@ def _entered() -> Iterator[None]:
     finally:
         if pushed:
             _MODE.__exit__(None, None, None)
+
+
+def seeing_the_host(function: _Function, *args: Any, **options: Any) -> Any:
+    """For torch's own Python code that compares devices with those that its native code saw."""
+    on_top = torch.overrides._get_current_function_mode() is _MODE
+    with torch.overrides._pop_mode_temporarily() if on_top else contextlib.nullcontext():
+        return function(*args, **options)
 
 
 def seeing_the_gpu(function: _Function) -> _Function:

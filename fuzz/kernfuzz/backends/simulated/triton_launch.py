@@ -10,7 +10,7 @@ from triton.compiler import ASTSource, CompilationError
 from triton.runtime.errors import OutOfResources
 
 from kernfuzz.backends import poison
-from kernfuzz.backends.simulated import device, launches, tensors, triton_compiler
+from kernfuzz.backends.simulated import device, illusion, launches, tensors, triton_compiler
 from kernfuzz.backends.simulated.coverage import Tracer
 from kernfuzz.backends.simulated.triton_driver import TARGET
 from kernfuzz.backends.simulated.triton_threads import SecondOpinion
@@ -99,7 +99,8 @@ class SimulatedKernel:
                 f"the launch of {self.name} has no {lacking[0]}: constexprs keep their places too"
             )
         if any(size > most for size, most in zip((x, y, z), LARGEST_GRID, strict=True)):
-            raise RuntimeError(f"Triton Error [CUDA]: invalid argument: a grid is at most {LARGEST_GRID}")
+            refusal = f"Triton Error [CUDA]: invalid argument: a grid is at most {LARGEST_GRID}"
+            raise illusion.as_on_a_gpu(RuntimeError(refusal))
         for (name, kind), value in zip(self.src.signature.items(), values, strict=False):
             if kind != "constexpr":
                 tensors.require_reachable(name, value)
