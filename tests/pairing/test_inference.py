@@ -110,14 +110,14 @@ INFERRED = {
         (normal(9), torch.tensor([5, 1, 3])),
         [
             "Tensor(X_0)",
-            "Offsets(segments=COUNTS_0, total=X_0, min_length=1)",
+            "Offsets(segments=COUNTS_0, total=X_0)",
             STEPS.format("counts_offsets"),
         ],
     ),
     "indices that add up to a size by chance": (
-        lambda table, rows: table[rows],
+        lambda table, country: table[country],
         (normal(9, 4), torch.tensor([5, 1, 3])),
-        ["Tensor(TABLE_0, TABLE_1)", "Indices(ROWS_0, below=TABLE_0)"],
+        ["Tensor(TABLE_0, TABLE_1)", "Indices(COUNTRY_0, below=TABLE_0)"],
     ),
     "labels with a sentinel": (
         lambda x, y: F.cross_entropy(x, y),

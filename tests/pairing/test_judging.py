@@ -131,6 +131,8 @@ def test_a_jax_reference_may_drop_a_sentinel_and_is_told_why_not_a_larger_index(
     assert outcomes(lambda x, ids: sums(x, ids % 3), sums, example, **options)["mismatch"]
     with pytest.raises(kf.DeclarationError, match="clamps or drops an index"):
         kf.pair(sums, sums, example=(example[0], example[1] + 1))
+    with pytest.raises(kf.DeclarationError, match="clamps or drops an index"):
+        kf.pair(sums, sums, example=(example[0], example[1] - 9))
     with pytest.raises(kf.DeclarationError, match="'ids' is a random key"):
         kf.pair(sums, sums, example=(example[0], jax.random.key(0)))
 

@@ -122,7 +122,7 @@ def _leaves(grads: Any, examples: Examples) -> Any:
     floats = [key for key, value in values.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
     for name in several(grads):
         names += [leaf for leaf in examples.containers.get(name, ()) if leaf in floats] or [name]
-    return names
+    return list(dict.fromkeys(names))
 
 
 def _declaration(

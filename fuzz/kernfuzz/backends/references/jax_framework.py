@@ -18,9 +18,10 @@ _NEEDS_VALUES = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+SENTINELS = (-1, -100)
 OUT_OF_RANGE = (
     "jax clamps or drops an index here, and kf.pair finds the bound of an index by that. Give an example "
-    "with indices in range, or a negative sentinel. To fuzz others, raise below= in the printed declaration"
+    "with indices in range, or -1 or -100. To fuzz others, raise below= in the printed declaration"
 )
 
 
@@ -31,7 +32,7 @@ def _split(function: Callable[..., Any], inputs: Inputs) -> tuple[Callable[..., 
 
 
 def _without_sentinels(array: np.ndarray) -> np.ndarray:
-    return np.maximum(array, 0) if array.dtype.kind == "i" else array
+    return np.where(np.isin(array, SENTINELS), 0, array) if array.dtype.kind == "i" else array
 
 
 class _Jax(Framework):
@@ -45,7 +46,7 @@ class _Jax(Framework):
     def run(self, function: Callable[..., Any], inputs: Inputs) -> Ran:
         """jax clamps or drops an index that is out of range. Here that raises, as it does elsewhere.
 
-        But not for a negative input, which is a sentinel: jax users count on its being dropped or filled.
+        But not for a usual sentinel, as jax users count on its being dropped or filled.
         """
         bound, arrays = _split(function, inputs)
         with jax.default_device(jax.devices("cpu")[0]):
