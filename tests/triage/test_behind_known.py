@@ -173,6 +173,10 @@ def test_a_known_fault_of_particular_values_does_not_answer_for_cases_that_it_sp
     assert known["needs"] == ["segments at least 2", "an empty segment in bounds"]
     kernfuzz("corpus", "known", known["id"], "--reason", "later")
     assert [each.code for each in outcomes(1)] == [0, 0]
+    other_inputs = SEGMENTS.replace("Tensor(N)", "Tensor(N, scale=100)").replace("SIGN", "abs(x).max() < 20")
+    flaky = "import itertools\nS = itertools.cycle([-1, 1, 1])" + SEGMENTS.replace("SIGN", "next(S)")
+    for source in (other_inputs, flaky):
+        assert kernfuzz("replay", kernfuzz.write(source)).json["cases"][0]["status"] == "known"
     replay, run = outcomes(-1)
     for each in (replay, run):
         assert (

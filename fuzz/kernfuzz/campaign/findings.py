@@ -20,12 +20,11 @@ from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.hidden import wrong_outputs
 from kernfuzz.triage.identity import same_fault
 from kernfuzz.triage.rerun import rerun
-from kernfuzz.triage.spared import spread_of
+from kernfuzz.triage.spared import SPREAD, spread_of
 from kernfuzz.workers.worker import Worker
 
 # Every crash costs a process: after this many duplicates, cases that are sure to crash are not run.
 CRASHES_BEFORE_AVOIDING = 10
-SPREAD = "that fault has spread, or there is a second; this is not shrunk, as it would become the known case"
 
 
 def why_unfit(finding: Finding, profile: Profile) -> str | None:
@@ -166,10 +165,9 @@ class Findings:
         """Save a case that a known finding spared, if it now fails. Shrunk, it would become that finding."""
         if (spread := spread_of(worker, known, self.profile.space, self.saved)) is None:
             return None
-        call, verdict = spread
-        assert verdict.failure is not None
-        finding = capture(worker, self.profile, [call], verdict.failure, verdict.where)
-        trigger = Trigger(known.triggers[0].needs, [], list(verdict.failure.outputs), confirmed=[])
+        call, failure = spread
+        finding = capture(worker, self.profile, [call], failure, known.where)
+        trigger = Trigger(known.triggers[0].needs, [], list(failure.outputs), confirmed=[])
         finding = attrs.evolve(
             finding, persistent=True, triggers=[trigger], explanation=Explanation([SPREAD])
         )

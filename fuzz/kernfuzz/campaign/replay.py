@@ -206,9 +206,9 @@ def _replayed(
     last, (status, detail) = verdicts[-1], _judged(finding, verdicts)
     if status == KNOWN and finding.spared:
         profile = catalog.profiles[finding.target]
-        others = list(saved_findings(corpus, profile, lambda problem: None))
-        if (spread := spread_of(worker, finding, profile.space, others)) and spread[1].failure:
-            status, detail = FAILED, spread[1].failure.message
+        others = saved_findings(corpus, profile, lambda problem: None)
+        if spread := spread_of(worker, finding, profile.space, others):
+            status, detail = FAILED, spread[1].message
     if finding.victim.case.recipe.vast and last.outcome is Outcome.PASSED and last.where != SIMULATED:
         return _skipped(
             case, f"only the simulator runs its vast array, and this is {last.where}", unguarded=False

@@ -18,6 +18,7 @@ from kernfuzz.triage.fitting import fitted_alone
 from kernfuzz.triage.hangs import OnlySlow, SlowOnce
 from kernfuzz.triage.investigate import Investigation
 from kernfuzz.triage.rerun import rerun
+from kernfuzz.triage.spared import SPREAD
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.worker import Worker
@@ -42,6 +43,7 @@ def _investigated(worker: Worker, catalog: Catalog, finding: Finding, seconds: f
             victim=finding.victim,
             failure=verdict.failure,
             seconds=seconds,
+            shrinks=SPREAD not in finding.explanation.lines,
         ).run(worker)
         assert outcome is not None  # it has no deadline
         return outcome

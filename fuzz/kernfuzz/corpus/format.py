@@ -193,8 +193,8 @@ def decode(text: bytes, inputs: bytes, known: str | None) -> Finding:
         raise Unreadable("does not end in a call to its own target")
     if not 1 <= finding.failures <= finding.runs or finding.repeats < 1:
         raise Unreadable("has an impossible failure rate or number of repeats")
-    for recipe in finding.spared:
-        _validate(recipe)
+    for spared in finding.spared:
+        _validate(spared.recipe)
     if "tuning" not in document["calls"][-1]["recipe"]:
         finding = _tuned_as_then(finding)
     return attrs.evolve(finding, triggers=list(map(_migrated, finding.triggers)))

@@ -17,6 +17,14 @@ class Explanation:
     winners: dict[int, dict[str, int]] = attrs.field(factory=dict)  # by contested row: how often each won
 
 
+@attrs.frozen
+class Spared:
+    """A case like a finding's own, which passed."""
+
+    recipe: Recipe
+    digests: dict[str, str]  # of its arrays: a changed declaration expands the recipe to others
+
+
 @attrs.frozen(eq=False, kw_only=True)
 class Finding:
     id: str
@@ -44,7 +52,7 @@ class Finding:
     digests: tuple[dict[str, str], ...]  # for each call, of each array, whether or not it is stored
     # For a fault that is reported whatever the results are: the symptom behind it, or "" if all else passed.
     hides: str | None = None
-    spared: list[Recipe] = attrs.field(factory=list)  # cases like its own that passed
+    spared: list[Spared] = attrs.field(factory=list)
     known: str | None = None  # the reason why it is accepted
 
     @property

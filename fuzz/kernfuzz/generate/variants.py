@@ -62,8 +62,7 @@ class Variants:
         self._profile, self._random = profile, random.Random(f"{seed} {profile.name} variants")
         self._kernels: dict[str, _Kernel] = {}
         self._simulated = self._threads = self._zeros = False
-        self._flag_cases = 0
-        self._flags = False
+        self._flags, self._flag_cases = False, 0
         self._risk = ThreadRisk.LOW
         self._tuning, self._schedule = FIRST_CONFIGURATION, 0
         self._shape: object = None

@@ -5,9 +5,10 @@ import shlex
 import attrs
 
 from kernfuzz.data.finding import Finding
-from kernfuzz.data.recipe import Call
+from kernfuzz.data.recipe import Call, Recipe
 from kernfuzz.errors import HarnessError, short_path
 from kernfuzz.generate.draw import plain_recipe
+from kernfuzz.generate.space import Space
 from kernfuzz.workers.discover import Catalog
 
 
@@ -18,6 +19,14 @@ def how_to_rename(target: str) -> str:
 def retargeted(finding: Finding, name: str) -> Finding:
     calls = tuple(Call(name, call.case) if call.target == finding.target else call for call in finding.calls)
     return attrs.evolve(finding, calls=calls, known=None)
+
+
+def with_todays_arrays(recipe: Recipe, space: Space) -> Recipe:
+    """Buffers and gradients belong to a kernel, and may have come or gone since."""
+    plain = plain_recipe(space, recipe.dtype, recipe.dims).arrays
+    return attrs.evolve(
+        recipe, arrays={name: recipe.arrays.get(name, array) for name, array in plain.items()}
+    )
 
 
 def fitted(finding: Finding, catalog: Catalog) -> Finding:
@@ -45,11 +54,12 @@ def fitted(finding: Finding, catalog: Catalog) -> Finding:
             raise HarnessError(f"{call.target} has another signature: {'; '.join(changes)}")
         if recipe.dims.keys() != space.dims.keys() or recipe.options.keys() != {*space.choices, *space.seeds}:
             raise HarnessError(f"{call.target} has another signature: its dims were {', '.join(recipe.dims)}")
-        # Buffers and gradients belong to a kernel, and may have come or gone since.
-        plain = plain_recipe(space, recipe.dtype, recipe.dims).arrays
-        arrays = {name: recipe.arrays.get(name, array) for name, array in plain.items()}
+        arrays = with_todays_arrays(recipe, space).arrays
         if profile.backend == "jax":  # the values are in the literals; the strides mean nothing to it
-            arrays = {name: attrs.evolve(array, layout=plain[name].layout) for name, array in arrays.items()}
+            arrays = {
+                name: attrs.evolve(array, layout=space.slots[name].layouts[0])
+                for name, array in arrays.items()
+            }
         case = call.case.with_recipe(arrays=arrays)
         if finding.symptom == "baseline":  # that check takes only inputs that it knows to be random
             case = attrs.evolve(case, literals={})

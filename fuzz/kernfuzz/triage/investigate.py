@@ -81,6 +81,7 @@ class Investigation:
     timeout: float | None = None  # in place of the worker's
     others: Sequence[Trigger] = ()  # of findings that the case must not slip into while it shrinks
     suspects: Mapping[str, Space] = attrs.field(factory=dict)  # other targets that it can be handed to
+    shrinks: bool = True
     _experiments: Experiments = attrs.field(init=False)
     _screened: bool = attrs.field(init=False, default=False)
     _reproduced: bool = attrs.field(init=False, default=False)
@@ -224,7 +225,8 @@ class Investigation:
             return call.case
 
         search = self._search = self._search or self._new_search(original)
-        if not self._shrunk and not original.victim.case.raises:  # such a case is its own specification
+        # A case that must raise is its own specification.
+        if self.shrinks and not self._shrunk and not original.victim.case.raises:
             steady = not original.fresh and original.rate is None
             reduce(search, frozen if steady and self.failure.kind not in (Kind.HANG, Kind.RACE) else None)
         self._shrunk, accepted = True, search.accepted

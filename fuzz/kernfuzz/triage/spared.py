@@ -5,58 +5,78 @@ failure meets those, and shrinking may give it the values, so a known finding wo
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import attrs
 
-from kernfuzz.data.finding import Finding
+from kernfuzz.data.finding import Finding, Spared
 from kernfuzz.data.needs import Trigger
-from kernfuzz.data.recipe import Call, Case, Recipe
-from kernfuzz.data.verdict import Kind, Outcome, Verdict
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import Failure, Kind, Outcome
 from kernfuzz.generate.space import Space
+from kernfuzz.triage.capture import freeze
+from kernfuzz.triage.fitting import with_todays_arrays
 from kernfuzz.triage.probe import Probe
+from kernfuzz.triage.rerun import rerun
 from kernfuzz.triage.variations import with_plain_values
 from kernfuzz.workers.worker import Worker
 
 KEPT, TRIED = 4, 8
 # A case that passes by less than this may fail by the same fault on another processor.
 CLEAR_RATIO = 0.5
+# It must fail so many times running. A fault that comes and goes is a finding of its own.
+RUNS = 8
 # The others depend on what memory holds, or on timing, so a pass may be luck.
 _OF_THE_INPUTS = (Kind.MISMATCH, Kind.NONFINITE, Kind.GRADIENT, Kind.EXCEPTION)
+SPREAD = "that fault has spread, or there is a second; this is not shrunk, as it would become the known case"
 
 
-def spared_cases(probe: Probe, trigger: Trigger, kind: Kind) -> list[Recipe]:
+def spared_cases(probe: Probe, trigger: Trigger, kind: Kind) -> list[Spared]:
     """The latest shapes at which the probe saw a pass that its recipe does not explain."""
     if probe.marginal or not probe.cheap or kind not in _OF_THE_INPUTS:
         return []
     alike = {repr(recipe.dims): recipe for recipe in probe.passed if trigger.met_by(recipe)}
-    spared, space = list[Recipe](), probe.space
+    spared, space, experiments = list[Spared](), probe.space, probe.experiments
     for recipe in itertools.islice(reversed(alike.values()), TRIED):
         case = Case(recipe)
         for name in (name for name, slot in space.slots.items() if slot.patterns and not slot.indexing):
             case = with_plain_values(case, space, name)  # shrinking leaves zeros, on which most faults pass
-        if len(spared) < KEPT and probe.fails(case) is False:
-            last = probe.experiments.last
-            spared += [case.recipe] if last.outcome is Outcome.PASSED and last.ratio <= CLEAR_RATIO else []
+        passes = len(spared) < KEPT and probe.fails(case) is False
+        if passes and experiments.last.outcome is Outcome.PASSED and experiments.last.ratio <= CLEAR_RATIO:
+            digests = experiments.worker.request(freeze, Call(probe.reproducer.victim.target, case))[1]
+            spared.append(Spared(case.recipe, digests))
     return spared
 
 
-def spread_of(
-    worker: Worker, finding: Finding, space: Space, saved: Sequence[Finding]
-) -> tuple[Call, Verdict] | None:
-    """A case that a known finding spared, and that now fails as it does, unless that is known too."""
-    accepted = (each.victim.case.recipe for each in saved if each.known is not None)
-    if finding.known is None or any(recipe in finding.spared for recipe in accepted):
-        return None
-    for recipe in finding.spared:
-        if recipe.arrays.keys() == space.slots.keys() and not space.objection(recipe):
-            call = Call(finding.target, Case(recipe))
-            verdict = worker.run([call])[0]
-            # On another device the known fault itself may reach further.
-            if verdict.failure and verdict.shows(finding.symptom) and verdict.where == finding.where:
-                message = f"a case that passed beside the known {finding.id} now fails"
-                verdict.failure = attrs.evolve(
-                    verdict.failure, message=f"{message}: {verdict.failure.message}"
-                )
-                return call, verdict
+def _failing(worker: Worker, finding: Finding, space: Space) -> tuple[Call, Failure] | None:
+    for spared in finding.spared:
+        if space.objection(spared.recipe):
+            continue
+        call = Call(finding.target, Case(with_todays_arrays(spared.recipe, space)))
+        first = worker.run([call])[0]
+        # On another device the known fault itself may reach further.
+        if first.failure and first.shows(finding.symptom) and first.where == finding.where:
+            steady = all(verdict.shows(finding.symptom) for verdict in worker.run([call] * (RUNS - 1)))
+            now = worker.request(freeze, call)[1]
+            if steady and all(now.get(name, digest) == digest for name, digest in spared.digests.items()):
+                return call, first.failure
     return None
+
+
+def _answers_for(worker: Worker, other: Finding, call: Call, space: Space) -> bool:
+    fits = len(other.calls) == 1 and any(trigger.met_by(call.case.recipe) for trigger in other.triggers)
+    return fits and rerun(worker, other)[-1].shows(other.symptom) and not _failing(worker, other, space)
+
+
+def spread_of(
+    worker: Worker, known: Finding, space: Space, saved: Iterable[Finding]
+) -> tuple[Call, Failure] | None:
+    """A case that a known finding spared, that now fails as it does, and that no other known one explains."""
+    if known.known is None or (failing := _failing(worker, known, space)) is None:
+        return None
+    call, failure = failing
+    others = (each for each in saved if each.known is not None and each.id != known.id)
+    if any(each.symptom == known.symptom and _answers_for(worker, each, call, space) for each in others):
+        return None
+    message = f"a case that passed beside the known {known.id} now fails: {failure.message}"
+    return call, attrs.evolve(failure, message=message)
