@@ -110,7 +110,7 @@ INFERRED = {
         (normal(9), torch.tensor([5, 1, 3])),
         [
             "Tensor(X_0)",
-            "Offsets(segments=COUNTS_0, total=X_0)",
+            "Offsets(segments=COUNTS_0, total=X_0, min_length=1)",
             STEPS.format("counts_offsets"),
         ],
     ),
@@ -197,6 +197,16 @@ def test_the_inputs_are_inferred_and_the_printed_declaration_gives_the_same(
     assert [p.calls[-1].case.recipe for p in first.examples] == [
         p.calls[-1].case.recipe for p in second.examples
     ]
+
+
+@pytest.mark.parametrize(("sizes", "listed"), [([2, 1, 1], True), ([2, 0, 1], False)])
+def test_empty_groups_are_drawn_or_listed_as_not_examined(sizes, listed):
+    def scaled(x, rows_per_expert):
+        return x.cumsum(0)[rows_per_expert.cumsum(0) - 1]
+
+    target = paired(scaled, (normal(sum(sizes)), torch.tensor(sizes)))
+    assert target.inputs["rows_per_expert_offsets"].min_length == listed
+    assert any("an empty segment" in gap for gap in target.paired.gaps) == listed
 
 
 def test_a_dim_starts_and_steps_as_the_reference_needs():

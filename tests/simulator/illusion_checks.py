@@ -23,6 +23,7 @@ def on_gpu(*shape, **options):
 
 ON_GPU = {
     "factory": lambda: torch.empty(3, device="cuda"),
+    "by keyword": lambda: torch.tensor(data=on_gpu(2)),
     "numbered": lambda: torch.arange(3, device=0),
     "empty": lambda: torch.zeros(0, device=GPU),
     "list": lambda: torch.tensor([1.0], device="cuda"),
@@ -317,7 +318,7 @@ def test_opcheck_traces_an_op_whose_kernel_sees_the_device():
         assert x.is_cuda
         return 2 * x
 
-    twice.register_fake(lambda x: torch.empty_like(x))
+    twice.register_fake(lambda x: torch.empty(x.shape, device=x.device))
     twice.register_autograd(lambda context, gradient: twice(gradient))
     assert set(torch.library.opcheck(twice, (on_gpu(4, requires_grad=True),)).values()) == {"SUCCESS"}
 
@@ -329,15 +330,21 @@ def complain(text):
 @pytest.mark.parametrize(
     ("action", "excused"),
     [
-        (lambda: complain("Triton and CUDA results differ"), False),
+        (lambda: complain("the result differs from the CUDA version"), False),
         (lambda: complain("the result does not match cuBLAS"), False),
         (lambda: torch.cuda.synchronise(), False),
+        (lambda: {}["cuda"], False),
         (lambda: torch.zeros(1, device="CUDA"), False),
         (lambda: complain("CUDA version mismatch"), True),
         (lambda: torch._C._scatter_that_a_gpu_has, True),
     ],
 )
 def test_naming_cuda_excuses_no_wrong_result_and_no_slip(action, excused):
-    with pytest.raises((RuntimeError, AttributeError)) as raised:
+    with pytest.raises((RuntimeError, AttributeError, KeyError)) as raised:
         action()
     assert bool(illusion.excuse(raised.value)) == excused
+
+
+def test_a_tensor_with_no_mark_keeps_its_claim():
+    assert torch.zeros(2, out=torch.FloatTensor(2)).is_cuda
+    assert torch.func.functionalize(lambda x: x * x.is_cuda)(on_gpu(2)).all()

@@ -182,5 +182,9 @@ def test_a_known_fault_of_particular_values_does_not_answer_for_cases_that_it_sp
         assert (
             each.code == 1 and f"a case that passed beside the known {known['id']} now fails" in each.output
         )
-    kernfuzz("corpus", "known", run.finding("kernel")["id"], "--reason", "it has spread")
-    assert [case["status"] for case in kernfuzz("replay", "kernels.py").json["cases"]] == ["known"] * 2
+    first, *rest = run.target("kernel")["findings"]
+    for accepted, status in (([first], "failed"), (rest, "known")):
+        for finding in accepted:
+            kernfuzz("corpus", "known", finding["id"], "--reason", "it has spread")
+        cases = kernfuzz("replay", "kernels.py").json["cases"]
+        assert next(case["status"] for case in cases if case["id"] == known["id"]) == status

@@ -10,7 +10,7 @@ from kernfuzz.corpus.store import Corpus
 from kernfuzz.data.events import Emit, Found, Problem, Sighting
 from kernfuzz.data.finding import Explanation, Finding
 from kernfuzz.data.needs import Trigger
-from kernfuzz.data.recipe import Recipe
+from kernfuzz.data.recipe import Call, Recipe
 from kernfuzz.data.verdict import CRASH, EXHAUSTS_MEMORY, HANG, Failure, Kind
 from kernfuzz.errors import HarnessError
 from kernfuzz.generate.profile import Profile
@@ -162,10 +162,14 @@ class Findings:
         return self._add(finding, number)
 
     def spread(self, worker: Worker, known: Finding, number: int) -> Sighting | None:
-        """Save a case that a known finding spared, if it now fails. Shrunk, it would become that finding."""
-        if (spread := spread_of(worker, known, self.profile.space, self.saved)) is None:
-            return None
-        call, failure = spread
+        """Save the cases that a known finding spared, if they now fail. Shrunk, they would become it."""
+        spread = spread_of(worker, known, self.profile.space, self.saved)
+        sightings = [self._unshrunk(worker, known, call, failure, number) for call, failure in spread]
+        return sightings[0] if sightings else None
+
+    def _unshrunk(
+        self, worker: Worker, known: Finding, call: Call, failure: Failure, number: int
+    ) -> Sighting:
         finding = capture(worker, self.profile, [call], failure, known.where)
         trigger = Trigger(known.triggers[0].needs, [], list(failure.outputs), confirmed=[])
         finding = attrs.evolve(

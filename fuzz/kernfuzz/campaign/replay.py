@@ -208,7 +208,7 @@ def _replayed(
         profile = catalog.profiles[finding.target]
         others = saved_findings(corpus, profile, lambda problem: None)
         if spread := spread_of(worker, finding, profile.space, others):
-            status, detail = FAILED, spread[1].message
+            status, detail = FAILED, spread[0][1].message
     if finding.victim.case.recipe.vast and last.outcome is Outcome.PASSED and last.where != SIMULATED:
         return _skipped(
             case, f"only the simulator runs its vast array, and this is {last.where}", unguarded=False

@@ -14,7 +14,9 @@ from kernfuzz.backends.references import Framework, Inputs
 # More integers that differ than a trial has use for.
 DISTINCT = 4096
 # What the sizes of groups are called, as of the rows that each expert gets.
-_GROUP_SIZES = re.compile("(^|_)(size|count|split)s?$|_per_")
+_GROUP_SIZES = re.compile("(size|count|split)s?($|_)|_per_")
+# As many rows as groups is mostly chance, unless the name also has one of these.
+_GROUPS = re.compile("group|expert")
 
 
 class Axis(NamedTuple):
@@ -148,7 +150,7 @@ class Probe:
                 axis for axis in sizes_in(self.example) if axis.position is not None and axis.input != name
             ]
             axes = [a for a in axes if all(sizes_in(each)[a] == each[name].sum() for each in examples)]
-            is_named = _GROUP_SIZES.search(name) and value.sum() != len(value)
+            is_named = _GROUP_SIZES.search(name) and (value.sum() != len(value) or _GROUPS.search(name))
             if axes and (self._insists_on_the_sum(name) or (is_named and axes[0].position == 0)):
                 sums[name] = axes[0]
         return attrs.evolve(self, sums=sums)

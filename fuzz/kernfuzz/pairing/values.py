@@ -200,14 +200,9 @@ def _derived(source: str) -> Derived:
 def _group_sizes(dims: Dims, name: str, examples: Sequence[Inputs]) -> dict[str, AnyInput]:
     """Sizes that add up to a dim are the steps of offsets, which neither function is given."""
     offsets, total = offsets_name(name), dims.sizes[dims.search.probe.sums[name]]
-    probe, sizes = dims.search.probe, examples[0][name]
-    emptied = {**probe.example, name: np.array([*[0] * (len(sizes) - 1), sizes.sum()], sizes.dtype)}
-    takes_empty = not probe.rejection(emptied) and _is_finite(
-        probe.framework.run(probe.reference, emptied).result
-    )
-    least = int(all(each[name].all() for each in examples) and not takes_empty)
+    least, dtype = int(all(each[name].all() for each in examples)), examples[0][name].dtype.name
     return {
-        offsets: Offsets(dims.sizes[Axis(name, 0)], total, sizes.dtype.name, min_length=least),
+        offsets: Offsets(dims.sizes[Axis(name, 0)], total, dtype, min_length=least),
         name: _derived(f"lambda {offsets}: {offsets}[1:] - {offsets}[:-1]"),
     }
 
@@ -248,7 +243,7 @@ def kept_range(dims: Dims, name: str, spec: AnyInput) -> str | None:
         larger = (own | group.at(own[group.first] + group.step) for group in search.groups)
         if any(_takes(dims, name, spec.below, sizes) for sizes in (own, *larger)):
             return f"{name} above {spec.below - 1}: kf.pair kept the range of the example"
-    if isinstance(spec, Offsets) and spec.min_length and name in dims.search.probe.totals:
+    if isinstance(spec, Offsets) and spec.min_length:
         return f"an empty segment in {name}: no example has one"
     if not isinstance(spec, Tensor) or spec.dtype is None or is_float(spec.dtype) or spec.low is None:
         return None

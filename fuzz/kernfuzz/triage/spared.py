@@ -5,7 +5,7 @@ failure meets those, and shrinking may give it the values, so a known finding wo
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -48,7 +48,7 @@ def spared_cases(probe: Probe, trigger: Trigger, kind: Kind) -> list[Spared]:
     return spared
 
 
-def _failing(worker: Worker, finding: Finding, space: Space) -> tuple[Call, Failure] | None:
+def _failing(worker: Worker, finding: Finding, space: Space) -> Iterator[tuple[Call, Failure]]:
     for spared in finding.spared:
         if space.objection(spared.recipe):
             continue
@@ -59,24 +59,26 @@ def _failing(worker: Worker, finding: Finding, space: Space) -> tuple[Call, Fail
             steady = all(verdict.shows(finding.symptom) for verdict in worker.run([call] * (RUNS - 1)))
             now = worker.request(freeze, call)[1]
             if steady and all(now.get(name, digest) == digest for name, digest in spared.digests.items()):
-                return call, first.failure
-    return None
+                yield call, first.failure
 
 
 def _answers_for(worker: Worker, other: Finding, call: Call, space: Space) -> bool:
+    if SPREAD in other.explanation.lines:  # its needs are borrowed, so it stands for its own case alone
+        return with_todays_arrays(other.victim.case.recipe, space) == call.case.recipe
     fits = len(other.calls) == 1 and any(trigger.met_by(call.case.recipe) for trigger in other.triggers)
-    return fits and rerun(worker, other)[-1].shows(other.symptom) and not _failing(worker, other, space)
+    return fits and rerun(worker, other)[-1].shows(other.symptom) and not any(_failing(worker, other, space))
 
 
 def spread_of(
     worker: Worker, known: Finding, space: Space, saved: Iterable[Finding]
-) -> tuple[Call, Failure] | None:
-    """A case that a known finding spared, that now fails as it does, and that no other known one explains."""
-    if known.known is None or (failing := _failing(worker, known, space)) is None:
-        return None
-    call, failure = failing
-    others = (each for each in saved if each.known is not None and each.id != known.id)
-    if any(each.symptom == known.symptom and _answers_for(worker, each, call, space) for each in others):
-        return None
-    message = f"a case that passed beside the known {known.id} now fails: {failure.message}"
-    return call, attrs.evolve(failure, message=message)
+) -> list[tuple[Call, Failure]]:
+    """The cases that a known finding spared, that now fail as it does, and that no other one explains."""
+    if known.known is None or not (failing := list(_failing(worker, known, space))):
+        return []
+    others = [each for each in saved if each.known is not None and each.symptom == known.symptom]
+    lead = f"a case that passed beside the known {known.id} now fails"
+    return [
+        (call, attrs.evolve(failure, message=f"{lead}: {failure.message}"))
+        for call, failure in failing
+        if not any(each.id != known.id and _answers_for(worker, each, call, space) for each in others)
+    ]

@@ -28,7 +28,8 @@ _CPU_LACKS = re.compile(
 _WANTS_CUDA = re.compile(r"cuda(?!:\d)|nvcc|nvml|nvidia|nccl|cublas|cudnn|cusparse", re.IGNORECASE)
 # These name CUDA too: as what a result was compared with, or in a slip.
 _COMPARES = re.compile(
-    r"^(?!.*version).*\b(differs?|mismatch|not match|not close|incorrect|wrong)\b", re.IGNORECASE
+    r"^(?!.*(nvcc|\bversion.*mismatch)).*\b(differs?\b|mismatch|not match|not close|incorrect|wrong)",
+    re.IGNORECASE,
 )
 _MISSPELT = re.compile(r"module 'torch.cuda' has no|'Tensor' object has no|at start of device string")
 _LACKS_DRIVER = re.compile(r"libcuda|not compiled with CUDA")
@@ -81,7 +82,8 @@ def skip_if_the_cpu_lacks_it(error: BaseException, op: str) -> None:
 def excuse(error: BaseException) -> str | None:
     """Why an error that ended a program is no fault of the program, if it only needed a real GPU."""
     # A check in Python sees the device that it asks for, so where one fails, it would on a GPU too.
-    pattern = _LACKS_DRIVER if isinstance(error, AssertionError | ValueError | TypeError) else _WANTS_CUDA
+    is_check = isinstance(error, AssertionError | ValueError | TypeError | LookupError)
+    pattern = _LACKS_DRIVER if is_check else _WANTS_CUDA
     # Our streams, events, properties and driver have only the common attributes, and torch._C the host's.
     owners = (f"{__package__}.torch", f"{__package__}.triton")
     ours = isinstance(error, AttributeError) and (

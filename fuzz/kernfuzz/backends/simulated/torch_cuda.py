@@ -3,7 +3,6 @@
 Work is done by the time that a call returns, so streams and events have nothing to wait for.
 """
 
-import collections
 import contextlib
 import functools
 import inspect
@@ -157,13 +156,11 @@ def _reset_peak() -> None:
 
 
 def _statistics() -> dict[str, int]:
-    """What only a caching allocator counts is 0."""
-    counted = {
+    return {"num_ooms": 0, "num_alloc_retries": 0} | {
         f"{kind}_bytes.all.{when}": size
         for kind in ("allocated", "reserved", "active", "requested")
         for when, size in (("current", usage.now), ("peak", usage.peak))
     }
-    return collections.defaultdict(int, counted, num_ooms=0, num_alloc_retries=0)
 
 
 _free_and_total = _about_the_gpu(lambda: (max(gpu.MEMORY_BYTES - usage.now, 0), gpu.MEMORY_BYTES))
@@ -225,6 +222,7 @@ _CUDA: dict[str, Any] = {
     "set_per_process_memory_fraction": _nothing,
     "set_sync_debug_mode": _nothing,
     "ipc_collect": _nothing,
+    "memory_summary": _not_modelled("the caching allocator"),
     "graph": _not_modelled("CUDA graphs"),
     "make_graphed_callables": _not_modelled("CUDA graphs"),
 }

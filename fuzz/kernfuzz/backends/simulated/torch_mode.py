@@ -47,9 +47,13 @@ def named_place(device: Any) -> Place | None:
     return {"cuda": Place.GPU, "cpu": Place.HOST}.get(device.type)
 
 
+def _is_traced(tensor: Any) -> bool:
+    """A tracer makes its own tensors on the device of such a one, and autograd aborts on a GPU's."""
+    return torch._is_functional_tensor(tensor) and not torch._C._are_functorch_transforms_active()
+
+
 def claims_gpu(tensor: Any) -> bool:
-    """A tracer makes its own tensors on the device of a functional one, and autograd aborts on a GPU's."""
-    return place_of(tensor).claims_gpu and tensor.is_cpu and not torch._is_functional_tensor(tensor)
+    return place_of(tensor).claims_gpu and tensor.is_cpu and not _is_traced(tensor)
 
 
 def _device_of(tensor: Any) -> Any:
@@ -200,8 +204,8 @@ def _gradients(differentiate: _Function, outputs: Any, inputs: Any, *args: Any, 
 @rule(*(getattr(torch, name) for name in _FACTORIES.split()))
 def _factory(make: _Function, *args: Any, **options: Any) -> Any:
     """A size or a value may be a scalar on the GPU. That does not put the result there."""
-    copies = make is torch.tensor and args and isinstance(args[0], _Tensor)
-    if options.get("device") is None and not copies:
+    source = (args[0] if args else options.get("data")) if make is torch.tensor else options.get("out")
+    if options.get("device") is None and not isinstance(source, _Tensor):
         options["device"] = torch.utils._device.CURRENT_DEVICE or HOST
     return served(make, args, options)
 

@@ -72,6 +72,7 @@ def _read(holder: Any) -> Place:
 
 def _write(holder: Any, place: Place) -> None:
     size = holder.nbytes() if isinstance(holder, torch.UntypedStorage) else 0
+    size = size if type(size) is int else 0  # a tracer's is a symbol
     setattr(holder, _MARK, _Allocation(size) if place is Place.GPU else place)
 
 
