@@ -119,6 +119,11 @@ INFERRED = {
         (normal(9, 4), torch.tensor([5, 1, 3])),
         ["Tensor(TABLE_0, TABLE_1)", "Indices(COUNTRY_0, below=TABLE_0)"],
     ),
+    "integers up to the end of their dtype": (
+        lambda x: x ^ 1,
+        (np.uint32([0, 2**32 - 1, 9]),),
+        ["Tensor(X_0, dtype='uint32', low=0, high=4294967295)"],
+    ),
     "labels with a sentinel": (
         lambda x, y: F.cross_entropy(x, y),
         (normal(4, 4), torch.tensor([0, -100, 3, 1])),

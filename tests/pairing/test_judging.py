@@ -110,6 +110,15 @@ def test_only_the_faulty_twin_fails(reference, example, right, wrong):
     assert outcomes(wrong, reference, example)["mismatch"]
 
 
+def test_a_search_of_unsorted_bounds_is_discarded():
+    def search(x, bounds, **side):
+        return torch.bucketize(x.contiguous(), bounds.contiguous(), **side)
+
+    example = (torch.ones(5), torch.arange(3.0))
+    assert set(outcomes(search, search, example)) == {"passed", "discarded"}
+    assert outcomes(lambda x, bounds: search(x, bounds, right=True), search, example)["mismatch"]
+
+
 def test_a_jax_reference_gets_indices_in_range(capsys):
     example = (jnp.ones((10, 4)), jnp.array([0, 2, 1]))
     options = {"cases": 4, "dims": {"table_0": 12, "table_1": 4, "rows_0": 3}}

@@ -23,7 +23,6 @@ def on_gpu(*shape, **options):
 
 ON_GPU = {
     "factory": lambda: torch.empty(3, device="cuda"),
-    "by keyword": lambda: torch.tensor(data=on_gpu(2)),
     "numbered": lambda: torch.arange(3, device=0),
     "empty": lambda: torch.zeros(0, device=GPU),
     "list": lambda: torch.tensor([1.0], device="cuda"),

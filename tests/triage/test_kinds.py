@@ -108,6 +108,7 @@ def bad_flags(x, start=np.empty):
 
 target(positive)(bad_flags)
 target(positive, name="good_flags")(lambda x: bad_flags(x, np.ones))
+target(positive, name="bad_bits")(lambda x: np.empty(len(x), np.int32) & (x > 0))
 
 @target()
 def bad_empty(x):
@@ -209,6 +210,7 @@ FAULTS = {
     "bad_first_call": ("stale-state", 1),
     "bad_ring": ("stale-state", 1),
     "bad_flags": ("uninitialized", 1),
+    "bad_bits": ("uninitialized", 1),
     "bad_empty": ("uninitialized", 1),
     "bad_empty_maximum": ("uninitialized", 1),
     "bad_unwritten_buffer": ("uninitialized", 65),

@@ -58,7 +58,7 @@ class Judge:
         if case.recipe.overlooked:
             verdict.spoiled |= _has_breached(call)
         verdict.seconds = call.seconds
-        if any(got.dtype.kind == "b" for got in call.outputs.values()):
+        if any(got.dtype.kind in "biu" for got in call.outputs.values()):
             verdict.has_flags = True
         return verdict
 

@@ -61,7 +61,8 @@ class Runner(Caller):
         except Skip as reason:
             return Verdict(Outcome.SKIPPED, str(reason))
         except Discard as discard:
-            return Verdict(Outcome.DISCARDED, user_line(discard) or str(discard))
+            implied = str(discard).startswith("implied")  # there is no kf.assume to point at
+            return Verdict(Outcome.DISCARDED, (not implied and user_line(discard)) or str(discard))
         except HarnessError as error:
             return Verdict(Outcome.BROKEN, str(error))
         except Exception as error:

@@ -120,7 +120,7 @@ class Verdict:
     thread_risk: ThreadRisk = ThreadRisk.LOW  # the greatest of its Triton launches
     limits: frozenset[str] = frozenset()  # what this way of running cannot show
     tuned: frozenset[Tuned] = frozenset()
-    has_flags: bool = False  # an output is boolean
+    has_flags: bool = False  # an output holds booleans or integers, which may be flags too
     vast: bool = False  # a simulated launch was given the case's vast array, and no dense copy of it
     warnings: tuple[str, ...] = ()  # the simulator's, each the same sentence in every case
     trace: Trace | None = None  # if a kernel was simulated

@@ -1,4 +1,4 @@
-"""What only a kernel's own calls reveal that it has: autotune configurations; boolean outputs; a
+"""What only a kernel's own calls reveal that it has: autotune configurations; outputs of flags; a
 simulator's schedules, vast arrays and runs thread by thread.
 
 They are laid over the sampler's steps, from a stream of their own, so a seed draws the same sizes and values
@@ -30,7 +30,7 @@ FIRST_VAST_EVERY, VAST_EVERY, FIRST_VAST_CASES = 6, 48, 12
 THREADS_EVERY, IN_PLACE_EVERY, FIRST_IN_PLACE_CASES = 96, 4, 16
 # Where the risk is low, the gap between such cases doubles, up to this many times.
 LOW_RISK_DOUBLINGS = 3
-# As a boolean, every other poison is True. So with such an output, one case in so many has zeros instead.
+# Every other poison is odd, and so a flag that is set. With such an output, one case in so many has zeros.
 ZEROS_EVERY = 3
 
 

@@ -63,7 +63,7 @@ def _bounds(dims: Dims, name: str, values: np.ndarray) -> dict[str, Any]:
 
 def _takes(dims: Dims, name: str, index: int, sizes: Sizes) -> bool:
     inputs = dims.search.probe.inputs(sizes)
-    inputs[name].flat[-1] = index
+    inputs[name].flat[-1] = min(index, np.iinfo(inputs[name].dtype).max)
     return dims.search.probe.rejection(inputs) is None
 
 

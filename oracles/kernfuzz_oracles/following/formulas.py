@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import Discard
 from ..graph.ball import radius_of
 from ..graph.node import current
 from ..graph.rules import JUMP, REACH
@@ -113,6 +114,10 @@ def _cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: int | None = 
 @follows(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     bounds, needles = ball_of(lift_float(a)), ball_of(lift_float(v))
+    if (bounds.value[1:] < bounds.value[:-1]).any():  # the answer then depends on the order of the search
+        raise Discard(
+            'implied, as the truth searches bounds that are not sorted: see kf.Input(values="ascending")'
+        )
     first, last = (
         np.searchsorted(
             np.sort(bounds.value - reach * radius_of(bounds)),
