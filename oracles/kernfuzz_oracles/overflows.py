@@ -123,9 +123,10 @@ class Overflows:
         }
         lost = {node: np.isinf(radius) for node, radius in radii.items() if radius is not None}
         if rules.compute.largest < rules.limit:
-            # That includes a broadcast operand's, before it is summed.
-            forward = set(self.forward.nodes)
-            for terms in (node.args[0] for node in self.results.nodes if node.op == "sum"):
+            # That includes a broadcast operand's before it is summed, and the slope of a function.
+            forward, nodes = set(self.forward.nodes), self.results.nodes
+            slopes = [node for node in nodes if node.op == "function"]
+            for terms in slopes + [node.args[0] for node in nodes if node.op == "sum"]:
                 if terms not in forward:
                     lost[terms] = lost.get(terms, False) | (abs(terms.value) > rules.compute.largest / 2)
         return self._reached(lost, chunked=True)

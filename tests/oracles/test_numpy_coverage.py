@@ -243,6 +243,9 @@ np.linalg.inv(x[:, :4] + 4 * np.eye(4)); np.linalg.solve(x[:, :4] + 4 * np.eye(4
 np.linalg.solve(x[:, :4] + 4 * np.eye(4), y[:, 0]); np.linalg.matrix_power(x[:, :4] + 4 * np.eye(4), -3)
 np.linalg.solve(np.stack([x[:, :4], y[:, :4]]) + 4 * np.eye(4), x); scipy.linalg.inv(x[:, 1:] + 4 * np.eye(4))
 scipy.linalg.solve_triangular(x[:, :4], y, lower=True, unit_diagonal=True)
+np.linalg.det(x[:, :4]); np.linalg.slogdet(y[:, :4]).logabsdet; np.linalg.cholesky(x @ x.T + np.eye(4))
+scipy.linalg.cho_solve(scipy.linalg.cho_factor(x @ x.T + np.eye(4)), y); scipy.linalg.det(y[:, :4])
+scipy.special.gammaln(x * 9); scipy.special.digamma(x * 9); scipy.special.betaln(abs(x), abs(y))
 scipy.linalg.solve_triangular(x[:, :4] + 4 * np.eye(4), y, trans="T")
 ((x + 1j * y) * np.exp(1j * np.arange(1, 6) / 7)).imag; abs(x + 1j * y); np.angle((x - 2j) / (y + 1j))
 (x[:, :4].astype(np.float64).view(np.complex128) * np.exp(0.3j)).view(np.float64)
@@ -315,5 +318,6 @@ def test_the_gradient_is_the_slope_of_the_truth(name):
         )
         slope = ((above - below) * grad_out).sum() / 2
         assert (gradient.value * step).sum() == pytest.approx(slope, rel=1e-4, abs=1e-13)
-        share = 1e-6 if "float32" in name else 1e-9  # a gradient may be rounded where its value is
+        # A gradient may be rounded where its value is, and digamma's has float32's series in torch.
+        share = 1e-6 if "float32" in name or "digamma" in name else 1e-9
         assert gradient.radius is None or (gradient.radius <= share * (1 + abs(gradient.value))).all()

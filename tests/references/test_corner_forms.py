@@ -93,5 +93,7 @@ def test_a_gradient_may_be_rounded_only_where_the_reference_narrows(cast, wrong)
 
 
 def test_an_op_that_torch_cannot_spell_is_refused_by_its_own_name():
-    with pytest.raises(oracles.Unfollowable, match="aten::mvlgamma"):
-        oracles.evaluate(kf.from_torch(lambda x: x.mvlgamma(2)), {"x": np.full(3, 4.0)}, dtype="float32")
+    with pytest.raises(oracles.Unfollowable, match="aten::special_log_ndtr"):
+        oracles.evaluate(
+            kf.from_torch(lambda x: torch.special.log_ndtr(x)), {"x": np.full(3, 4.0)}, dtype="float32"
+        )

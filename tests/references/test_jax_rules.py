@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import ad_checkpoint, lax, nn
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cholesky, solve_triangular
 
 import kernfuzz as kf
 from kernfuzz.backends.jax_truth.table import RULES
@@ -27,6 +27,7 @@ def functions(x, y, **_):
     of_any = (lax.exp, lax.exp2, lax.expm1, lax.logistic, lax.erf, lax.erfc, lax.sin, lax.cos, lax.atan)
     of_any += (lax.sinh, lax.cosh, lax.tanh, lax.asinh, lax.cbrt, lax.square, lax.neg, lax.abs)
     of_fractions = (lax.sqrt, lax.rsqrt, lax.log, lax.log1p, lax.tan, lax.asin, lax.acos, lax.atanh)
+    of_fractions += (lax.lgamma, lax.digamma)
     of_two = (lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.atan2, lax.max, lax.min, jnp.logaddexp)
     return [
         jnp.stack([f(x) for f in of_any] + [f(y) for f in of_fractions] + [f(x, y) for f in of_two]),
@@ -127,6 +128,8 @@ def products(x, y, image, **_):
         solve_triangular(square, y, trans=1, unit_diagonal=True),
         solve(square, y.T, left_side=False, lower=True),
         solve(square, y.T, left_side=False, transpose_a=True),
+        *(jnp.linalg.solve(x[:, :4], y), jnp.linalg.det(x[:, :4]), *jnp.linalg.slogdet(x[:, 2:])),
+        cholesky(y[:, :4] + 3 * jnp.eye(4)),
         lax.ragged_dot(x.T, image[:, :, 0], jnp.array([2, 3], jnp.int32)),
     ]
 

@@ -14,6 +14,7 @@ from ..graph.node import Node
 from ..primitives import branches, functions, sums
 from ..primitives.arithmetic import add, divide, multiply, negative, reciprocal, square, subtract
 from ..primitives.functions import SMOOTH
+from ..primitives.gamma import DIGAMMA, LOG_GAMMA
 from ..primitives.leaves import as_float, constant, fixed, number
 from ..readings.bound import ball_of
 from .angles import as_held
@@ -96,6 +97,10 @@ STEPS: dict[str, Step] = {
     "rad2deg": _times(180 / math.pi),
     "degrees": _times(180 / math.pi),
     "ndtr": _ndtr,
+    "gammaln": LOG_GAMMA,
+    "lgamma": LOG_GAMMA,
+    "psi": DIGAMMA,
+    "betaln": lambda x, y: subtract(add(LOG_GAMMA(x), LOG_GAMMA(y)), LOG_GAMMA(add(x, y))),
     "logit": lambda x: _log(divide(x, subtract(number(1), x))),
     "expit": lambda x: functions.times_sigmoid(number(1), x),
     "silu": lambda x: functions.times_sigmoid(x, x),
@@ -146,7 +151,8 @@ def apply_discrete(function: np.ufunc, value: Any, operands: Sequence[Node]) -> 
     radius = spread_to(sum(map(radius_of, balls), np.float64(0)), value.shape)
     if function is np.multiply:
         x, y = (abs(ball.value.astype(np.float64)) + 2 * radius_of(ball) for ball in balls)
-        radius = np.nan_to_num(x * radius_of(balls[1]) + y * radius_of(balls[0]), nan=0, posinf=np.inf)
+        parts = (x * radius_of(balls[1]), y * radius_of(balls[0]))
+        radius = sum(np.nan_to_num(part, nan=0, posinf=np.inf) for part in parts)
     elif function.__name__ not in _CONTRACTIONS:
         radius = np.where(radius > 0, np.inf, 0.0)
     return fixed(value, radius)

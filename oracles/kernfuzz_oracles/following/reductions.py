@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..graph.ball import Ball, radius_of, widen
 from ..graph.node import Node, current
-from ..graph.rules import Rules
+from ..graph.rules import HEADROOM, Rules, underflow
 from ..primitives import branches, functions, ordering, sums
 from ..primitives.leaves import adjust, fixed
 from ..readings import regrouping
@@ -123,12 +123,22 @@ def _tree(ufunc: np.ufunc, array: Any) -> Any:
 
 
 def _in_any_order(product: Tracked, factors: Tracked, multiply: Callable[[Any], Any]) -> Tracked:
-    terms = factors.read().value
+    terms, values = factors.read().value, product.read().value
 
     def bound(rules: Rules, ball: Ball) -> Ball:
         return regrouping.in_any_order(rules, ball, *map(multiply, regrouping.extremes_of(abs(terms))))
 
-    return Tracked(adjust(product.read(), bound))
+    def from_product(rules: Rules, grad: Ball) -> Ball:
+        """A backward pass may divide gradient · product by each factor, though that has left the range."""
+        if not (divides := multiply(terms != 0) * (grad.value != 0) > 0).any():
+            return grad
+        size, lowest = abs(grad.value), multiply(np.minimum(abs(terms), 1.0))
+        stored = abs(values) * np.minimum(size, 1.0)
+        share = np.fmin(np.maximum(rules.saved_tiny / stored, underflow(rules.wide) / lowest), 1.0)
+        overflows = abs(values) * np.maximum(size, 1.0) > rules.limit / HEADROOM
+        return widen(grad, np.where(divides, np.where(overflows, np.inf, size * share), 0.0))
+
+    return Tracked(adjust(product.read(), bound, pull=lambda grad: adjust(grad, from_product)))
 
 
 def accumulate(ufunc: np.ufunc, a: Any, axis: int | None) -> Any:

@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import as_strided
 from ..formats import is_float
 from ..graph.node import CURRENT, current
 from ..primitives.leaves import constant
-from . import elementwise, reductions, shapes, solving
+from . import elementwise, factorising, reductions, shapes, solving
 from .operands import has_cell, lift, lift_float
 from .refusal import is_library
 from .tracked import Tracked, call, is_complex, track, wrap
@@ -276,6 +276,7 @@ _SCIPY_FUNCTIONS = {
     for function in (
         *(reductions.softmax, reductions.log_softmax, reductions.logsumexp),
         *(solving.solve_triangular, solving.solve, solving.inv),
+        *(factorising.cholesky, factorising.cho_factor, factorising.cho_solve, factorising.det),
     )
 }
 

@@ -143,6 +143,8 @@ class Smooth:
     # Whether it has an absolute error too, and whether it is never negative.
     floor: bool = True
     positive: bool = False
+    # For one with poles: how far its operand is from the nearest.
+    to_pole: Function | None = None
 
     def __call__(self, *args: Node) -> Node:
         return apply("function", *args, params=(self,))

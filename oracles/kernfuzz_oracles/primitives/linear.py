@@ -30,13 +30,21 @@ def solution(a: Any, b: Any) -> Any:
     return np.where(regular, np.linalg.solve(np.where(regular, a, np.eye(a.shape[-1])), b), np.nan)
 
 
+def mixed_in(a: Any, rules: Rules) -> Any:
+    """Pivoting mixes rows, or columns where a kernel factorises the transpose, as for a gradient it does.
+
+    So even a zero of the matrix is off by a share of the largest entry of its column or its row.
+    """
+    columns, rows = (abs(a).max(axis, keepdims=True, initial=0) for axis in (-2, -1))
+    return np.maximum(columns, rows) * 2 * rules.fine
+
+
 def bound_solve(rules: Rules, node: Node, a: Ball, b: Ball) -> Ball:
     """A solver gives the exact solution of a system that is a little off, and A⁻¹ magnifies that."""
     count, size = a.value.shape[-1], abs(node.value)
     inverse = abs(solution(a.value, np.eye(count)))
     own = rules.unit + count * rules.sum_unit
-    # Pivoting mixes rows, so even a zero of A is off by a share of the largest element of its column.
-    off = radius_of(a) + abs(a.value) * own + abs(a.value).max(-2, keepdims=True, initial=0) * 2 * rules.fine
+    off = radius_of(a) + abs(a.value) * own + mixed_in(a.value, rules)
     radius = inverse @ (off @ size + (radius_of(b) + abs(b.value) * own + rules.tiny))
     # The error feeds back on itself. Where that does not die away, the kernel's matrix may be singular.
     feedback = REACH * (inverse @ off).sum(-1, keepdims=True).max(-2, keepdims=True, initial=0)

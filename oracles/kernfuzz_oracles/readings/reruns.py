@@ -231,6 +231,9 @@ def _elementwise(node: Node, columns: list[Runs | None], count: int, operands: l
     if patterns.is_log(node) and not patterns.is_log_sum_exp(node):
         # An operand that is off by its own size may be zero, however mild the reruns' logarithms are.
         return np.where(abs(runs - value) > 1, np.nan, runs)
+    if node.op == "function" and (to_pole := node.params[0].to_pole):
+        operand = node.args[0].value
+        return np.where(2 * abs(given[0] - operand) > to_pole(operand), np.nan, runs)
     return runs
 
 

@@ -72,6 +72,8 @@ _ARITHMETIC: dict[str, Function] = {
     "logistic": _step("expit"),
     "erf": _step("erf"),
     "erfc": _step("erfc"),
+    "lgamma": _step("gammaln"),
+    "digamma": _step("psi"),
     "sin": np.sin,
     "cos": np.cos,
     "tan": np.tan,

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from kernfuzz.backends.declared_gradient import with_backward
 from kernfuzz.backends.jax_truth.arrays import FLOAT64, Array
 from kernfuzz.backends.jax_truth.elementwise import detached
+from kernfuzz_oracles.following.declared_gradient import with_backward
 
 
 def with_declared_gradient(trace: Any, call: Callable[..., Any], operands: Sequence[Array]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Contractions, convolutions, pooling, linear systems and Fourier transforms."""
+"""Contractions, convolutions, pooling and Fourier transforms."""
 
 import functools
 import itertools
@@ -11,8 +11,7 @@ from kernfuzz.backends.jax_truth.reductions import identity
 from kernfuzz.backends.jax_truth.table import maps
 from kernfuzz_oracles.following.operands import settle
 from kernfuzz_oracles.following.refusal import unfollowable
-from kernfuzz_oracles.following.solving import solve_triangular
-from kernfuzz_oracles.following.tracked import is_complex, track
+from kernfuzz_oracles.following.tracked import track
 from kernfuzz_oracles.following.windows import convolve, windows
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -85,17 +84,6 @@ def _pool(
 maps("arithmetic", "reduce_window_sum")(functools.partial(_pool, np.add))
 maps("exact", "reduce_window_max")(functools.partial(_pool, np.maximum))
 maps("exact", "reduce_window_min")(functools.partial(_pool, np.minimum))
-
-
-@maps("arithmetic", "triangular_solve")
-def _triangular_solve(
-    a: Any, b: Any, *, left_side: bool, lower: bool, transpose_a: bool, unit_diagonal: bool, **_: Any
-) -> Any:
-    if is_complex([a, b]):
-        raise unfollowable("a complex triangular system")
-    if left_side:
-        return solve_triangular(a, b, transpose_a, lower, unit_diagonal)
-    return solve_triangular(a, b.swapaxes(-1, -2), not transpose_a, lower, unit_diagonal).swapaxes(-1, -2)
 
 
 @maps("arithmetic", "fft")

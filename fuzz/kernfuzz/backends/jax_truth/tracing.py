@@ -9,7 +9,16 @@ import jax
 import numpy as np
 from jax.extend.core import set_current_trace, take_current_trace
 
-from kernfuzz.backends.jax_truth import arrays, control, elementwise, indexing, moves, products, reductions
+from kernfuzz.backends.jax_truth import (
+    arrays,
+    control,
+    elementwise,
+    indexing,
+    linear_systems,
+    moves,
+    products,
+    reductions,
+)
 from kernfuzz.backends.jax_truth.arrays import FLOAT32, FLOAT64, Array
 from kernfuzz.backends.jax_truth.gradients import with_declared_gradient
 from kernfuzz.backends.jax_truth.table import RULES
@@ -17,13 +26,13 @@ from kernfuzz_oracles import Unfollowable, format_of, is_float
 from kernfuzz_oracles.following.refusal import truth_frame, unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, held_narrow, is_complex, track
 
-_TABLES = (control, elementwise, indexing, moves, products, reductions)  # importing them fills RULES
+# Importing them fills RULES.
+_TABLES = (control, elementwise, indexing, linear_systems, moves, products, reductions)
 
 # Libraries make keys that they never draw from, so those are left to jax. Only a draw is refused.
 _OF_KEYS = ("random_seed", "random_split", "random_fold_in", "random_wrap", "random_unwrap")
 _RANDOM = ("random_", "rng_", "threefry", "philox")
 _ADVICE = {
-    "lu": "inv, solve and det use it. jax.scipy.linalg.solve_triangular is followed.",
     "pallas_call": "A reference is plain jax: the Pallas kernel is the target.",
     "reduce": "The usual reductions are followed, such as jnp.sum and jnp.max.",
     "reduce_window": "It is followed for lax.add from 0, lax.max from -inf and lax.min from inf.",

@@ -10,11 +10,11 @@ import torch
 from torch.autograd.function import FunctionCtx, _SingleLevelFunction
 from torch.utils.checkpoint import CheckpointFunction
 
-from kernfuzz.backends.declared_gradient import with_backward
 from kernfuzz.backends.torch_truth import autograd, dtypes, tensors
 from kernfuzz.backends.torch_truth.tensors import Traced
 from kernfuzz_oracles import DeclarationError
 from kernfuzz_oracles.following.complex_array import Complex
+from kernfuzz_oracles.following.declared_gradient import with_backward
 from kernfuzz_oracles.following.operands import nominal
 
 # Under it, torch's ops are followed.

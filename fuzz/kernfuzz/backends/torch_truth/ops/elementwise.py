@@ -150,6 +150,8 @@ add(
         "sinc": np.sinc,
         "erf": _step("erf"),
         "erfc": _step("erfc"),
+        "lgamma": _step("gammaln"),
+        "digamma": _step("psi"),
         "xlogy": _step("xlogy"),
         "special_xlog1py": _step("xlog1py"),
         "logit": _logit,

@@ -4,14 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from kernfuzz.backends.torch_truth.autograd import stopped
+from kernfuzz.backends.torch_truth.autograd import behind_its_back, is_active, stopped
 from kernfuzz.backends.torch_truth.table import Form, add, maps
+from kernfuzz_oracles.following.declared_gradient import with_backward
+from kernfuzz_oracles.following.indexing import lose
+from kernfuzz_oracles.following.operands import nominal, settle
 from kernfuzz_oracles.following.tracked import track
 
 # torch's numbers for `reduction=`.
 NONE, MEAN, SUM = range(3)
 # binary_cross_entropy holds its logarithms above this.
 LEAST_LOG = -100
+# The score of a state of CTC that no path reaches. With −inf, the gradient there would be NaN.
+UNREACHED = -1e30
 
 
 def _reduced(losses: Any, reduction: int, weight: Any = None) -> Any:
@@ -70,6 +75,49 @@ def _multi_margin(
     shortfalls = np.maximum(margin - np.take_along_axis(x, labels, 1) + x, 0) ** power
     losses = np.where(labels == np.arange(x.shape[1]), 0.0, shortfalls).mean(1)
     return _reduced(losses, reduction, None if weight is None else np.take(track(weight), labels[:, 0]))
+
+
+def _log_likelihood(scores: Any, labels: np.ndarray, blank: int) -> Any:
+    """Of all the alignments of one sequence. A path may skip the blank between two labels that differ."""
+    states = np.insert(labels, np.arange(len(labels) + 1), blank)
+    places = np.arange(len(states))[:, None]
+    sources = places - np.arange(3)
+    allowed = (sources >= 0) & ((sources > places - 2) | (states[:, None] != states[sources % len(states)]))
+    table = np.where(places[:, 0] < 1, track(0.0), UNREACHED)
+    for row in scores[:, states]:
+        table = np.logaddexp.reduce(np.where(allowed, table[sources % len(states)], UNREACHED), axis=1) + row
+    return np.logaddexp.reduce(table[-2:])
+
+
+def _ctc_of_one(scores: Any, labels: np.ndarray, blank: int, zeroed: bool) -> Any:
+    if len(scores) < len(labels) + np.count_nonzero(labels[1:] == labels[:-1]):
+        if zeroed:
+            return track(0.0)
+        return with_backward([track(np.inf)], [scores], lambda grads: [scores * np.nan])[0]
+    loss = -_log_likelihood(scores, labels, blank)
+    # torch adds the probabilities to the gradient, which a log-softmax before it takes away again.
+    loss = loss + behind_its_back(np.sum(np.exp(scores)), 0.0) if is_active(scores) else loss.copy()
+    lose(loss, ~(nominal(loss) < -UNREACHED * 2.0**-16))
+    return loss
+
+
+@maps("ctc_loss")
+def _ctc(
+    x: Any,
+    targets: Any,
+    steps: Any,
+    lengths: Any,
+    blank: int = 0,
+    reduction: int = MEAN,
+    zeroed: bool = False,
+) -> Any:
+    targets, steps, lengths = (np.atleast_1d(settle(each)).astype(int) for each in (targets, steps, lengths))
+    rows = targets if targets.ndim == 2 else np.split(targets, np.cumsum(lengths)[:-1])
+    x, losses = track(x).reshape(len(x), len(steps), -1), []
+    for at, labels in enumerate(rows):
+        losses.append(_ctc_of_one(x[: steps[at], at], labels[: lengths[at]], blank, zeroed))
+    each = np.stack(losses)
+    return _reduced(each / np.maximum(lengths, 1) if reduction == MEAN else each, reduction)
 
 
 add(

@@ -1,4 +1,4 @@
-"""Matrix products, attention, linear systems and Fourier transforms."""
+"""Matrix products, attention and Fourier transforms."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ import numpy as np
 from kernfuzz.backends.torch_truth.ops.elementwise import scaled
 from kernfuzz.backends.torch_truth.ops.reductions import norm, safe_softmax
 from kernfuzz.backends.torch_truth.table import Form, Function, add, maps
-from kernfuzz_oracles.following import solving
 from kernfuzz_oracles.following.tracked import track
 
 
@@ -72,26 +71,6 @@ def _attention(
     return safe_softmax(scores, -1) @ v
 
 
-@maps("linalg_solve_triangular")
-def _solve_triangular(a: Any, b: Any, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
-    if left:
-        return solving.solve_triangular(a, b, 0, not upper, unitriangular)
-    return solving.solve_triangular(a, b.mT, 1, not upper, unitriangular).mT
-
-
-@maps("triangular_solve")
-def _triangular_solve(b: Any, a: Any, upper: bool = True, transpose: bool = False, unit: bool = False) -> Any:
-    solution = solving.solve_triangular(a, b, int(transpose), not upper, unit)
-    return solution, np.broadcast_to(a, solution.shape[:-2] + a.shape[-2:])
-
-
-@maps("linalg_solve")
-def _solve(a: Any, b: Any, *, left: bool = True) -> Any:
-    if b.ndim == 1 or b.shape == a.shape[:-1]:
-        return solving.solve(a, b[..., None])
-    return solving.solve(a, b) if left else solving.solve(a.mT, b.mT).mT
-
-
 def _fourier(transform: Function, default: Any) -> Function:
     def transformed(x: Any, sizes: Any = None, dim: Any = default, scaling: str | None = None) -> Any:
         return transform(track(x), sizes, dim, scaling)
@@ -133,7 +112,6 @@ add(
         "trace": np.trace,
         "linalg_cross": lambda x, y, dim=-1: np.cross(x, y, axis=dim),
         "cdist": lambda x, y, order=2, mode=None: norm(x[..., :, None, :] - y[..., None, :, :], order, -1),
-        "linalg_inv": solving.inv,
         **{
             f"fft_{name}{suffix}": _fourier(getattr(np.fft, name + suffix), default)
             for name in ("fft", "ifft", "rfft", "irfft")

@@ -3,15 +3,17 @@
 A straight-through quantiser is one: its steps have a gradient of zero, and its kernel has not.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from kernfuzz_oracles.following.operands import lift
-from kernfuzz_oracles.following.tracked import Tracked, track
-from kernfuzz_oracles.graph.node import Node
-from kernfuzz_oracles.primitives.leaves import adjust
+from ..graph.node import Node
+from ..primitives.leaves import adjust
+from .operands import lift
+from .tracked import Tracked, track
 
 
 def _joined(arrays: Sequence[Any]) -> Node:
