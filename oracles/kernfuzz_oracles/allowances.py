@@ -78,8 +78,7 @@ def _vanished(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
 
 
 def _rounded_option(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
-    shift = ask(expected, "option")
-    return None if shift is None else so_far + shift
+    return (wider := ask(expected, "option")) and wider(so_far)
 
 
 def _rescaled(expected: Expected, dtype: np.dtype[Any], so_far: Any) -> Any:

@@ -24,6 +24,16 @@ from .readings.influence import reached, rewritten
 BANDS, BAND = 4, 2.0**8
 
 
+def _is_scaled_root(node: Node) -> bool:
+    """Such as Adam's √v / √c + ε, which a kernel may take as √(v / c) + ε."""
+    scaled = False
+    while (node := patterns.unmoved(node)).op in ("add", "multiply", "divide"):
+        if len(varying := [arg for arg in node.args if arg.value.ndim]) != 1:
+            return False
+        node, scaled = varying[0], scaled or node.op != "add"
+    return scaled and node.op == "sqrt"
+
+
 @attrs.define(eq=False, slots=False)
 class Overflows:
     """A mask by result may leave out those results that it does not touch."""
@@ -171,14 +181,19 @@ class Overflows:
         """The results if divisors beyond compute's range are infinite: with borderline ones, and without."""
         rules = self.results.rules
 
-        def beyond(largest: float, node: Node, value: Any, arrays: list[Any]) -> Any:
-            if node.op in ("divide", "logistic") and finite_peak(arrays[1]) > largest:
-                return np.where(abs(arrays[1]) > largest, arrays[0] * 0.0, value)
+        def beyond(margin: float, node: Node, value: Any, arrays: list[Any]) -> Any:
+            if node in ends and finite_peak(arrays[1]) > ends[node] * margin:
+                return np.where(abs(arrays[1]) > ends[node] * margin, arrays[0] * 0.0, value)
             return value
 
-        limits = [rules.compute.largest * (1 + side * HEADROOM * rules.unit) for side in (-1, 1)]
-        divisors = [node.args[1] for node in self.results.nodes if node.op in ("divide", "logistic")]
-        if rules.compute.largest >= rules.limit or all(finite_peak(y.value) <= limits[0] for y in divisors):
+        ends: dict[Node, float] = {}
+        for node in (node for node in self.results.nodes if node.op in ("divide", "logistic")):
+            if rules.compute.largest < rules.limit:
+                ends[node] = rules.compute.largest
+            elif _is_scaled_root(node.args[1]):
+                ends[node] = math.sqrt(rules.limit)
+        margins = [1 + side * HEADROOM * rules.unit for side in (-1, 1)]
+        if all(finite_peak(node.args[1].value) <= end * margins[0] for node, end in ends.items()):
             return []
         nodes, kept = self.results.nodes, self.results.kept
-        return [rewritten(nodes, kept, functools.partial(beyond, limit)) for limit in limits]
+        return [rewritten(nodes, kept, functools.partial(beyond, margin)) for margin in margins]

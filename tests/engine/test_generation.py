@@ -191,3 +191,23 @@ def test_a_compiled_target_meets_every_dtype_in_its_first_shapes(seed):
     cases = (step.call.case for step in Sampler(profile, seed, hypothesis_share=0).steps)
     heads = itertools.groupby(cases, lambda case: case.recipe.dims)
     assert [next(group).recipe.dtype for _, group in itertools.islice(heads, 3)] == dtypes
+
+
+def test_the_heaviest_cases_wait_until_a_short_run_has_met_others():
+    op = kf.op(x=kf.Tensor(kf.Dim("rows", 1, 4096), kf.Dim("cols", 1, 4096)))(lambda x: x)
+    target = kf.target(op, name="copy", backend="numpy")(lambda x: x)
+    runs = [
+        [np.prod([*case.recipe.dims.values()]) for case in cases_of(target, 80, seed)] for seed in range(8)
+    ]
+    assert max(max(sizes[:16]) for sizes in runs) <= 2**16 < max(map(max, runs))
+
+
+@pytest.mark.parametrize(
+    ("options", "listed"),
+    [({}, True), ({"precision": kf.Precision(compute="float32")}, False), ({"dtypes": ["float32"]}, False)],
+)
+def test_a_float32_state_beside_16_bits_is_listed_as_loosely_judged(options, listed):
+    op = kf.op(mean=kf.Tensor(4, dtype="float32"), x=kf.Tensor(4))(lambda mean, x: {"mean": mean + x})
+    options = {"name": "update", "backend": "numpy", "dtypes": ["bfloat16"], "mutates": ["mean"]} | options
+    gaps = profile_of(kf.target(op, **options)(lambda mean, x: None)).gaps
+    assert [gap.partition(":")[0] for gap in gaps] == ["the float32 digits of mean"] * listed

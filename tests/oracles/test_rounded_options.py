@@ -70,3 +70,23 @@ def test_a_count_that_the_option_decides_is_not_excused(truth):
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize("beta", [0.999, 0.9999])
+def test_a_bias_correction_from_the_host_need_not_cancel_the_rounding(beta):
+    truth = oracles.evaluate(
+        lambda g, beta: (1 - beta) * g * g / (1 - beta**1), {"g": G, "beta": beta}, dtype="float32"
+    ).outputs["out"]
+    got = (1 - np.float32(beta)) * G * G / np.float32(1 - beta)
+    assert oracles.compare(got, truth).allowances == ("rounded option",)
+    assert oracles.compare(got * np.float32(1.01), truth).failed
+
+
+def test_a_root_may_overflow_only_where_a_kernel_scales_before_it():
+    def excused(truth, v):
+        expected = oracles.evaluate(truth, {"v": np.float32([v])}, dtype="float32").outputs["out"]
+        return not oracles.compare(np.float32([0]), expected).failed
+
+    assert excused(lambda v: 1 / (np.sqrt(v) / 0.03 + 1e-8), 7e35)
+    assert not excused(lambda v: 1 / (np.sqrt(v) / 0.03 + 1e-8), 7e33)
+    assert not excused(lambda v: 1e10 / (v / 0.03 + 1e-8), 7e35)

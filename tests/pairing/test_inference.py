@@ -176,6 +176,16 @@ INFERRED = {
     ),
     "positive by accident": (lambda x: x.softmax(-1), normal(16).abs(), ["Tensor(X_0)"]),
     "positive by need": (lambda x: x.log(), normal(16).abs(), ["Tensor(X_0, low=0)"]),
+    "a running mean of squares": (
+        lambda v: v.mul_(0.5).add_(3).sqrt_(),
+        normal(16).abs(),
+        ["Tensor(V_0, low=0)"],
+    ),
+    "positive but for a common sign": (
+        lambda r: (r / r.sum()).sqrt(),
+        normal(16).abs(),
+        ["Tensor(R_0, low=0)"],
+    ),
     "probabilities": (lambda p: p.logit(), normal(16).sigmoid(), ["Tensor(P_0, low=0, high=1)"]),
     "gates": (lambda g: g.cumsum(0).exp(), F.logsigmoid(normal(16)), ["Tensor(G_0, high=0)"]),
     "a wider weight": (

@@ -43,6 +43,7 @@ x.argmax(), x.argmax(1, True), x.argmin(0), x.any(), x.all(1), x.count_nonzero(1
 x.var(), x.var(1), x.var(0, unbiased=False), x.std(1, keepdim=True), *torch.var_mean(x, 1), *torch.std_mean(x, 0)
 x.norm(), x.norm(1, 1), x.norm(3, 0), x.norm(torch.inf, 1), x.dist(y), F.normalize(x), torch.linalg.matrix_norm(x)
 F.cosine_similarity(x, y), F.pairwise_distance(x, y), torch.cdist(x, y5_4), torch.cdist(x, y5_4, 1)
+torch.cdist(x2_26_3, y3_3), torch.cdist(x, y, compute_mode="use_mm_for_euclid_dist"), torch.cdist(x, x), F.pdist(x), F.pdist(x, 3), x.tril(-1).norm(dim=1)
 x.softmax(0), x.log_softmax(-1), F.softmin(x, 1), x.logsumexp(1), x[0, 0].softmax(0)
 torch._safe_softmax(x.masked_fill(torch.arange(3)[:, None] == 1, -torch.inf), 1)
 x.cumsum(0), x.cumprod(1), x.logcumsumexp(1), *x.cummax(1), *x.cummin(0), x.diff(), x.flip(1).cumsum(1).flip(1)

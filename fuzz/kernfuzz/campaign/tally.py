@@ -29,6 +29,7 @@ LATENT_SLACK = 0.01
 # Most are for hostile values. One is named if so many plain cases need it, and such a share of them.
 NEEDED_CASES, NEEDED_SHARE = 3, 0.1
 _OF_MANY_ANSWERS = {"tied index", "any winner", "kink", "like choices"}
+_ADVICE = {"vanished quotient": '. If it should divide in float32, declare kf.Precision(compute="float32")'}
 # Stands for a refused layout where any of several may be the cause.
 SEVERAL = "several at once"
 
@@ -156,6 +157,7 @@ class Tally:
                 yield (
                     f"{count:,} of {self._plain:,} cases on plain inputs passed only by the allowance "
                     f'"{allowance}": that is a fault unless the kernel rounds as the allowance says'
+                    + _ADVICE.get(allowance, "")
                 )
         for allowance, loosest in self._latent.items():
             shares = ", ".join(

@@ -30,8 +30,13 @@ from kernfuzz_oracles import (
 from kernfuzz_oracles.comparison import is_close
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
 from kernfuzz_oracles.expected import also_answering, ask
+from kernfuzz_oracles.following.refusal import WAYS_OUT
 
 _DEFAULT_RULE = Output()
+NO_GRADIENTS = (
+    "A tolerance judges the outputs without following it, but their gradients need it: "
+    "set grads=[], or declare the op with a vjp."
+)
 
 # A truth's graph may take this share of a worker's memory. The rest is for reading it, and for the kernel.
 GRAPH_SHARE = 0.5
@@ -150,10 +155,12 @@ def _evaluate(
     """With the budget; or without, where it cannot follow the truth and every output has a tolerance."""
     try:
         return evaluate_in(truth=function.function, inputs=inputs, **options)
-    except Unfollowable:
+    except Unfollowable as refusal:
         tolerant = {name for name in target.output_rules if has_tolerance(target, name)}
-        if not tolerant or options.get("wrt"):
+        if not tolerant:
             raise
+        if options.get("wrt"):
+            raise Unfollowable(str(refusal).replace(WAYS_OUT, NO_GRADIENTS)) from None
         plain = evaluate_in(truth=function.function, inputs=inputs, plain=True, **options)
         if any(
             is_float(out.value.dtype) and rename(name) not in tolerant for name, out in plain.outputs.items()

@@ -140,7 +140,7 @@ class Verdict:
     varied: tuple[str, ...] = ()  # the outputs that differ from those of the same call just before
     seconds: float = 0.0  # in the kernel
     spoiled: bool = False  # the worker cannot go on
-    too_large: bool = False  # the truth's graph does not fit, whatever else the machine is doing
+    too_large: bool = False  # the truth or its judging does not fit, whatever else the machine is doing
     signal: int = 0  # that the worker died of
     # Only when asked for: a hash of the outputs, a coarse one of their wrong elements that rounding does
     # not change, and the update that won each contested row.

@@ -21,6 +21,7 @@ from kernfuzz.patterns.indices import INDEX_PATTERNS, OFFSET_PATTERNS, SENTINELS
 from kernfuzz.patterns.layouts import CONTIGUOUS, LAYOUTS, MISALIGNING, STRIDE_ZERO
 from kernfuzz.patterns.values import PATTERNS, SPECIALS
 from kernfuzz_oracles import DeclarationError, is_float, round_to
+from kernfuzz_oracles.precision import format_in
 
 DEFAULT_MEMORY_LIMIT = 8 * 2**30
 # For a space that only describes cases which were held to the limit when they were drawn.
@@ -54,7 +55,7 @@ class Profile:
     demands: tuple[str, ...] = ()  # the symptoms of its checks, its relations and its baseline
     installed: bool = False
     announcement: str = ""  # what was inferred about it, which a run prints first
-    gaps: tuple[str, ...] = ()  # what that inference left out
+    gaps: tuple[str, ...] = ()  # what that inference, or the declaration, leaves out
 
 
 def _demands(target: Target) -> Iterator[str]:
@@ -63,6 +64,20 @@ def _demands(target: Target) -> Iterator[str]:
             yield f"{role} {each.name_as(role)}"
     if target.baseline:
         yield "baseline"
+
+
+def _wide_state(target: Target) -> Iterator[str]:
+    """Master weights and running means are float32 for a reason, which the default budget does not know."""
+    compute = target.precision.compute if target.precision else None
+    narrow = [
+        dtype for dtype in target.dtypes if dtype in ("bfloat16", "float16") and not format_in(dtype, compute)
+    ]
+    wide = [name for name in target.mutates if getattr(target.inputs.get(name), "dtype", None) == "float32"]
+    if narrow and wide:
+        yield (
+            f"the float32 digits of {' and '.join(wide)}: any step may be rounded to {' or '.join(narrow)}, "
+            'unless you declare precision=kf.Precision(compute="float32")'
+        )
 
 
 def _layouts(target: Target, name: str, *, stride_zero: bool) -> tuple[str, ...]:
@@ -281,8 +296,7 @@ def profile_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Prof
     profile = Profile(
         target.name, target.op.name, target.file, target.backend, signature, space, examples, strict, demands
     )
-    if target.paired is None:
-        return profile
-    return attrs.evolve(
-        profile, announcement=target.paired.announcement(target.name), gaps=target.paired.gaps
-    )
+    paired, gaps = target.paired, tuple(_wide_state(target))
+    if paired is None:
+        return attrs.evolve(profile, gaps=gaps)
+    return attrs.evolve(profile, announcement=paired.announcement(target.name), gaps=paired.gaps + gaps)

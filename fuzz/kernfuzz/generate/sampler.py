@@ -28,6 +28,8 @@ FIRST_DECK_SHARE, DECK_SHARE = 0.6, 0.12
 FIRST_TAILS_SHARE, TAILS_SHARE = 0.25, 0.03
 # This shape is as large as the target allows: late, as it is slow, and not left to chance.
 LARGEST_SHAPE = 200
+# Cases above this weight wait for so many shapes. One of them could take all the time of a short run.
+SLOW, QUICK_SHAPES = 2**16, 16
 ELITES = 8
 # The share of cases after which the layouts are drawn again. About half of those draws change one.
 RELAID_SHARE = 0.6
@@ -98,15 +100,25 @@ class Sampler:
             yield Step(example.calls[-1])
             yield from (Step(example.calls[-1], Role.REPEAT) for _ in range(example.repeats - 1))
         draws = DRAWS.get(self._profile.backend, DEFAULT_DRAWS)
+        waiting: list[Step] = []
         while True:
             self._shapes += 1
-            yield from self._group(self._in_turn(self._head()), self._random.choice(draws))
+            group = self._group(head := self._in_turn(self._head()), self._random.choice(draws))
+            if self._shapes <= QUICK_SHAPES and self._is_slow(head):
+                waiting += group
+            else:
+                yield from group
+            if self._shapes == QUICK_SHAPES:
+                yield from waiting
             parents = [recipe for _, recipe in self._elites]
             parents += self._saved if self._shapes > CORPUS_AFTER else []
             if self._hypothesis_share < 1 and parents and self._mutating.random() < 0.3:
                 yield self._step(
                     mutate(self._mutating.randrange, self._space, self._mutating.choice(parents))
                 )
+
+    def _is_slow(self, recipe: Recipe) -> bool:
+        return self._space.weight(recipe.dims) > max(SLOW, 2 * self._space.weight(self._space.smallest))
 
     def _in_turn(self, recipe: Recipe) -> Recipe:
         """Where each shape is compiled, a short run meets few. So the first ones take the dtypes in turn."""

@@ -22,6 +22,8 @@ TELLING_ELEMENTS = 12
 INDEX_BYTES = 4
 # Beyond every size that is tried.
 ANY_LENGTH = 2**20
+# Values from 0 to 1 are also tried this much larger. Their exponentials still fit float16.
+LARGER = 8
 
 
 def case_dtype(example: Inputs) -> str:
@@ -37,15 +39,22 @@ def _is_finite(result: Any) -> bool:
     return result is None or bool(np.isfinite(np.asarray(result).astype(complex)).all())
 
 
-def _gives_numbers(dims: Dims, name: str, factor: float) -> bool:
-    """Whether the reference has a finite result for the input times `factor`, or has none as it is."""
+def _gives_numbers(dims: Dims, name: str, factors: Any, usual: float = 1) -> bool:
+    """Whether the reference's results and writes are finite for the input times `factors`, taken in turn.
+
+    It counts as so too if they are not finite at the `usual` factor either.
+    """
     probe, inputs = dims.search.probe, dims.search.probe.inputs(dims.search.sizes)
-    scaled = (inputs[name].astype(float) * factor).astype(inputs[name].dtype)
-    try:
-        result = probe.framework.run(probe.reference, inputs | {name: scaled}).result
-    except Exception:
-        return False
-    return _is_finite(result) or not _is_finite(probe.framework.run(probe.reference, inputs).result)
+
+    def finite(factors: Any) -> bool:
+        scaled = inputs[name].astype(float) * np.resize(factors, inputs[name].shape)
+        try:
+            ran = probe.framework.run(probe.reference, inputs | {name: scaled.astype(inputs[name].dtype)})
+        except Exception:
+            return False
+        return _is_finite([ran.result, ran.after])
+
+    return finite(factors) or not finite(usual)
 
 
 def _bounds(dims: Dims, name: str, values: np.ndarray) -> dict[str, Any]:
@@ -55,7 +64,10 @@ def _bounds(dims: Dims, name: str, values: np.ndarray) -> dict[str, Any]:
     """
     if values.size >= TELLING_ELEMENTS and values.max() <= 0 and values.min() < 0:
         return {"high": 0}
-    if not values.size or values.min() < 0 or _gives_numbers(dims, name, -1):
+    if not values.size or values.min() < 0:
+        return {}
+    # A running mean of squares may outweigh a small negative value, and a ratio may cancel a common sign.
+    if _gives_numbers(dims, name, -1) and _gives_numbers(dims, name, (-LARGER, 1), LARGER):
         return {}
     capped = 0 < values.max() <= 1 and not _gives_numbers(dims, name, 2 / values.max())
     return {"low": 0, "high": 1} if capped else {"low": 0}

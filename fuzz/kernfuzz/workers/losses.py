@@ -57,7 +57,9 @@ def outgrown(phase: Phase, tiny: bool, growth: float) -> Verdict:
     if phase is Phase.KERNEL and tiny and growth >= GREEDY_BYTES:
         message = "it runs out of memory on a tiny case: the process passed the memory limit in the kernel"
         return failed(Failure(Kind.CRASH, EXHAUSTS_MEMORY, message), spoiled=True)
-    return Verdict(Outcome.OUT_OF_MEMORY, "the worker passed the memory limit", spoiled=True)
+    # The truth and the judge need as much for any case of that size.
+    ours = phase is Phase.TRUTH or (phase is Phase.CHECKING and not tiny)
+    return Verdict(Outcome.OUT_OF_MEMORY, "the worker passed the memory limit", spoiled=True, too_large=ours)
 
 
 def died(phase: Phase, code: int, memory: int, output: str) -> Verdict:

@@ -64,20 +64,24 @@ def _require_definite(a: Tracked) -> None:
         raise Discard("implied, as the matrix of a Cholesky factor must be clearly positive definite")
 
 
+def _factor_of(panel: Any) -> Any:
+    """Of the first columns of a matrix. By halves, so that all the steps together keep n²·log n values."""
+    half, count = panel.shape[-1] // 2, panel.shape[-1]
+    if not half:
+        return panel / np.sqrt(panel[..., :1, :])
+    left = _factor_of(panel[..., :half])
+    right = _factor_of(panel[..., half:, half:] - left[..., half:, :] @ left[..., half:count, :].mT)
+    above = np.zeros((*panel.shape[:-2], half, count - half), bool)
+    return np.concatenate([left, np.concatenate([above, right], -2)], -1)
+
+
 def lower_factor(a: Any, *, symmetric: bool = True) -> Any:
     """It reads the lower triangle. The gradient is for the whole matrix, and jax's is not made symmetric."""
     a = _square(a, "cholesky")
     if not a.size:
         return a
     _require_definite(a)
-    count, held = a.shape[-1], Tracked(stop(a.read()))
-    factor = Tracked(lift_float(np.zeros(a.shape, bool)))
-    for step in range(count):
-        column = held[..., step:, step, None]
-        if step:
-            column = column - factor[..., step:, :step] @ factor[..., step, :step, None]
-        factor[..., step, step] = (root := np.sqrt(column[..., :1, 0]))[..., 0]
-        factor[..., step + 1 :, step] = column[..., 1:, 0] / root
+    count, factor = a.shape[-1], _factor_of(Tracked(stop(a.read())))
 
     def backward(grads: list[Any]) -> list[Any]:
         inner = factor.mT @ np.tril(grads[0])
@@ -115,24 +119,39 @@ class Elimination(NamedTuple):
     order: np.ndarray
 
 
+def _rows(a: Any, order: np.ndarray) -> Any:
+    return np.take_along_axis(a, order[..., None], -2)
+
+
+def _by_halves(panel: Any) -> Elimination:
+    half = panel.shape[-1] // 2
+    if not half:
+        best, rows = abs(nominal(panel)).argmax(-2), np.arange(panel.shape[-2])
+        order = np.where(rows == 0, best, np.where(rows == best, 0, rows))
+        pivot, below = np.split(_rows(panel, order), [1], -2)
+        return Elimination(np.concatenate([pivot, below / pivot], -2), best, order)
+    left = _by_halves(panel[..., :half])
+    corner, lower = np.split(left.packed, [half], -2)
+    upper, rest = np.split(_rows(panel[..., half:], left.order), [half], -2)
+    upper = solve_triangular(corner, upper, lower=True, unit_diagonal=True) if half > 1 else upper
+    right = _by_halves(rest - lower @ upper)
+    halves = [
+        np.concatenate(each, -1) for each in ([corner, upper], [_rows(lower, right.order), right.packed])
+    ]
+    later = np.take_along_axis(left.order[..., half:], right.order, -1)
+    swaps = np.concatenate([left.swaps, right.swaps + half], -1)
+    return Elimination(np.concatenate(halves, -2), swaps, np.concatenate([left.order[..., :half], later], -1))
+
+
 def eliminated(a: Any) -> Elimination:
     """With the truth's own pivots. A kernel may choose others, so use it only where that changes nothing."""
-    a = _square(a, "a determinant or an inverse")
-    rules = current().rules
-    packed: Any = Tracked(widened(a.read(), mixed_in(nominal(a), rules) + rules.tiny))
-    rows = np.broadcast_to(np.arange(packed.shape[-1]), packed.shape[:-1])
-    order, swaps = rows, rows.copy()
-    for step in range(packed.shape[-1] - 1):
-        swaps[..., step] = step + abs(nominal(packed)[..., step:, step]).argmax(-1)
-        best, below = swaps[..., step, None], slice(step + 1, None)
-        swapped = np.where(rows == step, best, np.where(rows == best, step, rows))
-        packed = np.take_along_axis(packed, swapped[..., None], -2)
-        order = np.take_along_axis(order, swapped, -1)
-        packed[..., below, step] = multipliers = packed[..., below, step] / packed[..., step, step, None]
-        packed[..., below, below] -= multipliers[..., None] * packed[..., None, step, below]
+    a, rules = _square(a, "a determinant or an inverse"), current().rules
+    if not a.size:
+        return Elimination(a, *[np.zeros(a.shape[:-1], int)] * 2)
+    factors = _by_halves(Tracked(widened(a.read(), mixed_in(nominal(a), rules) + rules.tiny)))
     # Libraries differ in what they make of a singular matrix, most of all in its gradient.
-    lose(packed, np.broadcast_to(nearly_singular(a)[..., None, None], packed.shape))
-    return Elimination(packed, swaps, order)
+    lose(factors.packed, np.broadcast_to(nearly_singular(a)[..., None, None], a.shape))
+    return factors
 
 
 def _pivots_and_parity(a: Any) -> tuple[Any, np.ndarray]:

@@ -175,14 +175,20 @@ def pull_subtract(node: Node, grad: Node, which: int) -> Node:
     if which and (patterns.is_mean_of(*node.args[::-1]) or patterns.is_running_maximum(node.args[1])):
         grad = correction(grad)
     if (exp := patterns.exp_beside_one(node, "subtract")) is not None:
-        grad = adjust(grad, _from_expm1, exp)
+        grad = adjust(grad, functools.partial(_from_expm1, patterns.core(grad)), exp)
     return negative(grad) if which else grad
 
 
-def _from_expm1(rules: Rules, grad: Ball, exp: Ball) -> Ball:
-    """A kernel has 1 − exp(t) as `expm1`, whose slope torch and jax take as its rounded result plus 1."""
+def _from_expm1(source: Node, rules: Rules, grad: Ball, exp: Ball) -> Ball:
+    """A kernel has 1 − exp(t) as `expm1`, whose slope torch and jax take as its rounded result plus 1.
+
+    It may do so for only one use of the result, and the gradients of the uses may cancel.
+    """
+    size = abs(grad.value)
+    if source.op == "total" and source.value.shape == size.shape:
+        size = source.params[0].add_up(*(abs(part.value) for part in source.args))
     error = abs(1 - exp.value) * (rules.unit + GRADIENT_FLOOR_ROUNDINGS * rules.fine)
-    return widen(grad, abs(grad.value) * np.fmin(error / exp.value, 1.0))
+    return widen(grad, size * np.fmin(error / exp.value, 1.0))
 
 
 def _along_path(node: Node, grad: Node) -> Node:

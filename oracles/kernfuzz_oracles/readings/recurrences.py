@@ -64,7 +64,21 @@ def _feeds_back(update: Node, not_through: Container[str] = ()) -> bool:
             summed_into(term, ("matmul", "sum"), lambda at: at.op not in not_through),
         )
         if any(states & layer for layer in itertools.islice(layers, FEEDBACK_DEPTH)):
+            return not _squares(term, states)
+    return False
+
+
+def _squares(term: Node, states: set[Node]) -> bool:
+    """Whether the term has a product of the state with itself, as a Newton–Schulz step has.
+
+    Such an iteration has no chunked form.
+    """
+    layer = {term}
+    for _ in range(FEEDBACK_DEPTH):
+        products = (node for node in layer if node.op == "matmul")
+        if any(all(carried(arg) & states for arg in node.args) for node in products):
             return True
+        layer = {arg for node in layer - states for arg in node.args}
     return False
 
 
@@ -138,7 +152,9 @@ def cancelling(nodes: list[Node], *, steered: bool) -> Extra | None:
             transitions.add(node)
             now = finite_part(decay * abs(state.value))
             ever = np.maximum(now, finite_part(decay * held.get(state, 0.0)))
-            return note(node, ever, now, lambda: carried(state) & transitions)
+            return note(
+                node, ever, now, lambda: carried(state) & transitions and not _squares(matrix, carried(state))
+            )
         if node.op == "multiply":
             if node.is_gradient and len(held) == 2 and states.keys() & held:
                 terms = finite_part(np.multiply(*held.values()))

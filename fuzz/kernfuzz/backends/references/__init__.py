@@ -17,6 +17,7 @@ Inputs = Mapping[str, Any]
 class Ran:
     result: Any  # as the reference returned it, in numpy arrays
     mutated: tuple[str, ...] = ()  # the inputs that it wrote
+    after: Inputs = attrs.field(factory=dict)  # what those hold now
 
 
 @attrs.frozen
@@ -74,7 +75,8 @@ class Framework:
         """Raises what the reference raises."""
         given = {name: np.array(v) if isinstance(v, np.ndarray) else v for name, v in inputs.items()}
         with np.errstate(all="ignore"):
-            return Ran(function(**given), changed(inputs, given))
+            result, written = function(**given), changed(inputs, given)
+        return Ran(result, written, {name: given[name] for name in written})
 
     def try_out(self, function: Callable[..., Any], inputs: Inputs) -> tuple[str, ...]:
         """As `run`, where only an exception matters, and the inputs that it wrote."""

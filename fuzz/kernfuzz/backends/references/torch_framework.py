@@ -126,7 +126,8 @@ class _Torch(Framework):
         result, after = tree_map_only(torch.Tensor, self.to_numpy, (result, given))
         # A write may leave the values as they were, and one through `.data` is not counted.
         written = {*_written(inputs, given), *changed(inputs, after)}
-        return Ran(result, tuple(name for name in inputs if name in written))
+        mutated = {name: after[name] for name in inputs if name in written}
+        return Ran(result, tuple(mutated), mutated)
 
     def try_out(self, function: Callable[..., Any], inputs: Inputs) -> tuple[str, ...]:
         return _written(inputs, self._call(function, inputs)[1])

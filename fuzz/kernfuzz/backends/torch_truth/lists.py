@@ -1,16 +1,33 @@
-"""What `torch.tensor` does that no op shows: reading computed values as numbers, and rounding constants."""
+"""What torch's functions do that no op shows: reading computed values as numbers, and rounding constants."""
 
 from typing import Any
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from kernfuzz.backends.torch_truth.tensors import Number, Traced
 
 _MAKERS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 _NUMBERS = (int, float, list, tuple, np.ndarray)
+# The functions that scale an operand by a number: that number's keyword, and the operand's place.
+_FACTORS = {
+    **dict.fromkeys(("add", "sub", "subtract"), ("alpha", 1)),
+    **dict.fromkeys(("addcmul", "addcdiv"), ("value", 1)),
+    "index_add": ("alpha", 3),
+}
+
+
+def _scaled_first(function: Any, arguments: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """torch would read a computed factor, such as an optimiser's step size, as a plain number."""
+    name = getattr(function, "__name__", "").removeprefix("_foreach_").removesuffix("_")
+    keyword, at = _FACTORS.get(name, ("", 0))
+    if not isinstance(factor := options.get(keyword), Traced) or len(arguments) <= at:
+        return arguments, options
+    scaled = tree_map(lambda operand: operand * factor.detach(), arguments[at])
+    others = {key: value for key, value in options.items() if key != keyword}
+    return (*arguments[:at], scaled, *arguments[at + 1 :]), others
 
 
 def _blank(part: Traced) -> Any:
@@ -33,7 +50,7 @@ class FollowingLists(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         data = arguments[-1] if arguments and function in _MAKERS else None
         parts = tree_leaves(data) if isinstance(data, list | tuple | Number) else ()
-        options = options or {}
+        arguments, options = _scaled_first(function, arguments, options) if options else (arguments, {})
         if parts and any(isinstance(part, Traced) for part in parts):
             return _joined(
                 [*parts], function(*arguments[:-1], tree_map_only(Traced, _blank, data), **options)

@@ -2,6 +2,7 @@
 
 from kernfuzz.backends.torch_truth.ops import (
     convolutions,
+    distances,
     elementwise,
     indexing,
     linear_systems,
@@ -18,6 +19,7 @@ from kernfuzz.backends.torch_truth.table import TABLE
 __all__ = [
     "TABLE",
     "convolutions",
+    "distances",
     "elementwise",
     "indexing",
     "linear_systems",

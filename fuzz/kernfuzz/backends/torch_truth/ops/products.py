@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernfuzz.backends.torch_truth.ops.elementwise import scaled
-from kernfuzz.backends.torch_truth.ops.reductions import norm, safe_softmax
+from kernfuzz.backends.torch_truth.ops.reductions import safe_softmax
 from kernfuzz.backends.torch_truth.table import Form, Function, add, maps
 from kernfuzz_oracles.following.tracked import track
 
@@ -111,7 +111,6 @@ add(
         "addr": _plus(np.outer),
         "trace": np.trace,
         "linalg_cross": lambda x, y, dim=-1: np.cross(x, y, axis=dim),
-        "cdist": lambda x, y, order=2, mode=None: norm(x[..., :, None, :] - y[..., None, :, :], order, -1),
         **{
             f"fft_{name}{suffix}": _fourier(getattr(np.fft, name + suffix), default)
             for name in ("fft", "ifft", "rfft", "irfft")

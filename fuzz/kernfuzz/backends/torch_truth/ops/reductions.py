@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernfuzz.backends.torch_truth.autograd import is_active
 from kernfuzz.backends.torch_truth.table import Form, Function, add, maps
 from kernfuzz_oracles.following import reductions
 from kernfuzz_oracles.following.operands import lift, nominal
@@ -57,7 +58,13 @@ def norm(x: Any, order: float = 2, dim: Any = None, keepdim: bool = False) -> An
     x = abs(x) if x.dtype.kind == "c" else x
     if order == 1:
         return np.sum(abs(x), _axes(x, dim))
-    return np.linalg.vector_norm(x, axis=_axes(x, dim), ord=order)
+    axes = _axes(x, dim)
+    zero = ~nominal(x).any(axes, keepdims=True)
+    if not (1 < order < np.inf and is_active(x) and zero.any()):
+        return np.linalg.vector_norm(x, axis=axes, ord=order)
+    # A root's slope is NaN at zero, and would excuse a kernel's. torch has a kink there, as abs has.
+    elsewhere = np.linalg.vector_norm(np.where(zero, 1.0, x), axis=axes, ord=order)
+    return np.where(zero.reshape(elsewhere.shape), np.sum(abs(x), axes), elsewhere)
 
 
 def safe_softmax(x: Any, dim: int, dtype: Any = None) -> Any:

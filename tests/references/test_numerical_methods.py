@@ -1,4 +1,4 @@
-"""Factorisations, log Γ and CTC: another algorithm passes, and a small fault does not."""
+"""Ops of statistics, geometry and optimisers: another algorithm passes, and a small fault does not."""
 
 import jax
 import jax.numpy as jnp
@@ -76,6 +76,7 @@ def test_another_algorithm_passes_and_a_thousandth_more_does_not(name):
         (torch.prod, np.float32([1e-22, 3e-22]), 1),
         (torch.prod, np.float32([2e-6, 5e-10]), 2e-27),
         (lambda x: x.cumprod(0), np.float32([1e12, 4e12, 4e12]), 1e10),
+        (lambda x: torch.cdist(x, x), np.repeat(X.reshape(-1, 4), 2, 0) + 5, 1),
         (torch.digamma, np.float16([0.002]), 0),
         (ctc, X[:, :, :5] * np.float32(1e30), 1),
         (lambda x: ctc(x, ((1, 1, 2), (4, 4, 4)))[1] + ctc(x[:, :, :5] * 2)[0], X, 1),
@@ -115,3 +116,62 @@ def test_an_integer_that_could_be_anything_stays_so_when_it_is_multiplied():
     truth = oracles.evaluate(reference, {"x": np.float32([4, 4.5])}, dtype="float32").outputs["out"]
     assert not oracles.compare(np.int32([6, 0]), truth).failed
     assert oracles.compare(np.int32([0, 6]), truth).failed
+
+
+@pytest.mark.parametrize("points", [6, 36])
+@pytest.mark.parametrize("distances", [torch.cdist, lambda x, y: (x[:, None] - y).norm(dim=2)])
+def test_the_gradient_of_a_distance_is_never_nan_at_zero(distances, points):
+    def squares(x):
+        return (x[:, None] - x).square().sum(2)
+
+    def guarded(x):
+        return torch.where(squares(x) > 0, squares(x).clamp(min=1e-30).sqrt(), 0)
+
+    x = X.reshape(points, -1)
+    assert wrong(lambda x: distances(x, x), guarded, x) == set()
+    assert wrong(lambda x: distances(x, x), lambda x: squares(x).sqrt(), x) == {"x"}
+
+
+def test_expm1_may_serve_one_of_two_uses_whose_gradients_cancel():
+    def opacity(s):
+        return (first := 1 - (-s[0]).exp()) + (1 - first) * (1 - (-s[1]).exp())
+
+    def by_expm1(s):
+        return -(-s[0]).expm1() - (-s[0]).exp() * (-s[1]).expm1()
+
+    assert wrong(opacity, by_expm1, np.float32([26, 30])) == set()
+    assert wrong(opacity, lambda s: by_expm1(s) * 1.001, np.float32([2, 3])) == {"out", "x"}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, rate: x.clone().add_(x.flip(0), alpha=rate.item()),
+        lambda x, rate: torch.addcdiv(x, x.flip(0), torch.ones_like(x), value=rate.item()),
+        lambda x, rate: x.index_add(0, torch.tensor([1, 0]), x, alpha=rate.detach()),
+        lambda x, rate: torch._foreach_sub([x], [-x.flip(0)], alpha=rate.item())[0],
+    ],
+)
+def test_a_computed_step_size_keeps_the_case_judged(step):
+    def reference(x):
+        return step(x, x.norm())
+
+    assert wrong(reference, lambda x: x + x.flip(0) * x.detach().norm()) == set()
+    assert wrong(reference, lambda x: x + x.flip(0) * x.detach().norm() * 1.001) == {"out", "x"}
+
+
+def test_an_iteration_on_the_square_of_its_state_is_no_delta_rule():
+    def orthogonalised(x, steps):
+        x = x / x.norm()
+        for _ in range(steps):
+            square = x @ x.mT
+            x = 3.4445 * x + (-4.775 * square + 2.0315 * square @ square) @ x
+        return x
+
+    x = oracles.round_to([[612, 0], [540, -1.203]], "bfloat16")
+    truth = oracles.evaluate(kf.from_torch(lambda x: orthogonalised(x, 5)), {"x": x}, dtype="bfloat16")
+    results = (orthogonalised(torch.tensor(x.astype(np.float32)), steps).numpy() for steps in (5, 4))
+    assert [oracles.compare(each.astype(x.dtype), truth.outputs["out"]).failed for each in results] == [
+        False,
+        True,
+    ]
