@@ -91,6 +91,15 @@ def bad_first_call(x):
     TUNED.add(len(x))
     return 2 * x * trials
 
+BUILT = set()
+
+@target(contiguous=True)
+def bad_first_crash(x):
+    if len(x) not in BUILT and x.ctypes.data % 16:
+        os.abort()
+    BUILT.add(len(x))
+    return 2 * x
+
 def bad_ring(x, state):
     state.append(x)
     return 2 * x if len(state) % 4 else 2 * x + 1
@@ -221,6 +230,7 @@ FAULTS = {
     "bad_exception": ("exception", 301),
     "bad_segfault": ("crash", 101),
     "bad_abort": ("crash", 1),
+    "bad_first_crash": ("crash", 1),
     "bad_hang": ("hang", 512),
     "bad_narrow": ("mismatch", 1),
     "bad_shape": ("mismatch", 101),
@@ -251,6 +261,11 @@ def test_the_run_goes_on_after_a_crash_and_a_hang(run):
     assert run.target("bad_segfault")["cases"] == run.target("bad_hang")["cases"] == 400
     assert "SIGSEGV" in run.finding("bad_segfault")["message"]
     assert "SIGABRT" in run.finding("bad_abort")["message"]
+
+
+def test_a_crash_that_an_earlier_call_cures_needs_to_be_the_first_call(run):
+    assert run.finding("bad_first_crash")["needs"] == ["x unaligned", "to be the first call"]
+    assert "history" in run.finding("bad_segfault")["does_not_need"]
 
 
 def test_a_saved_crash_names_its_line_without_the_projects_path(run, shared_kernfuzz):

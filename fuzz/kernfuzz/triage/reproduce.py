@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import attrs
 
 from kernfuzz.data.rates import runs_to_see
-from kernfuzz.data.recipe import Call
-from kernfuzz.data.verdict import GRADIENTS, VALUES, VARIES, Verdict
+from kernfuzz.data.recipe import Call, Case
+from kernfuzz.data.verdict import CRASH, GRADIENTS, VALUES, VARIES, Outcome, Verdict
+from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.space import Space
 from kernfuzz.shrink.search import Calls
 from kernfuzz.triage.experiments import Experiments
@@ -116,6 +117,17 @@ def _after_itself(experiments: Experiments, victim: Call, shown: list[bool]) -> 
     return None
 
 
+def _crashes_only_first(experiments: Experiments, victim: Call, space: Space) -> bool:
+    """Each repeat of a crash is a first call. Whether an ordinary call before it cures it."""
+    own = victim.case.recipe
+    plain = attrs.evolve(plain_recipe(space, own.dtype, own.dims), options=own.options, tuning=own.tuning)
+    calls = (Call(victim.target, Case(plain)), victim)
+    return not space.objection(plain) and all(
+        experiments.fresh(calls).outcome is Outcome.PASSED and experiments.shows(experiments.fresh([victim]))
+        for _ in range(HISTORY_TRIALS)
+    )
+
+
 def measure_rate(experiments: Experiments, victim: Call) -> list[Verdict]:
     return experiments.series(victim, LONG_SERIES, LONG_SECONDS, failures=RATE_FAILURES)
 
@@ -133,6 +145,8 @@ def reproduce(
     )
     if wrong_values and (swayed := _swayed_by_history(experiments, log, victim, space, deadline)):
         return swayed
+    if all(shown) and experiments.symptom == CRASH and _crashes_only_first(experiments, victim, space):
+        return Reproducer((victim,), fresh=True)
     if all(shown):
         steady = len({verdict.damage for verdict in runs}) == 1
         return Reproducer((victim,), rate=None if steady else 1.0, ratio=runs[0].ratio)
