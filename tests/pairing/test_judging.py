@@ -17,16 +17,20 @@ from kernfuzz.generate.profile import profile_of
 from kernfuzz.phase import PhaseClock
 
 
-def outcomes(kernel, reference, example, cases=40, **options):
-    """How many cases had each outcome, or each kind of failure."""
+def verdicts(kernel, reference, example, cases=40, **options):
     target = kf.pair(kernel, reference, example=example, name="t", max_elements=256, **options)
     runner, space, choose = (
         Runner({"t": target}, "cpu", PhaseClock()),
         profile_of(target).space,
         random.Random(1),
     )
-    verdicts = (runner.run(Call("t", Case(draw_recipe(choose.randrange, space)))) for _ in range(cases))
-    return collections.Counter(each.failure.kind if each.failure else each.outcome for each in verdicts)
+    return [runner.run(Call("t", Case(draw_recipe(choose.randrange, space)))) for _ in range(cases)]
+
+
+def outcomes(*arguments, **options):
+    """How many cases had each outcome, or each kind of failure."""
+    found = verdicts(*arguments, **options)
+    return collections.Counter(each.failure.kind if each.failure else each.outcome for each in found)
 
 
 def rms_norm(x, weight, width=None):
@@ -173,3 +177,14 @@ def test_a_kernel_is_not_blamed_where_its_reference_divides_zero_by_zero():
         return torch.cat([x[:1] * 0 / 0, x])
 
     assert "nonfinite" in outcomes(lambda x: first_undefined(x) * torch.inf, first_undefined, torch.randn(5))
+
+
+def test_a_refusal_does_not_advise_the_tolerance_that_is_declared_already():
+    def special(x):
+        return torch.special.i0e(x)
+
+    options = {"outputs": {"out": kf.Output(atol=1e-3)}}
+    assert outcomes(special, special, (torch.ones(3),), 4, **options) == {"passed": 4}
+    [refused] = verdicts(special, special, (torch.ones(3, requires_grad=True),), 1, **options)
+    assert refused.outcome == "broken"
+    assert "their gradients need it: set grads=[]" in refused.reason

@@ -246,6 +246,7 @@ def test_checks_keep_their_asserts_when_python_is_told_to_drop_them(kernfuzz):
     ("allowance", "scale", "needing", "named"),
     [
         ("cancelled gate", 0, 4, 1),
+        ("vanished quotient", 0, 4, 1),
         ("cancelled gate", 0, 3, 0),
         ("cancelled gate", 9, 40, 0),
         ("tied index", 0, 40, 0),
@@ -258,3 +259,4 @@ def test_an_allowance_is_named_if_plain_cases_often_need_it(allowance, scale, ne
         tally.add(case, Verdict(Outcome.PASSED, allowances=frozenset([allowance][: number < needing])))
     note = f'4 of 40 cases on plain inputs passed only by the allowance "{allowance}"'
     assert [hint.startswith(note) for hint in tally.hints()] == [True] * named
+    assert any("declare kf.Precision" in hint for hint in tally.hints()) == (allowance == "vanished quotient")
