@@ -30,14 +30,17 @@ def many_shapes(x):
 
 GRAPHED = DENSE | {"dims": {"size": kf.Dim.of("size", 64, 1000)}}
 kf.target(double, name="graphed", **GRAPHED)(lambda x: in_a_graph(x))
-# torch 2.11's compiled backward pass faults on an upstream gradient that is not aligned.
-ALIGNED = {"grads": ["x"], "inputs": {"grad_out": kf.Input(aligned=True)}}
-kf.target(double, name="graphed_backward", **ALIGNED, **GRAPHED)(lambda x: in_a_graph(x))
+ALIGNED = dict.fromkeys(("x", "grad_out"), kf.Input(aligned=True))
+kf.target(double, name="graphed_backward", grads=["x"], inputs=ALIGNED, **GRAPHED)(lambda x: in_a_graph(x))
 
 
 @kf.target(
-    double, grads=["x"], dims={"size": 64}, inputs={"x": kf.Input(aligned=True, values="ones")}, **DENSE
+    double,
+    backend="torch",
+    grads=["x"],
+    dims={"size": 64},
+    inputs={"x": kf.Input(layouts="dense"), "grad_out": kf.Input(layouts="unaligned")},
 )
 def faulty_compiled_gradient(x):
-    """Its backward pass takes the upstream gradient to be aligned."""
+    """torch 2.11 compiles for an aligned upstream gradient, and faults if the first that it gets is not."""
     return in_a_graph(x)
