@@ -160,7 +160,7 @@ def local_import(x, y):
 FORMULAS = """
 x + y; 2 - x; x * y / 3; 1 / x; -x + abs(y); +x; x ** 2; x ** 3; x ** -1; abs(x) ** 0.3; 2.5 ** x; abs(x) ** y
 x ** 5
-x % y; np.fmod(x, 0.7); x // y; divmod(x, 2)[1]; np.modf(x)[0]; np.square(x); np.reciprocal(x)
+x % y; np.fmod(x, 0.7); x // y; divmod(x, 2)[1]; np.modf(x)[0]; np.frexp(x)[0]; np.square(x); np.reciprocal(x)
 np.float_power(abs(x), 1.5)
 np.exp(x); np.exp2(x); np.expm1(x); np.log(abs(x)); np.log2(abs(x)); np.log10(abs(x)); np.log1p(abs(x))
 np.sqrt(abs(x)); np.cbrt(x)

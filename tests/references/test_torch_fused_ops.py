@@ -118,6 +118,42 @@ def test_the_bits_of_a_largest_element_and_of_a_cast_are_judged():
     assert failed(microscaled, lambda x: microscaled(x, 7), inputs) == [True, True]
 
 
+def test_an_exponent_is_exact_at_a_power_of_two_unless_that_was_computed():
+    def by_logarithm(x):
+        return x.abs().log2().ceil().int()
+
+    inputs = {"x": np.float32([0.3, -4, 1e30])}
+    assert failed(lambda x: x.frexp(), lambda x: tuple(x.frexp()), inputs) == [False, False]
+    assert failed(lambda x: x.frexp()[1], by_logarithm, inputs) == [True]
+    assert failed(lambda x: (x * 0.1 * 10).frexp()[1], by_logarithm, inputs) == [False]
+    edges = np.array([0, np.inf, np.nan, 1.7e308, 5e-324])
+    outputs = oracles.evaluate(lambda x: np.frexp(x), {"x": edges}, dtype="float64").outputs.values()
+    assert not any(oracles.compare(*pair).failed for pair in zip(np.frexp(edges), outputs, strict=True))
+
+
+SCALES, ZEROS = torch.tensor([0.1, 0.3, 0.02]), torch.tensor([0, 2, -1], dtype=torch.int32)
+
+
+@pytest.mark.parametrize(
+    "quantised",
+    [
+        lambda x, low=-8: torch.fake_quantize_per_tensor_affine(x, 0.1, 2, low, 7),
+        lambda x, low=-8: torch.fake_quantize_per_tensor_affine(x, SCALES[:1], ZEROS[1:2], low, 7),
+        lambda x, low=-8: torch.fake_quantize_per_channel_affine(x, SCALES, ZEROS, 0, low, 7),
+    ],
+)
+def test_fake_quantisation_passes_its_gradient_where_it_does_not_clamp(quantised):
+    inputs, upstream = normal(x=(3, 20)), {"out": np.ones((3, 20), np.float32)}
+    inputs["x"][0, :2] = -np.inf, np.nan
+    assert failed(quantised, quantised, inputs) == [False]
+    assert failed(quantised, lambda x: quantised(x, -7), inputs) == [True]
+    evaluation = oracles.evaluate(kf.from_torch(quantised), inputs, dtype="float32", wrt=inputs)
+    expected, x = evaluation.gradients(upstream)["x"], torch.tensor(inputs["x"], requires_grad=True)
+    quantised(x).sum().backward()
+    assert not oracles.compare(x.grad.numpy(), expected).failed
+    assert oracles.compare(upstream["out"], expected).failed
+
+
 def test_bits_that_a_kernel_may_see_otherwise_are_not():
     def bits(x):
         return x.view(torch.int32)

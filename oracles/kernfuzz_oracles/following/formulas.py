@@ -14,6 +14,7 @@ from ..graph.rules import JUMP, REACH
 from ..primitives import branches
 from ..primitives.leaves import fixed
 from ..readings.bound import ball_of
+from .indexing import lose
 from .operands import converted, lift, lift_float, nominal, promoted, settle
 from .tracked import FUNCTIONS, follows, store, track, wrap
 
@@ -150,6 +151,22 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
 def _sinc(x: Any) -> Any:
     angle = np.pi * where(x == 0, 1e-20, x)
     return np.sin(angle) / angle
+
+
+def _exponent(sizes: Any) -> Any:
+    """It never falls, even where a radius reaches below zero."""
+    limits = np.finfo(np.float64)
+    return np.frexp(np.clip(sizes, limits.smallest_subnormal, limits.max))[1].astype(np.float64)
+
+
+@follows(np.frexp)
+def _frexp(x: Any) -> Any:
+    size = where(np.isfinite(x) & (x != 0), abs(x), 0.5)
+    exponent = wrap(branches.staircase(_exponent, lift_float(size))).astype(np.int32)
+    # A division, as in torch's backward pass, where the power of the largest floats overflows.
+    mantissa = track(x / np.ldexp(1.0, exponent))
+    lose(mantissa, np.asarray(nominal(exponent) == np.finfo(np.float64).maxexp))  # so does the truth's
+    return mantissa, exponent
 
 
 FUNCTIONS.update(

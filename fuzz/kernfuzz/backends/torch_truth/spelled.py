@@ -79,6 +79,23 @@ def _grouped_mm(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: A
     return unspecified(result, torch.arange(len(a))[:, None] >= covered) if covered < len(a) else result
 
 
+def _fake_quantize(x: Any, scale: Any, zero_point: Any, low: int, high: int) -> Any:
+    """In float32, for any dtype. The gradient passes straight through wherever nothing was clamped."""
+    wide = x.float()
+    scale, zero_point = (torch.as_tensor(each).detach().float() for each in (scale, zero_point))
+    steps = (wide.detach() * (1 / scale)).round() + zero_point
+    passing = torch.where((steps >= low) & (steps <= high), wide - wide.detach(), 0)
+    result = ((steps.clamp(low, high) - zero_point) * scale + passing).to(x.dtype)
+    return unspecified(result, x.isnan())  # torch's devices make an integer of NaN, each in its own way
+
+
+def _fake_quantize_channels(x: Any, scale: Any, zero_point: Any, axis: int, low: int, high: int) -> Any:
+    if zero_point.is_floating_point():  # torch then rounds after it adds them
+        raise unfollowable("fake quantisation by channel with float zero points", "Use int32 ones.")
+    shape = [-1 if each == axis else 1 for each in range(x.dim())]
+    return _fake_quantize(x, scale.reshape(shape), zero_point.reshape(shape), low, high)
+
+
 class _IndexingByTensors(TorchFunctionMode):
     """`slopes[head]` would read `head` as a number, which it is not under vmap."""
 
@@ -149,6 +166,9 @@ SPELLED: dict[str, Callable[..., Any]] = {
     "_scaled_mm": _scaled_mm,
     "_scaled_mm_v2": _scaled_mm_v2,
     "_grouped_mm": _grouped_mm,
+    "fake_quantize_per_tensor_affine": _fake_quantize,
+    "fake_quantize_per_tensor_affine.tensor_qparams": _fake_quantize,
+    "fake_quantize_per_channel_affine": _fake_quantize_channels,
     "flex_attention": _flex_attention,
     # Also where its matrix is a constant, so that the grid has the error of its steps.
     "affine_grid_generator": lambda *given: by_compiler(torch.ops.aten.affine_grid_generator.default)(*given),

@@ -125,6 +125,7 @@ _AS_IN_NUMPY = """
 add(Form.DIRECT, {name: getattr(np, name) for name in _AS_IN_NUMPY.split()})
 add(Form.DIRECT, dict.fromkeys(("__lshift__", "__ilshift__", "bitwise_left_shift"), np.left_shift))
 add(Form.DIRECT, dict.fromkeys(("__rshift__", "__irshift__", "bitwise_right_shift"), np.right_shift))
+add(Form.CHECKED, {"frexp": np.frexp})
 add(Form.DIRECT, {f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")})
 add(Form.DIRECT, {f"a{name}": getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")})
 add(Form.DIRECT, {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg")})

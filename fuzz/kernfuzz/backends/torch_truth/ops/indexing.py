@@ -59,6 +59,17 @@ def _index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = F
     return result
 
 
+@maps("put")
+def _put(x: Any, index: Any, values: Any, accumulate: bool = False) -> Any:
+    return _index_put(x.reshape(-1), [index.reshape(-1)], values.reshape(-1), accumulate)
+
+
+@maps("nonzero_static")
+def _nonzero_static(x: Any, *, size: int, fill_value: int = -1) -> Any:
+    found = np.argwhere(x)[:size]
+    return np.pad(found, [(0, size - len(found)), (0, 0)], constant_values=fill_value)
+
+
 def _corner(x: Any, shape: Sequence[int], dim: int | None = None) -> Any:
     """An index may be smaller than the tensors that it goes with."""
     whole = None if dim is None else dim % x.ndim
