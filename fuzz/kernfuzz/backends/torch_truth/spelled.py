@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from kernfuzz.backends.torch_truth import tensors
 from kernfuzz_oracles import unspecified
 from kernfuzz_oracles.following.refusal import unfollowable
 
@@ -86,7 +88,9 @@ def _fake_quantize(x: Any, scale: Any, zero_point: Any, low: int, high: int) -> 
     steps = (wide.detach() * (1 / scale)).round() + zero_point
     passing = torch.where((steps >= low) & (steps <= high), wide - wide.detach(), 0)
     result = ((steps.clamp(low, high) - zero_point) * scale + passing).to(x.dtype)
-    return unspecified(result, x.isnan())  # torch's devices make an integer of NaN, each in its own way
+    # torch's devices make an integer of NaN, each in its own way.
+    has_nan = np.isnan(tensors.values_of(tensors.read(result))).any()
+    return unspecified(result, result.isnan()) if has_nan else result
 
 
 def _fake_quantize_channels(x: Any, scale: Any, zero_point: Any, axis: int, low: int, high: int) -> Any:
