@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,15 +11,13 @@ import numpy as np
 
 from kernfuzz.backends.references import Ran
 from kernfuzz.declare.arguments import Function, one_of, several
-from kernfuzz.declare.inputs import AnyInput, ArrayInput, Choice
+from kernfuzz.declare.inputs import AnyInput, Choice
 from kernfuzz.declare.op import op
-from kernfuzz.declare.options import Example
 from kernfuzz.declare.sizes import Dim
 from kernfuzz.declare.target import Target, declaring_module, target, target_name
 from kernfuzz.declare.wiring import Paired, Wiring
 from kernfuzz.errors import describe
-from kernfuzz.generate.profile import DEFAULT_ELEMENTS
-from kernfuzz.pairing.dims import Dims, infer_dims, kept_sizes
+from kernfuzz.pairing.dims import infer_dims, kept_sizes
 from kernfuzz.pairing.effects import (
     left_out,
     narrow_outputs,
@@ -29,7 +26,8 @@ from kernfuzz.pairing.effects import (
     written_at_other_values,
 )
 from kernfuzz.pairing.example import Examples, read_examples
-from kernfuzz.pairing.probe import Probe, offsets_name, sizes_in, total_of
+from kernfuzz.pairing.first_cases import fits, own_sizes, own_values
+from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import (
     case_dtype,
     infer_inputs,
@@ -51,6 +49,16 @@ def _name_of(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
+def _check_arguments(kernel: Any, reference: Any, options: Mapping[str, Any]) -> None:
+    for role, function in (("kernel", kernel), ("reference", reference)):
+        if not callable(function):
+            raise DeclarationError(f"the {role} of pair must be a function or a module, not {function!r}")
+        if type(function).__module__.startswith("triton."):
+            raise DeclarationError(f"the {role} of pair is the Python function that launches {function!r}")
+    for key in options:
+        one_of(key, _OPTIONS, "option of pair:")
+
+
 def _probe_of(examples: Examples, on_host: Any) -> tuple[Probe, Ran]:
     """It starts from the example with the fewest axes of 1, which say nothing."""
     framework, ran = examples.framework, []
@@ -70,44 +78,20 @@ def _probe_of(examples: Examples, on_host: Any) -> tuple[Probe, Ran]:
     return probe, Ran(ran[0].result, tuple(name for name in example if name in written))
 
 
-def _is_small(values: Mapping[str, Any]) -> bool:
-    return all(math.prod(getattr(value, "shape", ())) <= DEFAULT_ELEMENTS // 8 for value in values.values())
-
-
-def _own_sizes(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
-    """Each example's sizes and options as a first case, unless it is larger than a case may be."""
-    return [
-        Example(
-            dims=dims.of(sizes_in(values)),
-            inputs={n: values[n] for n, s in inputs.items() if isinstance(s, Choice) and len(s.values) > 1},
-        )
-        for values in filter(_is_small, examples.values)
-    ]
-
-
-def _own_values(dims: Dims, examples: Examples, inputs: Mapping[str, AnyInput]) -> list[Example]:
-    """No drawn value is NaN or infinite, so an example that holds such values runs as it is.
-
-    Its other inputs belong with them, as lengths do with a padding of NaN.
-    """
-    given = [name for name, spec in inputs.items() if isinstance(spec, ArrayInput | Choice)]
-    own = []
-    for values in filter(not_finite, filter(_is_small, examples.values)):
-        offsets = {offsets_name(name): np.cumsum([0, *values[name]]) for name in dims.search.probe.sums}
-        arrays = {name: (values | offsets)[name] for name in given}
-        own.append(Example(dims=dims.of(sizes_in(values)), inputs=arrays))
-    return own
-
-
-def _fits(example: Example, replaced: Any) -> bool:
-    """The example's sizes may be the very ones that `dims=` rules out."""
-    rules = replaced.items() if isinstance(replaced, Mapping) else ()
-    sizes = ((example.dims.get(name), dim.sizes if isinstance(dim, Dim) else [dim]) for name, dim in rules)
-    return all(size in allowed for size, allowed in sizes)
+def _inferred(examples: Examples, probe: Probe, ran: Ran, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of `kf.target` that the examples imply."""
+    return {
+        "backend": examples.framework.name,
+        "dtypes": list(dict.fromkeys(map(case_dtype, examples.values))),
+        "grads": list(examples.grads),
+        "mutates": list(ran.mutated),
+        "outputs": narrow_outputs(probe, ran, case_dtype(examples.values[0]), given.get("dtypes")),
+        "requires": "cuda" if examples.on_gpu else None,
+    }
 
 
 def _merged(inferred: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    examples = [example for example in inferred["examples"] if _fits(example, given.get("dims"))]
+    examples = [example for example in inferred["examples"] if fits(example, given.get("dims"))]
     options = {key: value for key, value in (inferred | {"examples": examples}).items() if value} | given
     if isinstance(given.get("outputs"), Mapping):
         options["outputs"] = inferred["outputs"] | given["outputs"]
@@ -160,13 +144,7 @@ def pair(
     indices, dtypes, parameters and gradients are inferred from it, and the declaration is printed. `options`
     are those of `kf.target`, and go before what is inferred.
     """
-    for role, function in (("kernel", kernel), ("reference", reference)):
-        if not callable(function):
-            raise DeclarationError(f"the {role} of pair must be a function or a module, not {function!r}")
-        if type(function).__module__.startswith("triton."):
-            raise DeclarationError(f"the {role} of pair is the Python function that launches {function!r}")
-    for key in options:
-        one_of(key, _OPTIONS, "option of pair:")
+    _check_arguments(kernel, reference, options)
     name = target_name(_name_of(kernel) if options.get("name") is None else options["name"])
     extras = [*(options.get("buffers") or ()), *(["state"] if options.get("setup") else [])]
     examples = read_examples(kernel, reference, example, extras)
@@ -179,24 +157,15 @@ def pair(
     pinned = {key for each in several(options.get("examples")) for key in getattr(each, "inputs", ())}
     for key in [key for key, spec in inputs.items() if isinstance(spec, Choice) and key not in pinned]:
         inputs[key] = longest_segment(probe, key, ordered) or inputs[key]
-    dtype = case_dtype(examples.values[0])
-    inferred = {
-        "backend": examples.framework.name,
-        "dtypes": list(dict.fromkeys(map(case_dtype, examples.values))),
-        "grads": list(examples.grads),
-        "mutates": list(ran.mutated),
-        "outputs": narrow_outputs(probe, ran, dtype, options.get("dtypes")),
-        "requires": "cuda" if examples.on_gpu else None,
-        "examples": _own_sizes(dims, examples, inputs),
-    }
     if "grads" in options:
         options["grads"] = _leaves(options["grads"], examples)
+    inferred = _inferred(examples, probe, ran, options) | {"examples": own_sizes(dims, examples, inputs)}
     options = _merged(inferred, options) | {"name": name}
     truth = attrs.evolve(examples.reference, returned=returning_mutated(ran))
     op_name = _name_of(reference).replace("<lambda>", name)
     meaning = op(**inputs)(examples.framework.as_truth(truth.around(reference, op_name)))
     meaning.screen = functools.partial(screen, probe, ran.mutated)
-    own = [each for each in _own_values(dims, examples, inputs) if _fits(each, options.get("dims"))]
+    own = [each for each in own_values(dims, examples, inputs) if fits(each, options.get("dims"))]
     in_full: dict[str, Any] = options | {"examples": [*own, *several(options.get("examples"))]}
     declared = target(meaning, **in_full)(examples.kernel.around(kernel, name))
     unexamined += [
