@@ -13,6 +13,7 @@ from kernfuzz.backends.references import Ran
 from kernfuzz.declare.arguments import Function, one_of, several
 from kernfuzz.declare.inputs import AnyInput, Choice
 from kernfuzz.declare.op import op
+from kernfuzz.declare.options import Example
 from kernfuzz.declare.sizes import Dim
 from kernfuzz.declare.target import Target, declaring_module, target, target_name
 from kernfuzz.declare.wiring import Paired, Wiring
@@ -90,8 +91,8 @@ def _inferred(examples: Examples, probe: Probe, ran: Ran, given: Mapping[str, An
     }
 
 
-def _merged(inferred: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    examples = [example for example in inferred["examples"] if fits(example, given.get("dims"))]
+def _merged(inferred: dict[str, Any], first: list[Example], given: dict[str, Any]) -> dict[str, Any]:
+    examples = [example for example in first if fits(example, given.get("dims"))]
     options = {key: value for key, value in (inferred | {"examples": examples}).items() if value} | given
     if isinstance(given.get("outputs"), Mapping):
         options["outputs"] = inferred["outputs"] | given["outputs"]
@@ -159,8 +160,8 @@ def pair(
         inputs[key] = longest_segment(probe, key, ordered) or inputs[key]
     if "grads" in options:
         options["grads"] = _leaves(options["grads"], examples)
-    inferred = _inferred(examples, probe, ran, options) | {"examples": own_sizes(dims, examples, inputs)}
-    options = _merged(inferred, options) | {"name": name}
+    inferred = _inferred(examples, probe, ran, options)
+    options = _merged(inferred, own_sizes(dims, examples, inputs), options) | {"name": name}
     truth = attrs.evolve(examples.reference, returned=returning_mutated(ran))
     op_name = _name_of(reference).replace("<lambda>", name)
     meaning = op(**inputs)(examples.framework.as_truth(truth.around(reference, op_name)))
