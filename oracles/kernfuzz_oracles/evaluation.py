@@ -221,8 +221,9 @@ def evaluate_in(
     form, call = _record(truth, inputs, graph, wrt, setting)
     results = call.outputs
     excuses, outputs = call.excuses(results), {}
+    unspecified = _unspecified(results) if graph.has_unspecified else {}
     for name, node in results.targets.items():
-        free = _unspecified(results, node) if graph.has_unspecified else None
+        free = unspecified.get(node)
         outputs[name] = (
             attrs.evolve(_unjudged(node), unspecified=free) if graph.doubt else _expected(excuses, name, free)
         )
@@ -243,9 +244,11 @@ def evaluate_in(
     return Evaluation(form, outputs, followed, doubt=graph.doubt, any_order=graph.any_order, rounded=rounded)
 
 
-def _unspecified(results: Results, node: Node) -> np.ndarray | None:
-    radius = Budget(results, node).screened
-    return None if radius is None else np.isinf(radius)
+def _unspecified(results: Results) -> dict[Node, np.ndarray]:
+    """The elements that come from those left to the kernel. They have no bound even in float64, unlike the
+    ones that only lose theirs to the case's roundings."""
+    radii = Results(results.targets, rules_for("float64", None)).radii
+    return {node: np.isinf(radius) for node, radius in radii.items() if radius is not None}
 
 
 def evaluate(

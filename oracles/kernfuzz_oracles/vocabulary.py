@@ -56,11 +56,11 @@ def unspecified(value: Any, where: Any = True) -> Any:
     """The value, with the elements under `where` left to the kernel: they are neither judged nor failed."""
     if CURRENT.graph is None:
         return value
-    CURRENT.graph.has_unspecified = True
     node, flags = lift(value), branches.truthiness(lift(where))
     free = np.broadcast_to(flags.value | unsure(flags), node.value.shape)
     if not free.any():
         return value
+    CURRENT.graph.has_unspecified = True
 
     def bound(rules: Rules, ball: Ball) -> Ball:
         return Ball(ball.value, np.where(free, np.inf, 0.0 if ball.exact else radius_of(ball)))

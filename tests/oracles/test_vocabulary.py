@@ -109,3 +109,41 @@ def test_an_opaque_function_has_its_declared_error_and_its_arguments(expect, pas
     assert passes(
         spectrum(x + np.float32(1e5) - np.float32(1e5)), expect(lambda x: spectrum(x + 1e5 - 1e5), x)
     )
+
+
+def padded(x, padding):
+    """Its first element has no finite budget, since the divisor may round to zero."""
+    quotient = 1 / ((x + 1e4) - 1e4)
+    return {"padded": oracles.unspecified(quotient, padding) * 2, "whole": quotient}
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_an_element_with_no_budget_is_not_unspecified_because_another_is(last):
+    inputs = {"x": np.array([1e-5, 1, 2], "float32"), "padding": np.array([False, False, last])}
+    outputs = oracles.evaluate(padded, inputs, dtype="float32").outputs
+    if last:
+        assert [each.unspecified.tolist() for each in outputs.values()] == [[False, False, True], [False] * 3]
+    else:
+        assert [each.unspecified for each in outputs.values()] == [None, None]
+    for expected in outputs.values():
+        assert np.isinf(expected.radius[0])
+        got = expected.value.astype("float32")
+        assert not oracles.compare(got, expected, rtol=1e-3).failed
+        got[0] = 0
+        assert oracles.compare(got, expected, rtol=1e-3).failed
+
+
+@pytest.mark.parametrize(
+    ("use", "free"),
+    [
+        (lambda x, padded: padded.cumsum(), [False, True, True]),
+        (lambda x, padded: np.where(np.arange(3) == 1, 0, padded), [False] * 3),
+        (lambda x, padded: np.where(padded > 0, x, -x), [False] * 3),
+        (lambda x, padded: padded / np.array([1, 0, 1]) * np.array([1, 0, 1]), [False, True, False]),
+        (lambda x, padded: np.sort(padded), [True] * 3),
+        (lambda x, padded: padded.astype(np.int32) * 2.0, [False, True, False]),
+    ],
+)
+def test_what_is_made_of_an_unspecified_element_is_unspecified(expect, use, free):
+    expected = expect(lambda x: use(x, oracles.unspecified(x, np.arange(3) == 1)), [1, 2, 3.0])
+    assert expected.unspecified.tolist() == free

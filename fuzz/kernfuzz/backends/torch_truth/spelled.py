@@ -78,7 +78,7 @@ def _grouped_mm(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: A
     parts = [a[group] @ matrix for group, matrix in zip(groups, b, strict=True)]
     covered = sum(map(len, parts))
     result = torch.cat([*parts, a.new_zeros(len(a) - covered, b.shape[2])]).to(out_dtype or a.dtype)
-    return unspecified(result, torch.arange(len(a))[:, None] >= covered) if covered < len(a) else result
+    return unspecified(result, torch.arange(len(a))[:, None] >= covered)
 
 
 def _fake_quantize(x: Any, scale: Any, zero_point: Any, low: int, high: int) -> Any:
