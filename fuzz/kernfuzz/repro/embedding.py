@@ -4,6 +4,7 @@ import ast
 from pathlib import Path
 
 from kernfuzz.backends import JOURNAL_VARIABLE
+from kernfuzz.backends.interpreters import imports
 from kernfuzz.declare.arguments import Function
 from kernfuzz.repro import stand_in
 from kernfuzz.repro.literals import quoted
@@ -16,11 +17,12 @@ from kernfuzz.repro.modules import (
     module_named,
     search_folders,
 )
+from kernfuzz.workers import seeding
 from kernfuzz.workers.settings import WorkerSettings
 
-# The stand-in replaces these, except for the launcher of CUDA kernels.
+# The stand-in replaces these, except for the seeding of imports and the launcher of CUDA kernels.
 _ENGINE = ("kernfuzz", "kernfuzz_oracles")
-_KEPT = ("kernfuzz_oracles.truths", *LAUNCHER)
+_KEPT = ("kernfuzz_oracles.truths", seeding.__name__, imports.__name__, *LAUNCHER)
 _FORWARDING = "from kernfuzz import *\nfrom kernfuzz import __getattr__\n"
 # The simulator is part of the real kernfuzz, which the stand-in would hide.
 _LOADING = """\
@@ -30,7 +32,8 @@ if {variable!r} in os.environ:  # under `kernfuzz simulate`, kernfuzz itself is 
 else:
     FOLDER = install(FILES)
     for home in {homes!r}:
-        importlib.import_module(home)
+        with importlib.import_module('kernfuzz.workers.seeding').seeded():
+            importlib.import_module(home)
     TARGETS = importlib.import_module('kernfuzz').TARGETS"""
 
 
@@ -58,8 +61,8 @@ class Embedding:
         self.folders: set[Path] = set()
         self._homes = homes
         self._files = {"kernfuzz/__init__.py": Path(stand_in.__file__).read_text()}
-        for home in sorted(self._homes):
-            self._add(home)
+        for name in (*sorted(self._homes), seeding.__name__):
+            self._add(name)
         if any("CudaKernel" in text for text in self._files.values()):
             self._add("kernfuzz.backends.cuda.kernel")
             self._files["kernfuzz/__init__.py"] += "\nfrom kernfuzz.backends.cuda.kernel import CudaKernel\n"

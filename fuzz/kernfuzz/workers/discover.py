@@ -21,6 +21,7 @@ from kernfuzz.declare.arguments import unknown
 from kernfuzz.declare.target import DECLARED, Target
 from kernfuzz.errors import HarnessError, describe, short_path, user_line
 from kernfuzz.generate.profile import Profile, profile_of
+from kernfuzz.workers.seeding import seeded
 from kernfuzz_oracles import DeclarationError
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ def _import(name: str, label: str, path: Path | None = None) -> ModuleType:
         raise HarnessError(f"cannot import {label}: {cause}") from error
 
 
+@seeded()
 def _import_file(path: Path) -> ModuleType:
     """As `python file.py` would see its neighbours, and under its usual name, so that it is loaded once."""
     path, label = path.resolve(), short_path(path)
@@ -111,7 +113,7 @@ def _targets_in(modules: Sequence[ModuleType]) -> list[Target]:
 
 def targets_of(modules: Sequence[str]) -> dict[str, Target]:
     """By name. Scripts that `kernfuzz repro` wrote call this, so its name and its module must stay."""
-    found = _targets_in([importlib.import_module(name) for name in modules])
+    found = _targets_in([seeded()(importlib.import_module)(name) for name in modules])
     return {target.name: target for target in found}
 
 
@@ -203,7 +205,8 @@ def _load(loaded: Loaded, spec: str) -> None:
     elif chosen := [] if pattern else _matching(_installed(loaded), source, loaded.installed):
         return loaded.add(loaded.installed, chosen)
     elif _is_module(source):
-        modules = _with_submodules(source)
+        with seeded():
+            modules = _with_submodules(source)
     else:
         names = [target.name for target in _installed(loaded)]
         raise HarnessError(f"{unknown('target', source, names)}; it is no file or module either")
@@ -227,7 +230,8 @@ def load_targets(specs: Sequence[str | bytes], also: Sequence[str] = ()) -> Load
     for spec in specs:
         try:
             if isinstance(spec, bytes):
-                target = pickle.loads(spec)
+                with seeded():
+                    target = pickle.loads(spec)
                 loaded.add([target], [target])
             else:
                 _load(loaded, spec)

@@ -1,0 +1,59 @@
+"""The same random draws wherever a target's file is imported.
+
+Each worker imports it anew. A random example or table would otherwise give each one another target, and a
+failure in one would not come back in the next.
+"""
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+
+import numpy as np
+
+from kernfuzz.backends.interpreters.imports import when_imported
+
+# No file would choose it, so a generator that still has it was not seeded by the file.
+SEED = 0x6B66_7A7A
+# Python's generator keeps one spare normal value, which seeding drops.
+SPARE = 0.5
+
+
+def _seed_numpy() -> None:
+    np.random.set_bit_generator(np.random.MT19937(SEED))  # type: ignore[attr-defined]
+
+
+def _has_our_seed() -> bool:
+    """`np.random.seed` leaves its generator no seed sequence."""
+    return np.random.get_bit_generator().seed_seq is not None  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def seeded() -> Iterator[None]:
+    """Afterwards the generators are random again, for flaky kernels, unless the file seeded them itself."""
+    importing = True
+
+    def after_torch(torch: ModuleType) -> None:
+        if importing:
+            torch.manual_seed(SEED)
+
+    def after_jax(jax: ModuleType) -> None:
+        """Its import draws from numpy's generator, and a later worker finds it imported."""
+        if importing and _has_our_seed():
+            _seed_numpy()
+
+    random.setstate((*random.Random(SEED).getstate()[:2], SPARE))
+    _seed_numpy()
+    when_imported("torch", after_torch)
+    when_imported("jax", after_jax)
+    try:
+        yield
+    finally:
+        importing = False
+        if random.getstate()[2] == SPARE:
+            random.seed()
+        if _has_our_seed():
+            np.random.seed()
+        if (torch := sys.modules.get("torch")) and torch.initial_seed() == SEED:
+            torch.seed()
