@@ -164,9 +164,10 @@ def _output(name: Any, item: Any) -> Node:
     if node is None:
         arrays = np.ndarray | Complex
         what = f"an array of {item.dtype}" if isinstance(item, arrays) else f"a {type(item).__name__}"
+        advice = ". Have it and the kernel return the real and imaginary parts" if "complex" in what else ""
         raise DeclarationError(
             f"the truth returned {what} for {name!r}; it must return a real array or number, "
-            "or a flat tuple or dict of them"
+            f"or a flat tuple or dict of them{advice}"
         )
     if node.constant and node.value.dtype.kind == "f" and not current().plain:
         # Floats made of integers alone, as a mean of counts is, may be round numbers by accident.

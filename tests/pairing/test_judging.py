@@ -164,6 +164,23 @@ def test_a_complex_tensor_is_fuzzed_as_its_two_parts(sign, outcome):
     assert seen[outcome] > 25 and set(seen) <= {"passed", outcome}
 
 
+def spectrum(x):
+    return torch.fft.rfft(x).conj()
+
+
+@pytest.mark.parametrize(
+    "form", [lambda z: z, lambda z: (z.real.sum(), z), lambda z: {"z": z, "sum": z.real.sum()}]
+)
+def test_both_parts_of_a_complex_output_are_judged_with_their_gradients(form):
+    def seen(kernel):
+        example = torch.randn(3, 10, requires_grad=True)
+        return set(outcomes(lambda x: form(kernel(x)), lambda x: form(spectrum(x)), example, cases=12))
+
+    assert seen(lambda x: torch.fft.fft(x)[:, : x.shape[1] // 2 + 1].conj()) == {"passed"}
+    assert "mismatch" in seen(torch.fft.rfft)
+    assert "gradient" in seen(lambda x: torch.complex(spectrum(x).real, spectrum(x).imag.detach()))
+
+
 def masked_mean(x, lengths):
     return (x * (torch.arange(x.shape[1]) < lengths[:, None])).sum(1) / lengths
 

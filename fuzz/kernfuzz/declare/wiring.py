@@ -21,7 +21,8 @@ class Wiring:
     positional: tuple[str, ...]  # the source of each argument
     keywords: dict[str, str]
     parameters: dict[str, str] = attrs.field(factory=dict)  # of a torch module: the input at each path
-    returned: str = ""  # an expression of `out` to return in its place
+    as_real: str = ""  # an expression of `out`, with its complex tensors as pairs of reals
+    returned: str = ""  # an expression of that to return in its place
     beside: str = ""  # the input to whose device a torch module's buffers must go
 
     def call(self, callee: str) -> str:
@@ -37,12 +38,13 @@ class Wiring:
         return f"torch.func.functional_call({', '.join(parts)})"
 
     def definition(self, name: str, callee: str) -> str:
-        call = self.call(callee)
-        body = f"out = {call}\n    return {self.returned}" if self.returned else f"return {call}"
-        return f"def {name}({', '.join(self.names)}):\n    {body}"
+        *steps, last = filter(None, [self.call(callee), self.as_real, self.returned])
+        lines = [f"def {name}({', '.join(self.names)}):", *(f"out = {step}" for step in steps)]
+        return "\n    ".join([*lines, f"return {last}"])
 
     def expression(self, callee: str) -> str:
-        return f"(lambda {', '.join(self.names)}: {self.call(callee)})"
+        call = f"(lambda out: {self.as_real})({self.call(callee)})" if self.as_real else self.call(callee)
+        return f"(lambda {', '.join(self.names)}: {call})"
 
     def around(self, callee: Any, name: str) -> Callable[..., Any]:
         namespace = {_CALLEE: callee, "torch": sys.modules.get("torch"), "__name__": __name__}

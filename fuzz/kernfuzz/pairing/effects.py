@@ -39,6 +39,20 @@ def outputs_of(result: Any) -> dict[str, Any]:
     return {name: np.asarray(item) for name, item in named.items() if item is not None}
 
 
+def as_real(ran: Ran) -> str:
+    """The result `out` with a last axis of 2 for each complex tensor, or nothing if it has none."""
+    result, view = ran.result, "torch.stack([{0}.real, {0}.imag], -1)".format
+    if not any(map(np.iscomplexobj, outputs_of(result).values())):
+        return ""
+    if isinstance(result, Mapping):
+        entries = (f"{key!r}: {view(f'out[{key!r}]')}" for key in result if np.iscomplexobj(result[key]))
+        return "{" + ", ".join(["**out", *entries]) + "}"
+    if isinstance(result, tuple | list):
+        items = ((view if np.iscomplexobj(item) else str)(f"out[{at}]") for at, item in enumerate(result))
+        return f"[{', '.join(items)}]"
+    return view("out")
+
+
 def returning_mutated(ran: Ran) -> str:
     """What the truth returns for a reference that writes its inputs: those too, by name."""
     if not ran.mutated:

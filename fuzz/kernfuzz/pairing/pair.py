@@ -20,13 +20,14 @@ from kernfuzz.declare.wiring import Paired, Wiring
 from kernfuzz.errors import describe
 from kernfuzz.pairing.dims import infer_dims, kept_sizes
 from kernfuzz.pairing.effects import (
+    as_real,
     left_out,
     narrow_outputs,
     returning_mutated,
     screen,
     written_at_other_values,
 )
-from kernfuzz.pairing.example import Examples, read_examples
+from kernfuzz.pairing.example import AS_COMPLEX, Examples, read_examples
 from kernfuzz.pairing.first_cases import fits, own_sizes, own_values
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import (
@@ -151,6 +152,10 @@ def pair(
     examples = read_examples(kernel, reference, example, extras)
     on_host = examples.framework.on_host(reference)
     probe, ran = _probe_of(examples, on_host)
+    if examples.framework.name == "torch" and (parts := as_real(ran)):
+        theirs, ours = (attrs.evolve(each, as_real=parts) for each in (examples.reference, examples.kernel))
+        examples = attrs.evolve(examples, reference=theirs, kernel=ours)
+        probe, ran = _probe_of(examples, on_host)
     unexamined = list(left_out(examples, reference, on_host, options))
     ordered = [probe.example, *(values for values in examples.values if values is not probe.example)]
     dims = infer_dims(probe, [sizes_in(values) for values in ordered], examples.parameters)
@@ -176,7 +181,8 @@ def pair(
     ]
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
     ranges = (kept_range(dims, key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
-    gaps = (*filter(None, ranges), *kept_sizes(dims, examples.parameters), *unexamined)
+    fixed = kept_sizes(dims, examples.parameters, has_complex=AS_COMPLEX in truth.call(""))
+    gaps = (*filter(None, ranges), *fixed, *unexamined)
     declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text, gaps)
     print(declared.paired.announcement(name))
     return declared
