@@ -39,6 +39,7 @@ class Setting:
     # The dtype that an output is stored in, by its name.
     dtype_of: Callable[[str], str] | None = None
     most_bytes: float = math.inf
+    most_steps: float = math.inf
 
 
 @attrs.frozen(eq=False)
@@ -218,7 +219,8 @@ def evaluate_in(
             raise DeclarationError(
                 f"there is no gradient for {name!r}, which is not a float array among the inputs"
             )
-    graph = Graph(rules_for("float64", None) if plain else rules, plain, setting.most_bytes, dtype)
+    own_rules = rules_for("float64", None) if plain else rules
+    graph = Graph(own_rules, plain, setting.most_bytes, dtype, setting.most_steps)
     form, call = _record(truth, inputs, graph, wrt, setting)
     results = call.outputs
     excuses, outputs = call.excuses(results), {}

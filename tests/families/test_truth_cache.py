@@ -21,7 +21,9 @@ def computed(monkeypatch, tmp_path):
     calls, expect = [], truth_cache.expect
     monkeypatch.setenv(disk_cache.VARIABLE, str(tmp_path))
     monkeypatch.setattr(truth_cache.time, "process_time", itertools.count().__next__)
-    monkeypatch.setattr(truth_cache, "expect", lambda *given: calls.append(given[0]) or expect(*given))
+    monkeypatch.setattr(
+        truth_cache, "expect", lambda *given, **options: calls.append(given[0]) or expect(*given, **options)
+    )
     return calls
 
 

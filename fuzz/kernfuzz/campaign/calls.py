@@ -149,7 +149,7 @@ class TargetCalls:
                 if (
                     step.role is Role.CASE
                     and verdict.outcome is not Outcome.BROKEN
-                    and not verdict.shows(HANG)
+                    and not (verdict.put_off or verdict.shows(HANG))
                 ):
                     self.tally.add(step.call.case, verdict)
 

@@ -5,6 +5,8 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import attrs
+
 from kernfuzz.campaign.calls import TargetCalls
 from kernfuzz.generate.sampler import Role, Step
 from kernfuzz.generate.variants import Variants
@@ -13,6 +15,13 @@ from kernfuzz.generate.variants import Variants
 BATCH = 48
 # With several workers this many steps are drawn ahead, so that none waits while another's thread draws.
 AHEAD = 6 * BATCH
+# A few cases with slow truths could take all of a short run. They wait until this many steps are out, or
+# half of the run's. Where most are slow, only a few wait, and a share of those that have run.
+QUICK_FIRST, FEW_SLOW, SLOW_SHARE = 1000, 3, 0.25
+
+
+def _marked(step: Step, can_wait: bool) -> Step:
+    return Step(attrs.evolve(step.call, can_wait=can_wait), step.role)
 
 
 class Supply:
@@ -33,6 +42,7 @@ class Supply:
         self._waiting: collections.deque[Step] = collections.deque()  # the rest of the queue's batch
         self._drawn: list[Step] = []  # the batch after that
         self._variants, self._released = variants, 0
+        self._slow: list[Step] = []
         self._lent = 0  # cases that workers hold
         self._lock, self._drawing = calls.lock, threading.Lock()
 
@@ -88,7 +98,17 @@ class Supply:
         with self._lock:
             count = min(max(self._released, 1), len(self._waiting))
             self._released += count
-            self._queue.extend(self._variants.applied([self._waiting.popleft() for _ in range(count)]))
+            steps = self._variants.applied([self._waiting.popleft() for _ in range(count)])
+            if self._released > min(QUICK_FIRST, self._max_cases / 2):
+                self._queue.extendleft(reversed(self._slow))
+                self._slow.clear()
+            elif len(self._slow) <= FEW_SLOW + SLOW_SHARE * self._calls.tally.cases:
+                steps = (_marked(step, step.role is not Role.BYSTANDER) for step in steps)
+            self._queue.extend(steps)
+
+    def put_off(self, steps: Iterable[Step]) -> None:
+        with self._lock:
+            self._slow += (_marked(step, False) for step in steps)
 
     def lend(self, step: Step) -> bool:
         """False for a step that is not worth running. Any other must be settled or taken back."""

@@ -218,6 +218,7 @@ class TargetRun:
             with self.calls.lock:
                 counted += len(new)
                 self._supply.settle(ran)
+                self._supply.put_off(step for step, verdict in zip(ran, new, strict=True) if verdict.put_off)
                 self.calls.count(ran, new)
                 self._learn(ran, new)
 

@@ -1,6 +1,7 @@
 """Each case's truth, computed once: kept for the next case, or ready before its turn."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -71,9 +72,9 @@ class Expectations:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._latest: tuple[Any, Expectation] | None = None
-        self._lookahead = Lookahead(self._compute)
+        self._lookahead = Lookahead(functools.partial(self._compute, quick=True))
 
-    def of(self, target: Target, case: Case) -> Expectation:
+    def of(self, target: Target, case: Case, *, quick: bool = False) -> Expectation:
         key = values_key(target, case)
         if self._latest is not None and self._latest[0] == key:
             return self._latest[1]
@@ -81,7 +82,7 @@ class Expectations:
         if (expectation := self._lookahead.take(key)) is None:
             start = time.monotonic()
             with self._caller.clock.during(Phase.TRUTH):
-                expectation = self._compute(target, case)
+                expectation = self._compute(target, case, quick=quick)
             self._lookahead.note(target, case, time.monotonic() - start)
         self._latest = (key, expectation)
         return expectation
@@ -94,12 +95,12 @@ class Expectations:
     def forget(self) -> None:
         self._latest = None
 
-    def _compute(self, target: Target, case: Case) -> Expectation:
+    def _compute(self, target: Target, case: Case, *, quick: bool) -> Expectation:
         with blaming("making the inputs"):
             inputs = self._caller.inputs_of(target, case)
         if case.raises:
             return Expectation(target, case.recipe.dtype, inputs, "dict", {})
         with blaming(f"the truth {target.op.name!r}"):
             gaps = target.op.screen and target.op.screen(inputs)
-            expectation = expect_cached(target, case, inputs)
+            expectation = expect_cached(target, case, inputs, quick=quick)
         return attrs.evolve(expectation, gaps=frozenset(gaps)) if gaps else expectation

@@ -42,8 +42,8 @@ class Runner(Caller):
         """The latest call that was judged, if it returned."""
         return self._judge.latest
 
-    def expectation_of(self, target: Target, case: Case) -> Expectation:
-        expectation = self._expectations.of(target, case)
+    def expectation_of(self, target: Target, case: Case, *, quick: bool = False) -> Expectation:
+        expectation = self._expectations.of(target, case, quick=quick)
         if not (overlooked := case.recipe.overlooked):
             return expectation
         # The judge knows a repeat by its expectation, so that is copied only where it differs.
@@ -57,7 +57,7 @@ class Runner(Caller):
             backend = self.backend_of(target)
             require_support(target, case.recipe, backend)
             self._note_shape(target, case, backend)
-            return run_paths(self, target, case) if case.swept else self._run(target, case, detail, following)
+            return run_paths(self, target, case) if case.swept else self._run(target, call, detail, following)
         except Skip as reason:
             return Verdict(Outcome.SKIPPED, str(reason))
         except Discard as discard:
@@ -77,8 +77,14 @@ class Runner(Caller):
         finally:
             self.clock.set(Phase.HARNESS)
 
-    def _run(self, target: Target, case: Case, detail: bool, following: Call | None) -> Verdict:
-        expectation, meanwhile = self.expectation_of(target, case), None
+    def _run(self, target: Target, call: Call, detail: bool, following: Call | None) -> Verdict:
+        case, meanwhile = call.case, None
+        try:
+            expectation = self.expectation_of(target, case, quick=call.can_wait)
+        except GraphTooLarge:
+            if not call.can_wait:
+                raise
+            return Verdict(Outcome.NOT_RUN, put_off=True)
         # Reading the results late would hide a missing wait between streams, which stress is there to show.
         if following and not case.recipe.stress:
             meanwhile = functools.partial(

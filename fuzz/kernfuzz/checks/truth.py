@@ -41,6 +41,8 @@ NO_GRADIENTS = (
 # A truth's graph may take this share of a worker's memory. The rest is for reading it, and for the kernel.
 GRAPH_SHARE = 0.5
 _most_bytes = math.inf
+# A truth with more bytes or steps than these, its gradients' included, takes a second or more to judge.
+QUICK_BYTES, QUICK_STEPS = 2**27, 2**13
 
 
 def limit_memory(limit: int) -> None:
@@ -170,12 +172,19 @@ def _evaluate(
 
 
 def expect(
-    target: Target, case: Case, inputs: dict[str, Any], precision: Precision | None = None
+    target: Target,
+    case: Case,
+    inputs: dict[str, Any],
+    precision: Precision | None = None,
+    *,
+    quick: bool = False,
 ) -> Expectation:
+    """If it must be `quick`, GraphTooLarge is raised as soon as it proves not to be."""
+    limits = (min(_most_bytes, QUICK_BYTES), QUICK_STEPS) if quick else (_most_bytes,)
     op, dtype = target.op, case.recipe.dtype
     # The user's own values, such as a mask of the least float, excuse nothing.
     drawn = [name for name, spec in target.inputs.items() if isinstance(spec, Tensor) and not case.pinned]
-    setting = Setting(drawn, Expectation(target, dtype, inputs, "", {}).declared_dtype, _most_bytes)
+    setting = Setting(drawn, Expectation(target, dtype, inputs, "", {}).declared_dtype, *limits)
     options: dict[str, Any] = {"setting": setting, "dtype": dtype, "precision": precision or target.precision}
     wrt = () if op.declared_vjp else target.grads
     for name in wrt:
@@ -213,7 +222,7 @@ def expect(
     if op.declared_vjp:
         shaped = in_form(evaluation.form, list(evaluation.outputs), grad_out)
         arguments = op.declared_vjp.select(inputs, grad_out=shaped)
-        apart = {"setting": Setting([*drawn, GRAD_OUT] if drawn else (), None, _most_bytes)}
+        apart = {"setting": Setting([*drawn, GRAD_OUT] if drawn else (), None, *limits)}
         gradients = _evaluate(target, op.declared_vjp, arguments, options | apart, gradient_name).outputs
     else:
         gradients = evaluation.gradients(grad_out)

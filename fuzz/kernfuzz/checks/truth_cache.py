@@ -102,10 +102,10 @@ def _load(path: Path, bare: Expectation, afresh: Callable[[], Expectation]) -> E
     return attrs.evolve(bare, form=index["form"], grad_out=grad_out, afresh=afresh, **groups)
 
 
-def expect_cached(target: Target, case: Case, inputs: dict[str, Any]) -> Expectation:
-    """As `expect`. Only a pinned case is sure to come again."""
+def expect_cached(target: Target, case: Case, inputs: dict[str, Any], *, quick: bool = False) -> Expectation:
+    """As `expect`. Only a pinned case is sure to come again, and it need not be quick."""
     if not case.pinned or (folder := disk_cache.folder_of("truths")) is None:
-        return expect(target, case, inputs)
+        return expect(target, case, inputs, quick=quick and not case.pinned)
     try:
         path = folder / f"{_key(target, case, inputs)}.npz"
     except (Unhashable, OSError):

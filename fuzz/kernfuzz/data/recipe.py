@@ -96,6 +96,7 @@ class Case:
 class Call:
     target: str
     case: Case
+    can_wait: bool = False  # if its truth proves slow, it is put off and the kernel is not called
 
 
 def slot_of(array_name: str) -> str:

@@ -141,6 +141,7 @@ class Verdict:
     seconds: float = 0.0  # in the kernel
     spoiled: bool = False  # the worker cannot go on
     too_large: bool = False  # the truth or its judging does not fit, whatever else the machine is doing
+    put_off: bool = False  # the call could wait, and its truth is slow
     signal: int = 0  # that the worker died of
     # Only when asked for: a hash of the outputs, a coarse one of their wrong elements that rounding does
     # not change, and the update that won each contested row.

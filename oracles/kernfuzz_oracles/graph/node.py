@@ -75,6 +75,7 @@ class Graph:
     most_bytes: float = math.inf
     # The case's dtype, for a front end whose arrays say what they are.
     dtype: str = "float64"
+    most_steps: float = math.inf
     size: int = 0
     bytes: int = 0
     # The steps so far by what they compute, so that a subexpression written twice is one node.
@@ -142,7 +143,7 @@ def given(op: str, value: Any, args: tuple[Node, ...] = (), params: tuple[Any, .
 def _added(graph: Graph, op: str, value: Any, args: tuple[Node, ...], params: tuple[Any, ...]) -> Node:
     graph.size += 1
     graph.bytes += NODE_BYTES + (value.nbytes if op != "adjust" and value.base is None else 0)
-    if graph.bytes > graph.most_bytes:
+    if graph.bytes > graph.most_bytes or graph.size > graph.most_steps:
         raise GraphTooLarge(
             f"the truth's steps, all kept for judging, take over {graph.most_bytes / 2**20:,.0f} MiB: "
             "lower the largest sizes, or raise --memory-limit"
