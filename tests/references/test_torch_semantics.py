@@ -204,6 +204,36 @@ def test_a_narrower_float_is_permitted_and_not_demanded():
     assert oracles.compare(rounded, tight).failed
 
 
+def allowed_in_float32(reference):
+    precision = kf.Precision(compute="float32")
+    return evaluated(reference, dtype="float16", precision=precision).outputs["out"].radius
+
+
+@pytest.mark.parametrize(
+    "cast",
+    [
+        lambda y, x: y.to(x.dtype),
+        lambda y, x: y.to(device=x.device, dtype=x.dtype),
+        lambda y, x: y.T.type_as(x).T,
+        lambda y, x: y.half().half().to(x),
+    ],
+)
+def test_a_cast_to_the_dtype_that_a_tensor_has_permits_one_rounding(cast):
+    widened = allowed_in_float32(lambda x: (x.float() * 0.3).half() + 1)
+    assert np.allclose(allowed_in_float32(lambda x: cast(x * 0.3, x) + 1), widened, rtol=1e-3, atol=0)
+    assert (widened > 10 * allowed_in_float32(lambda x: (x * 0.3).to(x.device) + 1)).all()
+    assert (allowed_in_float32(lambda x: cast(x, x) * 0.3) == allowed_in_float32(lambda x: x * 0.3)).all()
+
+
+def test_such_a_cast_gives_the_same_tensor():
+    def reference(x):
+        y = x * 2
+        y.to(x.dtype)[0] = 7
+        return y
+
+    assert (evaluated(reference, dtype="float16").outputs["out"].value[0] == 7).all()
+
+
 def test_a_cast_to_fp8_is_part_of_the_op():
     x = X.astype(np.float32)
     expected = evaluated(lambda x: x.to(torch.float8_e4m3fn).float(), x, "float32").outputs["out"]

@@ -345,3 +345,9 @@ def _gradient_in(target: Format) -> Callable[[Node], Node]:
 def maybe_held_in(x: Node, target: Format) -> Node:
     """Autodiff keeps an array's gradient in that array's dtype, so a kernel may round both to it."""
     return adjust(x, _rounding_to(target), pull=_gradient_in(target))
+
+
+def is_held(x: Node) -> bool:
+    """Whether it comes straight from a rounding that a kernel may make."""
+    x = x.args[0] if x.op == "move" else x
+    return x.op == "adjust" and getattr(x.params[0], "func", None) is may_round

@@ -1,4 +1,4 @@
-"""What torch's functions do that no op shows: reading computed values as numbers, and rounding constants."""
+"""What torch's functions do that no op shows: reading computed values as numbers, and some casts."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from kernfuzz.backends.torch_truth.tensors import Number, Traced
+from kernfuzz.backends.torch_truth.tensors import Number, Traced, held_as_it_is
 
 _MAKERS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+_CASTS = (torch.Tensor.to, torch.Tensor.type, torch.Tensor.type_as, torch.Tensor.half, torch.Tensor.bfloat16)
 _NUMBERS = (int, float, list, tuple, np.ndarray)
 # The functions that scale an operand by a number: that number's keyword, and the operand's place.
 _FACTORS = {
@@ -46,6 +47,10 @@ def _joined(parts: list[Any], like: Any) -> Any:
     return torch.cat([piece.to(like.dtype).reshape(-1) for piece in pieces]).reshape(like.shape)
 
 
+def _names_a_dtype(function: Any, given: list[Any]) -> bool:
+    return function is not torch.Tensor.to or any(isinstance(x, torch.dtype | torch.Tensor) for x in given)
+
+
 class FollowingLists(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         data = arguments[-1] if arguments and function in _MAKERS else None
@@ -56,6 +61,10 @@ class FollowingLists(TorchFunctionMode):
                 [*parts], function(*arguments[:-1], tree_map_only(Traced, _blank, data), **options)
             )
         made = function(*arguments, **options)
+        if function in _CASTS and made is arguments[0] and isinstance(made, Traced):
+            if _names_a_dtype(function, [*arguments[1:], *options.values()]):
+                held_as_it_is(made)
+            return made
         if isinstance(data, _NUMBERS) and made.dtype in (torch.float16, torch.bfloat16):
             # As a cast, which a kernel may leave out.
             return function(*arguments, **options | {"dtype": torch.float64}).to(made.dtype)

@@ -13,11 +13,14 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kernfuzz.backends.torch_truth import autograd, dtypes
+from kernfuzz_oracles import numpy_dtype
 from kernfuzz_oracles.following.complex_array import Complex
 from kernfuzz_oracles.following.operands import nominal, settle
 from kernfuzz_oracles.following.refusal import doubt, unfollowable
 from kernfuzz_oracles.following.tracked import Tracked, track
 from kernfuzz_oracles.graph.node import CURRENT, Graph, Node, given, in_order_of_use, recording
+from kernfuzz_oracles.graph.patterns import core
+from kernfuzz_oracles.primitives.branches import is_held
 from kernfuzz_oracles.primitives.leaves import constant
 
 storage_of = torch._C.TensorBase.untyped_storage
@@ -221,6 +224,18 @@ def _view(tensor: Any) -> Any:
 
 def read(tensor: Any) -> Any:
     return autograd.as_read(_view(tensor), detached=tensor.detached)
+
+
+def held_as_it_is(tensor: Any) -> None:
+    """A cast to the 16 bits that a tensor has already. It gives that very tensor, so we mark its storage."""
+    if tensor.dtype not in (torch.float16, torch.bfloat16):
+        return
+    memory = storage_of(tensor).kernfuzz_memory
+    if not is_computed(array := memory.current()) or array.size > tensor.numel():
+        return
+    node = array.elements()
+    if core(node).op != "input" and not is_held(node):
+        memory.array = _owned(array.astype(numpy_dtype(dtypes.name_of(tensor.dtype))))
 
 
 def write(tensor: Any, array: Any) -> None:
