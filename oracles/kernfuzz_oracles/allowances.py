@@ -68,6 +68,10 @@ def _nonfinite(name: str, where: Callable[[Expected], Any]) -> Allowance:
     return Allowance(name, radius, nonfinite=where)
 
 
+def _in_float16(question: str) -> Callable[[Expected], Any]:
+    return lambda expected: ask(expected, question) if ask(expected, "in float16") else None
+
+
 def _vanished(expected: Expected, got: np.ndarray, so_far: Any) -> Any:
     """The quotient itself is the truth or zero. What is made of several such lies anywhere between."""
     radius = None
@@ -184,9 +188,9 @@ ALLOWANCES = (
     # Rounding may take a step to a pole or out of range. It widens no budget, which is then infinite already.
     Allowance("unsteady step", lambda expected, got, so_far: None, by_plain_reruns=True),
     # A computed operand of a matrix product is rounded to float16, and does not fit.
-    _nonfinite("float16 operand", lambda expected: ask(expected, "narrow operand")),
+    _nonfinite("float16 operand", _in_float16("narrow operand")),
     # Autograd keeps each gradient on the way in float16, and one does not fit.
-    _nonfinite("float16 gradient", lambda expected: ask(expected, "narrow gradient")),
+    _nonfinite("float16 gradient", _in_float16("narrow gradient")),
     # The truth spells a sigmoid with an exp that overflows, and autograd multiplies that by zero.
     _nonfinite("spelled sigmoid", lambda expected: ask(expected, "spelled sigmoid")),
     # The inputs that an element depends on are so large that each way to arrange it overflows somewhere.

@@ -108,6 +108,8 @@ class Excuses:
             "extreme": lambda: self._overflows.extreme(node),
             "narrow gradient": lambda: self._overflows.narrow_gradients.get(node, np.False_),
             "narrow operand": lambda: self._overflows.narrow_operands.get(node, np.False_),
+            # bfloat16's range ends just short of float32's, where the inputs are extreme.
+            "in float16": lambda: self.results.rules.saved_largest < self.results.rules.limit / 2,
             "past float16": lambda: self._overflows.past_float16.get(node, np.False_),
             "stored": lambda: self._overflows.from_stored(name),
             "vanished": lambda: [values[node] for values in self._overflows.vanished],

@@ -72,10 +72,18 @@ class Overflows:
         return self._reached({node: is_wild(balls[node]) for node in divisors})
 
     @functools.cached_property
-    def _overflows(self) -> dict[Node, Any]:
+    def _overflowing(self) -> dict[Node, Any]:
         largest = self.results.rules.limit / HEADROOM
         steps = [node for node in self.results.nodes if node.op in ("multiply", "matmul", "sum", "exp")]
-        return self._reached({node: abs(finite_part(node.value)) > largest for node in steps})
+        return {
+            node: abs(finite_part(node.value)) > largest
+            for node in steps
+            if finite_peak(node.value) > largest
+        }
+
+    @functools.cached_property
+    def _overflows(self) -> dict[Node, Any]:
+        return self._reached(self._overflowing)
 
     def extreme(self, node: Node) -> Any:
         return self._extreme.get(node, np.False_) | self._after_overflow(node)
@@ -97,14 +105,26 @@ class Overflows:
         longest = max([HEADROOM, *(length for node in inputs for length in node.value.shape)])
         room = math.log(rules.limit / longest)
         # It may also multiply before it divides, as in grad · eˣ / (eˣ + 1), and so gets half the range.
-        found = self._reached({node: abs(node.value) > math.sqrt(rules.limit) for node in upstream if fused})
+        # The gradient of a small inverse is written so too, by cofactors over the determinant's square.
+        divides = fused or any(node.op == "solve" for node in self.forward.nodes)
+        half = math.sqrt(rules.limit)
+        found = self._reached({node: abs(node.value) > half for node in upstream if divides})
         if sum(math.log(max(finite_peak(node.value), 1.0)) for node in inputs) <= room:
             return found
         sizes = [self._largest_reaching(node) for node in inputs]
         return {
-            target: (sum(np.log(size[target]) for size in sizes) > room) | found.get(target, False)
+            target: (sum(np.log(size[target]) for size in sizes) > room)
+            | found.get(target, False)
+            | self._masked(target)
             for target in self.results.kept
         }
+
+    def _masked(self, target: Node) -> Any:
+        """Zeros that depend on no input, in a case where the truth's products overflow. A kernel may get them
+        by multiplying such a product by zero."""
+        if not (self._overflowing and (zero := target.value == 0).any()):
+            return np.False_
+        return zero & ~self._reached(dict.fromkeys(self._inputs, np.True_)).get(target, np.False_)
 
     def _largest_reaching(self, source: Node) -> dict[Node, Any]:
         """For each element of each result, a bound on the elements of this input that it depends on."""

@@ -187,6 +187,39 @@ def test_an_allowance_is_counted_and_is_narrow(name):
     assert all(compare(got).failed for got in wrong)
 
 
+def excused(truth, x, got, dtype="float32", upstream=None):
+    """The allowances that a result passes by, or None."""
+    inputs = {"x": oracles.round_to(x, dtype)}
+    evaluation = evaluate_in(Setting(["x"]), truth, inputs, dtype=dtype, wrt=["x"] if upstream else [])
+    expected = evaluation.outputs["out"]
+    if upstream:
+        expected = evaluation.gradients({"out": oracles.round_to(upstream, dtype)})["x"]
+    comparison = oracles.compare(oracles.round_to(got, dtype), expected)
+    return None if comparison.failed else comparison.allowances
+
+
+def test_a_masked_zero_may_be_nan_only_where_the_truths_products_overflow():
+    def truth(x):
+        return np.triu(x[:, None] * 8192.1 * x, 1)
+
+    assert excused(truth, [3e37, 0], [[NAN, 0], [0, 0]]) == ("extreme inputs",)
+    assert excused(truth, [3e37, 0], [[1, 0], [0, 0]]) is None
+    assert excused(truth, [4e4, 0], [[NAN, 0], [0, 0]]) is None
+
+
+def test_the_gradient_of_an_inverse_may_overflow_from_half_the_range():
+    x, nan = [[1536, 1], [1, 1536]], np.full((2, 2), NAN)
+    assert excused(lambda x: np.linalg.inv(x), x, nan, upstream=[[0, 1e30], [0, 0]]) == ("extreme inputs",)
+    assert excused(lambda x: np.linalg.inv(x), x, nan, upstream=[[0, 1e15], [0, 0]]) is None
+
+
+def test_an_overflow_in_bfloat16_is_not_named_after_float16():
+    def truth(x):
+        return (x * x) @ np.full((1, 1), 2.0**-10)
+
+    assert excused(truth, [[1e19]], [[INF]], "bfloat16") == ("extreme inputs",)
+
+
 @pytest.mark.parametrize(("dtype", "count"), [("bfloat16", 250), ("float16", 2000), ("float32", 2**21)])
 def test_rescaled_integers_never_hide_one_dropped_term(dtype, count):
     inputs = {"x": oracles.round_to(np.ones(count), dtype)}
