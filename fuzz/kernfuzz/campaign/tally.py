@@ -156,7 +156,7 @@ class Tally:
             if count >= max(NEEDED_CASES, NEEDED_SHARE * self._plain):
                 yield (
                     f"{count:,} of {self._plain:,} cases on plain inputs passed only by the allowance "
-                    f'"{allowance}": that is a fault unless the kernel rounds as the allowance says'
+                    f'"{allowance}": that is a fault unless the kernel rounds as the manual says of it'
                     + _ADVICE.get(allowance, "")
                 )
         for allowance, loosest in self._latent.items():

@@ -9,6 +9,7 @@ from kernfuzz.data.recipe import Call, Case
 from kernfuzz.declare.options import Skip
 from kernfuzz.triage.explain import wrong_elements
 from kernfuzz_oracles import is_float
+from kernfuzz_oracles.graph.rules import rules_for
 
 # Two results are wrong alike if they differ by at most this share of the error.
 ALIKE = 0.25
@@ -43,7 +44,9 @@ def shared_with_reference(runner: Runner, call: Call) -> list[str]:
         return []
     if not _alike(latest.outputs[output], theirs, latest.expectation.everything[output].value)[wrong].all():
         return []
+    dtype, precision = call.case.recipe.dtype, latest.expectation.target.precision
+    wider = rules_for(dtype, precision).unit < rules_for(dtype, None).unit
     return [
-        f"the reference itself, run in {call.case.recipe.dtype}, goes wrong in the same way: "
-        "look for the cause in its formula"
+        f"the reference itself, run in {dtype}, goes wrong in the same way: look for the cause in its formula"
+        + f", or in a step that it rounds to {dtype}, which compute= rules out" * wider
     ]
