@@ -96,7 +96,7 @@ F.adaptive_max_pool1d(x2_7, 3), *F.adaptive_max_pool2d(x2_5_6, (3, 8), True), F.
 *(F.interpolate(x, scale_factor=1.7, mode=mode) for x in (x1_2_3, x1_2_3_4, x1_1_2_3_2) for mode in ("nearest", "nearest-exact"))
 F.interpolate(x1_2_5, 8, mode="linear"), F.interpolate(x1_2_3_4, scale_factor=1.7, mode="bilinear"), F.interpolate(x1_1_2_3_2, (3, 2, 5), mode="trilinear", align_corners=True)
 F.interpolate(x1_2_5_4, (7, 3), mode="bicubic"), *(F.interpolate(x1_2_7_6, (3, 4), mode=mode, antialias=True) for mode in ("bilinear", "bicubic"))
-*(F.grid_sample(x2_3_4_5, x2_3_2_2, "bilinear", pad, corners) for pad in ("zeros", "border") for corners in (False, True))
+*(F.grid_sample(x2_3_4_5, x2_3_2_2, mode, pad, corners) for mode in ("bilinear", "nearest") for pad in ("zeros", "border", "reflection") for corners in (False, True))
 F.grid_sample(x1_2_3_4_2, x1_2_2_2_3 / 2, align_corners=False)
 F.cross_entropy(x, i3), F.cross_entropy(x, i3, p4.detach(), ignore_index=1), F.cross_entropy(x, i3, label_smoothing=0.1), F.cross_entropy(x, p)
 F.nll_loss(x2_3_4, i2_4, reduction="none"), F.nll_loss(x4, i3[0], reduction="sum"), F.multi_margin_loss(x, i3, 2, weight=p4.detach())

@@ -397,7 +397,7 @@ def test_a_sample_at_a_pixels_centre_is_judged_and_other_modes_are_refused():
     expected = evaluated(sampled("bilinear"), dtype="float32").outputs["out"]
     assert expected.value.item() == pytest.approx(X[0, 0]) and expected.radius.item() < 1e-4
     with pytest.raises(oracles.Unfollowable, match="this mode of grid_sample"):
-        evaluated(sampled("nearest"))
+        evaluated(sampled("bicubic"))
 
 
 def shifted_in_place(codes):

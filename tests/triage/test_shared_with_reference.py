@@ -58,4 +58,5 @@ def test_the_reference_is_named_only_where_it_shares_the_fault(run, name):
     finding = run.finding(name)
     said = any(line.startswith("the reference itself") for line in finding["explanation"])
     assert said == name.startswith("shared"), run.output
+    assert ("compute= rules out" in " ".join(finding["explanation"])) == (name == "shared_gradient")
     assert finding["message"].startswith("grad_x") == name.endswith("gradient")
