@@ -161,6 +161,8 @@ ALLOWANCES = (
     ),
     # Blocks of a softmax are merged by a sigmoid s, and autodiff takes its slope as s · (1 − s).
     _wider("merged blocks", "merged"),
+    # Attention's backward pass reads its output, which has the roundings of a long sum.
+    _wider("summed output", "mean"),
     # Linear attention with states never forms the scores q·k, so their errors do not cancel.
     _wider("unformed scores", "states"),
     # A chunked form adds a chunk's terms at once. For tokens that are alike, the terms or their roundings

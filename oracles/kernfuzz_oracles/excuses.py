@@ -27,6 +27,7 @@ from .readings.repeats import piling_up
 from .readings.rotations import turned_apart
 from .readings.scores import from_states
 from .readings.tensor_cores import fp8_sums, split_products, subnormal_operands
+from .readings.weighted_means import from_summed_output
 from .tied import Tied, tied_in
 
 
@@ -68,6 +69,7 @@ _WIDER: dict[str, Callable[[Results, Results], Results | None]] = {
     "gate": lambda own, _: own.widened(rounded_apart(own.nodes, own.rules)),
     "states": lambda own, _: own.widened(from_states(own.nodes)),
     "merged": lambda own, _: own.widened(merged_blocks(own.nodes) if own.rules.kinks else None),
+    "mean": lambda own, forward: own.widened(from_summed_output(forward.nodes, own.rules)),
     "summed": lambda own, forward: own.widened(summed_first(forward.nodes, own.rules)),
     "stepped": lambda own, forward: own.widened(stepped(forward.nodes)),
     "turned": lambda own, forward: own.widened(turned_apart(forward.nodes)),
@@ -130,7 +132,7 @@ class Excuses:
     @functools.cached_property
     def _tied(self) -> dict[str, Tied | None]:
         return {
-            name: tied_in(self.results, self.sources[name], self.results.targets[name])
+            name: tied_in(self.results, self.forward.nodes, self.sources[name], self.results.targets[name])
             for name in self.sources
         }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +13,7 @@ from .graph import patterns
 from .graph.node import Node
 from .primitives.moves import positions_in
 from .readings.bound import varied
+from .readings.weighted_means import from_summed_output
 
 
 @attrs.frozen(eq=False)
@@ -24,7 +26,7 @@ class Tied:
     radius: Any
 
 
-def tied_in(results: Results, source: Node, gradient: Node) -> Tied | None:
+def tied_in(results: Results, forward: Sequence[Node], source: Node, gradient: Node) -> Tied | None:
     """The ties of maxima that are taken of the input itself, or of a move of it such as pooling windows."""
     members, contests, count = [], [], 0
     for node in results.nodes:
@@ -47,5 +49,7 @@ def tied_in(results: Results, source: Node, gradient: Node) -> Tied | None:
         np.minimum.at(label, elements, least[contest])
         label = label[label]
     elements = np.unique(elements)
-    even = Results(results.targets, varied(results.rules, even_shares=True))
+    # Tied scores let each element pass without the allowance for a summed output, which their total needs.
+    rules = varied(results.rules, even_shares=True)
+    even = Results(results.targets, rules, from_summed_output(forward, rules))
     return Tied(elements, np.unique(label[elements], return_inverse=True)[1], Budget(even, gradient).bound)

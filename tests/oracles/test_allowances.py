@@ -163,6 +163,7 @@ CASES = {
 
 def test_every_allowance_has_a_kernel_that_needs_it():
     elsewhere = {"rounded option", "running exponent"}  # in test_rounded_options.py and test_library_forms.py
+    elsewhere |= {"summed output"}  # below
     elsewhere |= {"subnormal operand", "fp8 sums", "split product"}  # in test_hardware_arithmetic.py
     assert set(CASES) | elsewhere == {allowance.name for allowance in ALLOWANCES} | {TIED_INDEX, ANY_WINNER}
 
@@ -211,6 +212,35 @@ def test_the_gradient_of_an_inverse_may_overflow_from_half_the_range():
     x, nan = [[1536, 1], [1, 1536]], np.full((2, 2), NAN)
     assert excused(lambda x: np.linalg.inv(x), x, nan, upstream=[[0, 1e30], [0, 0]]) == ("extreme inputs",)
     assert excused(lambda x: np.linalg.inv(x), x, nan, upstream=[[0, 1e15], [0, 0]]) is None
+
+
+def scattered(weights, v):
+    out = np.zeros((1, *v.shape[1:]))
+    np.add.at(out, np.zeros(len(v), int), weights[..., None] * v)
+    return out[0]
+
+
+@pytest.mark.parametrize("steadied", [False, True])
+@pytest.mark.parametrize(
+    "mean", [functools.partial(np.einsum, "nh,nhd->hd"), lambda p, v: (p[..., None] * v).sum(0), scattered]
+)
+def test_a_backward_pass_may_read_an_output_that_summed_equal_terms_in_turn(mean, steadied):
+    def truth(s, v):
+        weights = np.exp(s - s.max(0) if steadied else s)
+        return mean(weights / weights.sum(0), v)
+
+    random, count, heads = np.random.default_rng(0), 500, 30
+    row = random.normal(size=(1, heads, 1)) + random.normal(size=(1, heads, 2)) / 100
+    inputs = {"s": np.zeros((count, heads), "float32"), "v": np.float32(row).repeat(count, 0)}
+    grad = np.float32(random.normal(size=(heads, 1)) * [1, -1])
+    expected = oracles.evaluate(truth, inputs, dtype="float32", wrt=["s"]).gradients({"out": grad})["s"]
+
+    def compare(out):
+        return oracles.compare(((grad * inputs["v"]).sum(-1) - (grad * out).sum(-1)) / count, expected)
+
+    out = inputs["v"].cumsum(0)[-1] / count
+    assert (compare(out).failed, compare(out).allowances) == (False, () if steadied else ("summed output",))
+    assert compare(out.astype("float16").astype("float32")).failed
 
 
 def test_an_overflow_in_bfloat16_is_not_named_after_float16():
