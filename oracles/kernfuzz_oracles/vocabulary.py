@@ -177,7 +177,7 @@ def _probed(
             np.maximum(spread, distance(other, value.astype(np.float64)) * (factor / REACH))
             for other, value, spread in zip(moved, values, spreads, strict=True)
         ]
-    except (ArithmeticError, ValueError):
+    except Exception:
         # Within the kernel's error the function fails, as a factorisation of a singular matrix does.
         return [spread + np.inf for spread in spreads]
 

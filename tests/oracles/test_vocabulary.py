@@ -111,6 +111,20 @@ def test_an_opaque_function_has_its_declared_error_and_its_arguments(expect, pas
     )
 
 
+@pytest.mark.parametrize("error", [ValueError, RuntimeError, AssertionError])
+def test_an_opaque_function_that_fails_within_its_arguments_error_is_not_judged(expect, error):
+    def root(x):
+        if (x < 0).any():
+            raise error
+        return np.sqrt(x)
+
+    def truth(x):
+        return oracles.opaque(root, rtol=1e-6)(x * 0.3 - x * 0.3 + x * (x > 1))
+
+    assert np.isinf(expect(truth, [0.7]).radius).all()
+    assert np.isfinite(expect(truth, [1.7]).radius).all()
+
+
 def padded(x, padding):
     """Its first element has no finite budget, since the divisor may round to zero."""
     quotient = 1 / ((x + 1e4) - 1e4)
