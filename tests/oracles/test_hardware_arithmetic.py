@@ -79,3 +79,23 @@ def test_a_fast_sine_has_an_absolute_error_but_none_counts_turns_in_float64(expe
     assert passes([np.sin(0.01) + 5.5 * 2**-24], expect(np.sin, [0.01]))
     assert not passes([np.sin(0.01) + 8 * 2**-24], expect(np.sin, [0.01]))
     assert not passes([np.sin(1e6) + 1e-10], expect(np.sin, [1e6], dtype="float64"), "float64")
+
+
+def test_truncation_may_part_keys_that_round_alike():
+    def attention(q, k, v):
+        scores = q @ k.T
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    def compare(offset, kernel):
+        k = round_to(offset + np.array([[1, 1, 1, 1], [-1, 3, 1, 1]]) / 64, "float32")
+        inputs = {"q": np.ones((8, 4), "float32"), "k": k, "v": np.float32([[8, 8], [0, 0]])}
+        precision = oracles.Precision(matmul="tf32")
+        expected = oracles.evaluate(attention, inputs, dtype="float32", precision=precision).outputs["out"]
+        return oracles.compare(attention(inputs["q"], kernel(k), inputs["v"]), expected)
+
+    def truncated(k):
+        return (k.view(np.uint32) & 0xFFFFE000).view(np.float32)
+
+    assert not compare(26624, truncated).failed
+    assert compare(2, lambda k: k * np.float32([[1], [1.1]])).failed

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..formats import Format, nearest
+from ..formats import FLOAT64, Format, nearest
 from ..graph import patterns
 from ..graph.ball import Ball, distance, finite_part, peak, radius_of, spread_to
 from ..graph.node import PRIMITIVES, Node, read
@@ -200,12 +200,17 @@ def _as_rounded(value: Any, runs: Runs, target: Format) -> Any:
     """An operand in each rerun, with the three things that a narrow format does to it.
 
     It erases the differences of near values. Those that it makes equal share one error, which a factor that
-    a kernel applies first could make any. And truncation shrinks every term, which no sum averages out.
+    a kernel applies first could make any. And truncation shrinks every term, which no sum averages out. It
+    also parts values on the two sides of a round number, so every second rerun has its groups.
     """
     value = finite_part(value)
     rounded, size = nearest(value, target), value * target.unit_roundoff
     shared, size = rounded - value - size / 2, size * (GAIN / 2.0**63)
-    return np.asarray(runs) + shared + _draws("operand", rounded, len(runs)) * size
+    dropped = np.uint64(FLOAT64.mantissa_bits - target.mantissa_bits)
+    truncated = (np.asarray(value).view(np.uint64) >> dropped << dropped).view(np.float64)
+    draws = _draws("operand", rounded, len(runs))
+    draws[1::2] = _draws("operand", truncated, len(runs))[1::2]
+    return np.asarray(runs) + shared + draws * size
 
 
 def _with_other_branch(node: Node, runs: Any, given: list[Any], uncertain: Any) -> Any:
