@@ -11,7 +11,7 @@ from kernfuzz.campaign.unexamined import of_the_device
 from kernfuzz.data.events import Unexamined
 from kernfuzz.data.recipe import Case
 from kernfuzz.data.tuning import Tuned
-from kernfuzz.data.verdict import Outcome, Verdict
+from kernfuzz.data.verdict import Judged, Outcome, Verdict
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.profile import space_of
 from kernfuzz.reports.text import unexamined_lines
@@ -260,3 +260,31 @@ def test_an_allowance_is_named_if_plain_cases_often_need_it(allowance, scale, ne
     note = f'4 of 40 cases on plain inputs passed only by the allowance "{allowance}"'
     assert [hint.startswith(note) for hint in tally.hints()] == [True] * named
     assert any("declare kf.Precision" in hint for hint in tally.hints()) == (allowance == "vanished quotient")
+
+
+@pytest.mark.parametrize(("others_judged", "named"), [(True, True), (False, False)])
+def test_one_position_is_named_only_if_cases_that_judge_the_others_miss_it(others_judged, named):
+    space = space_of(kf.target(kf.op(x=kf.Tensor(64))(lambda x: x), name="t", backend="numpy")(lambda x: x))
+    reach, case = Reach(space), Case(plain_recipe(space, "float32", {}))
+    everything, one = 2**64 - 1, 1 << 40
+    for masks in [
+        (everything - one, one),
+        *[(everything - one, one) if others_judged else (0, everything)] * 5,
+    ]:
+        reach.add(case, Verdict(Outcome.PASSED, judged={"out": Judged(1, 64, 64, True, (0,), (masks,))}))
+    assert reach.blind_stretches() == ({"out": (0, range(40, 41))} if named else {})
+
+
+SHRUNKEN = """
+dot = kf.op(a=kf.Tensor(16, 64, values="normal"), b=kf.Tensor(64, 16, values="normal"))(lambda a, b: a @ b)
+
+for name, matmul, factor in ("right", "float16", 1), ("small", "float16", 0.9995), ("cut", "tf32", 0.9995):
+    declare = kf.target(dot, backend="numpy", name=name, precision=kf.Precision(matmul=matmul))
+    declare(lambda a, b, factor=factor: a @ b * np.float32(factor))
+"""
+
+
+def test_a_common_factor_is_hinted_at_unless_tf32_explains_it(kernfuzz):
+    result = kernfuzz("run", kernfuzz.write(SHRUNKEN), "--cases", 100)
+    hinted = [each["name"] for each in result.json["targets"] if "too small as a whole" in str(each["notes"])]
+    assert (result.code, hinted) == (0, ["small"]), result.output

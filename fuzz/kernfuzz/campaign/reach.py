@@ -46,7 +46,9 @@ class _Axis:
 
     def add(self, seen: int, unseen: int) -> None:
         self.seen |= seen
-        for count, earlier in enumerate(self.unseen):
+        # A case that judges little, as a norm's gradient over rows of 1, singles out no position.
+        telling = 2 * seen.bit_count() > (seen | unseen).bit_count()
+        for count, earlier in enumerate(self.unseen if telling else self.unseen[:1]):
             self.unseen[count], unseen = earlier | unseen, earlier & unseen
 
     def blind_stretch(self) -> range:

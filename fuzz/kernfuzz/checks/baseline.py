@@ -13,6 +13,7 @@ from kernfuzz.errors import HarnessError, describe
 from kernfuzz.generate.expand import widened
 from kernfuzz.patterns.layouts import STRIDE_ZERO
 from kernfuzz_oracles import format_of, is_float
+from kernfuzz_oracles.graph.rules import rules_for
 
 # With fewer elements, or with patterned values whose roundings correlate, one honest kernel can be many
 # times more accurate than another by luck.
@@ -81,9 +82,11 @@ def check_baseline(trial: Trial) -> Failure | None:
 
 
 def bias_of(call: KernelCall) -> float | None:
-    """By how many roundoffs the first output is too large as a whole."""
-    name = next(iter(call.expectation.outputs))
-    if (usable := _measurable(call, name)) is None:
+    """By how many roundoffs the first output is too large as a whole. Tensor cores cut their operands to
+    tf32, so there every honest product is too small."""
+    name, expectation = next(iter(call.expectation.outputs)), call.expectation
+    truncates = rules_for(expectation.dtype, expectation.target.precision).matmul == format_of("tf32")
+    if truncates or (usable := _measurable(call, name)) is None:
         return None
     true, got = call.expectation.outputs[name].value[usable], call.outputs[name]
     factor = float((widened(got)[usable] - true) @ true / (true @ true))
