@@ -59,6 +59,14 @@ def test_later_draws_are_random_unless_the_file_seeded_them():
     assert not set(after()) & set(after())
 
 
+def test_no_hook_is_left_to_slow_later_imports(monkeypatch):
+    monkeypatch.delitem(sys.modules, "jax", raising=False)
+    before = list(sys.meta_path)
+    with seeded():
+        assert len(sys.meta_path) == len(before) + 1
+    assert sys.meta_path == before
+
+
 def test_a_script_has_the_random_table_that_its_truth_had(kernfuzz, run_alone):
     finding = kernfuzz("run", kernfuzz.write(TABLE), "--cases", 5).finding("weigh")
     assert kernfuzz("repro", finding["id"], "kernels.py", "-o", "script.py").code == 0

@@ -29,28 +29,25 @@ def _has_our_seed() -> bool:
     return np.random.get_bit_generator().seed_seq is not None  # type: ignore[attr-defined]
 
 
+def _after_jax(jax: ModuleType) -> None:
+    """Its import draws from numpy's generator, and a later worker finds it imported."""
+    if _has_our_seed():
+        _seed_numpy()
+
+
 @contextlib.contextmanager
 def seeded() -> Iterator[None]:
     """Afterwards the generators are random again, for flaky kernels, unless the file seeded them itself."""
-    importing = True
-
-    def after_torch(torch: ModuleType) -> None:
-        if importing:
-            torch.manual_seed(SEED)
-
-    def after_jax(jax: ModuleType) -> None:
-        """Its import draws from numpy's generator, and a later worker finds it imported."""
-        if importing and _has_our_seed():
-            _seed_numpy()
-
     random.setstate((*random.Random(SEED).getstate()[:2], SPARE))
     _seed_numpy()
-    when_imported("torch", after_torch)
-    when_imported("jax", after_jax)
+    earlier = list(sys.meta_path)
+    when_imported("torch", lambda torch: torch.manual_seed(SEED))
+    when_imported("jax", _after_jax)
+    hooks = [finder for finder in sys.meta_path if finder not in earlier]
     try:
         yield
     finally:
-        importing = False
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in hooks]
         if random.getstate()[2] == SPARE:
             random.seed()
         if _has_our_seed():
