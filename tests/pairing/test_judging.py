@@ -178,6 +178,7 @@ def test_both_parts_of_a_complex_output_are_judged_with_their_gradients(form):
 
     assert seen(lambda x: torch.fft.fft(x)[:, : x.shape[1] // 2 + 1].conj()) == {"passed"}
     assert "mismatch" in seen(torch.fft.rfft)
+    assert "exception" not in seen(lambda x: spectrum(x).real)
     assert "gradient" in seen(lambda x: torch.complex(spectrum(x).real, spectrum(x).imag.detach()))
 
 

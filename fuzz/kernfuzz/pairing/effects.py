@@ -9,7 +9,7 @@ from kernfuzz.backends.references import Inputs, Ran, changed
 from kernfuzz.declare.arguments import several
 from kernfuzz.declare.options import Output
 from kernfuzz.errors import rejected
-from kernfuzz.pairing.example import Examples
+from kernfuzz.pairing.example import AS_COMPLEX, Examples
 from kernfuzz.pairing.probe import Probe
 from kernfuzz_oracles import (
     FLOAT_DTYPES,
@@ -23,6 +23,7 @@ from kernfuzz_oracles import (
 
 # Beyond the usual limits of a clip, and within float16.
 OTHER_VALUES = 64
+_PARTS = "torch.stack([{0}.real, {0}.imag], -1) if {0}.is_complex() else {0}"
 
 
 def outputs_of(result: Any) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def outputs_of(result: Any) -> dict[str, Any]:
 
 def as_real(ran: Ran) -> str:
     """The result `out` with a last axis of 2 for each complex tensor, or nothing if it has none."""
-    result, view = ran.result, "torch.stack([{0}.real, {0}.imag], -1)".format
+    result, view = ran.result, _PARTS.format
     if not any(map(np.iscomplexobj, outputs_of(result).values())):
         return ""
     if isinstance(result, Mapping):
@@ -120,6 +121,8 @@ def left_out(examples: Examples, reference: Any, on_host: Any, options: Mapping[
     """What no declaration examines, of what the example shows. `on_host` is the reference as it has run."""
     for first, second in examples.aliases:
         yield f"{first} and {second} as one array, as the example has them: they are drawn apart"
+    if AS_COMPLEX in examples.reference.call(""):
+        yield "writes to a complex input: both functions get a copy"
     before, after = map(examples.framework.buffers, (reference, on_host))
     if updated := changed(before, before | after):
         yield f"the buffers that the reference updates ({', '.join(updated)}): only results are compared"
