@@ -16,11 +16,13 @@ BATCH = 48
 # With several workers this many steps are drawn ahead, so that none waits while another's thread draws.
 AHEAD = 6 * BATCH
 # A few cases with slow truths could take all of a short run. They wait until this many steps are out, or
-# half of the run's. Where most are slow, only a few wait, and a share of those that have run.
+# half of the run is over. Where most are slow, only a few wait, and a share of those that have run.
 QUICK_FIRST, FEW_SLOW, SLOW_SHARE = 1000, 3, 0.25
 
 
-def _marked(step: Step, can_wait: bool) -> Step:
+def marked(step: Step, *, can_wait: bool) -> Step:
+    if step.call.can_wait == can_wait or step.role is Role.BYSTANDER:
+        return step
     return Step(attrs.evolve(step.call, can_wait=can_wait), step.role)
 
 
@@ -42,6 +44,7 @@ class Supply:
         self._waiting: collections.deque[Step] = collections.deque()  # the rest of the queue's batch
         self._drawn: list[Step] = []  # the batch after that
         self._variants, self._released = variants, 0
+        self.half_time = False  # half of the target's time is spent
         self._slow: list[Step] = []
         self._lent = 0  # cases that workers hold
         self._lock, self._drawing = calls.lock, threading.Lock()
@@ -57,6 +60,15 @@ class Supply:
             coming = self._queue or self._waiting
             repeat = bool(coming) and coming[0].role is Role.REPEAT
             return self._calls.tally.cases + self._lent >= self._max_cases and not repeat
+
+    @property
+    def _is_early(self) -> bool:
+        return not self.half_time and self._released <= min(QUICK_FIRST, self._max_cases / 2)
+
+    @property
+    def slow_cases(self) -> int:
+        """Those that were put off, and still wait."""
+        return sum(step.role is Role.CASE for step in self._slow)
 
     def add(self, steps: Iterable[Step]) -> None:
         with self._lock:
@@ -99,16 +111,13 @@ class Supply:
             count = min(max(self._released, 1), len(self._waiting))
             self._released += count
             steps = self._variants.applied([self._waiting.popleft() for _ in range(count)])
-            if self._released > min(QUICK_FIRST, self._max_cases / 2):
-                self._queue.extendleft(reversed(self._slow))
-                self._slow.clear()
-            elif len(self._slow) <= FEW_SLOW + SLOW_SHARE * self._calls.tally.cases:
-                steps = (_marked(step, step.role is not Role.BYSTANDER) for step in steps)
+            if self._is_early and len(self._slow) <= FEW_SLOW + SLOW_SHARE * self._calls.tally.cases:
+                steps = (marked(step, can_wait=True) for step in steps)
             self._queue.extend(steps)
 
     def put_off(self, steps: Iterable[Step]) -> None:
         with self._lock:
-            self._slow += (_marked(step, False) for step in steps)
+            self._slow += (marked(step, can_wait=False) for step in steps)
 
     def lend(self, step: Step) -> bool:
         """False for a step that is not worth running. Any other must be settled or taken back."""
@@ -121,6 +130,9 @@ class Supply:
         steps: list[Step] = []
         self._refill()
         with self._lock:
+            if not self._is_early:
+                self._queue.extendleft(reversed(self._slow))
+                self._slow.clear()
             while self._queue and len(steps) < BATCH and not self.is_spent:
                 if self.lend(step := self._queue.popleft()):
                     steps.append(step)

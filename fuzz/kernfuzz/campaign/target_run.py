@@ -17,7 +17,7 @@ from kernfuzz.campaign.pace import Turn
 from kernfuzz.campaign.priority import score_of
 from kernfuzz.campaign.result import result_of
 from kernfuzz.campaign.session import strictly
-from kernfuzz.campaign.supply import Supply
+from kernfuzz.campaign.supply import Supply, marked
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.events import TargetResult, Unexamined
 from kernfuzz.data.finding import Finding
@@ -30,6 +30,7 @@ from kernfuzz.generate.steering import Steering
 from kernfuzz.generate.variants import Variants
 from kernfuzz.options import DEFAULT_CASES, DEFAULT_SECONDS, ENGINES, Options
 from kernfuzz.state.record import TargetRecord, extended
+from kernfuzz.wording import counted
 from kernfuzz.workers.worker import Meanwhile, Worker, WorkerLost
 
 # From this many attempts on, a target that keeps fewer than one in twenty is given up.
@@ -51,6 +52,7 @@ class TargetRun:
         self._sampler, self._coverage = sampler, Coverage(self.profile.space)
         unlimited = options.seconds is None and options.cases is None
         self._max_seconds = DEFAULT_SECONDS if unlimited else options.seconds_each or math.inf
+        self._half_way = time.monotonic() + (options.seconds or math.inf) / 2
         max_cases = DEFAULT_CASES if unlimited else options.cases or math.inf
         shared = options.workers > 1 or options.scheduler is not None
         self._variants = Variants(self.profile, sampler.seed)
@@ -174,6 +176,7 @@ class TargetRun:
     def _fuzz(self, worker: Worker, turn: Turn) -> None:
         atheris = self.atheris if self.calls.retries.trusts_atheris else None
         self._supply.drawing = not (atheris and atheris.alone)
+        self._supply.half_time = self.seconds > self._max_seconds / 2 or time.monotonic() > self._half_way
         # Atheris gets its turn between two batches of the sampler, a point that timing does not move.
         free = self._supply.is_empty or (self._supply.shared and self._supply.drawing)
         if atheris and free and (length := atheris.claim(self.calls.tally.attempts)):
@@ -229,6 +232,8 @@ class TargetRun:
             arrived(verdicts)
         finally:
             self._supply.take_back(steps[counted:])
+        if verdicts[-1].failure:  # triage must be able to make the call again
+            steps = [marked(step, can_wait=False) for step in steps]
         try:
             self.calls.examine(worker, steps, verdicts, turn)
         except WorkerLost:  # a failure that is not saved yet runs again elsewhere
@@ -269,6 +274,8 @@ class TargetRun:
     def result(self) -> TargetResult:
         calls, coverage = self.calls, self._coverage
         gaps = [*unexamined.of_the_space(calls.tally, coverage), *self._gaps]
+        if waiting := self._supply.slow_cases:
+            gaps.append(Unexamined(f"{counted(waiting, 'case')} with a slow truth: the run ended first"))
         return attrs.evolve(
             result_of(calls, self.seconds, skipped=self._skipped, error=self._error, gaps=gaps),
             classes_met=sorted(coverage.met),

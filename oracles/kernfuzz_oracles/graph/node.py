@@ -125,6 +125,13 @@ def current() -> Graph:
     return graph
 
 
+def _too_large(graph: Graph) -> GraphTooLarge:
+    return GraphTooLarge(
+        f"the truth's steps, all kept for judging, take over {graph.most_bytes / 2**20:,.0f} MiB: "
+        "lower the largest sizes, or raise --memory-limit"
+    )
+
+
 @contextlib.contextmanager
 def recording(graph: Graph | None) -> Iterator[None]:
     outer, CURRENT.graph = CURRENT.graph, graph
@@ -133,6 +140,9 @@ def recording(graph: Graph | None) -> Iterator[None]:
             yield
     finally:
         CURRENT.graph = outer
+        # The truth may have swallowed that error, or wrapped it, as TorchScript does.
+        if graph and (graph.bytes > graph.most_bytes or graph.size > graph.most_steps):
+            raise _too_large(graph) from None
 
 
 def given(op: str, value: Any, args: tuple[Node, ...] = (), params: tuple[Any, ...] = ()) -> Node:
@@ -144,10 +154,7 @@ def _added(graph: Graph, op: str, value: Any, args: tuple[Node, ...], params: tu
     graph.size += 1
     graph.bytes += NODE_BYTES + (value.nbytes if op != "adjust" and value.base is None else 0)
     if graph.bytes > graph.most_bytes or graph.size > graph.most_steps:
-        raise GraphTooLarge(
-            f"the truth's steps, all kept for judging, take over {graph.most_bytes / 2**20:,.0f} MiB: "
-            "lower the largest sizes, or raise --memory-limit"
-        )
+        raise _too_large(graph)
     for arg in args:
         if arg.active:
             return Node(op, args, params, value, graph.size, value.dtype.kind == "f")

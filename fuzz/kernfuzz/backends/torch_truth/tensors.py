@@ -50,7 +50,8 @@ def _carried_over(memory: Memory) -> Any:
     """What a reference cached in an earlier call, such as a mask or a table of sines, in this one."""
     if isinstance(memory.array, np.ndarray):
         return _owned(memory.array)
-    with recording(memory.graph):
+    # That call may have been given up for its size.
+    with recording(memory.graph and attrs.evolve(memory.graph, most_bytes=math.inf, most_steps=math.inf)):
         steps = in_order_of_use([track(memory.current()).read()])
     if any(step.op == "input" for step in steps):
         raise unfollowable("a tensor that was computed in an earlier call", "A truth may keep no state.")
