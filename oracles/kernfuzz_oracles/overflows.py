@@ -75,11 +75,8 @@ class Overflows:
     def _overflowing(self) -> dict[Node, Any]:
         largest = self.results.rules.limit / HEADROOM
         steps = [node for node in self.results.nodes if node.op in ("multiply", "matmul", "sum", "exp")]
-        return {
-            node: abs(finite_part(node.value)) > largest
-            for node in steps
-            if finite_peak(node.value) > largest
-        }
+        beyond = ((node, abs(finite_part(node.value)) > largest) for node in steps)
+        return {node: mask for node, mask in beyond if np.any(mask)}
 
     @functools.cached_property
     def _overflows(self) -> dict[Node, Any]:
@@ -124,7 +121,11 @@ class Overflows:
         by multiplying such a product by zero."""
         if not (self._overflowing and (zero := target.value == 0).any()):
             return np.False_
-        return zero & ~self._reached(dict.fromkeys(self._inputs, np.True_)).get(target, np.False_)
+        return zero & ~self._from_inputs.get(target, np.False_)
+
+    @functools.cached_property
+    def _from_inputs(self) -> dict[Node, Any]:
+        return self._reached(dict.fromkeys(self._inputs, np.True_))
 
     def _largest_reaching(self, source: Node) -> dict[Node, Any]:
         """For each element of each result, a bound on the elements of this input that it depends on."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..formats import Format, nearest
+from ..graph import patterns
 from ..graph.ball import (
     Ball,
     distance,
@@ -349,5 +350,5 @@ def maybe_held_in(x: Node, target: Format) -> Node:
 
 def is_held(x: Node) -> bool:
     """Whether it comes straight from a rounding that a kernel may make."""
-    x = x.args[0] if x.op == "move" else x
+    x = patterns.unmoved(x)
     return x.op == "adjust" and getattr(x.params[0], "func", None) is may_round
