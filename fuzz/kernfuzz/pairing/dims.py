@@ -200,7 +200,9 @@ def infer_dims(probe: Probe, examples: Sequence[Sizes], parameters: Collection[s
 def kept_sizes(dims: Dims, parameters: Collection[str], *, has_complex: bool) -> Iterator[str]:
     """What a pass leaves unexamined, for sizes that stay the example's though no parameter fixes them."""
     fixed = {axis: size for axis, size in dims.sizes.items() if isinstance(size, int)}
-    told = {1, 1 + has_complex, *(size for axis, size in fixed.items() if axis.input in parameters)}
+    told = {1, *(size for axis, size in fixed.items() if axis.input in parameters)}
+    if has_complex:  # the real and imaginary parts
+        told.add(2)
     for axis, size in fixed.items():
         if size not in told:
             told.add(size)

@@ -9,7 +9,7 @@ from kernfuzz.backends.references import Inputs, Ran, changed
 from kernfuzz.declare.arguments import several
 from kernfuzz.declare.options import Output
 from kernfuzz.errors import rejected
-from kernfuzz.pairing.example import AS_COMPLEX, Examples
+from kernfuzz.pairing.example import Examples
 from kernfuzz.pairing.probe import Probe
 from kernfuzz_oracles import (
     FLOAT_DTYPES,
@@ -121,7 +121,7 @@ def left_out(examples: Examples, reference: Any, on_host: Any, options: Mapping[
     """What no declaration examines, of what the example shows. `on_host` is the reference as it has run."""
     for first, second in examples.aliases:
         yield f"{first} and {second} as one array, as the example has them: they are drawn apart"
-    if AS_COMPLEX in examples.reference.call(""):
+    if examples.has_complex:
         yield "writes to a complex input: both functions get a copy"
     before, after = map(examples.framework.buffers, (reference, on_host))
     if updated := changed(before, before | after):

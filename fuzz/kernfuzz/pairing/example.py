@@ -19,7 +19,7 @@ from kernfuzz_oracles import DeclarationError
 
 # An input of one of these names would hide something in a declaration or a script.
 _RESERVED = (GRAD_OUT, "state", "out", "result", "call", "torch", "kf")
-AS_COMPLEX = "torch.complex("
+_AS_COMPLEX = "torch.complex("
 
 
 @attrs.frozen
@@ -33,6 +33,11 @@ class Examples:
     kernel: Wiring
     aliases: tuple[tuple[str, str], ...]  # the pairs of inputs that are one array
     containers: dict[str, list[str]]  # by argument that is a list, tuple or dict: the inputs in it
+
+    @property
+    def has_complex(self) -> bool:
+        """Whether some input stands for a complex tensor."""
+        return _AS_COMPLEX in self.reference.call("")
 
 
 def _signature(function: Any) -> inspect.Signature | None:
@@ -90,7 +95,7 @@ def _source(wanted: str, value: Any, values: dict[str, Any], fixes_none: bool = 
     if framework_of(value) == "torch" and value.is_complex():
         parts = sys.modules["torch"].view_as_real(value.resolve_conj())
         widened = f"{_source(wanted, parts, values)}.to({parts.dtype})"
-        return f"{AS_COMPLEX}*{widened}.unbind(-1))"
+        return f"{_AS_COMPLEX}*{widened}.unbind(-1))"
     if framework_of(value) == "jax" and str(value.dtype).startswith("key<"):
         raise DeclarationError(
             f"the example's {wanted!r} is a random key, and kernfuzz cannot follow jax's draws: "

@@ -27,7 +27,7 @@ from kernfuzz.pairing.effects import (
     screen,
     written_at_other_values,
 )
-from kernfuzz.pairing.example import AS_COMPLEX, Examples, read_examples
+from kernfuzz.pairing.example import Examples, read_examples
 from kernfuzz.pairing.first_cases import fits, own_sizes, own_values
 from kernfuzz.pairing.probe import Probe, sizes_in, total_of
 from kernfuzz.pairing.values import (
@@ -181,7 +181,7 @@ def pair(
     ]
     text = _declaration(examples, (kernel, reference), truth, dims.dims, inputs, options)
     ranges = (kept_range(dims, key, spec) for key, spec in inputs.items() if key not in declared.input_rules)
-    fixed = kept_sizes(dims, examples.parameters, has_complex=AS_COMPLEX in truth.call(""))
+    fixed = kept_sizes(dims, examples.parameters, has_complex=examples.has_complex)
     gaps = (*filter(None, ranges), *fixed, *unexamined)
     declared.paired = Paired(Function(kernel, (), (), takes_all=False), examples.kernel, text, gaps)
     print(declared.paired.announcement(name))
