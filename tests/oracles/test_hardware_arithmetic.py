@@ -15,6 +15,10 @@ FP8, RANDOM = "float8_e4m3fn", np.random.default_rng(0)
 LONG = [round_to(abs(RANDOM.normal(size=shape)), FP8) for shape in ((3, 4096), (4096, 3))]
 
 
+def truncated(x):
+    return (x.view(np.uint32) & 0xFFFFE000).view(np.float32)
+
+
 def row_and_column(a, b, dtype):
     return round_to([a], dtype), round_to([b], dtype).T.copy()
 
@@ -94,8 +98,36 @@ def test_truncation_may_part_keys_that_round_alike():
         expected = oracles.evaluate(attention, inputs, dtype="float32", precision=precision).outputs["out"]
         return oracles.compare(attention(inputs["q"], kernel(k), inputs["v"]), expected)
 
-    def truncated(k):
-        return (k.view(np.uint32) & 0xFFFFE000).view(np.float32)
-
     assert not compare(26624, truncated).failed
     assert compare(2, lambda k: k * np.float32([[1], [1.1]])).failed
+
+
+CAPS = {
+    "tanh": np.tanh,
+    "clip": lambda s: np.clip(s, -1, 1),
+    "sigmoid": lambda s: 4 / (1 + np.exp(-s)),
+    "softsign": lambda s: s / (1 + abs(s)),
+}
+
+
+@pytest.mark.parametrize("cap", CAPS.values(), ids=CAPS)
+def test_scores_that_a_cap_saturates_in_every_rerun_may_differ_in_a_kernel(cap):
+    """The queries' roundings cancel in a kernel. In the reruns they push both scores to one end."""
+
+    def attention(q, k, v):
+        scores = 50 * cap(q @ k.T / 50)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    def compare(offset, kernel, seed):
+        random = np.random.default_rng(seed)
+        q = np.repeat(random.uniform(0.1, 0.2, (2, 64)), 2, axis=1) * np.tile([1, -1], 64)
+        k = offset + 1 / 8 - np.eye(2, 128) / 4
+        inputs = {"q": np.float32(q), "k": np.float32(k), "v": np.float32([[2] * 4, [1] * 4])}
+        precision = oracles.Precision(matmul="tf32")
+        expected = oracles.evaluate(attention, inputs, dtype="float32", precision=precision).outputs["out"]
+        return oracles.compare(attention(truncated(inputs["q"]), kernel(inputs["k"]), inputs["v"]), expected)
+
+    for seed in range(20):
+        assert not compare(3 * 2**19, truncated, seed).failed
+        assert compare(0, lambda k: k + np.eye(2, 128) * [[0], [4]], seed).failed

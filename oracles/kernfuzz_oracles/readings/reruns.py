@@ -31,7 +31,7 @@ SPREADS = 4.0
 # A choice may go either way within this many spreads of its threshold.
 JUMP_SPREADS = 2.0
 
-# A root that comes out this many times too large is made of its operand's errors.
+# A root or a product that comes out this many times too large is made of its operand's errors.
 SWAMPED = 4.0
 
 _MIX, _STRIDE, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1342543DE82EF95), np.uint64(32)
@@ -248,13 +248,26 @@ def _unless_swamped(root: Any, runs: Any) -> Any:
     return np.where((runs > SWAMPED * root) & (root > 0), root, runs)
 
 
+def _parted(value: Any, runs: list[Any]) -> list[Any]:
+    """One operand's error is shared by a row of products. Where it swamps them, a cap such as tanh takes all
+    to one end, and their softmax shows nothing. In a kernel that error may cancel and leave the other's,
+    so in every second rerun each such product is off in a direction of its own."""
+    reach = np.maximum(SWAMPED * abs(value), 1.0)
+    for at in range(1, len(runs), 2):
+        if (swamped := abs(runs[at] - value) > reach).any():
+            turned = _draws(f"swamped {at}", value, 2, by_position=True)[1] > 0
+            runs[at] = np.where(swamped & turned, 2 * value - runs[at], runs[at])
+    return runs
+
+
 def _one_by_one(node: Node, columns: list[Runs | None], count: int, narrow: Format | None) -> list[Any]:
     function, values = PRIMITIVES[node.op].value, [arg.value for arg in node.args]
     assert function is not None
     given = [[value] * count if each is None else each for value, each in zip(values, columns, strict=True)]
     if narrow:
         given = [_as_rounded(value, each, narrow) for value, each in zip(values, given, strict=True)]
-    return [function(*node.params, *arrays) for arrays in zip(*given, strict=True)]
+    runs = [function(*node.params, *arrays) for arrays in zip(*given, strict=True)]
+    return _parted(node.value, runs) if narrow else runs
 
 
 def reruns(
