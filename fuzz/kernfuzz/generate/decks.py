@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from typing import Generic, TypeVar
 
 import attrs
 
@@ -10,9 +11,10 @@ from kernfuzz.generate.sizes import ANY_WEIGHT, SMALL
 from kernfuzz.generate.space import Space
 
 Sizes = dict[str, int]
+Card = TypeVar("Card")
 
 
-def _free_dims(space: Space) -> list[Dim]:
+def free_dims(space: Space) -> list[Dim]:
     axes = {axis.name for shape in space.shapes for axis in shape.axes[1:]}
     return [dim for dim in space.dims.values() if len(dim.sizes) > 1 and dim.name not in axes]
 
@@ -24,7 +26,7 @@ def _powers(dim: Dim) -> list[int]:
 def boundaries(space: Space) -> list[Sizes]:
     """What every run should meet early: each dim's bounds, and each power of two with its neighbours."""
     cards = []
-    for dim in _free_dims(space):
+    for dim in free_dims(space):
         near = {0, len(dim.sizes) - 1, *(place + shift for place in _powers(dim) for shift in (-1, 0, 1))}
         cards += [{dim.name: dim.sizes[place]} for place in sorted(near) if 0 <= place < len(dim.sizes)]
     return cards
@@ -33,7 +35,7 @@ def boundaries(space: Space) -> list[Sizes]:
 def narrow_tails(space: Space) -> list[Sizes]:
     """One dim just past a power of two, and another tiny: each tiny size may have a code path of its own."""
     cards = []
-    for long, narrow in itertools.permutations(_free_dims(space), 2):
+    for long, narrow in itertools.permutations(free_dims(space), 2):
         tails = {long.sizes[place + 1] for place in _powers(long) if place + 1 < len(long.sizes)}
         pairs = itertools.product(sorted(tails), narrow.sizes[: SMALL + 1])
         cards += [{long.name: n, narrow.name: m} for n, m in pairs if n > 2 * SMALL and 0 < m <= SMALL]
@@ -41,8 +43,8 @@ def narrow_tails(space: Space) -> list[Sizes]:
 
 
 @attrs.define
-class Deck:
-    cards: list[Sizes]
+class Deck(Generic[Card]):
+    cards: list[Card]
     _dealt: int = 0
 
     @property
@@ -50,7 +52,7 @@ class Deck:
         """Whether some card has never been dealt."""
         return self._dealt < len(self.cards)
 
-    def deal(self, generator: random.Random) -> Sizes | None:
+    def deal(self, generator: random.Random) -> Card | None:
         if not self.cards:
             return None
         if (place := self._dealt % len(self.cards)) == 0:

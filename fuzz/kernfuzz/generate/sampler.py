@@ -11,6 +11,7 @@ import attrs
 from kernfuzz.data.recipe import Call, Case, Recipe
 from kernfuzz.generate.decks import Deck, Sizes, boundaries, narrow_tails
 from kernfuzz.generate.draw import draw_layouts, draw_options, draw_recipe, mutate, plain_recipe, redraw
+from kernfuzz.generate.long_sums import LongSums
 from kernfuzz.generate.profile import Profile
 from kernfuzz.generate.sizes import filled
 from kernfuzz.generate.strategy import hypothesis_recipes
@@ -30,6 +31,8 @@ FIRST_TAILS_SHARE, TAILS_SHARE = 0.25, 0.03
 LARGEST_SHAPE = 200
 # Cases above this weight wait for so many shapes. One of them could take all the time of a short run.
 SLOW, QUICK_SHAPES = 2**16, 16
+# Long sums follow one shape in so many: often in the first shapes after the quick ones, and then seldom.
+FIRST_SUMS_EVERY, SUMS_EVERY, FIRST_SUMS_SHAPES = 12, 96, 200
 ELITES = 8
 # The share of cases after which the layouts are drawn again. About half of those draws change one.
 RELAID_SHARE = 0.6
@@ -76,6 +79,7 @@ class Sampler:
         self._earlier: collections.deque[Case] = collections.deque(maxlen=16)
         self._shapes = 0
         self._boundaries = Deck(boundaries(self._space))
+        self._long_sums = LongSums(self._space, random.Random(f"{seed} {profile.name} sums"))
         self.interpreted = False  # then the kernel, and not the truth, is what a case costs
         self.steps = self._steps()
 
@@ -110,12 +114,19 @@ class Sampler:
                 yield from group
             if self._shapes == QUICK_SHAPES:
                 yield from waiting
+            if self._sums_are_due():
+                yield from map(self._step, self._long_sums.deal())
             parents = [recipe for _, recipe in self._elites]
             parents += self._saved if self._shapes > CORPUS_AFTER else []
             if self._hypothesis_share < 1 and parents and self._mutating.random() < 0.3:
                 yield self._step(
                     mutate(self._mutating.randrange, self._space, self._mutating.choice(parents))
                 )
+
+    def _sums_are_due(self) -> bool:
+        since = self._shapes - QUICK_SHAPES
+        every = FIRST_SUMS_EVERY if since < FIRST_SUMS_SHAPES else SUMS_EVERY
+        return self._hypothesis_share < 1 and since >= 0 and since % every == 0
 
     def _is_slow(self, recipe: Recipe) -> bool:
         return self._space.weight(recipe.dims) > max(SLOW, 2 * self._space.weight(self._space.smallest))
@@ -142,7 +153,7 @@ class Sampler:
         return draw_recipe(choose, self._space, self._dealt())
 
     @functools.cached_property
-    def _tails(self) -> Deck:
+    def _tails(self) -> Deck[Sizes]:
         """Built late: it weighs every pair of dims, and a short run never gets this far."""
         return Deck(narrow_tails(self._space))
 

@@ -112,10 +112,10 @@ def filled(choose: Chooser, space: Space, dims: dict[str, int]) -> dict[str, int
     return dims
 
 
-def raised(space: Space, dims: dict[str, int], name: str) -> dict[str, int]:
-    """With one dim as large as the caps allow."""
+def raised(space: Space, dims: dict[str, int], name: str, weight: int = ANY_WEIGHT) -> dict[str, int]:
+    """With one dim as large as the caps and the weight allow."""
     sizes = space.dims[name].sizes
-    beyond = bisect.bisect_right(sizes, 1.0, key=lambda size: space.excess(dims | {name: size}, ANY_WEIGHT))
+    beyond = bisect.bisect_right(sizes, 1.0, key=lambda size: space.excess(dims | {name: size}, weight))
     return dims | {name: sizes[max(beyond - 1, 0)]}
 
 

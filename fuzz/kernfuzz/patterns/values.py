@@ -59,6 +59,28 @@ def _swing(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
     return values
 
 
+def _absorbed(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
+    """A first term, and then positive ones so small that a running sum in 16 bits drops a whole tile of them.
+
+    Random roundings of that sum mostly cancel, and these all fall one way. How small is just small enough
+    depends on the tile, so each line along the longer side has a size of its own.
+    """
+    lines, length = sorted((rows, columns))
+    digits = min(max(bits, 7), 10) + 1  # those of bfloat16 or float16
+    largest = max(length.bit_length() - 4, 0)  # the log of a tile that is an eighth of the line
+    steps = digits + largest - (stream.below(6) + np.arange(lines)[:, None]) % min(largest + 1, 6)
+    values = 1 - stream.uniform(lines * length).reshape(lines, length) / 4
+    kind = stream.below(6)
+    if kind == 0:  # for a sum of exponentials
+        values[:, :1] += steps * 0.693
+    else:
+        steps = steps // 2 if kind == 1 else steps  # for a sum of squares
+        values = np.ldexp(values, (digits - 8 - steps).astype(np.int32))
+        values[:, 0] = 2.0 ** (digits - 8)
+    values = values[:, ::-1] if stream.below(5) == 0 else values  # a backward pass may start at the end
+    return np.ascontiguousarray(values if rows <= columns else values.T)
+
+
 def _ties(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
     levels = stream.normal(2 + stream.below(3))
     return levels[stream.integers(rows * columns, len(levels))].reshape(rows, columns)
@@ -127,6 +149,7 @@ PATTERNS: dict[str, tuple[Pattern, int]] = {
     "offset": (_offset, 7),
     "cancelling": (_cancelling, 2),
     "swing": (_swing, 3),
+    "absorbed": (_absorbed, 1),
     "outlier_first": (_outliers(0), 2),
     "outlier_last": (_outliers(-1), 3),
     "outliers": (_outliers(None), 2),
