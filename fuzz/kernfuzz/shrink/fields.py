@@ -70,7 +70,7 @@ def _shrink_scale(search: Search, index: int, name: str) -> None:
         return
     while abs(failing - passing) > 1:
         middle = (passing + failing) // 2
-        if search.offer({index: search.case(index).with_array(name, scale=middle)}, clearly=True):
+        if search.offer({index: search.case(index).with_array(name, scale=middle)}):
             failing = middle
         else:
             passing = middle
@@ -97,7 +97,7 @@ def shrink_patterns(search: Search, index: int, *, distinct: bool) -> None:
             seed = index * len(slots) + position
             if (pattern, seed) != (array.pattern, array.seed):
                 candidate = search.case(index).with_array(name, pattern=pattern, seed=seed)
-                if search.offer({index: candidate}, clearly=True):
+                if search.offer({index: candidate}):
                     break
             if pattern == array.pattern:
                 break

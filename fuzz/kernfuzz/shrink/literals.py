@@ -44,7 +44,7 @@ def _rounded(array: np.ndarray, bits: int) -> np.ndarray:
 def _edited(search: Search, index: int, name: str, array: np.ndarray) -> bool:
     """An example may lie outside the declaration. Values that we choose may not, so an edit is none."""
     case = attrs.evolve(search.case(index).with_literal(name, array), pinned=False)
-    return search.offer({index: case}, clearly=True)
+    return search.offer({index: case})
 
 
 def simplify(search: Search, index: int) -> None:

@@ -47,5 +47,5 @@ def shrink_by_redrawing(search: Search, index: int) -> None:
                 for pattern in patterns
                 for draw in range(DRAWS)
             )
-            if not any(search.offer({index: candidate}, clearly=True) for candidate in candidates):
+            if not any(search.offer({index: candidate}) for candidate in candidates):
                 break

@@ -14,6 +14,7 @@ from kernfuzz.shrink.fields import (
 from kernfuzz.shrink.literals import crop, simplify
 from kernfuzz.shrink.redrawing import shrink_by_redrawing
 from kernfuzz.shrink.search import Search
+from kernfuzz.shrink.sharpening import sharpen
 from kernfuzz.shrink.sizes import shrink_sizes
 
 # Each round can unlock the next, but seldom more than twice.
@@ -25,6 +26,8 @@ def reduce(search: Search, freeze: Callable[[Call], Case] | None) -> None:
 
     Without one, the values stay distinct and random.
     """
+    if freeze is not None:
+        sharpen(search, len(search.calls) - 1)
     for _ in range(MAX_ROUNDS):
         before = search.calls
         if len(search.calls) == 1:  # poison would cover what an earlier call left

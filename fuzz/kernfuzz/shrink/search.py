@@ -9,8 +9,14 @@ from kernfuzz.data.verdict import Verdict
 from kernfuzz.generate.space import Space
 
 Calls = tuple[Call, ...]
-# The verdict, if calls still fail. With `clearly`, by a margin that another machine would show too.
-Fails = Callable[[Calls, bool], Verdict | None]
+# The verdict, if calls still fail.
+Fails = Callable[[Calls], Verdict | None]
+
+# A smaller case keeps its error this many times its budget. At the very edge it would read as a false alarm,
+# and pass on another machine.
+CLEAR_RATIO = 2.0
+# Where no case has been that clear, it keeps this share of the largest excess over the budget.
+KEPT_EXCESS = 0.75
 
 
 def _key(calls: Calls) -> Any:
@@ -27,8 +33,11 @@ def _key(calls: Calls) -> Any:
 class Search:
     """An attempt that raises leaves no trace, so a shrink that was stopped can be run again and go on."""
 
-    def __init__(self, calls: Calls, spaces: Mapping[str, Space], fails: Fails, seconds: float) -> None:
-        self.accepted = [calls]  # each smaller than the one before
+    def __init__(
+        self, calls: Calls, spaces: Mapping[str, Space], fails: Fails, seconds: float, ratio: float = 0.0
+    ) -> None:
+        self.accepted = [calls]  # each clearer or smaller than the one before
+        self.ratio = ratio  # their largest error over its budget; 0 where that says nothing of the failure
         self.verdict: Verdict | None = None  # on the latest that an offer brought
         self.cut_short = False  # the attempts have taken the `seconds`
         self._spaces, self._fails, self._seconds = spaces, fails, seconds
@@ -38,6 +47,10 @@ class Search:
     @property
     def calls(self) -> Calls:
         return self.accepted[-1]
+
+    @property
+    def is_marginal(self) -> bool:
+        return 1 < self.ratio < CLEAR_RATIO
 
     def case(self, index: int) -> Case:
         return self.calls[index].case
@@ -50,12 +63,12 @@ class Search:
             Call(call.target, changed.get(index, call.case)) for index, call in enumerate(self.calls)
         )
 
-    def _attempt(self, calls: Calls, clearly: bool) -> Verdict | None:
+    def _attempt(self, calls: Calls) -> Verdict | None:
         if self._seconds < 0:
             self.cut_short = True
             return None
         start = time.monotonic()
-        verdict = self._fails(calls, clearly)
+        verdict = self._fails(calls)
         self._seconds -= time.monotonic() - start
         return verdict
 
@@ -63,11 +76,11 @@ class Search:
         """An experiment, which keeps nothing."""
         calls = self._with(changed)
         if (key := _key(calls)) not in self._outcomes:
-            self._outcomes[key] = self._attempt(calls, False) is not None
+            self._outcomes[key] = self._attempt(calls) is not None
         return self._outcomes[key]
 
-    def offer(self, changed: Mapping[int, Case], *, clearly: bool = False) -> bool:
-        """Try the calls with some cases replaced, and keep them if they fail."""
+    def offer(self, changed: Mapping[int, Case], *, clearer: bool = False) -> bool:
+        """Try the calls with some cases replaced, and keep them if they fail clearly, or else `clearer`."""
         for index, case in changed.items():
             space = self.space(index)
             # Sizes that a user pinned outside the bounds may stay there, or move inside.
@@ -77,9 +90,11 @@ class Search:
         key = _key(calls)
         if key in self._tried:
             return False
-        verdict = self._attempt(calls, clearly)
+        verdict = self._attempt(calls)
         self._tried.add(key)
-        if verdict is not None:
-            self.accepted.append(calls)
-            self.verdict = verdict
-        return verdict is not None
+        least = self.ratio if clearer else min(1 + KEPT_EXCESS * (self.ratio - 1), CLEAR_RATIO)
+        if verdict is None or 1 < verdict.ratio <= least:
+            return False
+        self.accepted.append(calls)
+        self.verdict, self.ratio = verdict, self.ratio and max(self.ratio, verdict.ratio)
+        return True

@@ -205,14 +205,15 @@ class Investigation:
         ]
         avoided = [t for t in avoided if any(n.sizes and not n.sizes.is_threshold for n in t.needs)]
 
-        def fails(calls: Calls, clearly: bool) -> Verdict | None:
+        def fails(calls: Calls) -> Verdict | None:
             if any(trigger.met_by(calls[-1].case.recipe) for trigger in avoided):
                 return None
             if self._traceable:  # a culprit too small to recognise would be minimal, and explain nothing
                 return self._traces(original, calls)
-            return original.attempt(self._experiments, calls, clearly)
+            return original.attempt(self._experiments, calls)
 
-        return Search(original.calls, self.spaces, fails, max(SHRINK_SHARE * self.seconds, SHORT_SECONDS))
+        seconds = max(SHRINK_SHARE * self.seconds, SHORT_SECONDS)
+        return Search(original.calls, self.spaces, fails, seconds, original.ratio)
 
     def _candidates(self) -> list[Reproducer]:
         """The smallest calls, and larger ones to fall back on if those fail only in this worker."""

@@ -1,6 +1,6 @@
 """Whether a failure that a looser precision would excuse looks like the work of that precision.
 
-Shrinking ends where a fault barely shows, and there a loose precision excuses almost any fault. An author who
+Shrinking ends where a fault is small, and there a loose precision excuses almost any fault. An author who
 then declares it hides the fault for good.
 """
 
@@ -15,6 +15,8 @@ from kernfuzz.generate.expand import widened
 from kernfuzz.generate.profile import tensor_of
 from kernfuzz.generate.space import Space
 from kernfuzz.patterns.values import representable_range
+from kernfuzz.shrink.resize import keeping
+from kernfuzz.triage.capture import freeze
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import is_excused, wrong_elements
 from kernfuzz.triage.looser import looser_precisions
@@ -27,6 +29,7 @@ LEAST_RATIO = 16
 # Inputs are nudged by a few steps of the narrowest format at work. Its rounding errors are then drawn anew,
 # while a wrong formula's mostly change by less than the last share.
 NUDGES, NUDGE_STEPS, STEADY = 5, 8, 1 / 3
+LARGE_FIRST, HALVED = ("absorbed", "outlier_first"), (0.25, 0.8)
 
 
 def _ordinary(call: Call, space: Space) -> list[Call]:
@@ -63,10 +66,7 @@ def _offers(runner: Runner, call: Call) -> list[Precision]:
 
 
 def _is_steady(experiments: Experiments, shrunk: Call, precision: Precision) -> bool:
-    """Whether the error stays as it is when the inputs' low bits change.
-
-    A 16-bit sum that has stalled is steady too, but not at the length where it begins to fail.
-    """
+    """Whether the error stays as it is when the inputs' low bits change."""
     experiments.once(shrunk)
     place = experiments.worker.request(wrong_elements, shrunk)
     if place is None or (error := experiments.worker.request(_error, shrunk, *place)) is None:
@@ -81,6 +81,22 @@ def _is_steady(experiments: Experiments, shrunk: Call, precision: Precision) -> 
         other = experiments.worker.request(_error, shrunk, *place)
         steady += other is not None and bool(np.linalg.norm(other - error) <= STEADY * np.linalg.norm(error))
     return steady > NUDGES / 2
+
+
+def _is_absorbed(experiments: Experiments, space: Space, shrunk: Call) -> bool:
+    """Whether the small terms after a large one are lost, and those before it are not.
+
+    Such a sum is steady. With the large term in the middle, it keeps about half of its error, where a wrong
+    formula keeps all, and a fault at one place none.
+    """
+    recipe = shrunk.case.recipe
+    if all(array.pattern not in LARGE_FIRST for array in recipe.arrays.values()):
+        return False
+    name, size = max(space.active(recipe.dims).items(), key=lambda item: item[1])
+    frozen, _ = experiments.worker.request(freeze, shrunk)
+    turned = keeping(frozen, space, name, np.roll(np.arange(size), size // 2))
+    whole, part = (experiments.once(Call(shrunk.target, case)).ratio for case in (frozen, turned))
+    return HALVED[0] * whole < part < HALVED[1] * whole
 
 
 def _passes_under(experiments: Experiments, call: Call, precision: Precision) -> bool:
@@ -100,5 +116,6 @@ def rounding_precision(experiments: Experiments, space: Space, found: Call, shru
     calls = [shrunk, found, *(call for call, _ in failed)]
     for precision in experiments.worker.request(_offers, shrunk):
         if all(_passes_under(experiments, call, precision) for call in calls):
-            return None if _is_steady(experiments, shrunk, precision) else precision
+            steady = _is_steady(experiments, shrunk, precision)
+            return precision if not steady or _is_absorbed(experiments, space, shrunk) else None
     return None

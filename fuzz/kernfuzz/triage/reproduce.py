@@ -23,8 +23,6 @@ RATE_FAILURES = 30
 USEFUL_RATE = 0.1
 # A race that a large case always loses may show only this often in the smallest.
 SMALL_RACE_RATE = 0.3
-# Value edits keep the error this far above the budget, so that the case fails on other machines too.
-CLEAR_RATIO = 2.0
 RECENT_CALLS = 8
 # Runs with and without a history, in turn. A race between two outcomes follows that pattern once in 256.
 HISTORY_TRIALS = 4
@@ -49,7 +47,7 @@ class Reproducer:
         """The other targets among the earlier calls."""
         return list(dict.fromkeys(call.target for call in self.calls if call.target != self.victim.target))
 
-    def attempt(self, experiments: Experiments, calls: Calls, clearly: bool = False) -> Verdict | None:
+    def attempt(self, experiments: Experiments, calls: Calls) -> Verdict | None:
         """A failing verdict, if these calls fail in the way that the reproducer's do."""
         if self.fresh:
             alone = experiments.alone(calls[-1]) if self.fails_alone else None
@@ -65,8 +63,7 @@ class Reproducer:
                     return None
         else:
             verdict = experiments.once(calls[-1])
-        marginal = clearly and 1 < verdict.ratio < min(self.ratio, CLEAR_RATIO)
-        return verdict if experiments.shows(verdict) and not marginal else None
+        return verdict if experiments.shows(verdict) else None
 
 
 def _sibling(call: Call, space: Space) -> Call:
