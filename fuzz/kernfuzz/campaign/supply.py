@@ -23,7 +23,7 @@ QUICK_FIRST, FEW_SLOW, SLOW_SHARE = 1000, 3, 0.25
 def marked(step: Step, *, can_wait: bool) -> Step:
     if step.call.can_wait == can_wait or step.role is Role.BYSTANDER:
         return step
-    return Step(attrs.evolve(step.call, can_wait=can_wait), step.role)
+    return Step(attrs.evolve(step.call, can_wait=can_wait), step.role, step.spare)
 
 
 class Supply:
@@ -111,13 +111,12 @@ class Supply:
             count = min(max(self._released, 1), len(self._waiting))
             self._released += count
             steps = self._variants.applied([self._waiting.popleft() for _ in range(count)])
-            if self._is_early and len(self._slow) <= FEW_SLOW + SLOW_SHARE * self._calls.tally.cases:
-                steps = (marked(step, can_wait=True) for step in steps)
-            self._queue.extend(steps)
+            wait = self._is_early and len(self._slow) <= FEW_SLOW + SLOW_SHARE * self._calls.tally.cases
+            self._queue.extend(marked(step, can_wait=wait or step.spare) for step in steps)
 
     def put_off(self, steps: Iterable[Step]) -> None:
         with self._lock:
-            self._slow += (marked(step, can_wait=False) for step in steps)
+            self._slow += (marked(step, can_wait=False) for step in steps if not step.spare)
 
     def lend(self, step: Step) -> bool:
         """False for a step that is not worth running. Any other must be settled or taken back."""

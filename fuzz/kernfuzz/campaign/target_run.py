@@ -251,6 +251,10 @@ class TargetRun:
                     risk=verdict.thread_risk,
                     flags=verdict.has_flags,
                 )
+            if step.spare:
+                self._sampler.long_sums.learn(
+                    step.call.case.recipe, math.inf if verdict.put_off else verdict.effort
+                )
             if step.role is not Role.BYSTANDER and verdict.trace:
                 self._steering.learn(step.call.case, verdict.trace, passed=verdict.outcome is Outcome.PASSED)
             if step.role is Role.CASE and verdict.outcome in (Outcome.PASSED, Outcome.FAILED):

@@ -16,6 +16,7 @@ from kernfuzz.checks.values import damage_of, digest_of
 from kernfuzz.data.recipe import Case
 from kernfuzz.data.verdict import GRADIENTS, VALUES, Failure, Kind, Outcome, Verdict, failed
 from kernfuzz.declare.target import Target
+from kernfuzz.generate.long_sums import is_long_sum
 
 # What a pass is worth is reported as averages, and takes a budget that most results do not need. After this
 # many of a target's cases in one process, one in so many is measured. An experiment's pass is never reported.
@@ -58,6 +59,8 @@ class Judge:
         if case.recipe.overlooked:
             verdict.spoiled |= _has_breached(call)
         verdict.seconds = call.seconds
+        if is_long_sum(case.recipe):
+            verdict.effort = expectation.effort
         if any(got.dtype.kind in "biu" for got in call.outputs.values()):
             verdict.has_flags = True
         return verdict

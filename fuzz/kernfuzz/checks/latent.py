@@ -4,13 +4,10 @@ from kernfuzz.checks.truth import Expectation, has_tolerance
 from kernfuzz.data.verdict import Latent
 from kernfuzz.declare.target import Target
 from kernfuzz_oracles.comparison import latent
-from kernfuzz_oracles.expected import budget_of
 
 # It takes a budget for each allowance. So a case is measured only if it is this many times as large as any
 # before it, and has at most so many elements in all the steps of its truth.
 GROWTH, MOST_ELEMENTS = 8, 2**22
-# A step costs as much as this many elements, however small it is.
-STEP_ELEMENTS = 512
 
 
 class Latents:
@@ -19,8 +16,7 @@ class Latents:
 
     def of(self, expectation: Expectation) -> tuple[Latent, ...]:
         target, everything = expectation.target, expectation.everything
-        graphs = {budget.results for budget in map(budget_of, everything.values()) if budget}
-        size = sum(node.value.size + STEP_ELEMENTS for graph in graphs for node in graph.nodes)
+        size = expectation.effort
         if not GROWTH * self._largest.get((target, expectation.dtype), 0) < size <= MOST_ELEMENTS:
             return ()
         self._largest[target, expectation.dtype] = size

@@ -29,7 +29,7 @@ from kernfuzz_oracles import (
 )
 from kernfuzz_oracles.comparison import is_close
 from kernfuzz_oracles.evaluation import Setting, evaluate_in
-from kernfuzz_oracles.expected import also_answering, ask
+from kernfuzz_oracles.expected import also_answering, ask, budget_of
 from kernfuzz_oracles.following.refusal import WAYS_OUT
 
 _DEFAULT_RULE = Output()
@@ -43,6 +43,8 @@ GRAPH_SHARE = 0.5
 _most_bytes = math.inf
 # A truth with more bytes or steps than these, its gradients' included, takes a second or more to judge.
 QUICK_BYTES, QUICK_STEPS = 2**27, 2**13
+# A step costs as much as this many elements, however small it is.
+STEP_ELEMENTS = 512
 
 
 def limit_memory(limit: int) -> None:
@@ -93,6 +95,12 @@ class Expectation:
     @functools.cached_property
     def everything(self) -> dict[str, Expected]:
         return self.outputs | self.gradients
+
+    @property
+    def effort(self) -> int:
+        """The elements in all the steps of its truth."""
+        graphs = {budget.results for budget in map(budget_of, self.everything.values()) if budget}
+        return sum(node.value.size + STEP_ELEMENTS for graph in graphs for node in graph.nodes)
 
     @property
     def widths(self) -> set[int]:

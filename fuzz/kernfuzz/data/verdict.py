@@ -142,6 +142,7 @@ class Verdict:
     spoiled: bool = False  # the worker cannot go on
     too_large: bool = False  # the truth or its judging does not fit, whatever else the machine is doing
     put_off: bool = False  # the call could wait, and its truth is slow
+    effort: int = 0  # of judging a long sum: the elements in all the steps of its truth
     signal: int = 0  # that the worker died of
     # Only when asked for: a hash of the outputs, a coarse one of their wrong elements that rounding does
     # not change, and the update that won each contested row.

@@ -24,6 +24,13 @@ SHORTEST = 32
 # The other dims are about as long as the pattern has sizes of terms, and the case stays this light.
 SHORT, WEIGHT = range(5, 10), 2**16
 CASES_PER_SHAPE = 4
+# A truth that loops along the dim, or pairs its positions, is slow at that weight. Once one has had more
+# elements than this in its steps, the dim is dealt shorter, by at most the second factor.
+MOST_EFFORT, MOST_SHORTENED = 2**21, 8
+
+
+def is_long_sum(recipe: Recipe) -> bool:
+    return any(array.pattern == PATTERN for array in recipe.arrays.values())
 
 
 def _holders(space: Space, dims: dict[str, int], name: str) -> list[str]:
@@ -44,6 +51,13 @@ class LongSums:
         narrow = [dtype for dtype in space.dtypes if is_float(dtype) and format_of(dtype).mantissa_bits < 12]
         long = [dim for dim in free_dims(space) if dim.hi >= SHORTEST]
         self._deck = Deck(list(itertools.product(long, narrow)))
+        self._longest = {dim.name: dim.hi for dim in long}
+
+    def learn(self, recipe: Recipe, effort: float) -> None:
+        if effort > MOST_EFFORT:
+            name = max(self._longest, key=recipe.dims.__getitem__)
+            size = recipe.dims[name] * max(MOST_EFFORT / effort, 1 / MOST_SHORTENED)
+            self._longest[name] = min(self._longest[name], int(size))
 
     def deal(self) -> list[Recipe]:
         """A few cases of one shape, each with the pattern in another input."""
@@ -62,7 +76,8 @@ class LongSums:
         short = {n: dim.sizes[position_of(dim, self._random.choice(SHORT))] for n, dim in space.dims.items()}
         ranks = {shape.rank.name: shape.rank.sizes[position_of(shape.rank, 2)] for shape in space.shapes}
         for others in (short | ranks, space.smallest | ranks):
-            dims = raised(space, others, long.name, WEIGHT)
+            size = min(raised(space, others, long.name, WEIGHT)[long.name], self._longest[long.name])
+            dims = others | {long.name: long.sizes[position_of(long, size)]}
             if dims[long.name] >= SHORTEST and space.possible(dims):
                 return dims
         return None

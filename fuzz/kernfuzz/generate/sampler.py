@@ -53,6 +53,7 @@ class Role(enum.StrEnum):
 class Step:
     call: Call
     role: Role = Role.CASE
+    spare: bool = False  # it is dropped if its truth is slow
 
 
 class Sampler:
@@ -79,7 +80,7 @@ class Sampler:
         self._earlier: collections.deque[Case] = collections.deque(maxlen=16)
         self._shapes = 0
         self._boundaries = Deck(boundaries(self._space))
-        self._long_sums = LongSums(self._space, random.Random(f"{seed} {profile.name} sums"))
+        self.long_sums = LongSums(self._space, random.Random(f"{seed} {profile.name} sums"))
         self.interpreted = False  # then the kernel, and not the truth, is what a case costs
         self.steps = self._steps()
 
@@ -115,7 +116,7 @@ class Sampler:
             if self._shapes == QUICK_SHAPES:
                 yield from waiting
             if self._sums_are_due():
-                yield from map(self._step, self._long_sums.deal())
+                yield from (attrs.evolve(self._step(each), spare=True) for each in self.long_sums.deal())
             parents = [recipe for _, recipe in self._elites]
             parents += self._saved if self._shapes > CORPUS_AFTER else []
             if self._hypothesis_share < 1 and parents and self._mutating.random() < 0.3:

@@ -136,7 +136,7 @@ class Variants:
         ):
             return step
         case = case.with_recipe(tuning=self._tuning, schedule=self._schedule, threads=self._threads)
-        return Step(Call(step.call.target, case), step.role)
+        return Step(Call(step.call.target, case), step.role, step.spare)
 
     def _thread_gap(self) -> int:
         if self._risk is ThreadRisk.LOW:

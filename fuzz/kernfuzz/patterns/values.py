@@ -74,7 +74,8 @@ def _absorbed(stream: Stream, rows: int, columns: int, bits: int) -> np.ndarray:
     if kind == 0:  # for a sum of exponentials
         values[:, :1] += steps * 0.693
     else:
-        steps = steps // 2 if kind == 1 else steps  # for a sum of squares
+        if kind == 1:  # for a sum of squares
+            values, steps = values * np.where(steps % 2, 0.707, 1), steps // 2
         values = np.ldexp(values, (digits - 8 - steps).astype(np.int32))
         values[:, 0] = 2.0 ** (digits - 8)
     values = values[:, ::-1] if stream.below(5) == 0 else values  # a backward pass may start at the end

@@ -12,7 +12,7 @@ from kernfuzz.generate.space import Space
 from kernfuzz.triage.defaults import cured_by_flags
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import explain
-from kernfuzz.triage.looser import source_of
+from kernfuzz.triage.looser import source_of, what_it_permits
 from kernfuzz.triage.precision import rounding_precision
 from kernfuzz.triage.reproduce import LONG_SECONDS, LONG_SERIES, SHORT_SECONDS, SHORT_SERIES, Reproducer
 from kernfuzz.triage.shared import shared_with_reference
@@ -98,6 +98,9 @@ def explained(
         if explanation.precision:
             looser = rounding_precision(experiments, space, as_found, reproducer.victim)
             explanation = attrs.evolve(explanation, precision=source_of(looser) if looser else "")
+            causes += (
+                [experiments.worker.request(what_it_permits, reproducer.victim, looser)] if looser else []
+            )
     except HarnessError:  # the finding stands without an explanation
         return verdict.failure, Explanation()
     if explanation.precision and explanation.updates and as_found.case.recipe.dtype != "float32":

@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from kernfuzz.data.recipe import Recipe
+from kernfuzz.checks.runner import Runner
+from kernfuzz.data.recipe import Call, Recipe
 from kernfuzz.declare.target import Target
 from kernfuzz.generate.long_sums import SHORTEST
 from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
@@ -15,6 +16,7 @@ from kernfuzz_oracles import Format, Precision
 from kernfuzz_oracles.precision import format_in
 
 HALVES = ("float16", "bfloat16")
+ROUNDED = {"compute": "steps", "accumulate": "partial sums", "matmul": "a product's operands"}
 
 
 def _changes(dtype: str, declared: Precision, *, small: bool, long: bool) -> list[dict[str, str]]:
@@ -56,6 +58,15 @@ def looser_precisions(target: Target, shrunk: Recipe) -> Iterator[Precision]:
             name: _confined(target, dtype, getattr(declared, name), new) for name, new in change.items()
         }
         yield attrs.evolve(declared, **fields)
+
+
+def what_it_permits(runner: Runner, call: Call, looser: Precision) -> str:
+    """In a worker: the one field that is new, which is hard to spot in the whole declaration."""
+    declared, dtype = runner.targets[call.target].precision or Precision(), call.case.recipe.dtype
+    name = next(name for name in ROUNDED if getattr(looser, name) != getattr(declared, name))
+    field = getattr(looser, name)
+    narrow = field[dtype] if isinstance(field, dict) else field
+    return f"a kernel that rounds {ROUNDED[name]} to {narrow} can be this far off"
 
 
 def _written(value: Any) -> str:
