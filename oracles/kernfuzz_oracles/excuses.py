@@ -67,7 +67,7 @@ _WIDER: dict[str, Callable[[Results, Results], Results | None]] = {
     "interpolated": lambda own, _: own.widened(interpolating(own.nodes)),
     "cancelled": _cancelled,
     "gate": lambda own, _: own.widened(rounded_apart(own.nodes, own.rules)),
-    "states": lambda own, _: own.widened(from_states(own.nodes)),
+    "states": lambda own, _: own.widened(from_states(own.nodes, own.rules)),
     "merged": lambda own, _: own.widened(merged_blocks(own.nodes) if own.rules.kinks else None),
     "mean": lambda own, forward: own.widened(from_summed_output(forward.nodes, own.rules)),
     "summed": lambda own, forward: own.widened(summed_first(forward.nodes, own.rules)),

@@ -107,3 +107,34 @@ def test_scores_that_are_computed_again_may_all_be_off_one_way(seed):
     expected = evaluation.gradients({"out": np.ones_like(q)})["v"]
     near, far = (np.float32(expected.value * (1 + share)) for share in (5e-5, 1e-3))
     assert not oracles.compare(near, expected).failed and oracles.compare(far, expected).failed
+
+
+@pytest.mark.parametrize(
+    "unit", [lambda w: w / np.sqrt(w * w), lambda w: w * (3 / (np.linalg.norm(w) + 1e-6) / 3)]
+)
+def test_a_low_rank_weight_may_be_applied_apart_from_its_norm(unit, expect, passes):
+    a, b = np.float32([[7, -7] * 100 + [1]]), np.float32([[7]] * 200 + [[3]])
+    expected = expect(lambda x, w, a, b: x @ unit(w + a @ b), [[1.1]], [[0]], a, b)
+    got = np.float32(expected.value * (1 + 1e-4))  # half a rounding of the terms' sizes, over their sum
+    assert oracles.compare(got, expected).allowances == ("unformed scores",)
+    assert not passes(expected.value * 1.01, expected)
+
+
+MASKS = {"tril": np.tril, "decay": lambda s: s * np.tril(1 - 2.0**-20 * np.indices(s.shape[-2:])[0])}
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_chunk_may_round_the_state_where_the_truth_has_exact_scores(mask, turned, expect):
+    def truth(q, k, v):
+        return (v.T @ mask(q @ k.T).T).T if turned else mask(q @ k.T) @ v
+
+    random = np.random.default_rng(0)
+    q, k = bf16(np.tile([3, -1], (64, 1))), bf16(random.integers(1, 30, (64, 1)) * [1, 3])
+    v = bf16(random.uniform(1, 2, (64, 4)))
+    expected = expect(truth, q, k, v, dtype="bfloat16", compute="float32", matmul="bfloat16")
+    got = np.stack([q[t] @ bf16(k[: t + 1].T @ v[: t + 1]) for t in range(64)])
+    assert oracles.compare(oracles.round_to(got, "bfloat16"), expected).allowances == ("unformed scores",)
+    assert oracles.compare(oracles.round_to(got * 10, "bfloat16"), expected).failed
+    wide = expect(truth, q, k, v, dtype="bfloat16", compute="float32")
+    assert oracles.compare(oracles.round_to(got, "bfloat16"), wide).failed

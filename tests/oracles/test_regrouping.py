@@ -227,3 +227,17 @@ def test_a_value_may_meet_the_upstream_gradient_before_the_query(passes, truth):
         return passes(0, evaluation.gradients({"out": column(0, 0, 2.0**-30)})["k"])
 
     assert may_vanish(-110) and not may_vanish(-80)
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        lambda x, y, w: (x * w * y).sum(),
+        lambda x, y, w: (x * w) @ y,
+        lambda x, y, w: (x * w * y)[0] + x[1] * w * y[1],
+    ],
+)
+def test_a_sum_may_cancel_to_a_subnormal_before_its_factor(expect, passes, truth):
+    x, w = np.array([1, -1 + 2.0**-9]) * 2.0**-60, 64
+    assert passes(0, expect(truth, x, [2.0**-58] * 2, w))
+    assert not passes(0, expect(truth, x, [2.0**-50] * 2, w))

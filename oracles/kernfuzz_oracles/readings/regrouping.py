@@ -186,6 +186,11 @@ def regrouping(nodes: Sequence[Node], results: Container[Node], rules: Rules) ->
             lowest = lowest if node.op != "sum" and has_three and node not in decayed else np.float64(1)
             if peak(highest) > rules.limit or np.any(lowest < _for_step(node, rules).compute.smallest_normal):
                 risky[node] = highest, lowest
+        if not short and (node.op in ("matmul", "sum") or _is_addition(node)):
+            # A factor that the terms share may come after their sum, which may have cancelled to a subnormal.
+            bare = np.where(node.value != 0, abs(node.value) / highest, 1.0)
+            if np.any(bare < rules.compute.smallest_normal):
+                risky[node] = highest, np.minimum(bare, risky[node][1]) if node in risky else bare
         if short and patterns.terms_of(node) > 1 and patterns.scaled_sums(node):
             # From here on it is one factor: no kernel squares 1/n in 16 bits on its way to a variance.
             known[node] = recent[node] = _own(node)

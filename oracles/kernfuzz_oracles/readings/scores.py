@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..graph import patterns
 from ..graph.ball import Ball, finite_part, widen
@@ -49,19 +52,78 @@ def _terms_under(node: Node, *given: _Terms | None) -> _Terms | None:
     return None
 
 
-def from_states(nodes: Sequence[Node]) -> Extra | None:
-    """There are two steps at which a score's error vanishes in the truth, and not in such a kernel.
+def _normalised(nodes: Sequence[Node]) -> set[Node]:
+    """The steps that scale a matrix product by a function of its own norm."""
+    products, norms, found = dict[Node, Node](), dict[Node, Node](), set[Node]()
+    for node in nodes:
+        if node.op == "matmul":
+            products[node] = node
+        elif product := next(filter(None, map(products.get, node.args)), None):
+            products[node] = product
+            if norm := product if node.op == "sqrt" else next(filter(None, map(norms.get, node.args)), None):
+                norms[node] = norm
+                if node.op in ("multiply", "divide") and any(
+                    arg not in norms and products.get(arg) is norm for arg in node.args
+                ):
+                    found.add(node)
+    return found
+
+
+def _causal_scores(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
+    """The steps from a matrix product to each operand of another that is it, weighted and masked."""
+    paths: dict[Node, list[Node]] = {}
+    for node in nodes:
+        factors = {"multiply": node.args, "divide": node.args[:1]}.get(node.op, ())
+        source = patterns.passed_on(node) or next((arg for arg in factors if arg in paths), None)
+        if node.op == "matmul":
+            paths[node] = [node]
+        elif source in paths and node.args.count(source) == 1:
+            paths[node] = [*paths[source], node]
+    operands = (arg for node in nodes if node.op == "matmul" for arg in node.args)
+    return {arg: paths[arg] for arg in operands if len(paths.get(arg, ())) > 1 and _is_causal(arg.value)}
+
+
+def _is_causal(scores: Any) -> bool:
+    """Which tells them from a hidden layer that is masked or gated."""
+    is_square = scores.shape[-1] == scores.shape[-2] > 1
+    return is_square and not (np.triu(scores, 1).any() and np.tril(scores, -1).any())
+
+
+def _state_terms(node: Node, path: list[Node]) -> _Terms:
+    """Those of q·S in Σ (q·k) v, for the state S = Σ k⊗v. It is the same product with one column of q.
+
+    A chunk starts from an earlier state, so the root sum of squares of its terms counts too.
+    """
+    left, right = (finite_part(arg.value) for arg in path[0].args)
+    mass: Any = 0.0
+    for at in range(left.shape[-1]):
+        scores = left[..., :, at, None] * right[..., None, at, :]
+        for source, step in itertools.pairwise(path):
+            if step.op not in ("adjust", "shield"):
+                given = (scores if arg is source else arg.value for arg in step.args)
+                scores = PRIMITIVES[step.op].value(*step.params, *given)  # type: ignore[misc]
+        x, y = (scores if arg is path[-1] else arg.value for arg in node.args)
+        mass = mass + abs(x @ y) + np.sqrt(np.square(x) @ np.square(y))
+    return _Terms(mass, left.shape[-1])
+
+
+def from_states(nodes: Sequence[Node], rules: Rules) -> Extra | None:
+    """There are steps at which a score's error vanishes in the truth, and not in such a kernel.
 
     In Σ s·v / Σ s it is in both sums, and cancels where one token outweighs the rest. The kernel has q·Σ k⊗v
     over q·Σ k, and rounds the two apart. And in (q·k)(g·v), each factor's error is scaled by the other, which
-    may have cancelled too. The kernel rounds every term of k⊗v.
+    may have cancelled too. The kernel rounds every term of k⊗v. Likewise it takes the norm of w + a @ b apart
+    from that weight's product. Last, the operands q and k may be exact in `matmul`, and the state is not.
     """
     divisors, lost = _divisors(nodes), dict[Node, _Terms]()
+    normalised, causal = _normalised(nodes), _causal_scores(nodes) if rules.operand_unit else {}
 
     def step(node: Node, *given: _Terms | None) -> _Terms | None:
         terms = _terms_under(node, *given)
-        if terms and node.op == "sum" and node in divisors:
+        if terms and (node in normalised or (node.op == "sum" and node in divisors)):
             lost[node] = terms
+        elif node.op == "matmul" and (path := next(filter(None, map(causal.get, node.args)), None)):
+            lost[node] = _state_terms(node, path)
         elif node.op == "multiply" and (x := given[0]) and (y := given[1]):
             is_variance = x.added and y.added  # to multiply out (y − c)² is a known fault
             if min(x.number, y.number) > 1 and not is_variance:
