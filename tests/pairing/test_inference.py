@@ -411,6 +411,11 @@ def test_a_declaration_says_which_names_it_lacks(capsys):
     assert "# First give the name `reference`" in capsys.readouterr().out
 
 
+def test_a_declaration_marks_the_dims_that_were_replaced(capsys):
+    paired(lambda x: x * 2, normal(5, 7), dims={"x_1": 7})
+    assert [line[:3] for line in capsys.readouterr().out.splitlines() if "replaces it" in line] == ["X_1"]
+
+
 def _accumulated(x, total, wanted):
     if wanted:
         total.add_(x)

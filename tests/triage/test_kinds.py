@@ -327,6 +327,21 @@ def test_shrinking_an_example_keeps_to_the_declared_bounds(kernfuzz):
     assert not (kernfuzz.path / "outside").exists()
 
 
+NARROW = """
+@kf.op(x=kf.Tensor(kf.Dim("rows", 1, 99), kf.Dim("cols", 1, 4)))
+def doubled(x):
+    return 2 * x
+
+@kf.target(doubled, backend="numpy", examples=[kf.Example(dims={"rows": 50, "cols": 3})])
+def kernel(x):
+    return 2 * x + np.float32(x.shape[1] > 4 or (len(x) > 20 and x.shape[1] > 1))
+"""
+
+
+def test_shrinking_an_example_moves_no_size_out_of_its_dim(kernfuzz):
+    assert "  x [21, 2]\n" in kernfuzz("run", kernfuzz.write(NARROW), "--cases", 1).output
+
+
 def test_triage_varies_the_sizes_of_a_saved_earlier_call_too(run, shared_kernfuzz):
     triaged = shared_kernfuzz("triage", run.finding("bad_cache")["id"], "kernels.py")
     assert "  needs: an earlier call  " in triaged.output

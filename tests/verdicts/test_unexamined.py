@@ -166,6 +166,14 @@ def test_an_output_that_nothing_judges_makes_the_target_inconclusive(run, name):
     assert "add a check or a tolerance" in run.target(name)["reason"]
 
 
+@pytest.mark.parametrize("compute", [None, "float32"])
+def test_a_wider_compute_is_advised_only_where_it_is_not_declared(kernfuzz, compute):
+    options = f"dtypes=['bfloat16'], precision=kf.Precision(compute={compute!r})"
+    source = f"{KERNELS}\ntarget('half', paired, pair, {options})"
+    reason = kernfuzz("run", f"{kernfuzz.write(source)}::half", "--cases", 40).target("half")["reason"]
+    assert "under a tenth of z" in reason and ("declare kf.Precision" in reason) == (compute is None)
+
+
 def test_a_few_cases_that_judge_too_little_of_an_output_are_called_too_few(kernfuzz):
     name = next(iter(BLIND))
     run = kernfuzz("run", f"{kernfuzz.write(KERNELS)}::{name}", "--cases", 10, "--engine", "sampler")

@@ -13,11 +13,11 @@ from kernfuzz.wording import counted
 TELLING_CASES = 20
 
 
-def _blindness(tally: Tally, outputs: list[str]) -> str:
+def _blindness(tally: Tally, outputs: list[str], computes_narrow: Sequence[str]) -> str:
     shares = tally.reach.shares()
     dtypes = sorted({dtype for name in outputs for dtype in shares[name]})
     advice = "add a check or a tolerance, or leave it out of the truth or of grads="
-    if {"float16", "bfloat16"}.issuperset(dtypes):
+    if set(computes_narrow).issuperset(dtypes):
         advice = f'declare kf.Precision(compute="float32") if the kernel widens its inputs, or else {advice}'
     if tally.cases < TELLING_CASES:
         advice = f"{counted(tally.cases, 'case')} may be too few to judge it"
@@ -46,7 +46,7 @@ def _status(calls: TargetCalls, skipped: str, error: str) -> tuple[str, str]:
     if tally.lost > (drawn := tally.cases + tally.lost) / 2:
         return INCONCLUSIVE, f"{tally.lost:,} of {drawn:,} cases were lost to time or memory"
     if blind := tally.reach.blind_outputs():
-        return INCONCLUSIVE, _blindness(tally, list(blind))
+        return INCONCLUSIVE, _blindness(tally, list(blind), calls.profile.computes_narrow)
     return PASSED, ""
 
 

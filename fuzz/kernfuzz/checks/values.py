@@ -47,7 +47,9 @@ def _number(value: Any, digits: int) -> str:
 def _worst_element(name: str, got: np.ndarray, true: np.ndarray, comparison: Comparison) -> str:
     index = comparison.worst or ()
     place = f"{name}{[int(axis) for axis in index]}" if index else name
-    digits = next((n for n in (6, 9) if _number(got[index], n) != _number(true[index], n)), 17)
+    # Enough for two digits of the error.
+    error, size = abs(float(got[index]) - float(true[index])), abs(float(true[index]))
+    digits = next((n for n in (6, 9) if not error < size * 10.0 ** (1.5 - n)), 17)
     allowed = float(np.broadcast_to(comparison.allowed, got.shape)[index])
     margin = f" ± {allowed:.2g}" if 0 < allowed < np.inf else ""
     count = f"{np.count_nonzero(comparison.wrong):,} of {got.size:,} wrong"

@@ -56,6 +56,7 @@ class Profile:
     installed: bool = False
     announcement: str = ""  # what was inferred about it, which a run prints first
     gaps: tuple[str, ...] = ()  # what that inference, or the declaration, leaves out
+    computes_narrow: tuple[str, ...] = ()  # the 16-bit dtypes to which any step may be rounded by default
 
 
 def _demands(target: Target) -> Iterator[str]:
@@ -66,12 +67,15 @@ def _demands(target: Target) -> Iterator[str]:
         yield "baseline"
 
 
+def _computes_narrow(target: Target) -> tuple[str, ...]:
+    compute = target.precision.compute if target.precision else None
+    halves = (dtype for dtype in target.dtypes if dtype in ("bfloat16", "float16"))
+    return tuple(dtype for dtype in halves if not format_in(dtype, compute))
+
+
 def _wide_state(target: Target) -> Iterator[str]:
     """Master weights and running means are float32 for a reason, which the default budget does not know."""
-    compute = target.precision.compute if target.precision else None
-    narrow = [
-        dtype for dtype in target.dtypes if dtype in ("bfloat16", "float16") and not format_in(dtype, compute)
-    ]
+    narrow = _computes_narrow(target)
     wide = [name for name in target.mutates if getattr(target.inputs.get(name), "dtype", None) == "float32"]
     if narrow and wide:
         yield (
@@ -296,6 +300,7 @@ def profile_of(target: Target, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Prof
     profile = Profile(
         target.name, target.op.name, target.file, target.backend, signature, space, examples, strict, demands
     )
+    profile = attrs.evolve(profile, computes_narrow=_computes_narrow(target))
     paired, gaps = target.paired, tuple(_wide_state(target))
     if paired is None:
         return attrs.evolve(profile, gaps=gaps)

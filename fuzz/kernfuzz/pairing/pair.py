@@ -123,9 +123,10 @@ def _declaration(
     kernel, reference = (name_in(writer.namespace, function) for function in functions)
     unnamed = [role for role, name in (("kernel", kernel), ("reference", reference)) if name is None]
     decorator = examples.framework.decorator
+    replaced = dict.fromkeys(options.get("dims") or (), "  # your dims= below replaces it")
     lines = [
         *(f"# First give the name `{role}` to the {role} that you gave kf.pair." for role in unnamed),
-        *(f"{name.upper()} = kf.{dim!r}" for name, dim in dims.items()),
+        *(f"{name.upper()} = kf.{dim!r}{replaced.get(name, '')}" for name, dim in dims.items()),
         "",
         call_source("@kf.op", writer.keywords(inputs)),
         *([f"@kf.{decorator}"] if decorator else []),

@@ -83,8 +83,11 @@ class Search:
         """Try the calls with some cases replaced, and keep them if they fail clearly, or else `clearer`."""
         for index, case in changed.items():
             space = self.space(index)
-            # Sizes that a user pinned outside the bounds may stay there, or move inside.
             if not space.possible(case.recipe.dims) or (not case.pinned and space.objection(case.recipe)):
+                return False
+            # Sizes that a user pinned outside the bounds may stay there, or move inside.
+            moved = space.active(case.recipe.dims).items() - self.case(index).recipe.dims.items()
+            if any(size not in space.dims[name].sizes for name, size in moved):
                 return False
         calls = self._with(changed)
         key = _key(calls)
