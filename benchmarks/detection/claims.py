@@ -21,7 +21,7 @@ _TRUE_WITH = {
     "values": {"values", "sums"},
     "scale": {"values", "sums"},
     "special": {"values", "options"},  # a sentinel is counted as an option
-    "duplicates": {"duplicates"},
+    "duplicates": {"duplicates", "empty"},  # an empty segment is two equal offsets
     "history": {"order"},
     "stream": set(),
 }

@@ -141,9 +141,11 @@ class Budget:
 
     @functools.cached_property
     def confirmed(self) -> Any:
-        return (
-            self.bound if self.screened is self.bound else np.maximum(self.screened, self._with(CONFIRMING))
-        )
+        if self.least is self.bound:
+            return self.bound
+        # An allowance is tried without a screening of its own, so the first of the many stand in for that.
+        few = self.screened if self.results.extra is None else self._with(CONFIRMING, SCREENING)
+        return np.maximum(few, self._with(CONFIRMING))
 
     @functools.cached_property
     def screened(self) -> Any:
@@ -183,10 +185,10 @@ class Budget:
         unit = peak(size) or 1.0
         return np.maximum(np.sqrt(_over_rows(np.square(size / unit))) * unit, size)
 
-    def _with(self, count: int) -> Any:
+    def _with(self, count: int, first: int | None = None) -> Any:
         runs, value = self.results.rerun(count)[self.node], self.node.value
         with np.errstate(all="ignore"):
-            squares = np.zeros(value.shape) if runs is None else spread_of(value, runs)
+            squares = np.zeros(value.shape) if runs is None else spread_of(value, runs[:first])
             estimate = SPREADS * np.sqrt(np.maximum(squares, _over_rows(squares)))
             # Errors as large as the results no longer add up linearly, so there the reruns say nothing.
             linear = (estimate < self._row_size) & np.isfinite(value) & (self._row_size > SMALLEST_ROW)
