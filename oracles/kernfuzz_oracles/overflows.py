@@ -117,15 +117,9 @@ class Overflows:
         }
 
     def _masked(self, target: Node) -> Any:
-        """Zeros that depend on no input, in a case where the truth's products overflow. A kernel may get them
-        by multiplying such a product by zero."""
-        if not (self._overflowing and (zero := target.value == 0).any()):
-            return np.False_
-        return zero & ~self._from_inputs.get(target, np.False_)
-
-    @functools.cached_property
-    def _from_inputs(self) -> dict[Node, Any]:
-        return self._reached(dict.fromkeys(self._inputs, np.True_))
+        """Zeros, in a case where the truth's products overflow. A kernel may get them by multiplying such a
+        product by zero, also on the way to a sum whose terms are all masked."""
+        return (target.value == 0) & bool(self._overflowing)
 
     def _largest_reaching(self, source: Node) -> dict[Node, Any]:
         """For each element of each result, a bound on the elements of this input that it depends on."""

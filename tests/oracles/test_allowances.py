@@ -208,6 +208,14 @@ def test_a_masked_zero_may_be_nan_only_where_the_truths_products_overflow():
     assert excused(truth, [4e4, 0], [[NAN, 0], [0, 0]]) is None
 
 
+def test_so_may_a_sum_whose_terms_are_all_masked():
+    def truth(x):
+        return np.tril(x[:, :1] * 8192.1 * x[:, 0], -1) @ x[:, 1:]
+
+    assert excused(truth, [[3e37, 1], [0, 2]], [[NAN], [0]]) == ("extreme inputs",)
+    assert excused(truth, [[4e4, 1], [0, 2]], [[NAN], [0]]) is None
+
+
 def test_the_gradient_of_an_inverse_may_overflow_from_half_the_range():
     x, nan = [[1536, 1], [1, 1536]], np.full((2, 2), NAN)
     assert excused(lambda x: np.linalg.inv(x), x, nan, upstream=[[0, 1e30], [0, 0]]) == ("extreme inputs",)

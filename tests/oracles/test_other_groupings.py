@@ -138,3 +138,21 @@ def test_a_chunk_may_round_the_state_where_the_truth_has_exact_scores(mask, turn
     assert oracles.compare(oracles.round_to(got * 10, "bfloat16"), expected).failed
     wide = expect(truth, q, k, v, dtype="bfloat16", compute="float32")
     assert oracles.compare(oracles.round_to(got, "bfloat16"), wide).failed
+
+
+def test_a_polynomial_of_the_scores_may_be_multiplied_out_into_features(expect, passes):
+    def based(q, k, v):
+        weights = 1 + (scores := q @ k.T) + scores * scores / 2
+        return weights @ v / weights.sum(-1, keepdims=True)
+
+    def features(x):
+        return np.concatenate(
+            [x[:, :1] * 0 + 1, x, np.einsum("ni,nj->nij", x, x).reshape(len(x), -1) / 2**0.5], 1
+        )
+
+    q, k = np.float32([[300.3, -100.1, -200.7]] * 2), np.ones((9, 3), np.float32)
+    v = np.float32(np.random.default_rng(0).uniform(1, 2, (9, 8)))
+    got = features(q) @ (features(k).T @ v) / (features(q) @ features(k).sum(0)[:, None])
+    expected = expect(based, q, k, v)
+    assert oracles.compare(got, expected).allowances == ("unformed scores",)
+    assert not passes(expect(based, q / 300, k, v).value * 1.001, expect(based, q / 300, k, v))

@@ -19,6 +19,7 @@ from .bound import Extra
 class _Terms(NamedTuple):
     mass: Any  # the sum of their sizes, for each element
     number: int
+    product: Node
     added: bool = False
 
 
@@ -34,15 +35,23 @@ def _divisors(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _terms_under(node: Node, *given: _Terms | None) -> _Terms | None:
-    """Of a matrix product that is at most weighted, masked, summed and added to once, as in w + a @ b."""
+    """Of a matrix product that is at most weighted, masked, summed and added to once, as in w + a @ b.
+
+    Or of a polynomial in one, which a kernel multiplies out into features, as Based's 1 + s + s²/2.
+    """
     if node.op == "matmul":
-        return _Terms(abs(node.args[0].value) @ abs(node.args[1].value), patterns.terms_of(node))
+        return _Terms(abs(node.args[0].value) @ abs(node.args[1].value), patterns.terms_of(node), node)
     known = [terms for terms in given if terms]
     sizes = (terms.mass if terms else abs(arg.value) for arg, terms in zip(node.args, given, strict=True))
+    if len(known) == 2 and (x := known[0]).product is (y := known[1]).product:
+        if node.op in ("add", "subtract"):
+            return _Terms(x.mass + y.mass, max(x.number, y.number), x.product, True)
+        if node.op == "multiply" and not (x.added or y.added):
+            return x._replace(mass=x.mass * y.mass)
     if len(known) != 1:
         return None
     if node.op in ("add", "subtract"):
-        return None if known[0].added else _Terms(sum(sizes), known[0].number + 1, True)
+        return None if known[0].added else _Terms(sum(sizes), known[0].number + 1, known[0].product, True)
     if node.op not in ("multiply", "where") and not given[0]:
         return None
     if node.op in ("adjust", "shield", "negative"):
@@ -104,7 +113,7 @@ def _state_terms(node: Node, path: list[Node]) -> _Terms:
                 scores = PRIMITIVES[step.op].value(*step.params, *given)  # type: ignore[misc]
         x, y = (scores if arg is path[-1] else arg.value for arg in node.args)
         mass = mass + abs(x @ y) + np.sqrt(np.square(x) @ np.square(y))
-    return _Terms(mass, left.shape[-1])
+    return _Terms(mass, left.shape[-1], node)
 
 
 def from_states(nodes: Sequence[Node], rules: Rules) -> Extra | None:
@@ -127,7 +136,7 @@ def from_states(nodes: Sequence[Node], rules: Rules) -> Extra | None:
         elif node.op == "multiply" and (x := given[0]) and (y := given[1]):
             is_variance = x.added and y.added  # to multiply out (y − c)² is a known fault
             if min(x.number, y.number) > 1 and not is_variance:
-                lost[node] = _Terms(x.mass * y.mass, x.number * y.number)
+                lost[node] = _Terms(x.mass * y.mass, x.number * y.number, node)
         return terms
 
     def extra(rules: Rules, node: Node, ball: Ball, *operands: Ball) -> Ball:
