@@ -156,3 +156,22 @@ def test_a_polynomial_of_the_scores_may_be_multiplied_out_into_features(expect, 
     expected = expect(based, q, k, v)
     assert oracles.compare(got, expected).allowances == ("unformed scores",)
     assert not passes(expect(based, q / 300, k, v).value * 1.001, expect(based, q / 300, k, v))
+
+
+@pytest.mark.parametrize("spelled", [False, True])
+def test_a_backward_pass_may_take_soft_labels_to_sum_to_one(spelled):
+    def log_softmax(x):
+        shifted = x - x.max()
+        return shifted - np.log(np.exp(shifted).sum())
+
+    def loss(s, t):
+        labels = np.exp(t - t.max()) / np.exp(t - t.max()).sum() if spelled else np.exp(log_softmax(t))
+        return -(labels * log_softmax(s)).sum()
+
+    for level in np.linspace(520, 1000, 12):
+        s, t = np.float32([0.2, 0.201]), np.float32([level, level])
+        evaluation = oracles.evaluate(loss, {"s": s, "t": t}, dtype="float32", wrt=["s"])
+        expected = evaluation.gradients({"out": np.float32(1)})["s"]
+        got = np.exp(s - np.logaddexp(*s)) - np.exp(t - np.logaddexp(*t))
+        assert not oracles.compare(got, expected).failed
+        assert oracles.compare(got + np.float32(2e-3), expected).failed

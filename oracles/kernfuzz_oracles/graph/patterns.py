@@ -71,6 +71,30 @@ def is_softmax(node: Node) -> bool:
     return is_exp(node.args[0] if node.op == "divide" else node)
 
 
+def _sums_to_one(terms: Node, axes: tuple[int, ...], depth: int = 6) -> bool:
+    """A whole softmax along these axes, but for factors that are the same all along them."""
+
+    def is_even(factor: Node) -> bool:
+        return not np.ptp(np.broadcast_to(factor.value, terms.value.shape), axes).any()
+
+    if not (depth and terms.value.size):
+        return False
+    if is_softmax(terms):
+        return bool(np.allclose(terms.value.sum(axes), 1))
+    if terms.op in ("negative", "adjust", "shield"):
+        return _sums_to_one(terms.args[0], axes, depth - 1)
+    ways = {"multiply": (terms.args, terms.args[::-1]), "divide": (terms.args,)}.get(terms.op, ())
+    return any(
+        x.value.shape == terms.value.shape and _sums_to_one(x, axes, depth - 1) and is_even(y)
+        for x, y in ways
+    )
+
+
+def sums_a_softmax(node: Node) -> bool:
+    """Σ g·q for one factor g, which is g. A softmax's own divisor is no such sum."""
+    return node.op == "sum" and not is_softmax(node.args[0]) and _sums_to_one(node.args[0], node.params[0])
+
+
 def is_sum_of_exp(node: Node, depth: int = SUM_DEPTH) -> bool:
     node = core(node)
     if depth and node.op in ("add", "subtract", "sum", "cumsum", "scatter"):

@@ -318,6 +318,9 @@ def reruns(
                     runs = _unless_swamped(node.value, runs)
             else:
                 runs = _one_by_one(node, columns, count, narrow)
+                if rules.kinks and patterns.sums_a_softmax(node):
+                    # A loss's backward pass takes p − q for p·Σq − q, so an error that q's terms share stays.
+                    runs[1::2] = [node.value] * (count // 2)
         mass = _mass(node, states) if rules.unit <= rules.sum_unit * HEADROOM else None
         if own.radius is not None:
             size, drifted = own.radius, None
