@@ -64,6 +64,30 @@ def test_a_case_that_its_target_no_longer_takes_is_loud_and_fails_strict(kernfuz
     assert "no longer guards" in (kernfuzz.path / "replay.xml").read_text()
 
 
+UNBOUNDED = """
+@kf.op(x=kf.Tensor(2, values=["ones"]))
+def forgotten(x):
+    y = x * 0.3
+    for _ in range(30):  # each step doubles the error
+        y = 3.9 * y * (1 - y)
+    return SHOWN(y)
+
+@kf.target(forgotten, backend="numpy")
+def kernel(x):
+    return np.full(2, RESULT, x.dtype)
+"""
+
+
+def test_a_saved_nan_is_guarded_where_any_number_would_pass_and_nan_would_not(kernfuzz):
+    def declare(shown, result):
+        return kernfuzz.write(UNBOUNDED.replace("SHOWN", shown).replace("RESULT", result), "unbounded.py")
+
+    found = kernfuzz("run", declare("", "np.nan"), "--cases", 1).finding("kernel")["id"]
+    assert f"passed   {found}" in kernfuzz("replay", f"{declare('', '0')}::kernel").output
+    lost = kernfuzz("replay", f"{declare('kf.unspecified', '0')}::kernel")
+    assert "no element is judged any more" in lost.output
+
+
 def test_a_case_that_lacks_its_hardware_fails_strict_but_is_not_called_lost(kernfuzz):
     write(kernfuzz, MENDED.replace('dtypes=["float32", "float16"]', 'dtypes=["float16"], requires="cuda"'))
     result = kernfuzz("replay", "kernels.py")

@@ -2,12 +2,14 @@
 
 import collections
 import contextlib
+import re
 import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
+import numpy as np
 
 from kernfuzz.backends.simulated.device import WHERE as SIMULATED
 from kernfuzz.campaign import configurations
@@ -55,6 +57,7 @@ from kernfuzz.wording import counted
 from kernfuzz.workers.discover import Catalog
 from kernfuzz.workers.routing import RoutingWorker
 from kernfuzz.workers.worker import Worker
+from kernfuzz_oracles import is_float, numpy_dtype
 
 
 def _unsupported(finding: Finding, catalog: Catalog) -> str | None:
@@ -78,7 +81,7 @@ def _verify_expansion(worker: Worker, finding: Finding) -> None:
                 )
 
 
-def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
+def _judged(worker: Worker, finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
     last = verdicts[-1]
     # A race shows in its values on a GPU, and in its accesses in the simulator.
     same_race = last.failure and last.failure.kind is finding.kind is Kind.RACE
@@ -100,7 +103,7 @@ def _judged(finding: Finding, verdicts: Sequence[Verdict]) -> tuple[str, str]:
         )
     if (vast := finding.victim.case.recipe.vast) and not (last.vast or last.refused):
         return SKIPPED, f"it ran, but no launch is given {vast} as a vast array any more"
-    if blind := _unjudged(finding, last):
+    if (blind := _unjudged(finding, last)) and not _guards_against_nan(worker, finding):
         return SKIPPED, f"it ran, but {blind} any more"
     details = ["it was known to fail, and passes here"] if finding.known is not None else []
     if gone := _wrong_outputs(finding, last) - last.judged.keys():
@@ -133,6 +136,21 @@ def _unjudged(finding: Finding, verdict: Verdict) -> str:
     named = {*verdict.judged, *finding.victim.case.recipe.arrays}
     renamed = named.isdisjoint(wrong) and finding.symptom == VALUES
     return "" if seen or renamed or not wrong else f"no element of {' or '.join(wrong)} is judged"
+
+
+def _refuses_nan(runner: Runner, call: Call, name: str) -> bool:
+    """In a worker."""
+    expectation = runner.expectation_of(runner.targets[call.target], call.case)
+    if name not in expectation.everything or not is_float(dtype := expectation.declared_dtype(name)):
+        return False
+    shape = expectation.everything[name].value.shape
+    return expectation.compare(name, np.full(shape, np.nan, numpy_dtype(dtype))).failed
+
+
+def _guards_against_nan(worker: Worker, finding: Finding) -> bool:
+    """A budget that takes any number judges no element, and may still refuse the NaN that was saved."""
+    shown = re.match(r"(\w+)(\[[\d, ]+\])? = -?(nan|inf),", finding.message)
+    return shown is not None and worker.request(_refuses_nan, finding.victim, shown[1])
 
 
 def _dropped(finding: Finding, profile: Profile) -> str:
@@ -203,7 +221,7 @@ def _replayed(
     if objection := _unsupported(finding, catalog):
         return _skipped(case, f"{case.target} does not take the case: {objection}", unguarded=against is None)
     verdicts = _rerun(worker, catalog, corpus, finding)
-    last, (status, detail) = verdicts[-1], _judged(finding, verdicts)
+    last, (status, detail) = verdicts[-1], _judged(worker, finding, verdicts)
     if status == KNOWN and finding.spared:
         profile = catalog.profiles[finding.target]
         others = saved_findings(corpus, profile, lambda problem: None)
