@@ -57,6 +57,32 @@ def tiled_norm(total, x):
 
 twins(attention, tiled_attention, precision=OPERANDS)
 twins(normed, tiled_norm)
+
+@kf.op(x=kf.Tensor(4, 2048))
+def fixed(x):
+    return x.sum(-1)
+
+twins(fixed, lambda total, x: total(lambda at: x[:, at].sum(-1), 2048))
+
+@kf.op(x=kf.Tensor(2, LONG), w=kf.Tensor(LONG, 2))
+def projected(x, w):
+    return np.tanh(x) @ w
+
+@kf.target(projected, backend="numpy", dtypes=["bfloat16"], precision=kf.Precision(compute="float32"))
+def rounds_long_operands(x, w):
+    y = np.tanh(x.astype(np.float32))
+    y = y.astype(x.dtype).astype(np.float32) if len(w) >= 256 else y
+    return (y @ w.astype(np.float32)).astype(x.dtype)
+
+@kf.op(x=kf.Tensor(LONG, low=1, high=2))
+def copied(x):
+    return x
+
+TOLERANT, FIRST = {"out": kf.Output(rtol=0, atol=1e-3)}, [kf.Example(dims={"long": 17})]
+
+@kf.target(copied, backend="numpy", outputs=TOLERANT, examples=FIRST)
+def two_faults(x):
+    return x + np.float32(1.5e-3 * (len(x) > 16) + (len(x) > 64))
 """
 
 
@@ -81,6 +107,19 @@ def test_the_shrunk_case_is_not_at_the_edge_of_its_budget(run, op):
     assert abs(got - truth) > 1.5 * budget
 
 
+def test_a_fixed_axis_is_long_too(run):
+    assert (run.finding("fixed_narrow")["kind"], run.target("fixed_wide")["status"]) == ("mismatch", "passed")
+
+
+def test_operands_that_are_rounded_only_in_long_cases_are_not_taken_for_a_sum(run):
+    shown = run.output.partition(run.finding("rounds_long_operands")["id"])[2].partition("replay:")[0]
+    assert "rounds a product's operands" in shown
+
+
+def test_a_marginal_failure_does_not_grow_into_another_fault(run):
+    assert "  x [17]\n" in run.output.partition(run.finding("two_faults")["id"])[2].partition("replay:")[0]
+
+
 def sums_of(dtypes=("float32", "bfloat16"), **tensor):
     rows, long = kf.Dim("rows", 1, 20), kf.Dim("long", 1, 4000)
     op = kf.op(x=kf.Tensor(rows, long, **tensor), bias=kf.Tensor(rows))(lambda x, bias: x.sum(-1) + bias)
@@ -94,6 +133,17 @@ def test_the_long_dim_is_dealt_in_the_narrow_dtype_to_the_input_that_has_it():
         ("bfloat16", 4000, "absorbed")
     }
     assert sums_of(["float32"]).deal() == sums_of(values=["normal"]).deal() == []
+
+
+@pytest.mark.parametrize(
+    ("long", "length"),
+    [(kf.Dim("n", 64, 4096, multiple_of=64), 1024), (kf.Dim("n", 32, 4096), 1024), (512, 512)],
+)
+def test_other_dims_give_way_to_a_long_axis_of_any_kind(long, length):
+    op = kf.op(x=kf.Tensor(kf.Dim("b", 0, 16), kf.Dim("h", 1, 16), long, 64))(lambda x: x.sum(2))
+    target = kf.target(op, backend="numpy", name="kernel", dtypes=["bfloat16"])(op.truth.function)
+    dealt = LongSums(space_of(target), random.Random(0)).deal()
+    assert {(each.dims["b"], each.dims.get("n", long)) for each in dealt} == {(1, length)}
 
 
 def test_a_dim_whose_truth_is_slow_is_dealt_shorter_until_it_is_too_short():

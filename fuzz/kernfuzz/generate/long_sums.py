@@ -21,6 +21,8 @@ PATTERN = "absorbed"
 PARTNERS = ("counts", "counts", "ones", "positive", "constant", PATTERN)
 # A shorter sum in 16 bits loses no more than the roundings that its terms may have.
 SHORTEST = 32
+# An axis that is this long in every case takes a turn too. A shorter one is mostly a head's, and one tile.
+SHORTEST_FIXED = 256
 # The other dims are about as long as the pattern has sizes of terms, and the case stays this light.
 SHORT, WEIGHT = range(5, 10), 2**16
 CASES_PER_SHAPE = 4
@@ -33,14 +35,17 @@ def is_long_sum(recipe: Recipe) -> bool:
     return any(array.pattern == PATTERN for array in recipe.arrays.values())
 
 
-def _holders(space: Space, dims: dict[str, int], name: str) -> list[str]:
-    """The inputs that can take the pattern and grow with a dim, or whose shape is not known."""
-    shorter = dims | {name: space.dims[name].lo}
+def _holders(space: Space, dims: dict[str, int], long: Dim | None) -> list[str]:
+    """The inputs that can take the pattern and have the long axis, or whose shape is not known."""
 
-    def grows(slot: Slot) -> bool:
-        return slot.shape is None or shape_of(slot.shape, dims) != shape_of(slot.shape, shorter)
+    def has_it(slot: Slot) -> bool:
+        if slot.shape is None:
+            return True
+        if long is None:
+            return max(shape_of(slot.shape, dims), default=0) >= SHORTEST_FIXED
+        return shape_of(slot.shape, dims) != shape_of(slot.shape, dims | {long.name: 2 * dims[long.name]})
 
-    return [key for key, slot in space.slots.items() if PATTERN in slot.patterns and grows(slot)]
+    return [key for key, slot in space.slots.items() if PATTERN in slot.patterns and has_it(slot)]
 
 
 class LongSums:
@@ -50,12 +55,14 @@ class LongSums:
         self._space, self._random = space, generator
         narrow = [dtype for dtype in space.dtypes if is_float(dtype) and format_of(dtype).mantissa_bits < 12]
         long = [dim for dim in free_dims(space) if dim.hi >= SHORTEST]
-        self._deck = Deck(list(itertools.product(long, narrow)))
+        least = (size for slot in space.slots.values() for size in shape_of(slot.shape or (), space.smallest))
+        fixed = [None] if max(least, default=0) >= SHORTEST_FIXED else []
+        self._deck = Deck[tuple[Dim | None, str]](list(itertools.product([*long, *fixed], narrow)))
         self._longest = {dim.name: dim.hi for dim in long}
 
     def learn(self, recipe: Recipe, effort: float) -> None:
-        if effort > MOST_EFFORT:
-            name = max(self._longest, key=recipe.dims.__getitem__)
+        if effort > MOST_EFFORT and self._longest:
+            name = max(self._longest, key=lambda name: recipe.dims[name] - self._space.dims[name].lo)
             size = recipe.dims[name] * max(MOST_EFFORT / effort, 1 / MOST_SHORTENED)
             self._longest[name] = min(self._longest[name], int(size))
 
@@ -63,7 +70,7 @@ class LongSums:
         """A few cases of one shape, each with the pattern in another input."""
         if (card := self._deck.deal(self._random)) is None or (dims := self._sizes(card[0])) is None:
             return []
-        holders = _holders(self._space, dims, card[0].name)
+        holders = _holders(self._space, dims, card[0])
         self._random.shuffle(holders)
         options = draw_options(self._random.randrange, self._space)
         return [
@@ -71,16 +78,23 @@ class LongSums:
             for holder in itertools.islice(itertools.cycle(holders), CASES_PER_SHAPE)
         ]
 
-    def _sizes(self, long: Dim) -> dict[str, int] | None:
+    def _stretched(self, dims: dict[str, int], long: Dim) -> dict[str, int]:
+        size = min(raised(self._space, dims, long.name, WEIGHT)[long.name], self._longest[long.name])
+        return dims | {long.name: long.sizes[position_of(long, size)]}
+
+    def _sizes(self, long: Dim | None) -> dict[str, int] | None:
+        """With the other dims short, or at their least where that lets the long one be twice as long."""
         space = self._space
         short = {n: dim.sizes[position_of(dim, self._random.choice(SHORT))] for n, dim in space.dims.items()}
+        least = {name: max(size, min(short[name], 1)) for name, size in space.smallest.items()}
         ranks = {shape.rank.name: shape.rank.sizes[position_of(shape.rank, 2)] for shape in space.shapes}
-        for others in (short | ranks, space.smallest | ranks):
-            size = min(raised(space, others, long.name, WEIGHT)[long.name], self._longest[long.name])
-            dims = others | {long.name: long.sizes[position_of(long, size)]}
-            if dims[long.name] >= SHORTEST and space.possible(dims):
-                return dims
-        return None
+        ways = [self._stretched(each | ranks, long) if long else each | ranks for each in (short, least)]
+        ways = [dims for dims in ways if space.possible(dims) and space.excess(dims, WEIGHT) <= 1]
+        if long is None:
+            return next(iter(ways), None)
+        enough = max([SHORTEST, *(dims[long.name] // 2 + 1 for dims in ways)])
+        allowed = range(enough, self._longest[long.name] + 1)
+        return next((dims for dims in ways if dims[long.name] in allowed), None)
 
     def _recipe(self, dtype: str, dims: dict[str, int], holder: str) -> Recipe:
         recipe = plain_recipe(self._space, dtype, dims, self._random.getrandbits(24))

@@ -17,6 +17,8 @@ Fails = Callable[[Calls], Verdict | None]
 CLEAR_RATIO = 2.0
 # Where no case has been that clear, it keeps this share of the largest excess over the budget.
 KEPT_EXCESS = 0.75
+# A harsher case whose error is this many times as clear is more likely one of another fault.
+MOST_GAIN = 16
 
 
 def _key(calls: Calls) -> Any:
@@ -95,8 +97,9 @@ class Search:
             return False
         verdict = self._attempt(calls)
         self._tried.add(key)
-        least = self.ratio if clearer else min(1 + KEPT_EXCESS * (self.ratio - 1), CLEAR_RATIO)
-        if verdict is None or 1 < verdict.ratio <= least:
+        if verdict is None or 1 < verdict.ratio <= min(1 + KEPT_EXCESS * (self.ratio - 1), CLEAR_RATIO):
+            return False
+        if clearer and not self.ratio < verdict.ratio < MOST_GAIN * self.ratio:
             return False
         self.accepted.append(calls)
         self.verdict, self.ratio = verdict, self.ratio and max(self.ratio, verdict.ratio)

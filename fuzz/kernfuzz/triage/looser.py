@@ -9,7 +9,6 @@ import attrs
 from kernfuzz.checks.runner import Runner
 from kernfuzz.data.recipe import Call, Recipe
 from kernfuzz.declare.target import Target
-from kernfuzz.generate.long_sums import SHORTEST
 from kernfuzz.generate.profile import NO_MEMORY_LIMIT, space_of
 from kernfuzz.triage.identity import TRIVIAL_SIZE
 from kernfuzz_oracles import Format, Precision
@@ -19,16 +18,14 @@ HALVES = ("float16", "bfloat16")
 ROUNDED = {"compute": "steps", "accumulate": "partial sums", "matmul": "a product's operands"}
 
 
-def _changes(dtype: str, declared: Precision, *, small: bool, long: bool) -> list[dict[str, str]]:
-    """The least loosening first, unless the case had to stay `long`."""
+def _changes(dtype: str, declared: Precision, *, small: bool) -> list[dict[str, str]]:
+    """The least loosening first."""
     if dtype in HALVES:
         # By default every step may be rounded to the dtype, and so may the operands of a product.
         fields = (
             ("matmul", "compute", "accumulate") if format_in(dtype, declared.compute) else ("accumulate",)
         )
-        # A rounding of operands or of one step shows in a short case too, so here a sum is the likeliest.
-        ordered = sorted(fields, key=lambda field: long and field != "accumulate")
-        return [{field: dtype} for field in ordered]
+        return [{field: dtype} for field in fields]
     if dtype in ("float32", "float64") and not small:
         # A narrower format shows at any size. Only tf32 is often kept for large sizes.
         return [{"matmul": "tf32"}] if dtype == "float32" else []
@@ -52,8 +49,7 @@ def looser_precisions(target: Target, shrunk: Recipe) -> Iterator[Precision]:
     declared, dtype, space = target.precision or Precision(), shrunk.dtype, space_of(target, NO_MEMORY_LIMIT)
     sizes = space.active(shrunk.dims).items()
     small = all(size <= max(space.smallest[name], TRIVIAL_SIZE) for name, size in sizes)
-    long = any(size > max(space.smallest[name], SHORTEST) for name, size in sizes)
-    for change in _changes(dtype, declared, small=small, long=long):
+    for change in _changes(dtype, declared, small=small):
         fields = {
             name: _confined(target, dtype, getattr(declared, name), new) for name, new in change.items()
         }

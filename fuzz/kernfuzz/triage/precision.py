@@ -12,6 +12,7 @@ from kernfuzz.data.recipe import Call, Case
 from kernfuzz.declare.inputs import Tensor
 from kernfuzz.generate.draw import plain_recipe
 from kernfuzz.generate.expand import widened
+from kernfuzz.generate.long_sums import SHORTEST
 from kernfuzz.generate.profile import tensor_of
 from kernfuzz.generate.space import Space
 from kernfuzz.patterns.values import representable_range
@@ -19,7 +20,7 @@ from kernfuzz.shrink.resize import keeping
 from kernfuzz.triage.capture import freeze
 from kernfuzz.triage.experiments import Experiments
 from kernfuzz.triage.explain import is_excused, wrong_elements
-from kernfuzz.triage.looser import looser_precisions
+from kernfuzz.triage.looser import HALVES, looser_precisions
 from kernfuzz_oracles import Precision, format_of, is_float, round_to
 from kernfuzz_oracles.precision import format_in
 
@@ -29,7 +30,9 @@ LEAST_RATIO = 16
 # Inputs are nudged by a few steps of the narrowest format at work. Its rounding errors are then drawn anew,
 # while a wrong formula's mostly change by less than the last share.
 NUDGES, NUDGE_STEPS, STEADY = 5, 8, 1 / 3
-LARGE_FIRST, HALVED = ("absorbed", "outlier_first"), (0.25, 0.8)
+# Shares of an error: what is about half of it, and by how much the same error may differ.
+HALVED, SAME = (0.25, 0.8), 0.05
+LARGE_FIRST = ("absorbed", "outlier_first")
 
 
 def _ordinary(call: Call, space: Space) -> list[Call]:
@@ -83,20 +86,27 @@ def _is_steady(experiments: Experiments, shrunk: Call, precision: Precision) -> 
     return steady > NUDGES / 2
 
 
-def _is_absorbed(experiments: Experiments, space: Space, shrunk: Call) -> bool:
-    """Whether the small terms after a large one are lost, and those before it are not.
-
-    Such a sum is steady. With the large term in the middle, it keeps about half of its error, where a wrong
-    formula keeps all, and a fault at one place none.
-    """
-    recipe = shrunk.case.recipe
-    if all(array.pattern not in LARGE_FIRST for array in recipe.arrays.values()):
-        return False
-    name, size = max(space.active(recipe.dims).items(), key=lambda item: item[1])
+def _turned(experiments: Experiments, space: Space, shrunk: Call) -> float:
+    """The share of the largest error that is left when a long dim starts in its middle. 1 without one."""
+    dims = space.active(shrunk.case.recipe.dims)
+    name = max(dims, key=dims.__getitem__, default=None)
+    experiments.once(shrunk)
+    if (
+        name is None
+        or dims[name] <= SHORTEST
+        or not (place := experiments.worker.request(wrong_elements, shrunk))
+    ):
+        return 1.0
+    everywhere = (place[0], np.ones_like(place[1]))
+    whole = experiments.worker.request(_error, shrunk, *everywhere)
     frozen, _ = experiments.worker.request(freeze, shrunk)
-    turned = keeping(frozen, space, name, np.roll(np.arange(size), size // 2))
-    whole, part = (experiments.once(Call(shrunk.target, case)).ratio for case in (frozen, turned))
-    return HALVED[0] * whole < part < HALVED[1] * whole
+    turned = keeping(frozen, space, name, np.roll(np.arange(dims[name]), dims[name] // 2))
+    experiments.once(Call(shrunk.target, turned))
+    part = experiments.worker.request(_error, shrunk, *everywhere)
+    if whole is None or part is None:
+        return 1.0
+    with np.errstate(all="ignore"):
+        return float(abs(part).max() / abs(whole).max())
 
 
 def _passes_under(experiments: Experiments, call: Call, precision: Precision) -> bool:
@@ -114,8 +124,15 @@ def rounding_precision(experiments: Experiments, space: Space, found: Call, shru
     if shrunk.case.recipe.dtype in ("float32", "float64") and not is_plain:
         return None
     calls = [shrunk, found, *(call for call, _ in failed)]
-    for precision in experiments.worker.request(_offers, shrunk):
+    offers, left = experiments.worker.request(_offers, shrunk), _turned(experiments, space, shrunk)
+    if shrunk.case.recipe.dtype in HALVES and abs(left - 1) > SAME:
+        # Operands and single steps are rounded alike in any order, and partial sums are not.
+        offers = [offers[-1], *offers[:-1]]
+    # A sum that drops the small terms after a large one is steady too. With that term in the middle it keeps
+    # about half of its error, where a wrong formula keeps all, and a fault at one place none.
+    large_first = any(array.pattern in LARGE_FIRST for array in shrunk.case.recipe.arrays.values())
+    absorbed = large_first and HALVED[0] < left < HALVED[1]
+    for precision in offers:
         if all(_passes_under(experiments, call, precision) for call in calls):
-            steady = _is_steady(experiments, shrunk, precision)
-            return precision if not steady or _is_absorbed(experiments, space, shrunk) else None
+            return precision if absorbed or not _is_steady(experiments, shrunk, precision) else None
     return None

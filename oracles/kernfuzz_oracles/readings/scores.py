@@ -15,6 +15,9 @@ from ..graph.rules import Rules
 from ..primitives.sums import term_rounding
 from .bound import Extra
 
+# Up to this many columns are taken one by one.
+SIGN_DRAWS = 8
+
 
 class _Terms(NamedTuple):
     mass: Any  # the sum of their sizes, for each element
@@ -99,21 +102,25 @@ def _is_causal(scores: Any) -> bool:
 
 
 def _state_terms(node: Node, path: list[Node]) -> _Terms:
-    """Those of q·S in Σ (q·k) v, for the state S = Σ k⊗v. It is the same product with one column of q.
+    """Those of q·S in Σ (q·k) v, for the state S = Σ k⊗v. With random signs on the columns of q, the same
+    product has the size of their root sum of squares.
 
-    A chunk starts from an earlier state, so the root sum of squares of its terms counts too.
+    A chunk starts from an earlier state, so that of the state's own terms counts too.
     """
     left, right = (finite_part(arg.value) for arg in path[0].args)
-    mass: Any = 0.0
-    for at in range(left.shape[-1]):
-        scores = left[..., :, at, None] * right[..., None, at, :]
+    width = left.shape[-1]
+    signs = (np.random.PCG64(0).random_raw((SIGN_DRAWS, width)) % 2) * 2.0 - 1
+    draws = signs if width > SIGN_DRAWS else np.eye(width) * width**0.5
+    squares: Any = 0.0
+    for draw in draws:
+        scores = (left * draw) @ right
         for source, step in itertools.pairwise(path):
             if step.op not in ("adjust", "shield"):
                 given = (scores if arg is source else arg.value for arg in step.args)
                 scores = PRIMITIVES[step.op].value(*step.params, *given)  # type: ignore[misc]
         x, y = (scores if arg is path[-1] else arg.value for arg in node.args)
-        mass = mass + abs(x @ y) + np.sqrt(np.square(x) @ np.square(y))
-    return _Terms(mass, left.shape[-1], node)
+        squares = squares + np.square(x @ y) + np.square(x) @ np.square(y)
+    return _Terms(np.sqrt(squares * (width / max(len(draws), 1))), width, node)
 
 
 def from_states(nodes: Sequence[Node], rules: Rules) -> Extra | None:
@@ -129,7 +136,7 @@ def from_states(nodes: Sequence[Node], rules: Rules) -> Extra | None:
 
     def step(node: Node, *given: _Terms | None) -> _Terms | None:
         terms = _terms_under(node, *given)
-        if terms and (node in normalised or (node.op == "sum" and node in divisors)):
+        if terms and ((terms.added and node in normalised) or (node.op == "sum" and node in divisors)):
             lost[node] = terms
         elif node.op == "matmul" and (path := next(filter(None, map(causal.get, node.args)), None)):
             lost[node] = _state_terms(node, path)
