@@ -52,10 +52,12 @@ def _cancelled(results: Results, forward: Results) -> Results | None:
 
 
 def _exact_variance(results: Results, forward: Results) -> Results | None:
-    """Norms are taken in the registers, so the noise of a narrower `compute` says nothing of this."""
+    """Norms are taken in the registers, so this has their noise, and not that of a narrower `compute`."""
     rules = results.rules
-    if rules.unit <= rules.fine and any(node.op == "sqrt" for node in forward.nodes):
-        return Results(results.targets, varied(rules, exact_variance=True))
+    if any(node.op == "sqrt" for node in forward.nodes):
+        return Results(
+            results.targets, varied(rules, exact_variance=True, compute=rules.wide, unit=rules.fine)
+        )
     return None
 
 

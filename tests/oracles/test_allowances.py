@@ -199,6 +199,14 @@ def excused(truth, x, got, dtype="float32", upstream=None):
     return None if comparison.failed else comparison.allowances
 
 
+def test_a_constant_row_in_16_bits_has_the_roundings_of_the_registers(expect, passes):
+    def normed(level):
+        return expect(lambda x: layer_norm(x, 1, -16), [[level]], dtype="bfloat16")
+
+    assert passes(-32, normed(2.0**20), "bfloat16")
+    assert not passes(-32, normed(2.0**10), "bfloat16")
+
+
 def test_a_masked_zero_may_be_nan_only_where_the_truths_products_overflow():
     def truth(x):
         return np.triu(x[:, None] * 8192.1 * x, 1)
