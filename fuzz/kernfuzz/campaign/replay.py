@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import re
 import threading
 import time
@@ -138,19 +139,22 @@ def _unjudged(finding: Finding, verdict: Verdict) -> str:
     return "" if seen or renamed or not wrong else f"no element of {' or '.join(wrong)} is judged"
 
 
-def _refuses_nan(runner: Runner, call: Call, name: str) -> bool:
+def _refuses_nan(runner: Runner, call: Call, name: str, index: tuple[int, ...]) -> bool:
     """In a worker."""
     expectation = runner.expectation_of(runner.targets[call.target], call.case)
     if name not in expectation.everything or not is_float(dtype := expectation.declared_dtype(name)):
         return False
     shape = expectation.everything[name].value.shape
-    return expectation.compare(name, np.full(shape, np.nan, numpy_dtype(dtype))).failed
+    if len(index) != len(shape) or any(at >= size for at, size in zip(index, shape, strict=True)):
+        return False
+    return bool(expectation.compare(name, np.full(shape, np.nan, numpy_dtype(dtype))).wrong[index])
 
 
 def _guards_against_nan(worker: Worker, finding: Finding) -> bool:
     """A budget that takes any number judges no element, and may still refuse the NaN that was saved."""
-    shown = re.match(r"(\w+)(\[[\d, ]+\])? = -?(nan|inf),", finding.message)
-    return shown is not None and worker.request(_refuses_nan, finding.victim, shown[1])
+    if (shown := re.match(r"(\w+)(\[[\d, ]+\])? = -?(nan|inf),", finding.message)) is None:
+        return False
+    return worker.request(_refuses_nan, finding.victim, shown[1], tuple(json.loads(shown[2] or "[]")))
 
 
 def _dropped(finding: Finding, profile: Profile) -> str:

@@ -90,12 +90,11 @@ def _turned(experiments: Experiments, space: Space, shrunk: Call) -> float:
     """The share of the largest error that is left when a long dim starts in its middle. 1 without one."""
     dims = space.active(shrunk.case.recipe.dims)
     name = max(dims, key=dims.__getitem__, default=None)
+    ordered = any(getattr(slot.indexing, "sorted", False) for slot in space.slots.values())
+    if name is None or dims[name] <= SHORTEST or ordered:  # sorted indices would be so no longer
+        return 1.0
     experiments.once(shrunk)
-    if (
-        name is None
-        or dims[name] <= SHORTEST
-        or not (place := experiments.worker.request(wrong_elements, shrunk))
-    ):
+    if (place := experiments.worker.request(wrong_elements, shrunk)) is None:
         return 1.0
     everywhere = (place[0], np.ones_like(place[1]))
     whole = experiments.worker.request(_error, shrunk, *everywhere)
