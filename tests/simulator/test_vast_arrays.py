@@ -81,5 +81,5 @@ def test_a_saved_wrap_passes_only_if_a_launch_meets_the_array(run, shared_kernfu
     corpus = Corpus(shared_kernfuzz.path / "corpus")
     finding = corpus.load(corpus.find(run.finding("narrow")["id"]))
     assert finding.victim.case.recipe.vast == "x"
-    statuses = [_judged(finding, [Verdict(Outcome.PASSED, vast=met)])[0] for met in (True, False)]
+    statuses = [_judged(None, finding, [Verdict(Outcome.PASSED, vast=met)])[0] for met in (True, False)]
     assert statuses == ["passed", "skipped"]
