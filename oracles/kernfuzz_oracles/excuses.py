@@ -54,10 +54,11 @@ def _cancelled(results: Results, forward: Results) -> Results | None:
 def _exact_variance(results: Results, forward: Results) -> Results | None:
     """Norms are taken in the registers, so this has their noise, and not that of a narrower `compute`."""
     rules = results.rules
+    if rules.unit > rules.fine:
+        # A saved output that is coarser than `compute` would loosen every gradient, the bias's too.
+        rules = varied(rules, compute=rules.wide, unit=rules.fine, saved_unit=rules.fine)
     if any(node.op == "sqrt" for node in forward.nodes):
-        return Results(
-            results.targets, varied(rules, exact_variance=True, compute=rules.wide, unit=rules.fine)
-        )
+        return Results(results.targets, varied(rules, exact_variance=True))
     return None
 
 

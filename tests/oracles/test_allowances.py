@@ -207,6 +207,17 @@ def test_a_constant_row_in_16_bits_has_the_roundings_of_the_registers(expect, pa
     assert not passes(-32, normed(2.0**10), "bfloat16")
 
 
+def test_a_constant_row_gives_a_bias_no_room_to_be_summed_in_16_bits():
+    inputs = {"x": oracles.round_to([[0]] * 3, "bfloat16"), "bias": oracles.round_to([0], "bfloat16")}
+    evaluation = oracles.evaluate(
+        lambda x, bias: layer_norm(x, 1, bias), inputs, dtype="bfloat16", wrt=["bias"]
+    )
+    upstream = oracles.round_to([[0.0508], [-0.0062], [-0.0449]], "bfloat16")
+    expected = evaluation.gradients({"out": upstream})["bias"]
+    assert not oracles.compare(oracles.round_to(expected.value, "bfloat16"), expected).failed
+    assert oracles.compare(upstream[0] + upstream[1] + upstream[2], expected).failed
+
+
 def test_a_masked_zero_may_be_nan_only_where_the_truths_products_overflow():
     def truth(x):
         return np.triu(x[:, None] * 8192.1 * x, 1)
