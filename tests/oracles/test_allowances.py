@@ -210,7 +210,7 @@ def test_a_constant_row_in_16_bits_has_the_roundings_of_the_registers(expect, pa
 def test_a_constant_row_gives_a_bias_no_room_to_be_summed_in_16_bits():
     inputs = {"x": oracles.round_to([[0]] * 3, "bfloat16"), "bias": oracles.round_to([0], "bfloat16")}
     evaluation = oracles.evaluate(
-        lambda x, bias: layer_norm(x, 1, bias), inputs, dtype="bfloat16", wrt=["bias"]
+        lambda x, bias: layer_norm(x, 1, bias), inputs, dtype="bfloat16", wrt=["x", "bias"]
     )
     upstream = oracles.round_to([[0.0508], [-0.0062], [-0.0449]], "bfloat16")
     expected = evaluation.gradients({"out": upstream})["bias"]
